@@ -1,0 +1,37 @@
+AM_CPPFLAGS = -include config.h -I$(top_srcdir) $(DEPENDENCY_CFLAGS) \
+	-DPKGLIBEXECDIR='"$(pkglibexecdir)"' -DSYSCONFDIR='"$(sysconfdir)"'
+AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wconversion -Wshadow -Wformat=2 \
+	-Wmissing-prototypes -Wstrict-prototypes -Wvla $(WERROR)
+AM_LDFLAGS = -Wl,--as-needed
+
+bin_PROGRAMS =
+sbin_PROGRAMS =
+pkglibexec_PROGRAMS =
+check_PROGRAMS =
+noinst_LIBRARIES =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = README.md bootstrap docs
+
+# Each program is a main file over one library, which unit tests link too.
+common_ldadd = libcommon.a $(COMMON_LIBS) -lm
+daemon_ldadd = libdaemon.a libhistory.a $(common_ldadd) $(DAEMON_LIBS)
+worker_ldadd = libworker.a libhistory.a $(common_ldadd) $(WORKER_LIBS)
+client_ldadd = libclient.a $(common_ldadd) $(CLIENT_LIBS)
+
+noinst_LIBRARIES += libcommon.a libhistory.a libdaemon.a libworker.a libclient.a
+libcommon_a_SOURCES =
+libhistory_a_SOURCES =
+libdaemon_a_SOURCES =
+libworker_a_SOURCES =
+libclient_a_SOURCES =
+
+include common/local.am
+include daemon/local.am
+include daemon/history/local.am
+include daemon/worker/local.am
+include daemon/worker/decode/local.am
+include daemon/worker/import/local.am
+include daemon/worker/symbols/local.am
+include client/local.am
+include tests/local.am

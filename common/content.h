@@ -1,0 +1,19 @@
+/* Files named by their content: the first 160 bits of its SHA-256, in hexadecimal. */
+#pragma once
+
+#include "common/util.h"
+
+#define CONTENT_NAME_LENGTH 40
+/* After an image's name: its separate debug file, as a bundle carries it. */
+#define CONTENT_DEBUG_SUFFIX ".debug"
+
+bool content_name_is_valid(const char *name);
+char *content_name(const void *data, size_t size);
+
+/* Put bytes in @directory, durably, unless they are there. Return their name. */
+char *content_add(const char *directory, const void *data, size_t size, GError **error);
+
+/* The same for the whole of @fd, by reflink where the filesystem can. The name is that of the
+ * copy, even if the file changes meanwhile. Fails with code EFBIG beyond @max_size bytes.
+ */
+char *content_add_fd(const char *directory, int fd, uint64_t max_size, GError **error);

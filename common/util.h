@@ -1,0 +1,69 @@
+/* What every file needs: GLib, errors, logging and cleanup by scope.
+ *
+ * A function that can fail returns false or NULL and describes the cause in its GError, in words
+ * fit for the user. Only the programs' outer layers log. Running out of memory is fatal.
+ */
+#pragma once
+
+#include <glib.h>
+#include <inttypes.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#define EXIT_USAGE 2
+#define UNUSED G_GNUC_UNUSED
+
+/* Times are signed nanoseconds. NO_TIME is NULL in SQL; the other two are open bounds. */
+#define NO_TIME INT64_MIN
+#define TIME_MIN (INT64_MIN + 1)
+#define TIME_MAX INT64_MAX
+#define NS_PER_US INT64_C(1000)
+#define NS_PER_MS INT64_C(1000000)
+#define NS_PER_S INT64_C(1000000000)
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+
+/* AUTO(thing) struct thing *p; calls thing_free(p) at the end of the scope, unless p is NULL. */
+#define AUTO(type) __attribute__((cleanup(type##_cleanup)))
+#define DEFINE_AUTO(type)                                      \
+	static inline void type##_cleanup(struct type **owner) \
+	{                                                      \
+		if (*owner)                                    \
+			type##_free(*owner);                   \
+	}
+
+#define AUTO_FD __attribute__((cleanup(close_fd)))
+/* Close *@fd unless it is negative, and set it to -1. Keeps errno. */
+void close_fd(int *fd);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(FILE, fclose)
+
+/* Errors are in this domain. The code is an errno value, or 0 where none applies. */
+#define BACKTRAIL_ERROR g_quark_from_static_string("backtrail")
+
+/* Set @error and return false. fail_errno() appends ": " and the text of errno. */
+void set_error(GError **error, int code, const char *format, ...) G_GNUC_PRINTF(3, 4);
+void set_error_errno(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
+static inline bool failed(void)
+{
+	return false;
+}
+#define fail(error, ...) (set_error(error, 0, __VA_ARGS__), failed())
+#define fail_errno(error, ...) (set_error_errno(error, __VA_ARGS__), failed())
+
+/* One line on standard error, after the program's name, made safe with text_escape(). */
+void log_error(const char *format, ...) G_GNUC_PRINTF(1, 2);
+void log_warning(const char *format, ...) G_GNUC_PRINTF(1, 2);
+
+/* A copy of untrusted @text that is safe on one line of a terminal or a log: control and
+ * direction characters, and bytes that are not UTF-8, become \xNN.
+ */
+char *text_escape(const char *text);
+
+/* Lower-case hexadecimal, two digits a byte. */
+char *text_hex(const uint8_t *bytes, size_t size);
+
+/* Write all of @data, or fail with errno set. */
+bool write_all(int fd, const void *data, size_t size);

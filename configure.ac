@@ -1,0 +1,31 @@
+AC_INIT([backtrail], [0.1.0])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_SRCDIR([common/store.h])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_USE_SYSTEM_EXTENSIONS
+AC_SYS_LARGEFILE
+AM_PROG_AR
+AC_PROG_RANLIB
+
+PKG_CHECK_MODULES([COMMON], [glib-2.0 >= 2.74 sqlite3 >= 3.40 libzstd nettle json-c])
+PKG_CHECK_MODULES([DAEMON], [libsystemd yaml-0.1 libcap libseccomp])
+PKG_CHECK_MODULES([WORKER], [libopencsd libelf libdw inih capstone libprotobuf-c])
+PKG_CHECK_MODULES([CLIENT], [libsystemd smartcols libprotobuf-c])
+
+# OpenCSD's pkg-config file leaves out the C interface, and libiberty has none.
+WORKER_LIBS="-lopencsd_c_api $WORKER_LIBS -liberty"
+
+# The libraries' headers are not held to our warnings.
+DEPENDENCY_CFLAGS=$(echo " $COMMON_CFLAGS $DAEMON_CFLAGS $WORKER_CFLAGS $CLIENT_CFLAGS" |
+	sed 's/ -I/ -isystem /g')
+AC_SUBST([DEPENDENCY_CFLAGS])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "x$enable_werror" = xyes], [AC_SUBST([WERROR], [-Werror])])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

@@ -1,0 +1,58 @@
+/* The functions and source lines of one image, by offset in its file. */
+#pragma once
+
+#include "common/util.h"
+
+struct symbols;
+
+enum symbol_kind {
+	SYMBOL_FUNCTION,
+	SYMBOL_STUB,	  /* a PLT entry or a linker's veneer: it only passes a branch on */
+	SYMBOL_LAZY_STUB, /* the head of a PLT, which jumps to the dynamic linker's resolver */
+};
+
+struct symbol {
+	uint64_t entry;	  /* where the function starts; for a .cold part, where its owner does */
+	const char *name; /* mangled; NULL if only its bounds are known, from unwind tables */
+	enum symbol_kind kind;
+};
+
+struct source_frame {
+	const char *function; /* mangled, or NULL */
+	const char *file;
+	int line;
+};
+
+struct debug_search {
+	const char *image_path; /* as it was on the traced machine */
+	const char *known_file; /* a debug file to try first, or NULL; it need not exist */
+	const char *symfs;	/* stands for the traced machine's root, or NULL */
+	bool debuginfod;
+};
+
+/* Read the ELF file @path and its separate debug information. A file that is no ELF file, or is
+ * damaged, has no symbols. DWARF is not read until lines are asked for.
+ */
+struct symbols *symbols_from_elf(const char *path, const struct debug_search *search);
+
+/* Read a list in @format, "kallsyms" or "perfmap", for @size bytes that were at @address. */
+struct symbols *symbols_from_list(const char *path, const char *format, uint64_t address,
+				  uint64_t size);
+
+void symbols_free(struct symbols *symbols);
+DEFINE_AUTO(symbols)
+
+/* Returns false unless a function is known to hold @offset. O(log n); safe from many threads. */
+bool symbols_find(const struct symbols *symbols, uint64_t offset, struct symbol *ret_symbol);
+
+/* The separate debug file that was used, or NULL. */
+const char *symbols_debug_file(const struct symbols *symbols);
+
+/* Fill @frames (struct source_frame) for @offset, innermost inlined function first. */
+void symbols_source(struct symbols *symbols, uint64_t offset, GArray *frames);
+
+/* A C++ or Rust name as people write it; any other name unchanged. */
+char *symbol_demangle(const char *name);
+
+/* Returns false unless @path is an ELF file for Arm. The id is hexadecimal, or NULL if absent. */
+bool elf_identify(const char *path, char **ret_build_id);
