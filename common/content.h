@@ -7,6 +7,9 @@
 /* After an image's name: its separate debug file, as a bundle carries it. */
 #define CONTENT_DEBUG_SUFFIX ".debug"
 
+/* Starts the name of a file that is still being written. */
+#define CONTENT_DRAFT_PREFIX ".draft-"
+
 bool content_name_is_valid(const char *name);
 char *content_name(const void *data, size_t size);
 

@@ -84,6 +84,9 @@ int64_t raw_add_unit(sqlite3 *raw, const struct raw_unit *unit, GError **error);
 /* Compresses on @threads threads. */
 int64_t raw_add_run(sqlite3 *raw, const struct raw_run *run, const uint8_t *bytes, size_t size,
 		    unsigned threads, GError **error);
+/* Append to a run, so that a long one can be added in parts: multiples of RAW_CHUNK_SIZE. */
+bool raw_extend_run(sqlite3 *raw, int64_t id, const uint8_t *bytes, size_t size, unsigned threads,
+		    GError **error);
 
 /* Hand each chunk of run @id to @take, in order, until it returns false. */
 typedef bool raw_chunk_fn(void *context, const uint8_t *bytes, size_t size, GError **error);

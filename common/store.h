@@ -7,7 +7,7 @@
  *   ID.db           what was decoded from it (session_schema.h)
  *   ID.failed       why there is no ID.db
  *   ID.keep         exempts the session from retention
- *   staging/ID.XXXXXX/  work in progress, locked by the process that does it
+ *   staging/ID.*/   work in progress, locked by the process that does it
  *
  * The top directory's mode is the only gate: everything in it is readable by whoever passes it.
  * Published files never change.
@@ -17,6 +17,10 @@
 #include "common/util.h"
 
 #define SYSTEM_STORE "/var/lib/backtrail"
+
+#define STORE_STAGING "staging"
+/* What follows "ID." in the name of a new session's stage. */
+#define STAGE_NEW "new-"
 
 /* The names inside a stage. */
 #define STAGE_RAW "raw"
@@ -53,6 +57,11 @@ const char *session_state_name(enum session_state state);
  * EINVAL if @name is neither.
  */
 bool store_resolve(const struct store *store, const char *name, int64_t *ret_id, GError **error);
+
+/* Wait for the lock under which ids are taken, stages made and sessions removed. Closing the
+ * descriptor, which is that of last-id, releases it. Returns -1 on failure.
+ */
+int store_lock(const struct store *store, GError **error);
 
 bool store_delete(const struct store *store, int64_t id, GError **error);
 

@@ -67,3 +67,9 @@ char *text_hex(const uint8_t *bytes, size_t size);
 
 /* Write all of @data, or fail with errno set. */
 bool write_all(int fd, const void *data, size_t size);
+
+/* Make a file's bytes, or a directory's entries, durable. */
+bool sync_path(const char *path, GError **error);
+
+/* Remove @path and all that is under it, without following links. It need not exist. */
+bool remove_tree(const char *path, GError **error);

@@ -1,0 +1,10 @@
+# Shortcuts for a checkout. Where ./configure was run in this directory, its Makefile rules.
+ifneq ($(wildcard Makefile),)
+include Makefile
+else
+.PHONY: all check check-long bench
+all:
+	./bootstrap build
+check check-long bench:
+	./bootstrap $@
+endif

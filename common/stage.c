@@ -1,0 +1,175 @@
+/* Making a session's files out of sight, and publishing them. */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/content.h"
+#include "common/store.h"
+
+/* The sessions count too, in case last-id was lost. */
+static bool highest_id(const struct store *store, int last_id_fd, int64_t *ret_id, GError **error)
+{
+	g_autoptr(GArray) ids = store_list(store, error);
+	char text[32] = "";
+
+	if (!ids)
+		return false;
+	if (pread(last_id_fd, text, sizeof(text) - 1, 0) < 0)
+		return fail_errno(error, "cannot read the last id of %s", store->path);
+	*ret_id = CLAMP(g_ascii_strtoll(text, NULL, 10), 0, INT64_MAX - 1);
+	if (ids->len)
+		*ret_id = MAX(*ret_id, g_array_index(ids, int64_t, ids->len - 1));
+	return true;
+}
+
+static bool take_id(const struct store *store, int last_id_fd, int64_t *ret_id, GError **error)
+{
+	g_autofree char *text = NULL;
+
+	if (!highest_id(store, last_id_fd, ret_id, error))
+		return false;
+	text = g_strdup_printf("%" PRId64 "\n", ++*ret_id);
+	if (!write_all(last_id_fd, text, strlen(text)) || fsync(last_id_fd) < 0)
+		return fail_errno(error, "cannot write to the store %s", store->path);
+	return true;
+}
+
+/* The caller holds the store's lock, so no sweep can see the directory before it is held. */
+static struct stage *stage_new(const struct store *store, int64_t id, const char *purpose,
+			       GError **error)
+{
+	AUTO(stage) struct stage *stage = g_new0(struct stage, 1);
+
+	stage->store = store;
+	stage->id = id;
+	stage->path =
+		g_strdup_printf("%s/" STORE_STAGING "/%" PRId64 ".%sXXXXXX", store->path, id, purpose);
+	stage->fd = g_mkdtemp_full(stage->path, 0755)
+			    ? open(stage->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+			    : -1;
+	stage->raw = g_build_filename(stage->path, STAGE_RAW, NULL);
+	stage->db = g_build_filename(stage->path, STAGE_DB, NULL);
+	stage->images = g_build_filename(stage->path, STAGE_IMAGES, NULL);
+	if (stage->fd < 0 || TEMP_FAILURE_RETRY(flock(stage->fd, LOCK_EX)) < 0 ||
+	    mkdir(stage->images, 0755) < 0) {
+		set_error_errno(error, "cannot write to the store %s", store->path);
+		return NULL;
+	}
+	return g_steal_pointer(&stage);
+}
+
+struct stage *stage_new_session(const struct store *store, GError **error)
+{
+	AUTO_FD int lock = store_lock(store, error);
+	int64_t id;
+
+	if (lock < 0 || !take_id(store, lock, &id, error))
+		return NULL;
+	return stage_new(store, id, STAGE_NEW, error);
+}
+
+static bool link_file(const char *from, const char *to, const char *name, GError **error)
+{
+	g_autofree char *source = g_build_filename(from, name, NULL);
+	g_autofree char *target = g_build_filename(to, name, NULL);
+
+	return link(source, target) == 0 || errno == EEXIST ||
+	       fail_errno(error, "cannot link %s", source);
+}
+
+static bool link_all(const char *from, const char *to, GError **error)
+{
+	g_autoptr(GDir) directory = g_dir_open(from, 0, NULL);
+	const char *name;
+
+	while (directory && (name = g_dir_read_name(directory)))
+		if (!link_file(from, to, name, error))
+			return false;
+	return true;
+}
+
+struct stage *stage_new_decode(const struct store *store, int64_t id, GError **error)
+{
+	AUTO_FD int lock = store_lock(store, error);
+	AUTO(stage) struct stage *stage = lock < 0 ? NULL : stage_new(store, id, "decode-", error);
+	g_autofree char *raw = store_file(store, id, "raw");
+	g_autofree char *images = store_file(store, id, "images");
+
+	if (!stage)
+		return NULL;
+	if (link(raw, stage->raw) < 0) {
+		set_error_errno(error, "cannot read session %" PRId64, id);
+		return NULL;
+	}
+	return link_all(images, stage->images, error) ? g_steal_pointer(&stage) : NULL;
+}
+
+void stage_free(struct stage *stage)
+{
+	if (!stage)
+		return;
+	if (stage->fd >= 0)
+		remove_tree(stage->path, NULL);
+	close_fd(&stage->fd);
+	g_free(stage->path);
+	g_free(stage->raw);
+	g_free(stage->db);
+	g_free(stage->images);
+	g_free(stage);
+}
+
+bool stage_link_image(const struct stage *stage, const char *name, GError **error)
+{
+	return link_file(stage->store->pool, stage->images, name, error);
+}
+
+char *stage_add_image(const struct stage *stage, const void *data, size_t size, GError **error)
+{
+	g_autofree char *name = content_add(stage->store->pool, data, size, error);
+
+	return name && stage_link_image(stage, name, error) ? g_steal_pointer(&name) : NULL;
+}
+
+bool stage_publish_images(const struct stage *stage, GError **error)
+{
+	g_autofree char *images = store_file(stage->store, stage->id, "images");
+
+	if (mkdir(images, 0755) < 0 && errno != EEXIST)
+		return fail_errno(error, "cannot create %s", images);
+	return link_all(stage->images, images, error) && sync_path(images, error);
+}
+
+bool stage_publish_raw(const struct stage *stage, GError **error)
+{
+	g_autofree char *raw = store_file(stage->store, stage->id, "raw");
+
+	if (!stage_publish_images(stage, error))
+		return false;
+	if (chmod(stage->raw, 0644) < 0 || link(stage->raw, raw) < 0)
+		return fail_errno(error, "cannot write %s", raw);
+	return sync_path(stage->store->path, error);
+}
+
+bool stage_publish_db(const struct stage *stage, GError **error)
+{
+	g_autofree char *raw = store_file(stage->store, stage->id, "raw");
+	g_autofree char *db = store_file(stage->store, stage->id, "db");
+	g_autofree char *failure = store_file(stage->store, stage->id, "failed");
+	AUTO_FD int lock = store_lock(stage->store, error);
+	struct stat status;
+
+	if (lock < 0)
+		return false;
+	if (access(raw, F_OK) < 0)
+		return fail(error, "session %" PRId64 " was deleted while it was decoded", stage->id);
+	/* The worker is not trusted: a link here would lead readers to another file. */
+	if (lstat(stage->db, &status) < 0 || !S_ISREG(status.st_mode))
+		return fail(error, "the decoder left no file for session %" PRId64, stage->id);
+	if (rename(stage->db, db) < 0)
+		return fail_errno(error, "cannot write %s", db);
+	unlink(failure);
+	return sync_path(stage->store->path, error);
+}

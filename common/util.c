@@ -1,0 +1,134 @@
+#include "common/util.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <string.h>
+#include <unistd.h>
+
+void close_fd(int *fd)
+{
+	int saved = errno;
+
+	if (*fd >= 0)
+		close(*fd);
+	*fd = -1;
+	errno = saved;
+}
+
+#define FORMAT_ARGUMENTS(text, format)                \
+	do {                                          \
+		va_list list;                         \
+		va_start(list, format);               \
+		(text) = g_strdup_vprintf(format, list); \
+		va_end(list);                         \
+	} while (0)
+
+void set_error(GError **error, int code, const char *format, ...)
+{
+	g_autofree char *text = NULL;
+
+	FORMAT_ARGUMENTS(text, format);
+	g_set_error_literal(error, BACKTRAIL_ERROR, code, text);
+}
+
+void set_error_errno(GError **error, const char *format, ...)
+{
+	g_autofree char *text = NULL;
+	int code = errno;
+
+	FORMAT_ARGUMENTS(text, format);
+	set_error(error, code, "%s: %s", text, g_strerror(code));
+}
+
+static void log_line(const char *prefix, const char *text)
+{
+	g_autofree char *safe = text_escape(text);
+
+	fprintf(stderr, "%s: %s%s\n", g_get_prgname() ?: program_invocation_short_name, prefix, safe);
+}
+
+void log_error(const char *format, ...)
+{
+	g_autofree char *text = NULL;
+
+	FORMAT_ARGUMENTS(text, format);
+	log_line("", text);
+}
+
+void log_warning(const char *format, ...)
+{
+	g_autofree char *text = NULL;
+
+	FORMAT_ARGUMENTS(text, format);
+	log_line("warning: ", text);
+}
+
+static bool is_harmless(gunichar character)
+{
+	GUnicodeType type = g_unichar_type(character);
+
+	return type != G_UNICODE_CONTROL && type != G_UNICODE_FORMAT &&
+	       type != G_UNICODE_LINE_SEPARATOR && type != G_UNICODE_PARAGRAPH_SEPARATOR;
+}
+
+char *text_escape(const char *text)
+{
+	GString *safe = g_string_sized_new(strlen(text));
+
+	while (*text) {
+		gunichar character = g_utf8_get_char_validated(text, -1);
+
+		if (g_unichar_validate(character) && is_harmless(character)) {
+			g_string_append_unichar(safe, character);
+			text = g_utf8_next_char(text);
+		} else {
+			g_string_append_printf(safe, "\\x%02x", (uint8_t)*text++);
+		}
+	}
+	return g_string_free(safe, false);
+}
+
+char *text_hex(const uint8_t *bytes, size_t size)
+{
+	static const char digits[] = "0123456789abcdef";
+	char *text = g_malloc0(2 * size + 1);
+
+	for (size_t i = 0; i < size; i++) {
+		text[2 * i] = digits[bytes[i] >> 4];
+		text[2 * i + 1] = digits[bytes[i] & 15];
+	}
+	return text;
+}
+
+bool write_all(int fd, const void *data, size_t size)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t n = TEMP_FAILURE_RETRY(write(fd, (const char *)data + done, size - done));
+
+		if (n < 0)
+			return false;
+		done += (size_t)n;
+	}
+	return true;
+}
+
+bool sync_path(const char *path, GError **error)
+{
+	AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+
+	return (fd >= 0 && fsync(fd) == 0) || fail_errno(error, "cannot write %s to disk", path);
+}
+
+static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int type,
+			UNUSED struct FTW *place)
+{
+	return remove(path) < 0 && errno != ENOENT ? -1 : 0;
+}
+
+bool remove_tree(const char *path, GError **error)
+{
+	if (nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS) < 0 && errno != ENOENT)
+		return fail_errno(error, "cannot remove %s", path);
+	return true;
+}

@@ -1,0 +1,4 @@
+#pragma once
+
+/* The backtrail-worker beside the running program, as in a build tree, else the installed one. */
+char *worker_path(void);

@@ -1,0 +1,52 @@
+"""Fixtures for all tests, and the closing line."""
+
+import pytest
+
+from support.programs import SHARED, Backtrail, build
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build", action="append", choices=["native", "sanitize"],
+                     help="the build that native tests run (default: native); may be repeated")
+    parser.addoption("--everything", action="store_true", help="both builds")
+
+
+def pytest_generate_tests(metafunc):
+    if "build_kind" in metafunc.fixturenames:
+        everything = metafunc.config.getoption("everything")
+        kinds = ["native", "sanitize"] if everything else metafunc.config.getoption("build") or ["native"]
+        metafunc.parametrize("build_kind", kinds, scope="session")
+
+
+@pytest.fixture(scope="session")
+def programs(build_kind):
+    """The directory of the three programs. A test that uses it runs once for each build."""
+    return build(build_kind)
+
+
+@pytest.fixture
+def backtrail(programs, tmp_path):
+    """The client, on an empty store."""
+    return Backtrail(programs, tmp_path / "store")
+
+
+@pytest.fixture(scope="module")
+def module_backtrail(programs, tmp_path_factory):
+    """The client, on a store that the tests of a file share."""
+    return Backtrail(programs, tmp_path_factory.mktemp("module") / "store")
+
+
+@pytest.fixture(scope="session")
+def traces():
+    """The public traces, which are not part of the project."""
+    if not (SHARED / "traces").is_dir():
+        pytest.skip("the public traces are not in ../shared/traces")
+    return SHARED / "traces"
+
+
+def pytest_unconfigure(config):
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and not hasattr(config, "workerinput"):
+        passed, failed, errors, skipped = (len(reporter.stats.get(outcome, []))
+                                           for outcome in ("passed", "failed", "error", "skipped"))
+        print(f"{passed} passed, {failed + errors} failed" + (f", {skipped} skipped" if skipped else ""))
