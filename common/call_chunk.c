@@ -185,7 +185,8 @@ static inline void summary_raise(struct call_summary *summary, int64_t duration_
 static size_t summarise(const struct call *calls, size_t count, struct call_summary *summaries)
 {
 	const size_t mask = ((size_t)2 << g_bit_storage(count)) - 1;
-	g_autofree uint16_t *slots = g_new0(uint16_t, mask + 1); /* an index into summaries, plus 1 */
+	g_autofree uint16_t *slots =
+		g_new0(uint16_t, mask + 1); /* an index into summaries, plus 1 */
 	uint16_t used = 0;
 
 	for (const struct call *call = calls; call < calls + count; call++) {
@@ -220,7 +221,8 @@ static GBytes *pack_summary(const struct call *calls, size_t count)
 	return compress(buffer, (size_t)(at - buffer));
 }
 
-void call_chunk_pack(const struct call *calls, size_t count, GBytes **ret_data, GBytes **ret_summary)
+void call_chunk_pack(const struct call *calls, size_t count, GBytes **ret_data,
+		     GBytes **ret_summary)
 {
 	g_assert(count > 0 && count <= CALL_CHUNK_ROWS);
 	*ret_data = pack_data(calls, count);
@@ -321,8 +323,8 @@ static bool fail_damaged(GError **error)
 	return fail(error, "the session's calls are damaged; `backtrail decode` makes them again");
 }
 
-bool call_chunk_unpack(struct blob data, struct blob endings, int32_t depth_base, struct call *calls,
-		       size_t count, GError **error)
+bool call_chunk_unpack(struct blob data, struct blob endings, int32_t depth_base,
+		       struct call *calls, size_t count, GError **error)
 {
 	struct reader reader = reader_of(endings.data, endings.size);
 	struct call_ending ending;

@@ -25,9 +25,10 @@ sqlite3 *raw_create(const char *path, GError **error)
 
 bool raw_add_session(sqlite3 *raw, const struct raw_session *session, GError **error)
 {
-	return sql_run(raw, error, "INSERT INTO session VALUES (?, ?, ?, ?, ?, ?, ?, ?)", "lsssssti",
-		       session->id, session->host, session->boot_id, session->wall_time,
-		       session->source, session->origin, session->origin_ns, session->ordinal_times);
+	return sql_run(raw, error, "INSERT INTO session VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+		       "lsssssti", session->id, session->host, session->boot_id, session->wall_time,
+		       session->source, session->origin, session->origin_ns,
+		       session->ordinal_times);
 }
 
 bool raw_add_clock(sqlite3 *raw, const struct raw_clock *clock, GError **error)
@@ -39,8 +40,8 @@ bool raw_add_clock(sqlite3 *raw, const struct raw_clock *clock, GError **error)
 bool raw_add_trigger(sqlite3 *raw, const struct raw_trigger *trigger, GError **error)
 {
 	return sql_run(raw, error, "INSERT INTO triggers VALUES (?, ?, ?, ?, ?, ?)", "ssnntt",
-		       trigger->rule, trigger->reason, trigger->tid, trigger->cpu, trigger->event_ns,
-		       trigger->freeze_ns);
+		       trigger->rule, trigger->reason, trigger->tid, trigger->cpu,
+		       trigger->event_ns, trigger->freeze_ns);
 }
 
 bool raw_add_note(sqlite3 *raw, const char *text, GError **error)
@@ -81,9 +82,9 @@ static void *compress_chunks(void *argument)
 	for (int i; (i = g_atomic_int_add(&batch->next, 1)) < batch->count;) {
 		struct chunk *chunk = &batch->chunks[i];
 
-		chunk->packed_size = ZSTD_compress2(context, chunk->packed,
-						    ZSTD_COMPRESSBOUND(RAW_CHUNK_SIZE), chunk->bytes,
-						    chunk->size);
+		chunk->packed_size =
+			ZSTD_compress2(context, chunk->packed, ZSTD_COMPRESSBOUND(RAW_CHUNK_SIZE),
+				       chunk->bytes, chunk->size);
 		g_assert(!ZSTD_isError(chunk->packed_size));
 	}
 	ZSTD_freeCCtx(context);
@@ -119,8 +120,11 @@ static bool add_chunks(sqlite3 *raw, int64_t run, const uint8_t *bytes, size_t s
 			};
 		compress_batch(&batch, threads);
 		for (int i = 0; i < batch.count; i++)
-			if (!sql_run(raw, error, "INSERT INTO chunks SELECT ?1, coalesce(max(number) + 1, 0), ?2"
-				     " FROM chunks WHERE run = ?1", "lb", run, batch.chunks[i].packed, batch.chunks[i].packed_size))
+			if (!sql_run(
+				    raw, error,
+				    "INSERT INTO chunks SELECT ?1, coalesce(max(number) + 1, 0), ?2"
+				    " FROM chunks WHERE run = ?1",
+				    "lb", run, batch.chunks[i].packed, batch.chunks[i].packed_size))
 				return false;
 	}
 	return true;
@@ -149,8 +153,8 @@ bool raw_extend_run(sqlite3 *raw, int64_t id, const uint8_t *bytes, size_t size,
 
 bool raw_read_run(sqlite3 *raw, int64_t id, raw_chunk_fn *take, void *context, GError **error)
 {
-	g_autoptr(sqlite3_stmt) query =
-		sql_query(raw, error, "SELECT data FROM chunks WHERE run = ? ORDER BY number", "l", id);
+	g_autoptr(sqlite3_stmt) query = sql_query(
+		raw, error, "SELECT data FROM chunks WHERE run = ? ORDER BY number", "l", id);
 	g_autofree uint8_t *bytes = g_malloc(RAW_CHUNK_SIZE);
 
 	if (!query)
@@ -161,7 +165,8 @@ bool raw_read_run(sqlite3 *raw, int64_t id, raw_chunk_fn *take, void *context, G
 					      (size_t)sqlite3_column_bytes(query, 0));
 
 		if (ZSTD_isError(size))
-			return fail(error, "the stored trace is damaged: %s", ZSTD_getErrorName(size));
+			return fail(error, "the stored trace is damaged: %s",
+				    ZSTD_getErrorName(size));
 		if (!take(context, bytes, size, error))
 			return false;
 	}

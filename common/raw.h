@@ -18,7 +18,7 @@ struct raw_session {
 	const char *source;	    /* "trace" (live), "perf" or "snapshot" */
 	const char *origin;	    /* the imported path, or NULL */
 	int64_t origin_ns;	    /* the trigger; NO_TIME in an import */
-	bool ordinal_times;	    /* the times only count records: they order, and measure nothing */
+	bool ordinal_times; /* the times only count records: they order, and measure nothing */
 };
 
 /* ns = zero + (ticks * mult >> shift), as in perf's mmap page. */
@@ -40,13 +40,14 @@ struct raw_unit {
 	int cpu;	/* -1 if unknown */
 	bool ete;	/* else ETMv4 */
 	char profile;	/* 'A', 'R' or 'M' */
-	int memory_tid; /* in a snapshot directory: the history thread that maps the dumps; else -1 */
+	int memory_tid; /* in a snapshot directory: the history thread that maps the dumps; else -1
+			 */
 	uint32_t configr, idr0, idr1, idr2, idr8, devarch, authstatus;
 };
 
 /* What came before a run's first byte. */
 enum raw_loss {
-	RAW_LOSS_NONE,	      /* tracing began here, or went on where the traced thread had stopped */
+	RAW_LOSS_NONE, /* tracing began here, or went on where the traced thread had stopped */
 	RAW_LOSS_OVERWRITTEN, /* older bytes of this run are gone */
 	RAW_LOSS_WRAP,	      /* a TRBE stopped at the end of its ring, and was restarted */
 	RAW_LOSS_TRUNCATED,   /* the sink was full, or failed */

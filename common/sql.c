@@ -58,7 +58,8 @@ static sqlite3 *open_file(const char *path, const char *parameters, int flags, G
 
 sqlite3 *sql_create(const char *path, const struct sql_format *format, GError **error)
 {
-	g_autoptr(sqlite3) db = open_file(path, "", SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, error);
+	g_autoptr(sqlite3) db =
+		open_file(path, "", SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, error);
 	g_autofree char *settings =
 		g_strdup_printf("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN;"
 				"PRAGMA application_id = %d; PRAGMA user_version = %d;",
@@ -112,7 +113,8 @@ sqlite3 *sql_open(const char *path, const struct sql_format *format, GError **er
 
 static int bind_unless(sqlite3_stmt *statement, int index, int64_t value, bool null)
 {
-	return null ? sqlite3_bind_null(statement, index) : sqlite3_bind_int64(statement, index, value);
+	return null ? sqlite3_bind_null(statement, index)
+		    : sqlite3_bind_int64(statement, index, value);
 }
 
 static int bind_one(sqlite3_stmt *statement, int index, char type, va_list *list,
@@ -216,7 +218,8 @@ bool sql_next(sqlite3_stmt *statement)
 
 bool sql_done(sqlite3_stmt *statement, GError **error)
 {
-	return sqlite3_reset(statement) == SQLITE_OK || fail_sql(sqlite3_db_handle(statement), error);
+	return sqlite3_reset(statement) == SQLITE_OK ||
+	       fail_sql(sqlite3_db_handle(statement), error);
 }
 
 int64_t sql_int64(sqlite3_stmt *statement, int column, int64_t if_null)

@@ -45,8 +45,8 @@ static struct stage *stage_new(const struct store *store, int64_t id, const char
 
 	stage->store = store;
 	stage->id = id;
-	stage->path =
-		g_strdup_printf("%s/" STORE_STAGING "/%" PRId64 ".%sXXXXXX", store->path, id, purpose);
+	stage->path = g_strdup_printf("%s/" STORE_STAGING "/%" PRId64 ".%sXXXXXX", store->path, id,
+				      purpose);
 	stage->fd = g_mkdtemp_full(stage->path, 0755)
 			    ? open(stage->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 			    : -1;
@@ -164,7 +164,8 @@ bool stage_publish_db(const struct stage *stage, GError **error)
 	if (lock < 0)
 		return false;
 	if (access(raw, F_OK) < 0)
-		return fail(error, "session %" PRId64 " was deleted while it was decoded", stage->id);
+		return fail(error, "session %" PRId64 " was deleted while it was decoded",
+			    stage->id);
 	/* The worker is not trusted: a link here would lead readers to another file. */
 	if (lstat(stage->db, &status) < 0 || !S_ISREG(status.st_mode))
 		return fail(error, "the decoder left no file for session %" PRId64, stage->id);

@@ -181,8 +181,9 @@ enum session_state store_state(const struct store *store, int64_t id)
 const char *session_state_name(enum session_state state)
 {
 	static const char *const names[] = {
-		[SESSION_ABSENT] = "absent",   [SESSION_SAVING] = "saving", [SESSION_SAVED] = "saved",
-		[SESSION_DECODED] = "decoded", [SESSION_FAILED] = "failed",
+		[SESSION_ABSENT] = "absent", [SESSION_SAVING] = "saving",
+		[SESSION_SAVED] = "saved",   [SESSION_DECODED] = "decoded",
+		[SESSION_FAILED] = "failed",
 	};
 
 	return names[state];
@@ -209,7 +210,8 @@ bool store_resolve(const struct store *store, const char *name, int64_t *ret_id,
 	if (g_ascii_strcasecmp(name, "last") == 0)
 		return resolve_last(store, ret_id, error);
 	if (!g_ascii_string_to_signed(name, 10, 0, INT64_MAX, &id, NULL)) {
-		set_error(error, EINVAL, "'%s' is no session: give an id, 'last' or a bundle", name);
+		set_error(error, EINVAL, "'%s' is no session: give an id, 'last' or a bundle",
+			  name);
 		return false;
 	}
 	if (store_state(store, id) == SESSION_ABSENT) {

@@ -7,7 +7,7 @@
  *   ID.db           what was decoded from it (session_schema.h)
  *   ID.failed       why there is no ID.db
  *   ID.keep         exempts the session from retention
- *   staging/ID.*/   work in progress, locked by the process that does it
+ *   staging/        work in progress, locked by the process that does it
  *
  * The top directory's mode is the only gate: everything in it is readable by whoever passes it.
  * Published files never change.
@@ -27,7 +27,13 @@
 #define STAGE_DB "db"
 #define STAGE_IMAGES "images"
 
-enum session_state { SESSION_ABSENT, SESSION_SAVING, SESSION_SAVED, SESSION_DECODED, SESSION_FAILED };
+enum session_state {
+	SESSION_ABSENT,
+	SESSION_SAVING,
+	SESSION_SAVED,
+	SESSION_DECODED,
+	SESSION_FAILED
+};
 
 struct store {
 	char *path; /* absolute */

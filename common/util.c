@@ -16,12 +16,12 @@ void close_fd(int *fd)
 	errno = saved;
 }
 
-#define FORMAT_ARGUMENTS(text, format)                \
-	do {                                          \
-		va_list list;                         \
-		va_start(list, format);               \
+#define FORMAT_ARGUMENTS(text, format)                   \
+	do {                                             \
+		va_list list;                            \
+		va_start(list, format);                  \
 		(text) = g_strdup_vprintf(format, list); \
-		va_end(list);                         \
+		va_end(list);                            \
 	} while (0)
 
 void set_error(GError **error, int code, const char *format, ...)
@@ -45,7 +45,8 @@ static void log_line(const char *prefix, const char *text)
 {
 	g_autofree char *safe = text_escape(text);
 
-	fprintf(stderr, "%s: %s%s\n", g_get_prgname() ?: program_invocation_short_name, prefix, safe);
+	fprintf(stderr, "%s: %s%s\n", g_get_prgname() ?: program_invocation_short_name, prefix,
+		safe);
 }
 
 void log_error(const char *format, ...)

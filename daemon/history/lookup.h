@@ -27,10 +27,11 @@ enum history_answer {
 };
 
 struct history_code {
-	uint64_t start, end; /* the answer is the same for all of these addresses */
+	uint64_t start, end;  /* the answer is the same for all of these addresses */
 	uint64_t file_offset; /* of @start */
 	int64_t image;	      /* a row of `images` in ID.raw */
-	int64_t stable_until; /* and for every later window that ends before this; may be TIME_MAX */
+	int64_t stable_until; /* and for every later window that ends before this; may be TIME_MAX
+			       */
 };
 
 struct history *history_load(sqlite3 *raw, GError **error);

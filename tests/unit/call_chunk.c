@@ -1,12 +1,13 @@
 #include "common/call_chunk.h"
 
-#include <string.h>
+#include "tests/unit/assertions.h"
 
 #define FUNCTIONS 50
 
 static uint64_t random_size(GRand *rand)
 {
-	return ((uint64_t)g_rand_int(rand) << 31 ^ g_rand_int(rand)) >> g_rand_int_range(rand, 14, 63);
+	return ((uint64_t)g_rand_int(rand) << 31 ^ g_rand_int(rand)) >>
+	       g_rand_int_range(rand, 14, 63);
 }
 
 /* The calls of a random walk up and down a stack. */
@@ -20,7 +21,8 @@ static struct call *random_calls(GRand *rand, size_t count)
 		while (depth && g_rand_boolean(rand))
 			depth--;
 		calls[i].start_ns = i ? calls[i - 1].start_ns + (int64_t)random_size(rand) : -5000;
-		calls[i].start_instruction = i ? calls[i - 1].start_instruction + random_size(rand) : 0;
+		calls[i].start_instruction =
+			i ? calls[i - 1].start_instruction + random_size(rand) : 0;
 		calls[i].duration_ns = (int64_t)random_size(rand);
 		calls[i].on_cpu_ns = calls[i].duration_ns / g_rand_int_range(rand, 1, 3);
 		calls[i].instructions = random_size(rand);
@@ -44,7 +46,8 @@ static void check_summary(const struct call *calls, size_t count, const GArray *
 	size_t total = 0;
 
 	for (unsigned i = 0; i < summaries->len; i++) {
-		const struct call_summary *summary = &g_array_index(summaries, struct call_summary, i);
+		const struct call_summary *summary =
+			&g_array_index(summaries, struct call_summary, i);
 		struct call_summary wanted = { .function_id = summary->function_id };
 
 		for (const struct call *call = calls; call < calls + count; call++) {
@@ -54,7 +57,7 @@ static void check_summary(const struct call *calls, size_t count, const GArray *
 			wanted.max_duration_ns = MAX(wanted.max_duration_ns, call->duration_ns);
 			wanted.max_instructions = MAX(wanted.max_instructions, call->instructions);
 		}
-		g_assert_cmpmem(summary, sizeof(*summary), &wanted, sizeof(wanted));
+		assert_same_bytes(summary, &wanted, sizeof(*summary));
 		total += summary->calls;
 	}
 	g_assert_cmpuint(total, ==, count);
@@ -86,7 +89,7 @@ static void test_round_trip(void)
 		calls->instructions = late.instructions;
 
 		g_assert_true(call_chunk_unpack(blob_of(data), late_blob, 0, back, count, NULL));
-		g_assert_cmpmem(back, count * sizeof(*back), calls, count * sizeof(*calls));
+		assert_same_bytes(back, calls, count * sizeof(*back));
 		summaries = call_chunk_summary(blob_of(summary), late_blob, NULL);
 		check_summary(calls, count, summaries);
 	}
@@ -111,7 +114,7 @@ static void test_damage_is_refused(void)
 		copy[at] ^= 0x21;
 		blob.data = copy;
 		if (call_chunk_unpack(blob, none, 0, back, COUNT, NULL))
-			g_assert_cmpmem(back, COUNT * sizeof(*back), calls, COUNT * sizeof(*calls));
+			assert_same_bytes(back, calls, COUNT * sizeof(*back));
 	}
 }
 

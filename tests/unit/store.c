@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/raw.h"
+#include "tests/unit/assertions.h"
 
 static struct store *new_store(void)
 {
@@ -99,7 +100,8 @@ static void test_runs_come_back(void)
 	g_assert_true(sql_finish(g_steal_pointer(&raw), NULL));
 	raw = sql_open(stage->raw, &raw_format, NULL);
 	g_assert_true(raw_read_run(raw, id, append, back, NULL));
-	g_assert_cmpmem(back->data, back->len, bytes, size);
+	g_assert_cmpuint(back->len, ==, size);
+	assert_same_bytes(back->data, bytes, size);
 }
 
 static void test_text_is_escaped(void)

@@ -19,7 +19,7 @@ struct replay_image {
 
 /* What the last instruction of a range is. */
 enum ending {
-	ENDING_NONE, /* no branch: an exception came next, or the code ended */
+	ENDING_NONE,	/* no branch: an exception came next, or the code ended */
 	ENDING_BARRIER, /* ISB, WFI, WFE or TSTART, which the trace treats as branches */
 	ENDING_JUMP,
 	ENDING_CALL,
