@@ -3,6 +3,7 @@ AM_CPPFLAGS = -include config.h -I$(top_srcdir) $(DEPENDENCY_CFLAGS) \
 AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wconversion -Wshadow -Wformat=2 \
 	-Wmissing-prototypes -Wstrict-prototypes -Wvla $(WERROR)
 AM_LDFLAGS = -Wl,--as-needed
+ARFLAGS = cr
 
 bin_PROGRAMS =
 sbin_PROGRAMS =
