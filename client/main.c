@@ -1,0 +1,86 @@
+#include <errno.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/verbs.h"
+
+static const struct verb verbs[] = {
+	{ "import", "PATH", "Make a session from a perf.data, an Arm snapshot or a bundle",
+	  verb_in_worker },
+	{ "decode", "SESSION", "Decode a session again", verb_in_worker },
+	{ "insns", "SESSION", "Show instructions, with their source lines", verb_in_worker },
+	{ "packets", "SESSION", "Show the trace's packets", verb_in_worker },
+	{ "export", "SESSION --format FORMAT", "Write a session for another tool", verb_in_worker },
+};
+
+static void print_help(FILE *out)
+{
+	fputs("Usage: backtrail [OPTION...] VERB [ARGUMENT...]\n\n"
+	      "Ask what ran just before something went wrong.\n\nVerbs:\n",
+	      out);
+	for (size_t i = 0; i < G_N_ELEMENTS(verbs); i++)
+		fprintf(out, "  %-9s %s\n", verbs[i].name, verbs[i].summary);
+	fputs("\nOptions, before or after the verb:\n", out);
+	command_print_globals(out);
+	fputs("  --help          Describe a verb\n"
+	      "  --version       Print the version\n\n"
+	      "A SESSION is an id, 'last', or the path of a bundle. Start with 'backtrail show "
+	      "last'.\n",
+	      out);
+}
+
+static const struct verb *find_verb(const char *name)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(verbs); i++)
+		if (g_ascii_strcasecmp(verbs[i].name, name) == 0)
+			return &verbs[i];
+	return NULL;
+}
+
+static int dispatch(struct command *command)
+{
+	static const char *const help[] = { "--help", "-h", "help", NULL };
+	char **argv;
+
+	if (!command_parse_globals(command, true))
+		return EXIT_USAGE;
+	argv = ++command->argv;
+	if (--command->argc < 1) {
+		print_help(stderr);
+		return EXIT_USAGE;
+	}
+	if (strcmp(argv[0], "--version") == 0) {
+		puts(PACKAGE_STRING);
+		return EXIT_SUCCESS;
+	}
+	if (g_strv_contains(help, argv[0])) {
+		if (command->argc == 1) {
+			print_help(stdout);
+			return EXIT_SUCCESS;
+		}
+		argv[0] = argv[1];
+		argv[1] = "--help";
+	}
+	command->verb = find_verb(argv[0]);
+	if (!command->verb)
+		return command_misused(command, "there is no %s '%s'",
+				       argv[0][0] == '-' ? "option" : "verb", argv[0]);
+	return command->verb->run(command);
+}
+
+int main(int argc, char **argv)
+{
+	struct command command = { .argc = argc, .argv = argv };
+	int status;
+
+	g_set_prgname("backtrail");
+	setlocale(LC_CTYPE, "C.UTF-8");
+	status = dispatch(&command);
+	command_clear(&command);
+	if (fflush(stdout) != 0 || ferror(stdout)) {
+		log_error("cannot write the output: %s", g_strerror(errno));
+		status = EXIT_FAILURE;
+	}
+	return status;
+}

@@ -1,0 +1,31 @@
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/verbs.h"
+#include "common/store.h"
+#include "common/worker_path.h"
+
+int verb_in_worker(struct command *command)
+{
+	g_autoptr(GPtrArray) argv = g_ptr_array_new();
+	g_autofree char *worker = worker_path();
+	g_autofree char *store = NULL;
+	g_autoptr(GError) error = NULL;
+
+	if (!command_parse_globals(command, false))
+		return EXIT_USAGE;
+	store = store_choose(command->store, strcmp(command->verb->name, "import") == 0);
+	g_ptr_array_add(argv, worker);
+	g_ptr_array_add(argv, "--store");
+	g_ptr_array_add(argv, store);
+	if (command->json)
+		g_ptr_array_add(argv, "--json");
+	g_ptr_array_add(argv, (char *)command->verb->name);
+	for (int i = 1; i < command->argc; i++)
+		g_ptr_array_add(argv, command->argv[i]);
+	g_ptr_array_add(argv, NULL);
+	execv(worker, (char **)argv->pdata);
+	set_error_errno(&error, "cannot run %s", worker);
+	return command_failed(error);
+}
