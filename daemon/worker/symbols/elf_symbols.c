@@ -1,0 +1,209 @@
+/* The functions of an ELF file. A name covers only bytes that are known to be its own: by the
+ * symbol's size, by an unwind entry, or because a complete symbol table has no other before the
+ * next.
+ */
+#include <string.h>
+
+#include "daemon/worker/symbols/debug_file.h"
+#include "daemon/worker/symbols/flow.h"
+#include "daemon/worker/symbols/stubs.h"
+#include "daemon/worker/symbols/unwind.h"
+
+/* How far before a label in assembly a branch to it is looked for. */
+#define LABEL_REACH (4 * KIB)
+
+struct loader {
+	struct symbols *symbols;
+	const struct elf_file *file;
+	GArray *bounds;		/* from the unwind table */
+	bool has_locals;	/* else functions without a name may lie between the labels */
+	uint64_t covered_until; /* by the labels so far whose ends are certain */
+};
+
+static enum label_binding binding_of(const GElf_Sym *symbol)
+{
+	if (GELF_ST_BIND(symbol->st_info) == STB_LOCAL)
+		return LABEL_LOCAL;
+	return GELF_ST_BIND(symbol->st_info) == STB_WEAK ? LABEL_WEAK : LABEL_GLOBAL;
+}
+
+static bool type_of(const GElf_Sym *symbol, const char *name, enum label_type *ret_type)
+{
+	switch (GELF_ST_TYPE(symbol->st_info)) {
+	case STT_FUNC:
+		*ret_type = LABEL_FUNCTION;
+		return true;
+	case STT_GNU_IFUNC:
+		*ret_type = LABEL_IFUNC;
+		return true;
+	case STT_NOTYPE:
+		*ret_type =
+			!symbol->st_size && label_is_marker(name) ? LABEL_MARKER : LABEL_UNTYPED;
+		return true;
+	default:
+		return false;
+	}
+}
+
+/* Without its version. An ifunc symbol is at the code that chooses the function, so it says so. */
+static const char *keep_name(struct loader *loader, const char *name, enum label_type type)
+{
+	int length = (int)(name_is_veneer(name) ? strlen(name) : strcspn(name, "@"));
+	g_autofree char *resolver = NULL;
+
+	if (type != LABEL_IFUNC)
+		return g_string_chunk_insert_len(loader->symbols->names, name, length);
+	resolver = g_strdup_printf("%.*s@ifunc", length, name);
+	return g_string_chunk_insert(loader->symbols->names, resolver);
+}
+
+static GArray *read_labels(struct loader *loader)
+{
+	const struct elf_file *file = loader->file;
+	GArray *labels = g_array_new(false, false, sizeof(struct label));
+	int count = dwfl_module_getsymtab(file->module);
+	uint32_t unit = 0;
+
+	for (int i = 1; i < count; i++) {
+		struct label label;
+		GElf_Addr address;
+		GElf_Word section;
+		GElf_Sym symbol;
+		const char *name = dwfl_module_getsym_info(file->module, i, &symbol, &address,
+							   &section, NULL, NULL);
+
+		if (name && GELF_ST_TYPE(symbol.st_info) == STT_FILE)
+			unit = *name ? (uint32_t)i : 0;
+		if (!name || section == SHN_UNDEF || section == SHN_ABS ||
+		    section == (GElf_Word)-1 || label_is_noise(name) ||
+		    !type_of(&symbol, name, &label.type))
+			continue;
+		if (file->machine == EM_ARM)
+			address &= ~(GElf_Addr)1; /* which marks T32 */
+		if (!elf_file_offset(file, address - file->bias, &label.start))
+			continue;
+		label.size = MIN(symbol.st_size, file->size - label.start);
+		label.binding = binding_of(&symbol);
+		label.unit = label.binding == LABEL_LOCAL ? unit : 0;
+		label.name = keep_name(loader, name, label.type);
+		loader->has_locals |= label.binding == LABEL_LOCAL;
+		g_array_append_val(labels, label);
+	}
+	return labels;
+}
+
+static void add_label(struct loader *loader, const struct label *label, uint64_t end)
+{
+	spans_add(loader->symbols->spans, label->start, end, label->name,
+		  name_is_veneer(label->name) ? SYMBOL_STUB : SYMBOL_FUNCTION);
+}
+
+/* A label of a loop or a case, in assembly that gives no sizes, belongs to the code before it. */
+static bool extend_previous(struct loader *loader, const struct label *label, uint64_t end)
+{
+	GArray *spans = loader->symbols->spans;
+	struct span *last = spans->len ? &g_array_index(spans, struct span, spans->len - 1) : NULL;
+
+	if (label->type != LABEL_UNTYPED || label->binding != LABEL_LOCAL || !last ||
+	    last->end != label->start || last->end == loader->covered_until ||
+	    !flow_branches_to(loader->file,
+			      label->start - MIN(label->start - last->start, LABEL_REACH), end,
+			      label->start))
+		return false;
+	last->end = end;
+	return true;
+}
+
+static void add_sizeless(struct loader *loader, const struct label *label, uint64_t next)
+{
+	const struct code_region *region = elf_file_region(loader->file, label->start);
+	const struct span *bound = spans_from(loader->bounds, label->start);
+	uint64_t end = MIN(next, region->offset + region->size);
+
+	if (label->start < loader->covered_until) {
+		if (label->type == LABEL_FUNCTION)
+			add_label(loader, label, MIN(end, loader->covered_until));
+	} else if (bound && bound->start <= label->start) {
+		add_label(loader, label, bound->end);
+		loader->covered_until = bound->end;
+	} else {
+		end = bound ? MIN(end, bound->start) : end;
+		if (!loader->has_locals)
+			end = flow_end(loader->file, label->start, end);
+		if (!extend_previous(loader, label, end))
+			add_label(loader, label, end);
+	}
+}
+
+static void add_labels(struct loader *loader, const GArray *labels)
+{
+	for (unsigned i = 0; i < labels->len; i++) {
+		const struct label *label = &g_array_index(labels, struct label, i);
+
+		if (label->size) {
+			add_label(loader, label, label->start + label->size);
+			loader->covered_until =
+				MAX(loader->covered_until, label->start + label->size);
+		} else if (label->type != LABEL_MARKER) {
+			add_sizeless(loader, label,
+				     i + 1 < labels->len ? label[1].start : UINT64_MAX);
+		}
+	}
+	spans_flatten(loader->symbols->spans);
+}
+
+/* Some linkers describe the PLT as if it were one function. */
+static void add_unnamed(struct loader *loader)
+{
+	GArray *spans = loader->symbols->spans;
+	g_autoptr(GArray) unnamed = spans_new();
+	GElf_Shdr plt;
+
+	if (!elf_file_section(loader->file, ".plt", &plt))
+		plt.sh_offset = plt.sh_size = 0;
+	for (unsigned i = 0; i < loader->bounds->len; i++) {
+		const struct span *bound = &g_array_index(loader->bounds, struct span, i);
+		const struct span *named = spans_from(spans, bound->start);
+
+		if (bound->start - plt.sh_offset >= plt.sh_size)
+			spans_add(unnamed, bound->start,
+				  named ? MIN(named->start, bound->end) : bound->end, NULL,
+				  SYMBOL_FUNCTION);
+	}
+	g_array_append_vals(spans, unnamed->data, unnamed->len);
+	spans_flatten(spans);
+}
+
+/* LLVM gives the name f.cold.1 to code that it moves into a function of its own. */
+static bool is_outlined(const void *file, const struct label *owner, const struct label *part)
+{
+	return flow_calls(file, owner->start, owner->start + owner->size, part->start);
+}
+
+static void load(struct symbols *symbols, const struct elf_file *file)
+{
+	g_autoptr(GArray) bounds = unwind_bounds(file);
+	struct loader loader = { .symbols = symbols, .file = file, .bounds = bounds };
+	g_autoptr(GArray) aliases = read_labels(&loader);
+	g_autoptr(GArray) labels = g_array_copy(aliases);
+
+	labels_choose(labels);
+	add_labels(&loader, labels);
+	spans_fold_cold(symbols->spans, aliases, is_outlined, file);
+	add_unnamed(&loader);
+	stubs_add(symbols, file);
+}
+
+struct symbols *symbols_from_elf(const char *path, const struct debug_search *search)
+{
+	AUTO(elf_file) struct elf_file *file = elf_file_open(path);
+	struct symbols *symbols = symbols_new();
+
+	if (!file)
+		return symbols;
+	symbols->path = g_strdup(path);
+	symbols->symfs = g_strdup(search->symfs);
+	file->debug_file = symbols->debug_file = debug_file_find(file, search);
+	load(symbols, file);
+	return symbols;
+}
