@@ -23,6 +23,11 @@ const struct sql_format raw_format = {
 		"CREATE TABLE chunks(run INTEGER, number INTEGER, data BLOB,"
 		" PRIMARY KEY(run, number));"
 
+		/* The history's log: see daemon/history/change.h. A NULL time is the earliest. */
+		"CREATE TABLE changes(at_ns INTEGER, since_ns INTEGER, kind INTEGER, pid INTEGER,"
+		" tid INTEGER, parent_pid INTEGER, parent_tid INTEGER, start_address INTEGER,"
+		" end_address INTEGER, file_offset INTEGER, image INTEGER, text TEXT);"
+
 		/* Every switch of a CPU within one of its spans is a row of `switches`. */
 		"CREATE TABLE switches(cpu INTEGER, at_ns INTEGER, prev_tid INTEGER,"
 		" next_tid INTEGER);"

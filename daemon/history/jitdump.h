@@ -1,0 +1,25 @@
+/* The code that a runtime logged in a jitdump file, with its names and times. */
+#pragma once
+
+#include "common/raw.h"
+#include "common/store.h"
+#include "daemon/history/writer.h"
+
+struct jitdump_source {
+	int fd;
+	const char *path;  /* as the process mapped it */
+	int pid;	   /* as the history knows it */
+	int64_t mapped_ns; /* when it was mapped; NO_TIME if that was before the recording */
+	/* What to add to CLOCK_MONOTONIC for the history's time. If NO_TIME, it is estimated from
+	 * mapped_ns, and code that was replaced is unknown around the time of the change.
+	 */
+	int64_t monotonic_offset_ns;
+	const struct raw_clock *counter; /* for dumps that are dated by the counter; may be NULL */
+};
+
+/* Add the code as an image of @stage, and a CHANGE_CODE for each load and move. A dump that is cut
+ * short is used as far as it goes. One that is no jitdump, or too large, fails with code EBADMSG
+ * before anything is added.
+ */
+bool jitdump_add(struct history_writer *writer, const struct stage *stage,
+		 const struct jitdump_source *source, GError **error);
