@@ -1,0 +1,95 @@
+#include <errno.h>
+#include <string.h>
+
+#include "common/session.h"
+
+static struct session_function *read_function(struct session *session, uint32_t id)
+{
+	struct session_function *function = g_new0(struct session_function, 1);
+	sqlite3_stmt *query = session->function_query;
+
+	if (!query)
+		query = session_query(session, "SELECT name, image FROM functions WHERE id = ?",
+				      "");
+	session->function_query = query;
+	sqlite3_bind_int64(query, 1, id);
+	if (session_next(session, query)) {
+		function->name = session_text(session, query, 0);
+		function->image = session_text(session, query, 1);
+	}
+	sqlite3_reset(query);
+	function->name = function->name ?: "[unknown]";
+	return function;
+}
+
+const struct session_function *session_function(struct session *session, uint32_t id)
+{
+	struct session_function *function;
+
+	if (!session->functions)
+		session->functions = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	function = g_hash_table_lookup(session->functions, GUINT_TO_POINTER(id));
+	if (!function) {
+		function = read_function(session, id);
+		g_hash_table_insert(session->functions, GUINT_TO_POINTER(id), function);
+	}
+	return function;
+}
+
+static void add_matches(struct session *session, GArray *ids, const char *condition,
+			const char *text)
+{
+	g_autofree char *sql =
+		g_strdup_printf("SELECT id FROM functions WHERE %s ORDER BY +id", condition);
+	g_autoptr(sqlite3_stmt) query = session_query(session, sql, "s", text);
+
+	while (session_next(session, query)) {
+		uint32_t id = (uint32_t)sql_int64(query, 0, 0);
+
+		g_array_append_val(ids, id);
+	}
+}
+
+/* Only a name of a special form costs a scan, since `list` asks this of every session. */
+GArray *session_match_functions(struct session *session, const char *name)
+{
+	GArray *ids = g_array_new(false, false, sizeof(uint32_t));
+
+	add_matches(session, ids,
+		    "name >= ?1 AND name < ?1 || '\\' AND (name = ?1 OR"
+		    " substr(name, length(?1) + 1) GLOB '[([]*' AND"
+		    " substr(name, length(?1) + 1) NOT GLOB '(*)::*')",
+		    name);
+	if (!ids->len)
+		add_matches(session, ids, "name > ?1 || '.' AND name < ?1 || '/'", name);
+	if (!ids->len && name[0] == '_')
+		add_matches(session, ids, "symbol = ?1", name);
+	if (!ids->len && strchr(name, '<'))
+		add_matches(session, ids, "instr(name, ' ' || ?1 || '(')", name);
+	if (!ids->len && strpbrk(name, "*?"))
+		add_matches(session, ids, "name GLOB replace(?1, '[', '[[]')", name);
+	return ids;
+}
+
+GArray *session_find_functions(struct session *session, const char *name, GError **error)
+{
+	g_autoptr(GArray) ids = session_match_functions(session, name);
+	g_autoptr(sqlite3_stmt) query = NULL;
+	g_autofree char *hint = NULL;
+
+	if (ids->len)
+		return g_steal_pointer(&ids);
+	query = session_query(session,
+			      "SELECT name FROM functions WHERE instr(lower(name), lower(?))"
+			      " ORDER BY length(name) LIMIT 1",
+			      "s", name);
+	if (session_next(session, query))
+		hint = g_strdup_printf("did you mean '%s'?", sql_text(query, 0, ""));
+	if (session_check(session, error))
+		set_error(error, ENOENT, "no function '%s' ran in session %" PRId64 "; %s", name,
+			  session->id,
+			  hint
+				  ?: "it may have been inlined, and `backtrail top` lists those "
+				     "that did");
+	return NULL;
+}
