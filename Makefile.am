@@ -32,6 +32,7 @@ include daemon/local.am
 include daemon/history/local.am
 include daemon/worker/local.am
 include daemon/worker/decode/local.am
+include daemon/worker/export/local.am
 include daemon/worker/import/local.am
 include daemon/worker/symbols/local.am
 include client/local.am

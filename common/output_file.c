@@ -1,0 +1,106 @@
+#include "common/output_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define COPY_SIZE (64 * KIB)
+
+static bool open_draft(struct output_file *output, const char *directory, int mode, GError **error)
+{
+	g_autofree char *draft = g_build_filename(directory, ".backtrail-XXXXXX", NULL);
+	int fd = g_mkstemp_full(draft, O_RDWR | O_CLOEXEC, mode);
+
+	if (fd < 0)
+		return fail_errno(error, "cannot write %s",
+				  output->path ? output->name : directory);
+	output->draft = g_steal_pointer(&draft);
+	output->stream = fdopen(fd, "w+");
+	return true;
+}
+
+static bool open_beside(struct output_file *output, const char *path, unsigned flags,
+			GError **error)
+{
+	g_autofree char *directory = NULL;
+
+	output->path = realpath(path, NULL) ?: g_strdup(path);
+	directory = g_path_get_dirname(output->path);
+	return open_draft(output, directory, flags & OUTPUT_PRIVATE ? 0600 : 0666, error);
+}
+
+static bool open_in_place(struct output_file *output, FILE *stream, unsigned flags, GError **error)
+{
+	if (!stream)
+		return fail_errno(error, "cannot write %s", output->name);
+	output->stream = stream;
+	if (flags & OUTPUT_BINARY && isatty(fileno(stream))) {
+		set_error(error, EINVAL, "this format is not text: name a file with -o");
+		return false;
+	}
+	if (!(flags & OUTPUT_SEEKABLE))
+		return true;
+	output->destination = g_steal_pointer(&output->stream);
+	return open_draft(output, g_get_tmp_dir(), 0600, error);
+}
+
+struct output_file *output_file_open(const char *path, unsigned flags, GError **error)
+{
+	AUTO(output_file) struct output_file *output = g_new0(struct output_file, 1);
+	bool is_stdout = !path || strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0;
+	struct stat status;
+	bool opened;
+
+	output->name = g_strdup(is_stdout ? "the output" : path);
+	if (is_stdout)
+		opened = open_in_place(output, fdopen(dup(STDOUT_FILENO), "w"), flags, error);
+	else if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+		opened = open_in_place(output, fopen(path, "we"), flags, error);
+	else
+		opened = open_beside(output, path, flags, error);
+	return opened ? g_steal_pointer(&output) : NULL;
+}
+
+static bool flush(FILE *stream)
+{
+	return fflush(stream) == 0 && !ferror(stream);
+}
+
+static bool copy_draft(struct output_file *output)
+{
+	g_autofree char *buffer = g_malloc(COPY_SIZE);
+	size_t size;
+
+	rewind(output->stream);
+	while ((size = fread(buffer, 1, COPY_SIZE, output->stream)) > 0)
+		if (fwrite(buffer, 1, size, output->destination) != size)
+			return false;
+	return !ferror(output->stream) && flush(output->destination);
+}
+
+bool output_file_commit(struct output_file *output, GError **error)
+{
+	if (!flush(output->stream) || (output->destination && !copy_draft(output)) ||
+	    (output->path && rename(output->draft, output->path) < 0))
+		return fail_errno(error, "cannot write %s", output->name);
+	if (output->path)
+		g_clear_pointer(&output->draft, g_free);
+	return true;
+}
+
+void output_file_free(struct output_file *output)
+{
+	if (!output)
+		return;
+	g_clear_pointer(&output->stream, fclose);
+	g_clear_pointer(&output->destination, fclose);
+	if (output->draft)
+		unlink(output->draft);
+	g_free(output->draft);
+	g_free(output->path);
+	g_free(output->name);
+	g_free(output);
+}

@@ -1,0 +1,22 @@
+/* The export formats that need the trace itself, or the binaries. */
+#pragma once
+
+#include "common/output_file.h"
+#include "common/session.h"
+
+struct export
+{
+	const struct store *store;
+	int64_t id;
+	struct session *session; /* NULL in a bundle of a session that is not decoded */
+	struct output_file *output;
+	FILE *out; /* the output's stream */
+	bool json;
+
+	int64_t stream;	   /* a row of `streams`, or 0 for all */
+	const char *image; /* the path or name of the one binary that is wanted, or NULL */
+};
+
+/* Each fails, saying why, if there is nothing to write. */
+bool export_ranges(const struct export *export, GError **error);
+bool export_bundle(const struct export *export, GError **error);

@@ -1,0 +1,133 @@
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/json.h"
+#include "daemon/worker/export/export.h"
+#include "daemon/worker/verbs.h"
+
+enum format_trait {
+	TAKES_STREAM = 1 << 0,
+	TAKES_IMAGE = 1 << 1,
+	PRINTS_JSON = 1 << 2,
+	NEEDS_NO_DECODE = 1 << 3,
+};
+
+static const struct format {
+	const char *name, *summary;
+	bool (*write)(const struct export *export, GError **error);
+	unsigned traits, output_flags;
+} formats[] = {
+	{ "ranges", "'start end count' for each run of instructions", export_ranges,
+	  TAKES_STREAM | PRINTS_JSON, 0 },
+	{ "bundle", "one file with the trace and its binaries, for another machine", export_bundle,
+	  NEEDS_NO_DECODE, OUTPUT_BINARY | OUTPUT_SEEKABLE | OUTPUT_PRIVATE },
+};
+
+struct request {
+	char *format, *output, *image;
+	gint64 stream;
+};
+
+static void request_clear(struct request *request)
+{
+	g_free(request->format);
+	g_free(request->output);
+	g_free(request->image);
+}
+
+static char *describe_formats(void)
+{
+	GString *text = g_string_new("Formats that read the trace:\n");
+
+	for (size_t i = 0; i < G_N_ELEMENTS(formats); i++)
+		g_string_append_printf(text, "  %-12s %s\n", formats[i].name, formats[i].summary);
+	return g_string_free(text, false);
+}
+
+static const struct format *choose_format(const struct request *request, GError **error)
+{
+	const struct format *format = NULL;
+
+	for (size_t i = 0; request->format && i < G_N_ELEMENTS(formats); i++)
+		if (g_ascii_strcasecmp(formats[i].name, request->format) == 0)
+			format = &formats[i];
+	if (!request->format)
+		set_error(error, EINVAL, "choose a format with --format");
+	else if (!format)
+		set_error(error, EINVAL, "there is no format '%s'", request->format);
+	else if (request->stream != ALL_STREAMS && !(format->traits & TAKES_STREAM))
+		set_error(error, EINVAL, "the format %s does not take --stream", format->name);
+	else if (request->image && !(format->traits & TAKES_IMAGE))
+		set_error(error, EINVAL, "the format %s does not take --image", format->name);
+	else
+		return format;
+	return NULL;
+}
+
+static void print_receipt(const struct export *export, const struct format *format)
+{
+	json_object *receipt = json_object_new_object();
+
+	json_set_int(receipt, "id", export->id);
+	json_set_text(receipt, "format", format->name);
+	json_set_text(receipt, "file", export->output->name);
+	json_print(stdout, receipt);
+}
+
+static bool run_export(const struct command *command, const struct request *request, GError **error)
+{
+	const struct format *format = choose_format(request, error);
+	struct export export = { .stream = MAX(request->stream, 0), .image = request->image };
+	AUTO(store)
+	struct store *store =
+		format ? session_locate(command->store, command->argv[1], &export.id, error) : NULL;
+	AUTO(session) struct session *session = NULL;
+	AUTO(output_file) struct output_file *output = NULL;
+
+	if (!store)
+		return false;
+	if (format->traits & NEEDS_NO_DECODE) {
+		session = session_open_id(store, export.id, NULL);
+	} else {
+		session = session_open_id(store, export.id, error);
+		if (!session || !check_stream(session, request->stream, error))
+			return false;
+	}
+	output = output_file_open(request->output, format->output_flags, error);
+	if (!output)
+		return false;
+	export.store = store;
+	export.session = session;
+	export.output = output;
+	export.out = output->stream;
+	export.json = command->json && format->traits & PRINTS_JSON && !output->path;
+	if (!format->write(&export, error) || !output_file_commit(output, error))
+		return false;
+	if (command->json && output->path)
+		print_receipt(&export, format);
+	return true;
+}
+
+int verb_export(struct command *command)
+{
+	__attribute__((cleanup(request_clear))) struct request request = { .stream = ALL_STREAMS };
+	const GOptionEntry entries[] = {
+		{ "format", 'f', 0, G_OPTION_ARG_FILENAME, &request.format, "What to write",
+		  "FORMAT" },
+		{ "output", 'o', 0, G_OPTION_ARG_FILENAME, &request.output,
+		  "Write to this file, not to standard output", "FILE" },
+		{ "stream", 0, 0, G_OPTION_ARG_INT64, &request.stream,
+		  "Only this row of 'streams' (ranges)", "ID" },
+		{ "image", 0, 0, G_OPTION_ARG_FILENAME, &request.image,
+		  "Only this binary (autofdo, branch-list, lcov)", "PATH" },
+		{ 0 },
+	};
+	g_autofree char *details = describe_formats();
+	g_autoptr(GError) error = NULL;
+
+	command->details = details;
+	if (!command_parse(command, entries, 1, 1))
+		return EXIT_USAGE;
+	return run_export(command, &request, &error) ? EXIT_SUCCESS : worker_failed(command, error);
+}

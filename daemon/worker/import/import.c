@@ -1,0 +1,155 @@
+#include "daemon/worker/import/import.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "daemon/worker/scratch.h"
+
+#define HEAD_SIZE 32
+
+void notes_add(GPtrArray *notes, const char *format, ...)
+{
+	va_list list;
+
+	va_start(list, format);
+	g_ptr_array_add(notes, g_strdup_vprintf(format, list));
+	va_end(list);
+}
+
+bool notes_write(const GPtrArray *notes, sqlite3 *raw, GError **error)
+{
+	for (unsigned i = 0; i < notes->len; i++)
+		if (!raw_add_note(raw, notes->pdata[i], error))
+			return false;
+	return true;
+}
+
+/* How a file begins, and either what reads it or why nothing does. */
+static const struct signature {
+	const char *start;
+	const struct importer *importer;
+	const char *refusal;
+} signatures[] = {
+	{ "PERFILE2", &perf_importer, NULL },
+	{ "SQLite format 3", &bundle_importer, NULL },
+	{ "2ELIFREP", NULL, "was recorded on a big-endian machine, which is not supported" },
+	{ "PERFFILE", NULL, "is in perf's first format, which holds no trace" },
+	{ "\x1f\x8b", NULL, "is compressed with gzip: unpack it first" },
+	{ "\x28\xb5\x2f\xfd", NULL, "is compressed with zstd: unpack it first" },
+	{ "\3757zXZ", NULL, "is compressed with xz: unpack it first" },
+	{ "BZh", NULL, "is compressed with bzip2: unpack it first" },
+	{ "PK\3\4", NULL, "is a zip archive: unpack it first" },
+};
+
+static const struct importer *choose_importer(const struct import_source *source, int fd,
+					      GError **error)
+{
+	const char *refusal = "is not a perf.data, an Arm snapshot directory, a branch list or a "
+			      "bundle";
+	char head[HEAD_SIZE] = "";
+	ssize_t size = pread(fd, head, sizeof(head) - 1, 0);
+
+	if (size < 0) {
+		set_error_errno(error, "cannot read %s", source->name);
+		return NULL;
+	}
+	for (size_t i = 0; i < G_N_ELEMENTS(signatures); i++) {
+		const struct signature *signature = &signatures[i];
+
+		if (g_str_has_prefix(head, signature->start) && signature->importer)
+			return signature->importer;
+		if (g_str_has_prefix(head, signature->start))
+			refusal = signature->refusal;
+		else if (*head && size == (ssize_t)strlen(head) &&
+			 g_str_has_prefix(signature->start, head))
+			refusal = "is cut short within its header";
+	}
+	if (g_str_has_suffix(source->path, ".ini"))
+		return &snapshot_importer;
+	set_error(error, 0, "%s %s", source->name, size ? refusal : "is empty");
+	return NULL;
+}
+
+/* The file that stands for a directory: a snapshot's index, or perf's data. */
+static char *find_in_directory(const char *directory, GError **error)
+{
+	static const char *const names[] = { "snapshot.ini", "data", "perf.data" };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+		g_autofree char *path = g_build_filename(directory, names[i], NULL);
+
+		if (g_file_test(path, G_FILE_TEST_IS_REGULAR))
+			return g_steal_pointer(&path);
+	}
+	set_error(
+		error, 0,
+		"%s holds neither the snapshot.ini of an Arm snapshot nor the data of perf record",
+		directory);
+	return NULL;
+}
+
+/* Open @path so that it can be read at any offset, and by the path that is returned in it. */
+static int open_seekable(char **path, GError **error)
+{
+	AUTO_FD int fd = strcmp(*path, "-") == 0 ? dup(STDIN_FILENO) : open(*path, O_RDONLY);
+	struct stat status;
+	int copy;
+
+	if (fd < 0 || fstat(fd, &status) < 0) {
+		set_error_errno(error, "cannot read %s", *path);
+		return -1;
+	}
+	if (S_ISREG(status.st_mode) && strcmp(*path, "-") != 0)
+		return g_steal_fd(&fd);
+	if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) {
+		set_error(error, 0, "%s is a device, not a file or a pipe", *path);
+		return -1;
+	}
+	copy = scratch_copy(fd, error);
+	g_free(*path);
+	*path = g_strdup_printf("/proc/self/fd/%d", copy);
+	return copy;
+}
+
+static struct stage *save(const struct store *store, const struct importer *importer, void *input,
+			  struct import_target *target, GError **error)
+{
+	AUTO(stage) struct stage *stage = stage_new_session(store, error);
+	g_autoptr(sqlite3) raw = stage ? raw_create(stage->raw, error) : NULL;
+
+	target->stage = stage;
+	target->raw = raw;
+	if (!raw || !importer->write(input, target, error) ||
+	    !sql_finish(g_steal_pointer(&raw), error) || !stage_publish_raw(stage, error))
+		return NULL;
+	return g_steal_pointer(&stage);
+}
+
+struct stage *import_session(const struct store *store, const char *path,
+			     const struct decode_options *options, GError **error)
+{
+	bool is_stdin = strcmp(path, "-") == 0;
+	g_autofree char *origin = is_stdin ? NULL : g_canonicalize_filename(path, NULL);
+	g_autofree char *file = !is_stdin && g_file_test(path, G_FILE_TEST_IS_DIR)
+					? find_in_directory(path, error)
+					: g_strdup(path);
+	AUTO_FD int fd = file ? open_seekable(&file, error) : -1;
+	g_autofree char *directory = file ? g_path_get_dirname(file) : NULL;
+	struct import_source source = { is_stdin ? "standard input" : path, file, directory };
+	struct import_target target = { .origin = origin, .options = *options };
+	const struct importer *importer = fd < 0 ? NULL : choose_importer(&source, fd, error);
+	struct stage *stage;
+	void *input;
+
+	if (!importer)
+		return NULL;
+	input = importer->open(&source, error);
+	stage = input ? save(store, importer, input, &target, error) : NULL;
+	if (input)
+		importer->close(input);
+	if (!stage)
+		g_prefix_error(error, "cannot import %s: ", source.name);
+	return stage;
+}

@@ -1,0 +1,61 @@
+/* The container of a perf.data: its events, its feature sections and its records, in the file and
+ * the pipe form, compressed or not. Memory does not grow with the file.
+ */
+#pragma once
+
+#include "common/util.h"
+#include "daemon/worker/perf_format.h"
+
+/* Bytes that are read from the front. Reading past the end gives zeros and sets `overrun`. */
+struct cursor {
+	const uint8_t *at;
+	size_t left;
+	bool overrun;
+};
+
+/* @bytes may be NULL. */
+struct cursor cursor_over(GBytes *bytes);
+void cursor_take(struct cursor *cursor, void *out, size_t size);
+void cursor_skip(struct cursor *cursor, size_t size);
+uint64_t cursor_u64(struct cursor *cursor);
+uint32_t cursor_u32(struct cursor *cursor);
+
+struct perf_record {
+	uint32_t type;
+	uint16_t misc;
+	const struct perf_event_header *whole; /* aligned to 8 bytes */
+	struct cursor body;
+
+	/* Of a record from the kernel. What its sample id lacks is -1, 0 or NO_TIME. */
+	const struct perf_event_attr *attr;
+	uint64_t id;
+	int64_t time;
+	int tid, cpu;
+
+	/* Of AUXTRACE: where its bytes are, and how many of them the file holds. */
+	struct perf_section payload;
+};
+
+struct perf_file {
+	FILE *stream;
+	uint64_t size;
+	struct perf_section data;
+	GPtrArray *attrs; /* struct perf_event_attr */
+	GHashTable *attrs_by_id;
+	struct perf_section features[PERF_FEATURE_BITS];
+	bool pipe, compressed;
+
+	/* Why the records end early, as a clause that follows "the file", or NULL. */
+	char *damage;
+};
+
+struct perf_file *perf_file_open(const char *path, GError **error);
+void perf_file_free(struct perf_file *file);
+DEFINE_AUTO(perf_file)
+
+/* Hand every record to @take, in the file's order. Damage ends the walk, and is no failure. */
+typedef bool perf_record_fn(void *context, struct perf_record *record, GError **error);
+bool perf_file_walk(struct perf_file *file, perf_record_fn *take, void *context, GError **error);
+
+/* A feature's bytes, or NULL. In the pipe form they are known only after a walk. */
+GBytes *perf_file_feature(const struct perf_file *file, enum perf_feature feature);

@@ -1,0 +1,17 @@
+/* The copy of the running kernel's text that 'perf record --kcore' saves beside its data. */
+#pragma once
+
+#include "daemon/history/writer.h"
+#include "daemon/worker/import/import.h"
+
+struct kcore;
+
+/* NULL if @directory has no copy, or one that cannot be used, which @notes is then told. */
+struct kcore *kcore_open(const char *directory, GPtrArray *notes);
+void kcore_free(struct kcore *kcore);
+
+/* Map each part as an image. The part that holds @kernel_address, if it is not 0, is the kernel
+ * proper, and the others are modules.
+ */
+bool kcore_write(const struct kcore *kcore, uint64_t kernel_address, const struct stage *stage,
+		 struct history_writer *writer, GError **error);

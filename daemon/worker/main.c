@@ -1,0 +1,70 @@
+/* backtrail-worker: whatever needs trace or ELF, run for the client or, confined, for the daemon.
+ */
+#include <errno.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/worker/verbs.h"
+
+static const struct verb verbs[] = {
+	{ "import", "PATH",
+	  "Make a session from a perf.data, an Arm snapshot, a branch list or a bundle",
+	  verb_import },
+	{ "decode", "SESSION", "Decode a session again", verb_decode },
+	{ "packets", "SESSION", "Show the trace's packets", verb_packets },
+	{ "export", "SESSION --format FORMAT", "Write a session for another tool", verb_export },
+	{ "decode-stage", "", "Decode the stage that is the working directory", verb_decode_stage },
+	{ "open-bundle", "PATH", "Print the store and the id under which a bundle is cached",
+	  verb_open_bundle },
+};
+
+static void print_help(FILE *out)
+{
+	fputs("Usage: backtrail-worker [OPTION...] VERB [ARGUMENT...]\n\n"
+	      "backtrail and backtraild run this program; there is no need to run it by hand.\n\n",
+	      out);
+	for (size_t i = 0; i < G_N_ELEMENTS(verbs); i++)
+		fprintf(out, "  %-13s %s\n", verbs[i].name, verbs[i].summary);
+}
+
+static int dispatch(struct command *command)
+{
+	const char *name;
+
+	if (!command_parse_globals(command, true))
+		return EXIT_USAGE;
+	name = --command->argc > 0 ? *++command->argv : "";
+	for (size_t i = 0; i < G_N_ELEMENTS(verbs); i++) {
+		if (strcmp(verbs[i].name, name) == 0) {
+			command->verb = &verbs[i];
+			return verbs[i].run(command);
+		}
+	}
+	if (strcmp(name, "--version") == 0) {
+		puts(PACKAGE_STRING);
+		return EXIT_SUCCESS;
+	}
+	if (strcmp(name, "--help") == 0) {
+		print_help(stdout);
+		return EXIT_SUCCESS;
+	}
+	print_help(stderr);
+	return EXIT_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+	struct command command = { .argc = argc, .argv = argv };
+	int status;
+
+	g_set_prgname("backtrail");
+	setlocale(LC_CTYPE, "C.UTF-8");
+	status = dispatch(&command);
+	command_clear(&command);
+	if (fflush(stdout) != 0 || ferror(stdout)) {
+		log_error("cannot write the output: %s", g_strerror(errno));
+		status = EXIT_FAILURE;
+	}
+	return status;
+}

@@ -1,0 +1,48 @@
+#include "daemon/worker/scratch.h"
+
+#include <unistd.h>
+
+#define COPY_SIZE (256 * KIB)
+
+int scratch_open(GError **error)
+{
+	g_autofree char *path = NULL;
+	int fd = g_file_open_tmp("backtrail-XXXXXX", &path, error);
+
+	if (fd >= 0)
+		unlink(path);
+	return fd;
+}
+
+int scratch_copy(int fd, GError **error)
+{
+	g_autofree uint8_t *buffer = g_malloc(COPY_SIZE);
+	AUTO_FD int copy = scratch_open(error);
+
+	while (copy >= 0) {
+		ssize_t size = TEMP_FAILURE_RETRY(read(fd, buffer, COPY_SIZE));
+
+		if (size == 0)
+			return g_steal_fd(&copy);
+		if (size < 0 || !write_all(copy, buffer, (size_t)size)) {
+			set_error_errno(error, "cannot copy the input to %s", g_get_tmp_dir());
+			break;
+		}
+	}
+	return -1;
+}
+
+bool read_at(int fd, void *bytes, size_t size, uint64_t offset, GError **error)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t n = TEMP_FAILURE_RETRY(
+			pread(fd, (uint8_t *)bytes + done, size - done, (off_t)(offset + done)));
+
+		if (n < 0)
+			return fail_errno(error, "cannot read");
+		if (n == 0)
+			return fail(error, "a file became shorter while it was read");
+		done += (size_t)n;
+	}
+	return true;
+}

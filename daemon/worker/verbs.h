@@ -1,0 +1,20 @@
+/* The worker's verbs. Each parses its own arguments and returns the exit status. */
+#pragma once
+
+#include "client/command.h"
+#include "common/session.h"
+
+int verb_import(struct command *command);
+int verb_decode(struct command *command);
+int verb_decode_stage(struct command *command);
+int verb_open_bundle(struct command *command);
+int verb_packets(struct command *command);
+int verb_export(struct command *command);
+
+/* As command_failed(), but an error with the code EINVAL is wrong usage. */
+int worker_failed(const struct command *command, const GError *error);
+
+/* What --stream is if it is not given. */
+#define ALL_STREAMS INT64_MIN
+/* Fails unless @stream is that, or a row of `streams`. */
+bool check_stream(struct session *session, int64_t stream, GError **error);
