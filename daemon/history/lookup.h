@@ -16,6 +16,7 @@ struct history_thread {
 	int tid, pid;
 	const char *comm;		       /* the last that it had */
 	const char *cgroup, *unit, *container; /* NULL if unknown */
+	int64_t exit_ns;		       /* of its EXIT record; TIME_MAX while it lives */
 };
 
 enum history_answer {
@@ -56,6 +57,8 @@ enum history_answer history_find_code(const struct history *history,
 bool history_execed(const struct history *history, const struct history_thread *thread,
 		    int64_t from, int64_t until);
 
-/* Fill the `mappings` relation of @db, with times from @origin_ns, or NULL if that is NO_TIME. */
+/* Fill the `mappings` relation of @db, with times from @origin_ns, or NULL if that is NO_TIME.
+ * Fill `threads` first.
+ */
 bool history_write_mappings(const struct history *history, sqlite3 *db, int64_t origin_ns,
 			    GError **error);

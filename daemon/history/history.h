@@ -1,0 +1,24 @@
+/* A history as it was loaded from ID.raw. Its users see only lookup.h. */
+#pragma once
+
+#include "daemon/history/state.h"
+
+struct loaded_image {
+	struct image_handle handle;
+	int64_t id;
+	char *path, *build_id;
+};
+
+struct history {
+	struct state *state;
+	GHashTable *images; /* by id */
+	GPtrArray *lives;   /* all of them, by tid and then by birth */
+	GArray *losses;	    /* in order, and apart from each other */
+	GStringChunk *names;
+	int64_t start_ns; /* of the log; TIME_MIN if it holds everything */
+};
+
+static inline const struct loaded_image *mapping_image(const struct mapping *mapping)
+{
+	return (const struct loaded_image *)mapping->image;
+}

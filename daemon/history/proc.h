@@ -1,0 +1,25 @@
+/* Reading /proc. Processes come and go, so a failure is an ordinary result and has no message. */
+#pragma once
+
+#include "common/util.h"
+
+/* Open /proc/@pid/@name. Returns -1 on failure, with errno set. */
+int proc_open(int pid, const char *name, int flags);
+
+/* The text of /proc/@pid/@name, or NULL. */
+char *proc_read(int pid, const char *name);
+char *proc_read_comm(int tid);
+
+/* The last number on the line @field of /proc/@pid/status, or -1. */
+int proc_status_number(int pid, const char *field);
+
+/* The ints that name the entries of @directory, or NULL. */
+GArray *proc_list_ids(const char *directory);
+
+/* Open the regular file @path as the process with the root @root_fd sees it, through no symbolic
+ * link. The descriptor is O_PATH, so no device or FIFO is ever opened. Returns -1 on failure.
+ */
+int open_in_root(int root_fd, const char *path);
+
+/* A descriptor for reading the regular file behind @path_fd, or -1. Never waits for a lease. */
+int reopen_regular(int path_fd);
