@@ -285,6 +285,8 @@ static inline void unpack_call(struct reader in[N_COLUMNS], struct call *calls, 
 	call->on_cpu_ns = (int64_t)(duration - (shape & SHAPE_OFF_CPU ? get(rare) : 0));
 	call->cpu = shape & SHAPE_NEW_CPU ? (int32_t)unzigzag(get(rare)) : before->cpu;
 	call->parent_distance = shape & SHAPE_PARENT_OUTSIDE ? get(rare) : find_parent(calls, row);
+	if (!call->depth)
+		call->parent_distance = 0;
 }
 
 static bool split_columns(struct reader *whole, struct reader in[N_COLUMNS])

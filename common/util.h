@@ -22,6 +22,27 @@
 #define NS_PER_MS INT64_C(1000000)
 #define NS_PER_S INT64_C(1000000000)
 
+/* @until less @from, or 0 if that is negative. This and time_add() stop at TIME_MAX. */
+static inline int64_t time_between(int64_t from, int64_t until)
+{
+	int64_t span;
+
+	if (until <= from)
+		return 0;
+	return __builtin_sub_overflow(until, from, &span) ? TIME_MAX : span;
+}
+
+static inline int64_t time_add(int64_t time, int64_t span)
+{
+	return __builtin_add_overflow(time, span, &time) ? TIME_MAX : time;
+}
+
+/* For sorting: -1, 0 or 1. */
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+/* Hold a GMutex to the end of the scope. */
+#define HOLD(mutex) UNUSED g_autoptr(GMutexLocker) held = g_mutex_locker_new(mutex)
+
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 

@@ -1,0 +1,132 @@
+#include "daemon/worker/decode/image_search.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/content.h"
+
+#define SUPPLY "`backtrail decode SESSION --symfs DIR`"
+
+/* Some writers pad a build id with zeros. */
+static bool build_ids_match(const char *recorded, const char *found)
+{
+	size_t length = found ? strlen(found) : 0;
+
+	return length && g_ascii_strncasecmp(recorded, found, length) == 0 &&
+	       !recorded[length + strspn(recorded + length, "0")];
+}
+
+static bool is_kernel(const struct image *image)
+{
+	return strcmp(image->public.kind, "kernel") == 0 || strcmp(image->public.kind, "module") == 0 ||
+	       strcmp(image->public.kind, "bpf") == 0;
+}
+
+/* The kernel rewrites its own branches as it runs, so its files would give wrong paths. */
+static bool may_be_a_file(const struct image *image)
+{
+	return strcmp(image->public.kind, "file") == 0 || strcmp(image->public.kind, "vdso") == 0;
+}
+
+static void add_by_build_id(GPtrArray *paths, const char *root, const char *id, const char *leaf)
+{
+	if (id && strlen(id) > 2 && strspn(id, "0123456789abcdef") == strlen(id))
+		g_ptr_array_add(paths, g_strdup_printf("%s/.build-id/%.2s/%s%s", root, id, id + 2, leaf));
+}
+
+/* Without --symfs only a build id can show that a file of this machine is the traced one; a file
+ * at the same path is tried all the same in an import, as perf does, and the trace checks it.
+ */
+static GPtrArray *candidates(const struct image *image, const struct decode_options *options)
+{
+	GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
+	g_autofree char *perf_cache = g_build_filename(g_get_home_dir(), ".debug", NULL);
+	g_autofree char *path = g_canonicalize_filename(image->public.path, "/");
+	g_autofree char *name = g_path_get_basename(path);
+	const char *id = image->public.build_id;
+
+	if (options->symfs) {
+		g_ptr_array_add(paths, g_build_filename(options->symfs, path, NULL));
+		add_by_build_id(paths, options->symfs, id, "");
+		add_by_build_id(paths, options->symfs, id, "/elf");
+		g_ptr_array_add(paths, g_build_filename(options->symfs, name, NULL));
+	}
+	add_by_build_id(paths, perf_cache, id, strcmp(image->public.kind, "vdso") ? "/elf" : "/vdso");
+	if (id || (!options->symfs && !image->why_absent && !image->earlier_content))
+		g_ptr_array_add(paths, g_steal_pointer(&path));
+	return paths;
+}
+
+static bool keep_file(struct image *image, const char *path, const char *directory, const char *pool,
+		      GError **error)
+{
+	AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	g_autofree char *name = NULL, *from = NULL, *to = NULL;
+
+	if (fd < 0)
+		return fail_errno(error, "cannot read %s", path);
+	name = content_add_fd(pool, fd, UINT64_MAX, error);
+	if (!name)
+		return false;
+	from = g_build_filename(pool, name, NULL);
+	to = g_build_filename(directory, name, NULL);
+	if (link(from, to) < 0 && errno != EEXIST)
+		return fail_errno(error, "cannot link %s", from);
+	image->content = g_steal_pointer(&name);
+	return true;
+}
+
+static char *absence_advice(const struct image *image)
+{
+	const char *path = image->public.path;
+	g_autofree char *why = image->why_absent ? g_strdup_printf(" (%s)", image->why_absent) : g_strdup("");
+
+	if (is_kernel(image))
+		return g_strdup_printf("the kernel's code %s is missing%s%s", path, why,
+				       *why ? "" : "; `perf record --kcore` saves it with the trace");
+	if (!may_be_a_file(image))
+		return g_strdup_printf("the code of %s is missing%s", path, why);
+	return g_strdup_printf("%s is missing%s; put it at DIR/%s and run " SUPPLY, path, why,
+			       path + strspn(path, "/"));
+}
+
+char *image_mismatch_advice(const struct image *image)
+{
+	return g_strdup_printf("%s does not match the trace; if it is not the build that ran, supply "
+			       "that with " SUPPLY,
+			       image->public.path);
+}
+
+bool image_search(struct image *image, const char *directory, const struct decode_options *options,
+		  GError **error)
+{
+	g_autoptr(GPtrArray) paths = options->pool && may_be_a_file(image) ? candidates(image, options)
+									  : g_ptr_array_new();
+	const char *recorded = image->public.build_id, *other_build = NULL;
+
+	image->unproven = !recorded;
+	for (unsigned i = 0; i < paths->len; i++) {
+		const char *path = paths->pdata[i];
+		g_autofree char *found = NULL;
+
+		if (!g_file_test(path, G_FILE_TEST_IS_REGULAR) || !elf_identify(path, &found))
+			continue;
+		if (!recorded || build_ids_match(recorded, found))
+			return keep_file(image, path, directory, options->pool, error);
+		other_build = other_build ?: path;
+	}
+	if (image->earlier_content) {
+		image->content = g_strdup(image->earlier_content);
+	} else if (other_build) {
+		image->state = IMAGE_MISMATCH;
+		image->problem = g_strdup_printf("%s does not match the trace and was not used: it lacks "
+						 "the recorded build id %s; supply that build with " SUPPLY,
+						 other_build, recorded);
+	} else {
+		image->state = IMAGE_MISSING;
+		image->problem = absence_advice(image);
+	}
+	return true;
+}

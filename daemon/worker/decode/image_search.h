@@ -1,0 +1,13 @@
+/* Finding the files that a session names but does not hold. */
+#pragma once
+
+#include "daemon/worker/decode/images.h"
+
+/* Give @image its content, copied into the pool and @directory, or else its state and problem.
+ * Fails only if a file that was found cannot be kept.
+ */
+bool image_search(struct image *image, const char *directory, const struct decode_options *options,
+		  GError **error);
+
+/* What to tell the user about an image whose code does not fit the trace. */
+char *image_mismatch_advice(const struct image *image);
