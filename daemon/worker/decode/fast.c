@@ -6,6 +6,8 @@
 #include "daemon/worker/decode/engines.h"
 #include "daemon/worker/decode/ocsd.h"
 
+#define MAX_LOOKAHEAD 16
+
 enum state {
 	ON_PATH,	/* `address` is where execution goes on */
 	AFTER_INDIRECT, /* its target is due */
@@ -17,6 +19,7 @@ enum state {
 
 struct fast {
 	struct walker *walker;
+	const struct packet *end;
 	enum state state;
 	uint64_t address;
 	struct block *block; /* at `address`, or NULL if not looked up */
@@ -120,9 +123,30 @@ static inline void take_atoms(struct fast *fast, uint64_t atoms, unsigned count)
 	fast->block = block;
 }
 
-/* An address that is not due must agree with the path, as it does with branch broadcast. */
-static void take_unexpected_address(struct fast *fast, uint64_t address)
+/* A filter stops the trace without a packet, and a sync point then gives an address that is not
+ * traced. Only the Trace On after it tells.
+ */
+static bool is_filtered_out(const struct fast *fast, const struct packet *address)
 {
+	const struct packet *next = address + 1;
+
+	while (next < fast->end && next - address < MAX_LOOKAHEAD && next->type != PACKET_TRACE_ON &&
+	       next->type != PACKET_EXCEPTION && !(next->type == PACKET_ATOMS && next->count))
+		next++;
+	if (next < fast->end)
+		return next->type == PACKET_TRACE_ON;
+	return address[-1].type == PACKET_SYNC;
+}
+
+/* An address that is not due must agree with the path, as it does with branch broadcast. */
+static void take_unexpected_address(struct fast *fast, const struct packet *packet)
+{
+	const uint64_t address = packet->value;
+
+	if (fast->state == ON_PATH && address != fast->address && fast->anchor_is_due && is_filtered_out(fast, packet)) {
+		fast->state = AFTER_BREAK;
+		return;
+	}
 	if (fast->state == ON_PATH && address != fast->address)
 		object(fast);
 	if (fast->state >= UNSYNCED && !(fast->has_context && fast->anchor_is_due))
@@ -172,7 +196,7 @@ static void take_rare(struct fast *fast, const struct packet *packet)
 {
 	switch ((enum packet_type)packet->type) {
 	case PACKET_ADDRESS:
-		take_unexpected_address(fast, packet->value);
+		take_unexpected_address(fast, packet);
 		break;
 	case PACKET_TIME:
 		if (!walker_time(fast->walker))
@@ -198,7 +222,7 @@ static void take_rare(struct fast *fast, const struct packet *packet)
 		break;
 	case PACKET_LOSS:
 		walker_loss(fast->walker, (enum gap_reason)packet->value);
-		*fast = (struct fast){ .walker = fast->walker, .state = LOST };
+		*fast = (struct fast){ .walker = fast->walker, .end = fast->end, .state = LOST };
 		break;
 	case PACKET_ATOMS:
 		break;
@@ -226,6 +250,7 @@ void fast_follow(struct walker *walker, const struct packets *packets)
 
 	if (!packets->count)
 		return;
+	fast.end = packets->items + packets->count;
 	if (packets->first) {
 		follow(&fast, packets->items, packets->items + packets->first);
 		walker_take_over(walker);
@@ -235,5 +260,5 @@ void fast_follow(struct walker *walker, const struct packets *packets)
 		else if (fast.state == OFF_CODE)
 			walker_no_code(walker, fast.address);
 	}
-	follow(&fast, packets->items + packets->first, packets->items + packets->count);
+	follow(&fast, packets->items + packets->first, fast.end);
 }

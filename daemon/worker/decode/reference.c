@@ -3,9 +3,9 @@
  */
 #include <string.h>
 
-#include "daemon/worker/decode/a64.h"
 #include "daemon/worker/decode/engines.h"
 #include "daemon/worker/decode/ocsd.h"
+#include "daemon/worker/decode/opcodes.h"
 
 struct reference {
 	struct walker *walker;
@@ -16,7 +16,8 @@ struct reference {
 	size_t passed;	/* times and sync points before this packet have been passed */
 	uint32_t fed;	/* the offset of the bytes being fed */
 	uint64_t atoms; /* fed, less those that gave a range */
-	bool taken_over, a64;
+	const struct packet *exception; /* the last one passed */
+	bool taken_over, a64, has_arrived;
 	bool lost, off_code, anchor_is_due, may_skip_atoms;
 	bool knows_next; /* the next range must start at `next` */
 	uint64_t next;
@@ -60,26 +61,13 @@ static void catch_up(struct reference *reference, uint64_t offset)
 			take_over(reference);
 		if (packet->type == PACKET_TIME)
 			walker_time(reference->walker);
+		if (packet->type == PACKET_EXCEPTION)
+			reference->exception = packet;
 		if (packet->type == PACKET_SYNC) {
 			walker_sync(reference->walker);
 			reference->anchor_is_due = true;
 		}
 	}
-}
-
-/* Code is withheld from an undefined instruction on, or OpenCSD would walk an image of zeros. */
-static uint32_t adapt_a64(uint8_t *bytes, uint32_t size)
-{
-	for (uint32_t at = 0; at + A64_SIZE <= size; at += A64_SIZE) {
-		uint32_t instruction;
-
-		memcpy(&instruction, bytes + at, A64_SIZE);
-		if (a64_is_undefined(GUINT32_FROM_LE(instruction)))
-			return at;
-		instruction = GUINT32_TO_LE(a64_for_opencsd(GUINT32_FROM_LE(instruction)));
-		memcpy(bytes + at, &instruction, A64_SIZE);
-	}
-	return size;
 }
 
 static uint32_t read_memory(const void *context, ocsd_vaddr_t address,
@@ -96,7 +84,9 @@ static uint32_t read_memory(const void *context, ocsd_vaddr_t address,
 		return 0;
 	size = (uint32_t)MIN(wanted, region->code.end - address);
 	memcpy(bytes, region_bytes(region, address), size);
-	return reference->a64 ? adapt_a64(bytes, size) : size;
+	if (reference->unit.profile == 'M')
+		return opcodes_adapt_m_profile(bytes, size);
+	return reference->a64 ? opcodes_adapt_a64(bytes, size) : size;
 }
 
 static void object(struct reference *reference, uint64_t address)
@@ -117,6 +107,7 @@ static bool arrive(struct reference *reference, uint64_t address)
 		reference->lost = reference->anchor_is_due = false;
 	}
 	reference->knows_next = reference->off_code = false;
+	reference->has_arrived = true;
 	return !reference->lost;
 }
 
@@ -177,7 +168,8 @@ static const struct block *checked_block(struct reference *reference, const ocsd
 
 	if (!last || !fits(last, range))
 		return NULL;
-	reference->knows_next = range->last_i_type == OCSD_INSTR_OTHER || !(last->rules & RULE_ADDRESS_DUE);
+	reference->knows_next = !(reference->unit.configr & CONFIGR_Q_ELEMENTS) &&
+		(range->last_i_type == OCSD_INSTR_OTHER || !(last->rules & RULE_ADDRESS_DUE));
 	reference->next = taken && range->last_i_type != OCSD_INSTR_OTHER ? last->target : range->en_addr;
 	if (last->start == range->st_addr && last->end == range->en_addr)
 		return last;
@@ -255,12 +247,25 @@ static void take_break(struct reference *reference, const ocsd_generic_trace_ele
 	reference->knows_next = false;
 }
 
+/* After a Q element an exception may lie behind the path. Older OpenCSD then walks on in search of
+ * it, to the end of the image.
+ */
+static bool is_runaway(const struct reference *reference, ocsd_trc_index_t offset,
+		       const ocsd_generic_trace_elem *element)
+{
+	return reference->unit.configr & CONFIGR_Q_ELEMENTS && reference->exception &&
+	       reference->exception->offset == offset && element->st_addr > reference->exception->value &&
+	       (element->elem_type == OCSD_GEN_TRC_ELEM_INSTR_RANGE || element->elem_type == OCSD_GEN_TRC_ELEM_ADDR_NACC);
+}
+
 static ocsd_datapath_resp_t on_element(const void *context, ocsd_trc_index_t offset, UNUSED uint8_t id,
 				       const ocsd_generic_trace_elem *element)
 {
 	struct reference *reference = (struct reference *)context;
 
 	catch_up(reference, offset);
+	if (is_runaway(reference, offset, element))
+		return OCSD_RESP_CONT;
 	switch (element->elem_type) {
 	case OCSD_GEN_TRC_ELEM_INSTR_RANGE:
 		take_range(reference, element);
@@ -307,7 +312,7 @@ static void feed_up_to(struct reference *reference, const uint8_t *bytes, uint32
 		object(reference, reference->next);
 	reference->fed = offset;
 	reference->atoms = 0;
-	reference->may_skip_atoms = reference->lost;
+	reference->may_skip_atoms = reference->lost || !reference->has_arrived;
 }
 
 static bool begin(struct reference *reference, const struct packets *packets)
