@@ -14,7 +14,8 @@ static int64_t distance(uint32_t instruction, int low, int bits)
 /* FEAT_CMPBR: CB<cc> with a register or an immediate, CBB<cc> and CBH<cc>. */
 static bool is_compare_and_branch(uint32_t instruction)
 {
-	return IS(0x7f00c000, 0x74000000) || IS(0x7f004000, 0x75000000) || IS(0xff008000, 0x74008000);
+	return IS(0x7f00c000, 0x74000000) || IS(0x7f004000, 0x75000000) ||
+	       IS(0xff008000, 0x74008000);
 }
 
 /* FEAT_PAuth_LR: RETAASPPC, RETABSPPC and their register forms. */
@@ -34,7 +35,8 @@ static enum ending register_branch_ending(uint32_t instruction)
 {
 	if (IS(0xffdffc1f, 0xd61f0000) || IS(0xfedff800, 0xd61f0800)) /* BR, BLR, with PAC too */
 		return instruction & 1 << 21 ? ENDING_INDIRECT_CALL : ENDING_INDIRECT_JUMP;
-	if (IS(0xfffffc1f, 0xd65f0000) || IS(0xfffffbff, 0xd65f0bff) || is_return_with_pc(instruction))
+	if (IS(0xfffffc1f, 0xd65f0000) || IS(0xfffffbff, 0xd65f0bff) ||
+	    is_return_with_pc(instruction))
 		return ENDING_RETURN;
 	if (instruction == ERET || IS(0xfffffbff, 0xd69f0bff))
 		return ENDING_EXCEPTION_RETURN;
@@ -51,7 +53,9 @@ static bool is_barrier(uint32_t instruction, bool waits_are_traced)
 
 static struct a64_branch conditional(int64_t how_far)
 {
-	return (struct a64_branch){ .ending = ENDING_JUMP, .conditional = true, .distance = how_far };
+	return (struct a64_branch){ .ending = ENDING_JUMP,
+				    .conditional = true,
+				    .distance = how_far };
 }
 
 struct a64_branch a64_classify(uint32_t instruction, bool waits_are_traced)

@@ -81,5 +81,6 @@ static inline struct block **blocks_recent(struct blocks *blocks, uint64_t addre
 
 static inline const uint8_t *region_bytes(const struct region *region, uint64_t address)
 {
-	return region->image->public.bytes + region->code.file_offset + (address - region->code.start);
+	return region->image->public.bytes + region->code.file_offset +
+	       (address - region->code.start);
 }

@@ -28,7 +28,8 @@ static int64_t convert(const struct source *source, enum time_source time_source
 
 	if (time_source == TIME_TICKS)
 		return (int64_t)(ticks - source->first_ticks);
-	return (int64_t)(clock->zero + (uint64_t)((__uint128_t)ticks * clock->mult >> clock->shift));
+	return (int64_t)(clock->zero +
+			 (uint64_t)((__uint128_t)ticks * clock->mult >> clock->shift));
 }
 
 static bool is_within_run(const struct piece *piece, int64_t time)
@@ -66,13 +67,15 @@ static GArray *sample_stream(const struct source *source, const struct stream *s
 	const struct piece *piece;
 	bool moves = false;
 
-	while (stream->unit.configr & CONFIGR_TIMESTAMPS && (piece = stream_piece(stream, samples->len))) {
+	while (stream->unit.configr & CONFIGR_TIMESTAMPS &&
+	       (piece = stream_piece(stream, samples->len))) {
 		struct sample sample;
 
 		if (!source_read_piece(source, piece, bytes, error))
 			return NULL;
 		guard_enter(piece);
-		moves |= take_sample(source, piece, parser_peek(parser, piece, bytes->data), &sample);
+		moves |= take_sample(source, piece, parser_peek(parser, piece, bytes->data),
+				     &sample);
 		guard_leave();
 		g_array_append_val(samples, sample);
 	}
@@ -89,8 +92,7 @@ static bool agrees_with_sideband(const struct source *source, const struct piece
 
 	if (!is_within_run(piece, time))
 		return false;
-	return sample->tid <= 0 ||
-	       !switches_cover(source->switches, cpu, time - SLACK_NS, time) ||
+	return sample->tid <= 0 || !switches_cover(source->switches, cpu, time - SLACK_NS, time) ||
 	       switches_thread_at(source->switches, cpu, time) < 0 ||
 	       switches_time_on(source->switches, sample->tid, cpu, time - SLACK_NS,
 				time_add(time, SLACK_NS)) > 0;
@@ -106,7 +108,8 @@ static bool is_the_counter(const struct source *source, const struct stream *str
 		const struct sample *sample = &g_array_index(samples, struct sample, i);
 
 		if (sample->has_time)
-			votes += agrees_with_sideband(source, stream_piece(stream, i), sample) ? 1 : -1;
+			votes += agrees_with_sideband(source, stream_piece(stream, i), sample) ? 1
+											       : -1;
 	}
 	return votes > 0;
 }
@@ -170,7 +173,8 @@ static int64_t first_time(const struct source *source, const struct piece *piece
 		return NO_TIME;
 	sample = &g_array_index(samples, struct sample, piece->number);
 	time = convert(source, time_source, sample->ticks);
-	if (!sample->has_time || time < 0 || (time_source == TIME_COUNTER && !is_within_run(piece, time)))
+	if (!sample->has_time || time < 0 ||
+	    (time_source == TIME_COUNTER && !is_within_run(piece, time)))
 		return NO_TIME;
 	return time;
 }
@@ -213,7 +217,8 @@ static void date_pieces(struct source *source, struct stream *stream, const GArr
 
 bool clock_survey(struct source *source, GError **error)
 {
-	g_autoptr(GPtrArray) all_samples = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
+	g_autoptr(GPtrArray) all_samples =
+		g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
 	AUTO(parser) struct parser *parser = parser_new();
 
 	for (unsigned i = 0; i < source->streams->len; i++) {

@@ -66,7 +66,8 @@ void coverage_pass_piece(struct coverage *coverage, const struct piece *piece, i
 	const struct stream *stream = piece->stream;
 	const struct piece *next = stream_piece(stream, piece->number + 1);
 	bool ends_run = !next || next->run != piece->run;
-	int64_t end = ends_run && stream_has_real_times(stream) ? piece->run->raw.until_ns : last_ns;
+	int64_t end =
+		ends_run && stream_has_real_times(stream) ? piece->run->raw.until_ns : last_ns;
 
 	/* A TRBE stops some time before its interrupt is served. */
 	if (next && next->loss != GAP_NONE && next->loss != GAP_SNAPSHOT)
@@ -91,13 +92,15 @@ static void add_silent_cpu(struct coverage *coverage, int cpu)
 			continue;
 		if (stream->pieces->len && stream->time_source != TIME_NONE)
 			return;
-		if (!stream->pieces->len && stream->whole_from_ns != NO_TIME && !stream->unreported_loss)
+		if (!stream->pieces->len && stream->whole_from_ns != NO_TIME &&
+		    !stream->unreported_loss)
 			until = stream->whole_from_ns;
 	}
 	add_span(coverage, cpu, TIME_MIN, until, GAP_UNSEEN);
 }
 
-/* The rings of a snapshot stop within moments of one another; one that stopped long before failed. */
+/* The rings of a snapshot stop within moments of one another; one that stopped long before failed.
+ */
 static int64_t find_end(const struct source *source)
 {
 	int64_t last = NO_TIME, end;
@@ -145,8 +148,8 @@ void coverage_free(struct coverage *coverage)
 	g_free(coverage);
 }
 
-static bool may_have_run(const struct source *source, const struct span *span, int tid, int64_t from,
-			 int64_t until)
+static bool may_have_run(const struct source *source, const struct span *span, int tid,
+			 int64_t from, int64_t until)
 {
 	from = MAX(from, span->from);
 	until = MIN(until, span->until);
@@ -156,7 +159,8 @@ static bool may_have_run(const struct source *source, const struct span *span, i
 		return span->reason != GAP_UNSEEN;
 	if (switches_time_on(source->switches, tid, span->cpu, from, until) > 0)
 		return true;
-	return span->reason != GAP_UNSEEN && !switches_cover(source->switches, span->cpu, from, until);
+	return span->reason != GAP_UNSEEN &&
+	       !switches_cover(source->switches, span->cpu, from, until);
 }
 
 static enum gap_reason check_spans(const struct source *source, const GArray *spans, int tid,
@@ -173,7 +177,8 @@ static enum gap_reason check_spans(const struct source *source, const GArray *sp
 	return GAP_NONE;
 }
 
-enum gap_reason coverage_check(const struct coverage *coverage, int tid, int64_t from, int64_t until)
+enum gap_reason coverage_check(const struct coverage *coverage, int tid, int64_t from,
+			       int64_t until)
 {
 	return check_spans(coverage->source, coverage->spans, tid, from, until)
 		       ?: check_spans(coverage->source, coverage->endless, tid, from, until);

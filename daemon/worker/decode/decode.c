@@ -20,7 +20,8 @@ struct job {
 static void apply_verdicts(const struct source *source, const struct verdicts *verdicts)
 {
 	for (unsigned i = 0; i < verdicts->n_failed; i++)
-		stream_piece(source_stream(source, verdicts->failed[i].stream), verdicts->failed[i].piece)
+		stream_piece(source_stream(source, verdicts->failed[i].stream),
+			     verdicts->failed[i].piece)
 			->failed = true;
 	for (unsigned i = 0; i < verdicts->n_rejected; i++)
 		images_find(source->images, verdicts->rejected[i])->rejected = true;
@@ -42,7 +43,8 @@ static bool reject_wrong_builds(const struct source *source, struct verdicts *ve
 	return verdicts->n_rejected > before;
 }
 
-static struct source *open_source(const struct job *job, const struct verdicts *verdicts, GError **error)
+static struct source *open_source(const struct job *job, const struct verdicts *verdicts,
+				  GError **error)
 {
 	g_autofree char *raw = g_build_filename(job->directory, STAGE_RAW, NULL);
 	g_autofree char *images = g_build_filename(job->directory, STAGE_IMAGES, NULL);

@@ -1,6 +1,6 @@
-/* The threads in a run are a subsequence of the turns that its CPU had meanwhile: all of them if the
- * kernel is traced, else only those that reached user space. Matching greedily from the start gives
- * each thread the earliest turn that it can have had, and from the end the latest.
+/* The threads in a run are a subsequence of the turns that its CPU had meanwhile: all of them if
+ * the kernel is traced, else only those that reached user space. Matching greedily from the start
+ * gives each thread the earliest turn that it can have had, and from the end the latest.
  */
 #include "daemon/worker/decode/estimate.h"
 
@@ -31,8 +31,9 @@ static void scan_piece(struct source *source, const struct piece *piece,
 		       const struct packets *packets, struct scan *scan)
 {
 	GArray *all = scan->estimates;
-	struct estimate *last =
-		all->len > scan->run_start ? &g_array_index(all, struct estimate, all->len - 1) : NULL;
+	struct estimate *last = all->len > scan->run_start
+					? &g_array_index(all, struct estimate, all->len - 1)
+					: NULL;
 
 	scan->lost |= !piece->continued;
 	for (const struct packet *p = packets->items; p < packets->items + packets->count; p++) {
@@ -101,7 +102,8 @@ static const struct turn *known_turns(const struct switches *switches, int cpu,
 				      const struct raw_run *run, size_t *ret_count)
 {
 	size_t count, first;
-	const struct turn *turns = switches_turns(switches, cpu, run->from_ns, run->until_ns, &count);
+	const struct turn *turns =
+		switches_turns(switches, cpu, run->from_ns, run->until_ns, &count);
 
 	*ret_count = 0;
 	if (!count || run->until_ns == TIME_MAX || turns[count - 1].until_ns < run->until_ns)
@@ -216,18 +218,20 @@ static struct moment moment_at(const struct piece *piece, uint64_t offset)
 
 	/* Before a run's first context, or in a run that has none. */
 	if (offset < e->start || (offset >= e->end && !piece->continued && e->end <= piece->offset))
-		return (struct moment){ NO_TIME, piece->run->raw.from_ns, piece->run->raw.until_ns };
+		return (struct moment){ NO_TIME, piece->run->raw.from_ns,
+					piece->run->raw.until_ns };
 	if (e->until_ns != NO_TIME)
-		moment.ns = e->from_ns + (int64_t)((__uint128_t)time_between(e->from_ns, e->until_ns) *
-						   (MIN(offset, e->end) - e->start) / (e->end - e->start));
+		moment.ns = e->from_ns +
+			    (int64_t)((__uint128_t)time_between(e->from_ns, e->until_ns) *
+				      (MIN(offset, e->end) - e->start) / (e->end - e->start));
 	return moment;
 }
 
 int64_t estimate_start(const struct piece *piece)
 {
 	const struct estimate *e = estimate_at(piece->stream, piece->offset);
-	const struct estimate *end =
-		&g_array_index(piece->stream->estimates, struct estimate, piece->stream->estimates->len);
+	const struct estimate *end = &g_array_index(piece->stream->estimates, struct estimate,
+						    piece->stream->estimates->len);
 
 	for (; e < end && e->start < piece->offset + piece->size; e++)
 		if (e->end > piece->offset && e->from_ns != NO_TIME)

@@ -17,8 +17,9 @@ static inline struct event *add(struct reducer *reducer, enum event_kind kind, u
 {
 	struct events *events = reducer->events;
 
-	events->items[events->count] =
-		(struct event){ .instruction = instruction, .time = NO_TIME, .kind = (uint8_t)kind };
+	events->items[events->count] = (struct event){ .instruction = instruction,
+						       .time = NO_TIME,
+						       .kind = (uint8_t)kind };
 	return &events->items[events->count++];
 }
 
@@ -98,8 +99,8 @@ static void close_slice(struct reducer *reducer, bool running)
 
 static inline bool always_matters(step_t step)
 {
-	const unsigned endings = 1U << ENDING_CALL | 1U << ENDING_INDIRECT_CALL | 1U << ENDING_RETURN |
-				 1U << ENDING_EXCEPTION_RETURN;
+	const unsigned endings = 1U << ENDING_CALL | 1U << ENDING_INDIRECT_CALL |
+				 1U << ENDING_RETURN | 1U << ENDING_EXCEPTION_RETURN;
 
 	return endings >> step_block(step)->ending & step_taken(step);
 }
@@ -158,7 +159,8 @@ static void take_context(struct reducer *reducer, const struct mark *mark)
 	reducer->context = *mark;
 }
 
-/* Where the kernel's code is missing its returns are not seen, so nested exceptions are left out. */
+/* Where the kernel's code is missing its returns are not seen, so nested exceptions are left out.
+ */
 static void take_detour(struct reducer *reducer, const struct mark *mark)
 {
 	bool is_exception = mark->kind == MARK_EXCEPTION;
@@ -228,7 +230,9 @@ static void take_mark(struct reducer *reducer, const struct mark *mark)
 
 void events_from_path(struct events *events, const struct path *path)
 {
-	struct reducer reducer = { .events = events, .clock = INTERPOLATOR_INIT, .context.context.tid = -1 };
+	struct reducer reducer = { .events = events,
+				   .clock = INTERPOLATOR_INIT,
+				   .context.context.tid = -1 };
 	size_t done = 0;
 
 	events->count = 0;

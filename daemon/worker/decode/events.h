@@ -26,8 +26,8 @@ enum event_kind {
 	 * `flags` tells whether the thread is still running, at the end of a piece.
 	 */
 	EVENT_END,
-	/* Between slices: the stream was blind, for the reason in `detail`. `flags` tells whether the
-	 * slice before ended with the same gap.
+	/* Between slices: the stream was blind, for the reason in `detail`. `flags` tells whether
+	 * the slice before ended with the same gap.
 	 */
 	EVENT_HOLE,
 };

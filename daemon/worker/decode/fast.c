@@ -130,8 +130,9 @@ static bool is_filtered_out(const struct fast *fast, const struct packet *addres
 {
 	const struct packet *next = address + 1;
 
-	while (next < fast->end && next - address < MAX_LOOKAHEAD && next->type != PACKET_TRACE_ON &&
-	       next->type != PACKET_EXCEPTION && !(next->type == PACKET_ATOMS && next->count))
+	while (next < fast->end && next - address < MAX_LOOKAHEAD &&
+	       next->type != PACKET_TRACE_ON && next->type != PACKET_EXCEPTION &&
+	       !(next->type == PACKET_ATOMS && next->count))
 		next++;
 	if (next < fast->end)
 		return next->type == PACKET_TRACE_ON;
@@ -143,7 +144,8 @@ static void take_unexpected_address(struct fast *fast, const struct packet *pack
 {
 	const uint64_t address = packet->value;
 
-	if (fast->state == ON_PATH && address != fast->address && fast->anchor_is_due && is_filtered_out(fast, packet)) {
+	if (fast->state == ON_PATH && address != fast->address && fast->anchor_is_due &&
+	    is_filtered_out(fast, packet)) {
 		fast->state = AFTER_BREAK;
 		return;
 	}

@@ -38,7 +38,8 @@ int piece_compare_place(const struct piece *a, const struct piece *b)
 
 static int compare_starts(const void *a, const void *b)
 {
-	const struct piece *x = *(const struct piece *const *)a, *y = *(const struct piece *const *)b;
+	const struct piece *x = *(const struct piece *const *)a,
+			   *y = *(const struct piece *const *)b;
 
 	return COMPARE(x->order, y->order) ?: piece_compare_place(x, y);
 }
@@ -95,7 +96,8 @@ static void run_job(struct task *task, unsigned worker)
 		return;
 	events_from_path(&lane->scratch, path);
 	job->fed.events = lane->scratch;
-	job->fed.events.items = g_memdup2(lane->scratch.items, lane->scratch.count * sizeof(struct event));
+	job->fed.events.items =
+		g_memdup2(lane->scratch.items, lane->scratch.count * sizeof(struct event));
 }
 
 static void work_ahead(struct feeder *feeder)

@@ -1,4 +1,5 @@
-/* The first pass: turns all pieces into events, on the pool's threads, a little ahead of the join. */
+/* The first pass: turns all pieces into events, on the pool's threads, a little ahead of the join.
+ */
 #pragma once
 
 #include "daemon/worker/decode/events.h"

@@ -35,7 +35,8 @@ void follower_free(struct follower *follower)
 	g_free(follower);
 }
 
-const struct path *follower_follow(struct follower *follower, const struct piece *piece, GError **error)
+const struct path *follower_follow(struct follower *follower, const struct piece *piece,
+				   GError **error)
 {
 	struct walker *walker = &follower->walker;
 	struct packets *packets;

@@ -109,10 +109,12 @@ static bool run_child(struct shared *memory, attempt_fn *attempt, void *context,
 	if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
 		return fail_errno(error, "cannot run the decoder");
 	if (WIFSIGNALED(status))
-		return fail(error, "the decoder was ended by a signal: %s", g_strsignal(WTERMSIG(status)));
+		return fail(error, "the decoder was ended by a signal: %s",
+			    g_strsignal(WTERMSIG(status)));
 	if (WEXITSTATUS(status) == EXIT_SUCCESS || WEXITSTATUS(status) == EXIT_PIECE_FAILED)
 		return true;
-	set_error(error, memory->error_code, "%s", *memory->error ? memory->error : "the decoder failed");
+	set_error(error, memory->error_code, "%s",
+		  *memory->error ? memory->error : "the decoder failed");
 	return false;
 }
 
@@ -136,8 +138,8 @@ static bool run_until_settled(struct shared *memory, attempt_fn *attempt, void *
 
 bool guard_run(attempt_fn *attempt, void *context, GError **error)
 {
-	struct shared *memory =
-		mmap(NULL, sizeof(*memory), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	struct shared *memory = mmap(NULL, sizeof(*memory), PROT_READ | PROT_WRITE,
+				     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	bool done;
 
 	if (memory == MAP_FAILED)

@@ -20,8 +20,8 @@ static bool build_ids_match(const char *recorded, const char *found)
 
 static bool is_kernel(const struct image *image)
 {
-	return strcmp(image->public.kind, "kernel") == 0 || strcmp(image->public.kind, "module") == 0 ||
-	       strcmp(image->public.kind, "bpf") == 0;
+	return strcmp(image->public.kind, "kernel") == 0 ||
+	       strcmp(image->public.kind, "module") == 0 || strcmp(image->public.kind, "bpf") == 0;
 }
 
 /* The kernel rewrites its own branches as it runs, so its files would give wrong paths. */
@@ -33,7 +33,8 @@ static bool may_be_a_file(const struct image *image)
 static void add_by_build_id(GPtrArray *paths, const char *root, const char *id, const char *leaf)
 {
 	if (id && strlen(id) > 2 && strspn(id, "0123456789abcdef") == strlen(id))
-		g_ptr_array_add(paths, g_strdup_printf("%s/.build-id/%.2s/%s%s", root, id, id + 2, leaf));
+		g_ptr_array_add(paths,
+				g_strdup_printf("%s/.build-id/%.2s/%s%s", root, id, id + 2, leaf));
 }
 
 /* Without --symfs only a build id can show that a file of this machine is the traced one; a file
@@ -53,14 +54,15 @@ static GPtrArray *candidates(const struct image *image, const struct decode_opti
 		add_by_build_id(paths, options->symfs, id, "/elf");
 		g_ptr_array_add(paths, g_build_filename(options->symfs, name, NULL));
 	}
-	add_by_build_id(paths, perf_cache, id, strcmp(image->public.kind, "vdso") ? "/elf" : "/vdso");
+	add_by_build_id(paths, perf_cache, id,
+			strcmp(image->public.kind, "vdso") ? "/elf" : "/vdso");
 	if (id || (!options->symfs && !image->why_absent && !image->earlier_content))
 		g_ptr_array_add(paths, g_steal_pointer(&path));
 	return paths;
 }
 
-static bool keep_file(struct image *image, const char *path, const char *directory, const char *pool,
-		      GError **error)
+static bool keep_file(struct image *image, const char *path, const char *directory,
+		      const char *pool, GError **error)
 {
 	AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 	g_autofree char *name = NULL, *from = NULL, *to = NULL;
@@ -81,11 +83,13 @@ static bool keep_file(struct image *image, const char *path, const char *directo
 static char *absence_advice(const struct image *image)
 {
 	const char *path = image->public.path;
-	g_autofree char *why = image->why_absent ? g_strdup_printf(" (%s)", image->why_absent) : g_strdup("");
+	g_autofree char *why =
+		image->why_absent ? g_strdup_printf(" (%s)", image->why_absent) : g_strdup("");
 
 	if (is_kernel(image))
 		return g_strdup_printf("the kernel's code %s is missing%s%s", path, why,
-				       *why ? "" : "; `perf record --kcore` saves it with the trace");
+				       *why ? ""
+					    : "; `perf record --kcore` saves it with the trace");
 	if (!may_be_a_file(image))
 		return g_strdup_printf("the code of %s is missing%s", path, why);
 	return g_strdup_printf("%s is missing%s; put it at DIR/%s and run " SUPPLY, path, why,
@@ -94,16 +98,18 @@ static char *absence_advice(const struct image *image)
 
 char *image_mismatch_advice(const struct image *image)
 {
-	return g_strdup_printf("%s does not match the trace; if it is not the build that ran, supply "
-			       "that with " SUPPLY,
-			       image->public.path);
+	return g_strdup_printf(
+		"%s does not match the trace; if it is not the build that ran, supply "
+		"that with " SUPPLY,
+		image->public.path);
 }
 
 bool image_search(struct image *image, const char *directory, const struct decode_options *options,
 		  GError **error)
 {
-	g_autoptr(GPtrArray) paths = options->pool && may_be_a_file(image) ? candidates(image, options)
-									  : g_ptr_array_new();
+	g_autoptr(GPtrArray) paths = options->pool && may_be_a_file(image)
+					     ? candidates(image, options)
+					     : g_ptr_array_new();
 	const char *recorded = image->public.build_id, *other_build = NULL;
 
 	image->unproven = !recorded;
@@ -121,9 +127,10 @@ bool image_search(struct image *image, const char *directory, const struct decod
 		image->content = g_strdup(image->earlier_content);
 	} else if (other_build) {
 		image->state = IMAGE_MISMATCH;
-		image->problem = g_strdup_printf("%s does not match the trace and was not used: it lacks "
-						 "the recorded build id %s; supply that build with " SUPPLY,
-						 other_build, recorded);
+		image->problem =
+			g_strdup_printf("%s does not match the trace and was not used: it lacks "
+					"the recorded build id %s; supply that build with " SUPPLY,
+					other_build, recorded);
 	} else {
 		image->state = IMAGE_MISSING;
 		image->problem = absence_advice(image);

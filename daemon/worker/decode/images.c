@@ -98,7 +98,8 @@ static void read_earlier_finds(struct images *images, const char *path)
 	g_autoptr(sqlite3_stmt) query = NULL;
 
 	if (db)
-		query = sql_query(db, NULL, "SELECT id, content, debug_file, state FROM images", "");
+		query = sql_query(db, NULL, "SELECT id, content, debug_file, state FROM images",
+				  "");
 	while (query && sql_next(query)) {
 		struct image *image = images_find(images, sql_int64(query, 0, 0));
 
@@ -111,8 +112,8 @@ static void read_earlier_finds(struct images *images, const char *path)
 	}
 }
 
-struct images *images_load(sqlite3 *raw, const char *directory, const struct decode_options *options,
-			   GError **error)
+struct images *images_load(sqlite3 *raw, const char *directory,
+			   const struct decode_options *options, GError **error)
 {
 	g_autoptr(sqlite3_stmt) query =
 		sql_query(raw, error,
@@ -173,15 +174,18 @@ static struct symbols *load_symbols(const struct images *images, const struct im
 	g_autofree char *carried = g_strconcat(image->public.file, CONTENT_DEBUG_SUFFIX, NULL);
 	const struct debug_search search = {
 		.image_path = image->public.path,
-		.known_file = g_file_test(carried, G_FILE_TEST_EXISTS) ? carried : image->earlier_debug_file,
+		.known_file = g_file_test(carried, G_FILE_TEST_EXISTS) ? carried
+								       : image->earlier_debug_file,
 		.symfs = images->options.symfs,
 		.debuginfod = images->options.debuginfod,
 	};
 
 	if (image->symbol_list) {
-		g_autofree char *list = g_build_filename(images->directory, image->symbol_list, NULL);
+		g_autofree char *list =
+			g_build_filename(images->directory, image->symbol_list, NULL);
 
-		return symbols_from_list(list, image->symbol_format, image->address, image->public.size);
+		return symbols_from_list(list, image->symbol_format, image->address,
+					 image->public.size);
 	}
 	return symbols_from_elf(image->public.file, &search);
 }
@@ -240,7 +244,8 @@ void images_open(struct images *images, struct image *image)
 static enum function_role role_of(const struct symbol *symbol)
 {
 	static const char *const setjmps[] = { "setjmp", "sigsetjmp", "getcontext", NULL };
-	static const char *const switches[] = { "swapcontext", "setcontext", "jump_fcontext", NULL };
+	static const char *const switches[] = { "swapcontext", "setcontext", "jump_fcontext",
+						NULL };
 	const char *name = symbol->name ? symbol->name + strspn(symbol->name, "_") : "";
 
 	if (symbol->kind != SYMBOL_FUNCTION)
@@ -254,7 +259,8 @@ struct function *images_function(struct images *images, struct image *image, uin
 {
 	struct image *owner = image ?: &images->nowhere;
 	struct symbol symbol = { .entry = offset };
-	bool bounded = owner->public.symbols && symbols_find(owner->public.symbols, offset, &symbol);
+	bool bounded =
+		owner->public.symbols && symbols_find(owner->public.symbols, offset, &symbol);
 	struct function *function;
 	HOLD(&owner->lock);
 
@@ -275,7 +281,8 @@ struct function *images_function(struct images *images, struct image *image, uin
 
 struct function *images_exception(struct images *images, unsigned type, char profile)
 {
-	bool named = profile != 'M' && type < G_N_ELEMENTS(exception_names) && exception_names[type];
+	bool named =
+		profile != 'M' && type < G_N_ELEMENTS(exception_names) && exception_names[type];
 	struct function *function = &images->exceptions[named ? type : 0];
 
 	function->symbol = exception_names[named ? type : 0];

@@ -3,9 +3,9 @@
  */
 #pragma once
 
+#include "common/sql.h"
 #include "daemon/worker/decode/decode.h"
 #include "daemon/worker/decode/replay.h"
-#include "common/sql.h"
 
 enum image_state { IMAGE_UNUSED, IMAGE_OK, IMAGE_MISSING, IMAGE_MISMATCH };
 
@@ -55,8 +55,8 @@ struct image {
 struct images;
 
 /* @directory holds the images that the session has. */
-struct images *images_load(sqlite3 *raw, const char *directory, const struct decode_options *options,
-			   GError **error);
+struct images *images_load(sqlite3 *raw, const char *directory,
+			   const struct decode_options *options, GError **error);
 void images_free(struct images *images);
 
 /* The first failure to keep an image that was found, if there was any. */

@@ -17,13 +17,17 @@ struct interpolator {
 	bool broken;		   /* unknown time has passed since `ns` */
 };
 
-#define INTERPOLATOR_INIT { .ns = NO_TIME, .broken = true }
+#define INTERPOLATOR_INIT                     \
+	{                                     \
+		.ns = NO_TIME, .broken = true \
+	}
 
 /* A timestamp came after @instruction instructions. */
 static inline struct interpolation interpolator_time(struct interpolator *clock,
 						     uint64_t instruction, int64_t ns)
 {
-	struct interpolation line = { instruction, ns, clock->ns == NO_TIME ? ns : MIN(ns, clock->ns), 0 };
+	struct interpolation line = { instruction, ns,
+				      clock->ns == NO_TIME ? ns : MIN(ns, clock->ns), 0 };
 
 	if (!clock->broken && instruction > clock->instruction)
 		clock->ns_per_instruction =
@@ -44,7 +48,9 @@ static inline struct interpolation interpolator_break(struct interpolator *clock
 
 static inline int64_t interpolate(const struct interpolation *line, uint64_t instruction)
 {
-	double back = (double)(int64_t)(line->instruction - instruction) * line->ns_per_instruction + 0.5;
+	double back =
+		(double)(int64_t)(line->instruction - instruction) * line->ns_per_instruction + 0.5;
 
-	return back >= (double)(line->ns - line->earliest) ? line->earliest : line->ns - (int64_t)back;
+	return back >= (double)(line->ns - line->earliest) ? line->earliest
+							   : line->ns - (int64_t)back;
 }

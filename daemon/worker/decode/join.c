@@ -28,14 +28,15 @@ struct join {
 	struct coverage *coverage;
 	GHashTable *threads;
 	GHashTable *lost_by_tid; /* enum gap_reason, in per-thread recordings */
-	GSequence *lanes; /* those that have events, earliest first */
+	GSequence *lanes;	 /* those that have events, earliest first */
 	int64_t progress_due_us;
 	bool showed_progress;
 };
 
 static unsigned hash_thread(const void *key)
 {
-	return (unsigned)((const struct thread *)key)->tid + g_direct_hash(((const struct thread *)key)->home);
+	return (unsigned)((const struct thread *)key)->tid +
+	       g_direct_hash(((const struct thread *)key)->home);
 }
 
 static int threads_equal(const void *a, const void *b)
@@ -89,14 +90,17 @@ static void note_loss(struct join *join, struct lane *lane, const struct piece *
 static void add_stream_gap(struct join *join, const struct stream *stream, int64_t from,
 			   int64_t until, enum gap_reason reason)
 {
-	const struct gap gap = { .stream = stream->id, .from_ns = from, .until_ns = until, .reason = reason };
+	const struct gap gap = {
+		.stream = stream->id, .from_ns = from, .until_ns = until, .reason = reason
+	};
 
 	g_array_append_val(join->joined->stream_gaps, gap);
 }
 
 static enum gap_reason take_thread_loss(struct join *join, struct thread *thread)
 {
-	enum gap_reason reason = GPOINTER_TO_INT(g_hash_table_lookup(join->lost_by_tid, GINT_TO_POINTER(thread->tid)));
+	enum gap_reason reason = GPOINTER_TO_INT(
+		g_hash_table_lookup(join->lost_by_tid, GINT_TO_POINTER(thread->tid)));
 
 	if (reason)
 		g_hash_table_remove(join->lost_by_tid, GINT_TO_POINTER(thread->tid));
@@ -121,7 +125,8 @@ static enum gap_reason find_loss(const struct join *join, const struct thread *t
 		return coverage_check(join->coverage, thread->tid, thread->stack.now.ns, time);
 	if (lost_here)
 		return lane->last_loss;
-	return stream != before || estimate_thread_roams(join->source, thread->tid) ? GAP_UNSEEN : GAP_NONE;
+	return stream != before || estimate_thread_roams(join->source, thread->tid) ? GAP_UNSEEN
+										    : GAP_NONE;
 }
 
 /* Time passes in which the thread is not traced. It is on a CPU only if switch records say so. */
@@ -132,14 +137,16 @@ static void wait_until(const struct join *join, struct thread *thread, int64_t t
 	if (time <= stack->now.ns)
 		return;
 	if (stack->now.ns != NO_TIME && stream_has_real_times(thread->piece->stream)) {
-		int64_t on_cpu = switches_time_on(join->source->switches, thread->tid, -1, stack->now.ns, time);
+		int64_t on_cpu = switches_time_on(join->source->switches, thread->tid, -1,
+						  stack->now.ns, time);
 
 		stack_advance(stack, 0, stack->now.ns + MIN(on_cpu, time - stack->now.ns));
 	}
 	stack->now.ns = time;
 }
 
-static void bridge(struct join *join, struct lane *lane, struct thread *thread, const struct event *slice)
+static void bridge(struct join *join, struct lane *lane, struct thread *thread,
+		   const struct event *slice)
 {
 	const struct piece *piece = lane_piece(lane)->piece;
 	bool goes_straight_on = lane->running == thread && piece->continued && !slice->flags;
@@ -160,14 +167,16 @@ static void bridge(struct join *join, struct lane *lane, struct thread *thread, 
 		thread->first_ns = slice->time;
 }
 
-static const struct event *join_slice(struct join *join, struct lane *lane, const struct event *slice)
+static const struct event *join_slice(struct join *join, struct lane *lane,
+				      const struct event *slice)
 {
 	struct thread *thread = find_thread(join, lane_piece(lane)->piece->stream, slice);
 	const struct event *end;
 
 	bridge(join, lane, thread, slice);
 	end = transfer_slice(thread, slice);
-	thread_add_slice(thread, slice->instruction, end->instruction - slice->instruction, slice->time);
+	thread_add_slice(thread, slice->instruction, end->instruction - slice->instruction,
+			 slice->time);
 	thread->losses_seen = lane->losses;
 	lane->running = end->flags ? thread : NULL;
 	return end;
@@ -184,8 +193,8 @@ static void join_hole(struct join *join, struct lane *lane, const struct event *
 	if (!hole->instruction && !hole->flags)
 		from = lane->totals.last_ns;
 	note_loss(join, lane, fed->piece, hole->detail);
-	coverage_add_loss(join->coverage, fed->piece->stream, from, until == NO_TIME ? TIME_MAX : until,
-			  hole->detail);
+	coverage_add_loss(join->coverage, fed->piece->stream, from,
+			  until == NO_TIME ? TIME_MAX : until, hole->detail);
 	if (!hole->flags)
 		add_stream_gap(join, fed->piece->stream, from, until, hole->detail);
 }
@@ -198,7 +207,8 @@ static void enter_piece(struct join *join, struct lane *lane)
 	lane->order = MAX(lane->order, piece->order);
 	if (piece->loss != GAP_NONE) {
 		note_loss(join, lane, piece, piece->loss);
-		add_stream_gap(join, piece->stream, lane->totals.last_ns, piece->first_ns, piece->loss);
+		add_stream_gap(join, piece->stream, lane->totals.last_ns, piece->first_ns,
+			       piece->loss);
 	}
 }
 
@@ -221,7 +231,8 @@ static int compare_lanes(const void *a, const void *b, UNUSED void *context)
 {
 	const struct lane *x = a, *y = b;
 
-	return COMPARE(x->order, y->order) ?: piece_compare_place(lane_piece(x)->piece, lane_piece(y)->piece);
+	return COMPARE(x->order, y->order)
+		       ?: piece_compare_place(lane_piece(x)->piece, lane_piece(y)->piece);
 }
 
 /* Move on to the lane's next event, and queue the lane by its time. */
@@ -284,7 +295,8 @@ static bool admit_piece(struct join *join, GError **error)
 
 static bool starts_before(const struct piece *piece, const struct lane *lane)
 {
-	return (COMPARE(piece->order, lane->order) ?: piece_compare_place(piece, lane_piece(lane)->piece)) < 0;
+	return (COMPARE(piece->order, lane->order)
+			?: piece_compare_place(piece, lane_piece(lane)->piece)) < 0;
 }
 
 static bool merge(struct join *join, GError **error)
@@ -314,7 +326,8 @@ static void finish_thread(struct join *join, struct thread *thread)
 	enum gap_reason reason = take_thread_loss(join, thread);
 
 	if (stack->timed && stream_has_real_times(thread->piece->stream) && thread->known &&
-	    thread->known->exit_ns > end && end > stack->now.ns && thread->piece->run->raw.tid < 0) {
+	    thread->known->exit_ns > end && end > stack->now.ns &&
+	    thread->piece->run->raw.tid < 0) {
 		reason = reason ?: coverage_check(join->coverage, thread->tid, stack->now.ns, end);
 		if (reason)
 			thread_lose_track(thread, reason, SCOPE_THREAD, 0, NULL);
@@ -339,7 +352,8 @@ static struct joined *joined_new(const struct source *source, sqlite3 *db, unsig
 	struct joined *joined = g_new0(struct joined, 1);
 
 	joined->pool = pool_new(threads);
-	joined->world = (struct stack_world){ source, chunk_writer_new(db, joined->pool), g_ptr_array_new() };
+	joined->world = (struct stack_world){ source, chunk_writer_new(db, joined->pool),
+					      g_ptr_array_new() };
 	joined->threads = g_ptr_array_new_with_free_func((GDestroyNotify)thread_free);
 	joined->stream_gaps = g_array_new(false, false, sizeof(struct gap));
 	joined->totals = g_hash_table_new_full(NULL, NULL, NULL, lane_free);
@@ -368,10 +382,11 @@ const struct stream_totals *joined_totals(const struct joined *joined, const str
 	return g_hash_table_lookup(joined->totals, stream);
 }
 
-struct joined *join_all(const struct source *source, const struct decode_options *options, sqlite3 *db,
-			GError **error)
+struct joined *join_all(const struct source *source, const struct decode_options *options,
+			sqlite3 *db, GError **error)
 {
-	AUTO(joined) struct joined *joined = joined_new(source, db, CLAMP(options->threads, 1, MAX_THREADS));
+	AUTO(joined)
+	struct joined *joined = joined_new(source, db, CLAMP(options->threads, 1, MAX_THREADS));
 	g_autoptr(GHashTable) threads = g_hash_table_new(hash_thread, threads_equal);
 	g_autoptr(GHashTable) lost_by_tid = g_hash_table_new(NULL, NULL);
 	g_autoptr(GSequence) lanes = g_sequence_new(NULL);
@@ -383,7 +398,8 @@ struct joined *join_all(const struct source *source, const struct decode_options
 		.threads = threads,
 		.lost_by_tid = lost_by_tid,
 		.lanes = lanes,
-		.progress_due_us = options->progress ? g_get_monotonic_time() + PROGRESS_AFTER_US : INT64_MAX,
+		.progress_due_us =
+			options->progress ? g_get_monotonic_time() + PROGRESS_AFTER_US : INT64_MAX,
 	};
 	bool merged = merge(&join, error);
 
@@ -393,5 +409,6 @@ struct joined *join_all(const struct source *source, const struct decode_options
 		finish_thread(&join, joined->threads->pdata[i]);
 	coverage_free(join.coverage);
 	feeder_free(join.feeder);
-	return merged && chunk_writer_finish(joined->world.writer, error) ? g_steal_pointer(&joined) : NULL;
+	return merged && chunk_writer_finish(joined->world.writer, error) ? g_steal_pointer(&joined)
+									  : NULL;
 }

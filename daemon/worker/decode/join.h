@@ -18,8 +18,8 @@ struct joined {
 };
 
 /* Stores the calls' data in @db. The rest is left in the result. */
-struct joined *join_all(const struct source *source, const struct decode_options *options, sqlite3 *db,
-			GError **error);
+struct joined *join_all(const struct source *source, const struct decode_options *options,
+			sqlite3 *db, GError **error);
 void joined_free(struct joined *joined);
 DEFINE_AUTO(joined)
 

@@ -52,7 +52,8 @@ void nonlocal_note_setjmp(struct thread *thread, uint64_t address)
 uint32_t nonlocal_find_setjmp(const struct thread *thread, uint64_t address)
 {
 	for (unsigned i = thread->jump_buffers ? thread->jump_buffers->len : 0; i-- > 0;) {
-		const struct jump_buffer *buffer = &g_array_index(thread->jump_buffers, struct jump_buffer, i);
+		const struct jump_buffer *buffer =
+			&g_array_index(thread->jump_buffers, struct jump_buffer, i);
 
 		if (buffer->address == address && is_live(&thread->stack, buffer))
 			return buffer->depth;
@@ -100,7 +101,8 @@ static bool unpark(struct thread *thread, struct parked *parked)
 		const struct parked_frame *frame = &parked->frames[i];
 		uint32_t flags = frame->flags & (thread->stack.depth ? ~0U : PLACE_FLAGS);
 
-		stack_push(&thread->stack, frame->function, frame->return_address, flags | CALL_RESUMED);
+		stack_push(&thread->stack, frame->function, frame->return_address,
+			   flags | CALL_RESUMED);
 	}
 	return any;
 }

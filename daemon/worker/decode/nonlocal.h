@@ -1,4 +1,5 @@
-/* Places that a thread may come back to other than by a return: setjmp's, and those of coroutines. */
+/* Places that a thread may come back to other than by a return: setjmp's, and those of coroutines.
+ */
 #pragma once
 
 #include "daemon/worker/decode/thread.h"

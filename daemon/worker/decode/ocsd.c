@@ -42,9 +42,9 @@ static ocsd_etmv4_cfg etmv4_configuration(const struct raw_unit *unit)
 		.reg_traceidr = TRACE_ID,
 		/* The newest: a core never runs a branch that it does not have. */
 		.arch_ver = a_profile ? ARCH_AA64 : ARCH_V8,
-		.core_prof = a_profile		      ? profile_CortexA
+		.core_prof = a_profile		    ? profile_CortexA
 			     : unit->profile == 'M' ? profile_CortexM
-						      : profile_CortexR,
+						    : profile_CortexR,
 	};
 }
 
@@ -75,8 +75,8 @@ dcd_tree_handle_t ocsd_packet_tree(const struct raw_unit *unit, ocsd_c_api_cb_ty
 	dcd_tree_handle_t tree = new_tree();
 	unsigned char id;
 
-	if (tree && (ocsd_dt_create_decoder(tree, OCSD_BUILTIN_DCD_ETMV4I, OCSD_CREATE_FLG_PACKET_PROC,
-					    &configuration, &id) ||
+	if (tree && (ocsd_dt_create_decoder(tree, OCSD_BUILTIN_DCD_ETMV4I,
+					    OCSD_CREATE_FLG_PACKET_PROC, &configuration, &id) ||
 		     ocsd_dt_attach_packet_callback(tree, id, kind, callback, context)))
 		g_clear_pointer(&tree, ocsd_destroy_dcd_tree);
 	return tree;
@@ -99,8 +99,8 @@ static ocsd_err_t create_full_decoder(dcd_tree_handle_t tree, const struct raw_u
 	unsigned char id;
 
 	if (unit->ete)
-		return ocsd_dt_create_decoder(tree, OCSD_BUILTIN_DCD_ETE, OCSD_CREATE_FLG_FULL_DECODER,
-					      &ete, &id);
+		return ocsd_dt_create_decoder(tree, OCSD_BUILTIN_DCD_ETE,
+					      OCSD_CREATE_FLG_FULL_DECODER, &ete, &id);
 	return ocsd_dt_create_decoder(tree, OCSD_BUILTIN_DCD_ETMV4I, OCSD_CREATE_FLG_FULL_DECODER,
 				      &etmv4, &id);
 }
@@ -113,8 +113,8 @@ dcd_tree_handle_t ocsd_full_tree(const struct raw_unit *unit, FnTraceElemIn on_e
 
 	if (tree && (create_full_decoder(tree, unit) ||
 		     ocsd_dt_set_gen_elem_outfn(tree, on_element, context) ||
-		     ocsd_dt_add_callback_mem_acc(tree, 0, UINT64_MAX, OCSD_MEM_SPACE_ANY, read_memory,
-						  context)))
+		     ocsd_dt_add_callback_mem_acc(tree, 0, UINT64_MAX, OCSD_MEM_SPACE_ANY,
+						  read_memory, context)))
 		g_clear_pointer(&tree, ocsd_destroy_dcd_tree);
 	return tree;
 }
@@ -132,8 +132,8 @@ void ocsd_feed(dcd_tree_handle_t tree, const uint8_t *bytes, uint32_t from, uint
 {
 	while (from < until) {
 		uint32_t used = 0;
-		ocsd_datapath_resp_t response =
-			ocsd_dt_process_data(tree, OCSD_OP_DATA, from, until - from, bytes + from, &used);
+		ocsd_datapath_resp_t response = ocsd_dt_process_data(
+			tree, OCSD_OP_DATA, from, until - from, bytes + from, &used);
 
 		while (OCSD_DATA_RESP_IS_WAIT(response))
 			response = ocsd_dt_process_data(tree, OCSD_OP_FLUSH, 0, 0, NULL, NULL);

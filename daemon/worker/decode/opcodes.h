@@ -1,5 +1,5 @@
-/* Code as OpenCSD should see it. Branches that are newer than the library are swapped for older ones
- * that go to the same place, or it would walk past them.
+/* Code as OpenCSD should see it. Branches that are newer than the library are swapped for older
+ * ones that go to the same place, or it would walk past them.
  */
 #pragma once
 

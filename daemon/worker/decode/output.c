@@ -16,7 +16,8 @@ static int64_t sideband_origin(const struct source *source)
 static bool copy_rows(sqlite3 *db, const struct source *source, const char *select,
 		      const char *insert, GError **error)
 {
-	g_autoptr(sqlite3_stmt) from = sql_query(source->raw, error, select, "t", sideband_origin(source));
+	g_autoptr(sqlite3_stmt) from =
+		sql_query(source->raw, error, select, "t", sideband_origin(source));
 	g_autoptr(sqlite3_stmt) to = from ? sql_query(db, error, insert, "") : NULL;
 
 	if (!to)
@@ -30,27 +31,37 @@ static bool copy_rows(sqlite3 *db, const struct source *source, const char *sele
 	return sql_done(from, error);
 }
 
-static bool write_session(sqlite3 *db, const struct source *source, enum engine engine, GError **error)
+static bool write_session(sqlite3 *db, const struct source *source, enum engine engine,
+			  GError **error)
 {
-	g_autofree char *version = g_strdup_printf(PACKAGE_VERSION " (OpenCSD %s)", ocsd_get_version_str());
+	g_autofree char *version =
+		g_strdup_printf(PACKAGE_VERSION " (OpenCSD %s)", ocsd_get_version_str());
 
-	return copy_rows(db, source, "SELECT id, host, boot_id, wall_time, source, origin, ? FROM session",
-			 "INSERT INTO session(id, host, boot_id, wall_time, source, origin, origin_ns)"
-			 " VALUES (?, ?, ?, ?, ?, ?, ?)", error) &&
+	return copy_rows(db, source,
+			 "SELECT id, host, boot_id, wall_time, source, origin, ? FROM session",
+			 "INSERT INTO session(id, host, boot_id, wall_time, source, origin, "
+			 "origin_ns)"
+			 " VALUES (?, ?, ?, ?, ?, ?, ?)",
+			 error) &&
 	       sql_run(db, error,
-		       "UPDATE session SET schema_version = ?, decoder_version = ?, engine = ?, time_source = ?",
-		       "isss", session_format.version, version, engine == ENGINE_FAST ? "fast" : "opencsd",
+		       "UPDATE session SET schema_version = ?, decoder_version = ?, engine = ?, "
+		       "time_source = ?",
+		       "isss", session_format.version, version,
+		       engine == ENGINE_FAST ? "fast" : "opencsd",
 		       time_source_name(source->time_source));
 }
 
 static bool write_sideband(sqlite3 *db, const struct source *source, GError **error)
 {
-	return copy_rows(db, source,
-			 "SELECT rule, reason, tid, cpu, event_ns - ?1, freeze_ns - ?1 FROM triggers",
-			 "INSERT INTO triggers VALUES (?, ?, ?, ?, ?, ?)", error) &&
-	       copy_rows(db, source, "SELECT text, ? FROM notes", "INSERT INTO notes VALUES (?)", error) &&
+	return copy_rows(
+		       db, source,
+		       "SELECT rule, reason, tid, cpu, event_ns - ?1, freeze_ns - ?1 FROM triggers",
+		       "INSERT INTO triggers VALUES (?, ?, ?, ?, ?, ?)", error) &&
+	       copy_rows(db, source, "SELECT text, ? FROM notes", "INSERT INTO notes VALUES (?)",
+			 error) &&
 	       copy_rows(db, source,
-			 "SELECT cpu, at_ns - ?, prev_tid, next_tid FROM switches ORDER BY at_ns, cpu, rowid",
+			 "SELECT cpu, at_ns - ?, prev_tid, next_tid FROM switches ORDER BY at_ns, "
+			 "cpu, rowid",
 			 "INSERT INTO switches VALUES (?, ?, ?, ?)", error) &&
 	       history_write_mappings(source->history, db, sideband_origin(source), error);
 }
@@ -65,10 +76,10 @@ static bool write_stream(sqlite3 *db, const struct source *source, const struct 
 		from = stream->whole_from_ns > TIME_MIN ? stream->whole_from_ns : from;
 		until = stream->until_ns != TIME_MAX ? MAX(stream->until_ns, until) : until;
 	}
-	return sql_run(db, error, "INSERT INTO streams VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "lsinttlllls",
-		       stream->id, stream->buffer, stream->unit.trace_id, stream->unit.cpu,
-		       session_time(source, from), session_time(source, until), totals->ranges,
-		       totals->instructions, totals->exceptions, stream->size,
+	return sql_run(db, error, "INSERT INTO streams VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+		       "lsinttlllls", stream->id, stream->buffer, stream->unit.trace_id,
+		       stream->unit.cpu, session_time(source, from), session_time(source, until),
+		       totals->ranges, totals->instructions, totals->exceptions, stream->size,
 		       time_source_name(stream->time_source));
 }
 
@@ -83,8 +94,9 @@ static bool write_streams(sqlite3 *db, const struct source *source, const struct
 		if (!write_stream(db, source, stream, joined_totals(joined, stream), error))
 			return false;
 		for (unsigned k = 0; (piece = stream_piece(stream, k)); k++)
-			if (piece->failed && !sql_run(db, error, "INSERT INTO failed_pieces VALUES (?, ?)",
-						      "ll", stream->id, (int64_t)k))
+			if (piece->failed &&
+			    !sql_run(db, error, "INSERT INTO failed_pieces VALUES (?, ?)", "ll",
+				     stream->id, (int64_t)k))
 				return false;
 	}
 	return true;
@@ -93,14 +105,17 @@ static bool write_streams(sqlite3 *db, const struct source *source, const struct
 static bool write_image(sqlite3 *db, const struct image *image, GError **error)
 {
 	static const char *const states[] = {
-		[IMAGE_OK] = "ok", [IMAGE_MISSING] = "missing", [IMAGE_MISMATCH] = "mismatch",
+		[IMAGE_OK] = "ok",
+		[IMAGE_MISSING] = "missing",
+		[IMAGE_MISMATCH] = "mismatch",
 	};
 	const struct symbols *symbols = image->public.symbols;
-	g_autofree char *doubt = image->unproven && image->mismatched_periods ? image_mismatch_advice(image) : NULL;
+	g_autofree char *doubt =
+		image->unproven && image->mismatched_periods ? image_mismatch_advice(image) : NULL;
 
-	return sql_run(db, error, "INSERT INTO images VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", "lsssssssi",
-		       image->public.id, image->public.kind, image->public.path, image->public.build_id,
-		       image->state == IMAGE_OK ? image->content : NULL,
+	return sql_run(db, error, "INSERT INTO images VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+		       "lsssssssi", image->public.id, image->public.kind, image->public.path,
+		       image->public.build_id, image->state == IMAGE_OK ? image->content : NULL,
 		       symbols ? symbols_debug_file(symbols) : NULL, states[image->state],
 		       image->problem ?: doubt, image->late);
 }
@@ -122,7 +137,8 @@ static bool write_functions(sqlite3 *db, const struct source *source, const GPtr
 			    GError **error)
 {
 	g_autoptr(sqlite3_stmt) insert = sql_query(
-		db, error, "INSERT INTO functions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?)", "");
+		db, error,
+		"INSERT INTO functions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?)", "");
 	const bool timed = source->time_source != TIME_NONE;
 
 	for (unsigned i = 0; insert && i < functions->len; i++) {
@@ -154,10 +170,12 @@ static bool write_gaps(const struct thread_writer *writer, const struct thread *
 	for (unsigned i = 0; i < gaps->len; i++) {
 		const struct gap *gap = &g_array_index(gaps, struct gap, i);
 
-		if (!sql_insert(writer->gaps, error, "lnttsltttl", gap->stream, thread ? thread->tid : -1,
+		if (!sql_insert(writer->gaps, error, "lnttsltttl", gap->stream,
+				thread ? thread->tid : -1,
 				session_time(writer->source, gap->from_ns),
-				session_time(writer->source, gap->until_ns), gap_reason_name(gap->reason),
-				gap->address, thread ? writer->thread_id : NO_TIME,
+				session_time(writer->source, gap->until_ns),
+				gap_reason_name(gap->reason), gap->address,
+				thread ? writer->thread_id : NO_TIME,
 				thread ? (int64_t)gap->at_instruction : NO_TIME,
 				thread ? writer->first_call_id + gap->next_row : NO_TIME,
 				gap->image ? gap->image->public.id : 0))
@@ -171,40 +189,52 @@ static bool write_slices(const struct thread_writer *writer, const GArray *slice
 	for (unsigned i = 0; i < slices->len; i++) {
 		const struct slice *slice = &g_array_index(slices, struct slice, i);
 
-		if (!sql_insert(writer->slices, error, "lllttlll", writer->thread_id, slice->from_instruction,
-				slice->instructions, session_time(writer->source, slice->from_ns),
-				session_time(writer->source, slice->until_ns), slice->piece->stream->id,
-				(int64_t)slice->piece->number, slice->skipped))
+		if (!sql_insert(writer->slices, error, "lllttlll", writer->thread_id,
+				slice->from_instruction, slice->instructions,
+				session_time(writer->source, slice->from_ns),
+				session_time(writer->source, slice->until_ns),
+				slice->piece->stream->id, (int64_t)slice->piece->number,
+				slice->skipped))
 			return false;
 	}
 	return true;
 }
 
-static bool write_thread(const struct thread_writer *writer, const struct thread *thread, GError **error)
+static bool write_thread(const struct thread_writer *writer, const struct thread *thread,
+			 GError **error)
 {
 	const bool idle = thread->tid == 0 && !writer->source->bare_metal;
-	const struct history_thread unknown = { .pid = idle ? 0 : -1, .comm = idle ? "swapper" : NULL };
+	const struct history_thread unknown = { .pid = idle ? 0 : -1,
+						.comm = idle ? "swapper" : NULL };
 	const struct history_thread *known = thread->known ?: &unknown;
 	const struct stack *stack = &thread->stack;
 
-	return sql_insert(writer->threads, error, "lnnsslssttll", writer->thread_id, thread->tid, known->pid,
-			  known->comm, known->cgroup, stack->now.instruction, known->unit, known->container,
+	return sql_insert(writer->threads, error, "lnnsslssttll", writer->thread_id, thread->tid,
+			  known->pid, known->comm, known->cgroup, stack->now.instruction,
+			  known->unit, known->container,
 			  session_time(writer->source, thread->first_ns),
 			  session_time(writer->source, stack->now.ns), writer->first_call_id,
 			  rows_next(&stack->rows)) &&
 	       rows_write(&stack->rows, writer->thread_id, writer->first_call_id, error) &&
-	       write_gaps(writer, thread, thread->gaps, error) && write_slices(writer, thread->slices, error);
+	       write_gaps(writer, thread, thread->gaps, error) &&
+	       write_slices(writer, thread->slices, error);
 }
 
 static bool write_threads(sqlite3 *db, const struct source *source, const struct joined *joined,
 			  GError **error)
 {
-	g_autoptr(sqlite3_stmt) threads =
-		sql_query(db, error, "INSERT INTO threads VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "");
-	g_autoptr(sqlite3_stmt) gaps = !threads ? NULL : sql_query(
-		db, error, "INSERT INTO gaps VALUES (?, ?, ?, ?, ?, nullif(?, 0), ?, ?, ?, nullif(?, 0))", "");
+	g_autoptr(sqlite3_stmt) threads = sql_query(
+		db, error, "INSERT INTO threads VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "");
+	g_autoptr(sqlite3_stmt) gaps =
+		!threads ? NULL
+			 : sql_query(db, error,
+				     "INSERT INTO gaps VALUES (?, ?, ?, ?, ?, nullif(?, 0), ?, ?, "
+				     "?, nullif(?, 0))",
+				     "");
 	g_autoptr(sqlite3_stmt) slices =
-		!gaps ? NULL : sql_query(db, error, "INSERT INTO slices VALUES (?, ?, ?, ?, ?, ?, ?, ?)", "");
+		!gaps ? NULL
+		      : sql_query(db, error, "INSERT INTO slices VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+				  "");
 	struct thread_writer writer = { source, threads, gaps, slices, 1, 1 };
 
 	if (!slices || !write_gaps(&writer, NULL, joined->stream_gaps, error))

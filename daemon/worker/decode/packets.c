@@ -140,7 +140,8 @@ static bool blank_instrumentation(struct parser *parser, const ocsd_etmv4_i_pkt 
 	if (packet->type != ETM4_PKT_I_RESERVED || !unit_has_instrumentation(&parser->unit) ||
 	    offset >= parser->size || parser->bytes[offset] != ETE_INSTRUMENTATION)
 		return false;
-	memset(parser->bytes + offset, ETE_IGNORE, MIN(INSTRUMENTATION_SIZE, parser->size - offset));
+	memset(parser->bytes + offset, ETE_IGNORE,
+	       MIN(INSTRUMENTATION_SIZE, parser->size - offset));
 	return true;
 }
 
@@ -180,7 +181,8 @@ static void take_in_sync(struct parser *parser, const ocsd_etmv4_i_pkt *packet, 
 	}
 	if (is_for_opencsd(&parser->unit, packet->type))
 		parser->packets.needs_opencsd = true;
-	else if (!is_harmless(&parser->unit, packet->type) && !blank_instrumentation(parser, packet, offset))
+	else if (!is_harmless(&parser->unit, packet->type) &&
+		 !blank_instrumentation(parser, packet, offset))
 		lose(parser, GAP_DAMAGED, offset);
 }
 
@@ -249,7 +251,8 @@ static bool begin(struct parser *parser, const struct piece *piece, uint8_t *byt
 	struct packets *packets = &parser->packets;
 	const struct raw_unit *unit = &piece->stream->unit;
 
-	*packets = (struct packets){ packets->items, .room = packets->room, .end_offset = piece->size };
+	*packets = (struct packets){ packets->items, .room = packets->room,
+				     .end_offset = piece->size };
 	if (!parser->tree || !ocsd_same_configuration(&parser->unit, unit)) {
 		ocsd_tree_free(parser->tree);
 		parser->unit = *unit;
@@ -300,7 +303,8 @@ static void parse_overlap(struct parser *parser, const struct piece *piece, cons
 	const uint32_t end = piece->size + piece->overlap;
 	size_t from, next;
 
-	ocsd_feed(parser->tree, bytes, piece->size, piece->size + ASYNC_SIZE, on_fatal_error, parser);
+	ocsd_feed(parser->tree, bytes, piece->size, piece->size + ASYNC_SIZE, on_fatal_error,
+		  parser);
 	if (parser->last_async != piece->size)
 		lose(parser, GAP_DAMAGED, piece->size);
 	restart(parser);
@@ -352,6 +356,7 @@ struct packets *parser_peek(struct parser *parser, const struct piece *piece, ui
 int packet_tid(const struct packet *context, const struct stream *stream, bool bare_metal)
 {
 	if (!bare_metal && unit_has_tid_in_vmid(&stream->unit))
-		return context->count & CONTEXT_HAS_VMID ? (int)(context->value >> 32 & INT_MAX) : -1;
+		return context->count & CONTEXT_HAS_VMID ? (int)(context->value >> 32 & INT_MAX)
+							 : -1;
 	return context->count & CONTEXT_HAS_ID ? (int)(context->value & INT_MAX) : -1;
 }

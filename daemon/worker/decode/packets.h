@@ -38,7 +38,7 @@ struct packets {
 	size_t first;
 	uint32_t first_offset, end_offset;
 	bool starts_unsynced; /* there is trace before its first sync point */
-	bool needs_opencsd; /* there are packets that the fast engine does not follow */
+	bool needs_opencsd;   /* there are packets that the fast engine does not follow */
 };
 
 struct parser;

@@ -143,7 +143,8 @@ static const struct block *odd_block(struct walker *walker, const ocsd_generic_t
 }
 
 /* After a source address packet a range may pass branches that were not taken. */
-static const struct block *last_block(struct reference *reference, const ocsd_generic_trace_elem *range)
+static const struct block *last_block(struct reference *reference,
+				      const ocsd_generic_trace_elem *range)
 {
 	const struct block *block = walker_block(reference->walker, range->st_addr);
 
@@ -161,16 +162,19 @@ static bool fits(const struct block *last, const ocsd_generic_trace_elem *range)
 	       last->rules & (range->last_instr_exec ? RULE_TAKEN : RULE_NOT_TAKEN);
 }
 
-static const struct block *checked_block(struct reference *reference, const ocsd_generic_trace_elem *range)
+static const struct block *checked_block(struct reference *reference,
+					 const ocsd_generic_trace_elem *range)
 {
 	const struct block *last = last_block(reference, range);
 	bool taken = range->last_instr_exec;
 
 	if (!last || !fits(last, range))
 		return NULL;
-	reference->knows_next = !(reference->unit.configr & CONFIGR_Q_ELEMENTS) &&
+	reference->knows_next =
+		!(reference->unit.configr & CONFIGR_Q_ELEMENTS) &&
 		(range->last_i_type == OCSD_INSTR_OTHER || !(last->rules & RULE_ADDRESS_DUE));
-	reference->next = taken && range->last_i_type != OCSD_INSTR_OTHER ? last->target : range->en_addr;
+	reference->next =
+		taken && range->last_i_type != OCSD_INSTR_OTHER ? last->target : range->en_addr;
 	if (last->start == range->st_addr && last->end == range->en_addr)
 		return last;
 	return odd_block(reference->walker, range);
@@ -214,13 +218,15 @@ static void take_exception(struct reference *reference, const ocsd_generic_trace
 	if (!exception->excep_ret_addr)
 		reference->knows_next = false;
 	else if (arrive(reference, exception->en_addr))
-		walker_exception(reference->walker, exception->exception_number, exception->en_addr);
+		walker_exception(reference->walker, exception->exception_number,
+				 exception->en_addr);
 }
 
 static void take_context(struct reference *reference, const ocsd_pe_context *context)
 {
 	const struct packet packet = {
-		.count = (uint16_t)((context->el_valid ? context->exception_level & CONTEXT_LEVEL : 0) |
+		.count = (uint16_t)((context->el_valid ? context->exception_level & CONTEXT_LEVEL
+						       : 0) |
 				    (context->ctxt_id_valid ? CONTEXT_HAS_ID : 0) |
 				    (context->vmid_valid ? CONTEXT_HAS_VMID : 0)),
 		.value = (uint64_t)context->vmid << 32 | context->context_id,
@@ -254,12 +260,14 @@ static bool is_runaway(const struct reference *reference, ocsd_trc_index_t offse
 		       const ocsd_generic_trace_elem *element)
 {
 	return reference->unit.configr & CONFIGR_Q_ELEMENTS && reference->exception &&
-	       reference->exception->offset == offset && element->st_addr > reference->exception->value &&
-	       (element->elem_type == OCSD_GEN_TRC_ELEM_INSTR_RANGE || element->elem_type == OCSD_GEN_TRC_ELEM_ADDR_NACC);
+	       reference->exception->offset == offset &&
+	       element->st_addr > reference->exception->value &&
+	       (element->elem_type == OCSD_GEN_TRC_ELEM_INSTR_RANGE ||
+		element->elem_type == OCSD_GEN_TRC_ELEM_ADDR_NACC);
 }
 
-static ocsd_datapath_resp_t on_element(const void *context, ocsd_trc_index_t offset, UNUSED uint8_t id,
-				       const ocsd_generic_trace_elem *element)
+static ocsd_datapath_resp_t on_element(const void *context, ocsd_trc_index_t offset,
+				       UNUSED uint8_t id, const ocsd_generic_trace_elem *element)
 {
 	struct reference *reference = (struct reference *)context;
 
@@ -323,8 +331,12 @@ static bool begin(struct reference *reference, const struct packets *packets)
 		ocsd_tree_free(reference->tree);
 		reference->tree = ocsd_full_tree(unit, on_element, read_memory, reference);
 	}
-	*reference = (struct reference){ reference->walker, reference->tree, *unit, packets,
-					 .taken_over = !packets->first, .may_skip_atoms = true };
+	*reference = (struct reference){ reference->walker,
+					 reference->tree,
+					 *unit,
+					 packets,
+					 .taken_over = !packets->first,
+					 .may_skip_atoms = true };
 	if (!reference->tree || reference->walker->piece->failed)
 		return false;
 	ocsd_reset(reference->tree);
@@ -338,7 +350,8 @@ static void flush(struct reference *reference, const uint8_t *bytes, uint32_t of
 	catch_up(reference, offset);
 }
 
-void reference_follow(struct reference *reference, const struct packets *packets, const uint8_t *bytes)
+void reference_follow(struct reference *reference, const struct packets *packets,
+		      const uint8_t *bytes)
 {
 	if (!begin(reference, packets)) {
 		walker_loss(reference->walker, GAP_DECODER);

@@ -17,13 +17,15 @@ struct replay {
 
 static bool load_failed_pieces(const struct replay *replay, GError **error)
 {
-	g_autoptr(sqlite3_stmt) query = sql_query(replay->db, error, "SELECT stream, piece FROM failed_pieces", "");
+	g_autoptr(sqlite3_stmt) query =
+		sql_query(replay->db, error, "SELECT stream, piece FROM failed_pieces", "");
 
 	if (!query)
 		return false;
 	while (sql_next(query)) {
-		struct piece *piece = stream_piece(source_stream(replay->source, sql_int64(query, 0, 0)),
-						   (uint64_t)sql_int64(query, 1, 0));
+		struct piece *piece =
+			stream_piece(source_stream(replay->source, sql_int64(query, 0, 0)),
+				     (uint64_t)sql_int64(query, 1, 0));
 
 		if (piece)
 			piece->failed = true;
@@ -33,12 +35,14 @@ static bool load_failed_pieces(const struct replay *replay, GError **error)
 
 static bool start_follower(struct replay *replay, GError **error)
 {
-	g_autoptr(sqlite3_stmt) query = sql_query(replay->db, error, "SELECT engine = 'opencsd' FROM session", "");
+	g_autoptr(sqlite3_stmt) query =
+		sql_query(replay->db, error, "SELECT engine = 'opencsd' FROM session", "");
 
 	if (!query)
 		return false;
-	replay->follower = follower_new(replay->source,
-					sql_next(query) && sql_int(query, 0, 0) ? ENGINE_OPENCSD : ENGINE_FAST);
+	replay->follower = follower_new(replay->source, sql_next(query) && sql_int(query, 0, 0)
+								? ENGINE_OPENCSD
+								: ENGINE_FAST);
 	return sql_done(query, error);
 }
 
@@ -95,12 +99,15 @@ static struct replay_range range_of(step_t step, const struct stream *stream)
 	};
 }
 
-static void date_ranges(const struct replay *replay, size_t *undated, size_t until, struct interpolation line)
+static void date_ranges(const struct replay *replay, size_t *undated, size_t until,
+			struct interpolation line)
 {
 	for (; *undated < until; ++*undated) {
-		struct replay_range *range = &g_array_index(replay->ranges, struct replay_range, *undated);
+		struct replay_range *range =
+			&g_array_index(replay->ranges, struct replay_range, *undated);
 
-		range->time_ns = session_time(replay->source, interpolate(&line, range->start_instruction));
+		range->time_ns =
+			session_time(replay->source, interpolate(&line, range->start_instruction));
 	}
 }
 
@@ -120,7 +127,8 @@ static void list_ranges(struct replay *replay, const struct path *path)
 			if (mark->kind == MARK_CONTEXT)
 				tid = mark->context.tid;
 			else if (mark->kind == MARK_TIME)
-				date_ranges(replay, &undated, i, interpolator_time(&clock, instruction, mark->ns));
+				date_ranges(replay, &undated, i,
+					    interpolator_time(&clock, instruction, mark->ns));
 			else if (mark->kind == MARK_TRACE_ON && clock.ns != NO_TIME)
 				date_ranges(replay, &undated, i, interpolator_break(&clock));
 		}
@@ -152,7 +160,8 @@ static bool load_piece(struct replay *replay, const struct piece *piece, GError 
 static bool check_stream(const struct replay *replay, int64_t id, GError **error)
 {
 	return !id || source_stream(replay->source, id) ||
-	       fail(error, "the session has no stream %" PRId64 "; `sql` lists them in `streams`", id);
+	       fail(error, "the session has no stream %" PRId64 "; `sql` lists them in `streams`",
+		    id);
 }
 
 bool replay_stream(struct replay *replay, int64_t stream_id, replay_range_fn *take, void *context,
@@ -164,11 +173,14 @@ bool replay_stream(struct replay *replay, int64_t stream_id, replay_range_fn *ta
 	for (unsigned i = 0; i < streams->len; i++) {
 		const struct stream *stream = streams->pdata[i];
 
-		for (unsigned k = 0; (!stream_id || stream->id == stream_id) && (piece = stream_piece(stream, k)); k++) {
+		for (unsigned k = 0;
+		     (!stream_id || stream->id == stream_id) && (piece = stream_piece(stream, k));
+		     k++) {
 			if (!load_piece(replay, piece, error))
 				return false;
 			for (unsigned n = 0; n < replay->ranges->len; n++)
-				if (!take(context, &g_array_index(replay->ranges, struct replay_range, n)))
+				if (!take(context,
+					  &g_array_index(replay->ranges, struct replay_range, n)))
 					return true;
 		}
 	}
@@ -203,25 +215,31 @@ static bool take_part(const struct replay *replay, uint64_t from, uint64_t until
 bool replay_thread(struct replay *replay, int64_t thread_id, uint64_t from, uint64_t until,
 		   replay_range_fn *take, void *context, GError **error)
 {
-	g_autoptr(sqlite3_stmt) query = sql_query(
-		replay->db, error,
-		"SELECT stream, piece, from_instruction, instructions, skipped FROM slices WHERE thread_id = ?"
-		" AND from_instruction + instructions > ? AND from_instruction < ? ORDER BY from_instruction",
-		"lll", thread_id, MIN(from, INT64_MAX), MIN(until, INT64_MAX));
+	g_autoptr(sqlite3_stmt) query =
+		sql_query(replay->db, error,
+			  "SELECT stream, piece, from_instruction, instructions, skipped FROM "
+			  "slices WHERE thread_id = ?"
+			  " AND from_instruction + instructions > ? AND from_instruction < ? ORDER "
+			  "BY from_instruction",
+			  "lll", thread_id, MIN(from, INT64_MAX), MIN(until, INT64_MAX));
 
 	if (!query)
 		return false;
 	while (from < until && sql_next(query)) {
-		const struct piece *piece = stream_piece(source_stream(replay->source, sql_int64(query, 0, 0)),
-							 (uint64_t)sql_int64(query, 1, 0));
-		uint64_t start = (uint64_t)sql_int64(query, 2, 0), end = start + (uint64_t)sql_int64(query, 3, 0);
+		const struct piece *piece =
+			stream_piece(source_stream(replay->source, sql_int64(query, 0, 0)),
+				     (uint64_t)sql_int64(query, 1, 0));
+		uint64_t start = (uint64_t)sql_int64(query, 2, 0),
+			 end = start + (uint64_t)sql_int64(query, 3, 0);
 		uint64_t shift = start - (uint64_t)sql_int64(query, 4, 0);
 
 		if (!piece)
-			return fail(error, "the session does not fit its trace; `backtrail decode` makes it again");
+			return fail(error, "the session does not fit its trace; `backtrail decode` "
+					   "makes it again");
 		if (!load_piece(replay, piece, error))
 			return false;
-		if (!take_part(replay, MAX(from, start) - shift, MIN(until, end) - shift, shift, take, context))
+		if (!take_part(replay, MAX(from, start) - shift, MIN(until, end) - shift, shift,
+			       take, context))
 			return true;
 	}
 	return sql_done(query, error);
@@ -241,20 +259,23 @@ static void on_packet(const void *context, ocsd_datapath_op_t operation, ocsd_tr
 
 	if (operation == OCSD_OP_DATA && !lister->stopped) {
 		const struct piece *piece = lister->piece;
-		const struct replay_packet packet = { piece->stream->id, piece->offset + offset, bytes, size, data };
+		const struct replay_packet packet = { piece->stream->id, piece->offset + offset,
+						      bytes, size, data };
 
 		lister->stopped = !lister->take(lister->context, &packet);
 	}
 }
 
-static bool list_packets(const struct source *source, const struct stream *stream, struct lister *lister,
-			 GError **error)
+static bool list_packets(const struct source *source, const struct stream *stream,
+			 struct lister *lister, GError **error)
 {
-	dcd_tree_handle_t tree = ocsd_packet_tree(&stream->unit, OCSD_C_API_CB_PKT_MON, on_packet, lister);
+	dcd_tree_handle_t tree =
+		ocsd_packet_tree(&stream->unit, OCSD_C_API_CB_PKT_MON, on_packet, lister);
 	g_autoptr(GByteArray) bytes = g_byte_array_new();
 	bool read = true;
 
-	for (unsigned i = 0; tree && read && !lister->stopped && (lister->piece = stream_piece(stream, i)); i++) {
+	for (unsigned i = 0;
+	     tree && read && !lister->stopped && (lister->piece = stream_piece(stream, i)); i++) {
 		read = source_read_piece(source, lister->piece, bytes, error);
 		if (!read || lister->piece->failed)
 			continue;
@@ -274,7 +295,8 @@ bool replay_packets(struct replay *replay, int64_t stream_id, replay_packet_fn *
 	for (unsigned i = 0; i < replay->source->streams->len; i++) {
 		const struct stream *stream = replay->source->streams->pdata[i];
 
-		if ((!stream_id || stream->id == stream_id) && !list_packets(replay->source, stream, &lister, error))
+		if ((!stream_id || stream->id == stream_id) &&
+		    !list_packets(replay->source, stream, &lister, error))
 			return false;
 	}
 	return check_stream(replay, stream_id, error);

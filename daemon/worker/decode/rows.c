@@ -55,9 +55,11 @@ static void store_until(struct chunk_writer *writer, unsigned outstanding)
 
 		pool_wait(writer->pool, &packing->task);
 		if (!writer->error)
-			sql_run(writer->db, &writer->error, "INSERT INTO call_data VALUES (?, ?, ?)", "lbb",
-				packing->data_id, g_bytes_get_data(packing->summary, NULL),
-				g_bytes_get_size(packing->summary), g_bytes_get_data(packing->data, NULL),
+			sql_run(writer->db, &writer->error,
+				"INSERT INTO call_data VALUES (?, ?, ?)", "lbb", packing->data_id,
+				g_bytes_get_data(packing->summary, NULL),
+				g_bytes_get_size(packing->summary),
+				g_bytes_get_data(packing->data, NULL),
 				g_bytes_get_size(packing->data));
 		g_bytes_unref(packing->data);
 		g_bytes_unref(packing->summary);
@@ -232,7 +234,8 @@ void rows_end_elsewhere(struct rows *rows, int64_t number, struct call_ending *e
 static void copy_revealed(const struct rows *rows, struct call *calls, size_t first, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
-		calls[i] = g_array_index(rows->revealed, struct call, rows->revealed->len - 1 - first - i);
+		calls[i] = g_array_index(rows->revealed, struct call,
+					 rows->revealed->len - 1 - first - i);
 		calls[i].depth = (int32_t)(first + i);
 		calls[i].parent_distance = 1;
 	}
@@ -277,7 +280,8 @@ int64_t rows_end_segment(struct rows *rows)
 {
 	size_t count = rows->revealed->len;
 
-	if (count && rows->segment_start >= rows->packed && rows->buffered + count <= CALL_CHUNK_ROWS)
+	if (count && rows->segment_start >= rows->packed &&
+	    rows->buffered + count <= CALL_CHUNK_ROWS)
 		insert_revealed(rows, count);
 	else if (count)
 		add_revealed_chunks(rows, count);
@@ -292,11 +296,11 @@ bool rows_write(const struct rows *rows, int64_t thread_id, int64_t first_id, GE
 		const struct chunk *chunk = &g_array_index(rows->chunks, struct chunk, i);
 
 		if (!sql_run(rows->writer->db, error,
-			     "INSERT INTO call_chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "lllttllilb",
-			     first_id + chunk->first, chunk->count, thread_id, chunk->from_ns,
-			     chunk->until_ns, chunk->from_instruction, chunk->until_instruction,
-			     chunk->depth_base, chunk->data_id, chunk->endings->data,
-			     (size_t)chunk->endings->len))
+			     "INSERT INTO call_chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+			     "lllttllilb", first_id + chunk->first, chunk->count, thread_id,
+			     chunk->from_ns, chunk->until_ns, chunk->from_instruction,
+			     chunk->until_instruction, chunk->depth_base, chunk->data_id,
+			     chunk->endings->data, (size_t)chunk->endings->len))
 			return false;
 	}
 	return true;

@@ -11,10 +11,11 @@
 
 static bool load_session(struct source *source, GError **error)
 {
-	g_autoptr(sqlite3_stmt) query = sql_query(source->raw, error,
-						  "SELECT origin_ns, ordinal_times, source, zero, mult,"
-						  " shift FROM session LEFT JOIN clock",
-						  "");
+	g_autoptr(sqlite3_stmt) query =
+		sql_query(source->raw, error,
+			  "SELECT origin_ns, ordinal_times, source, zero, mult,"
+			  " shift FROM session LEFT JOIN clock",
+			  "");
 
 	if (!query)
 		return false;
@@ -28,7 +29,8 @@ static bool load_session(struct source *source, GError **error)
 		.mult = (uint64_t)sql_int64(query, 4, 0),
 		.shift = (uint64_t)sql_int64(query, 5, 0),
 	};
-	source->has_clock = source->clock.mult && source->clock.shift < 64 && !source->ordinal_times;
+	source->has_clock =
+		source->clock.mult && source->clock.shift < 64 && !source->ordinal_times;
 	return true;
 }
 
@@ -85,9 +87,9 @@ static bool load_streams(struct source *source, GError **error)
 
 static bool load_runs(struct source *source, GError **error)
 {
-	g_autoptr(sqlite3_stmt) query =
-		sql_query(source->raw, error,
-			  "SELECT id, buffer, unit, tid, from_ns, until_ns, loss FROM runs ORDER BY id", "");
+	g_autoptr(sqlite3_stmt) query = sql_query(
+		source->raw, error,
+		"SELECT id, buffer, unit, tid, from_ns, until_ns, loss FROM runs ORDER BY id", "");
 
 	if (!query)
 		return false;

@@ -27,7 +27,7 @@ struct stream {
 	uint64_t size;
 	int64_t whole_from_ns, until_ns; /* of its first run, if that is whole, and of its last */
 	enum time_source time_source;
-	GArray *estimates; /* struct estimate, with TIME_ESTIMATED */
+	GArray *estimates;		 /* struct estimate, with TIME_ESTIMATED */
 	enum gap_reason unreported_loss; /* after its last piece */
 };
 
@@ -61,8 +61,8 @@ struct source {
 
 	/* Set by clock_survey(). */
 	enum time_source time_source;
-	uint64_t first_ticks; /* time 0 of TIME_TICKS */
-	int64_t origin_ns;    /* time 0 of the session, or NO_TIME */
+	uint64_t first_ticks;	     /* time 0 of TIME_TICKS */
+	int64_t origin_ns;	     /* time 0 of the session, or NO_TIME */
 	GHashTable *untimed_threads; /* tid to its untimed stream, or to this if several */
 };
 

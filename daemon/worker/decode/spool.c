@@ -64,7 +64,8 @@ static size_t cut_piece(struct spooler *spooler, struct cutter *cutter, const ui
 	/* With speculation, what precedes a sync point may be settled long after it. */
 	bool can_hand_over = cutter->stream->unit.idr8 == 0;
 	size_t from = MAX(cutter->searched, can_hand_over ? PIECE_SIZE : MAX_PIECE_SIZE / 2);
-	const uint8_t *sync = from < size ? memmem(bytes + from, size - from, async, sizeof(async)) : NULL;
+	const uint8_t *sync =
+		from < size ? memmem(bytes + from, size - from, async, sizeof(async)) : NULL;
 	size_t at = sync ? (size_t)(sync - bytes) : size;
 
 	if (at >= MAX_PIECE_SIZE) {
@@ -87,7 +88,8 @@ static void cut_all(struct spooler *spooler, bool last)
 		size_t done = 0, size = 1;
 
 		while (done < bytes->len && size) {
-			size = cut_piece(spooler, cutter, bytes->data + done, bytes->len - done, last);
+			size = cut_piece(spooler, cutter, bytes->data + done, bytes->len - done,
+					 last);
 			done += size;
 		}
 		if (done)
@@ -144,7 +146,8 @@ static void add_cutter(struct spooler *spooler, struct stream *stream)
 	struct cutter cutter = {
 		.stream = stream,
 		.bytes = g_byte_array_new(),
-		.loss = run->loss == RAW_LOSS_NONE ? stream->unreported_loss : loss_reason(run->loss),
+		.loss = run->loss == RAW_LOSS_NONE ? stream->unreported_loss
+						   : loss_reason(run->loss),
 	};
 
 	g_array_append_val(spooler->cutters, cutter);
@@ -177,7 +180,8 @@ static void keep_unreported_losses(struct spooler *spooler)
 	for (unsigned i = 0; i < spooler->cutters->len; i++) {
 		struct cutter *cutter = &g_array_index(spooler->cutters, struct cutter, i);
 
-		cutter->stream->unreported_loss = cutter->loss == GAP_UNSYNCED ? GAP_NONE : cutter->loss;
+		cutter->stream->unreported_loss =
+			cutter->loss == GAP_UNSYNCED ? GAP_NONE : cutter->loss;
 	}
 }
 

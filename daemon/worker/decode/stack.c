@@ -13,7 +13,8 @@ void stack_clear(struct stack *stack)
 	g_free(stack->frames);
 }
 
-static inline struct frame *new_frame(struct stack *stack, struct function *function, uint32_t flags)
+static inline struct frame *new_frame(struct stack *stack, struct function *function,
+				      uint32_t flags)
 {
 	struct tally_entry *tally;
 	struct frame *frame;
@@ -61,12 +62,14 @@ struct frame *stack_push(struct stack *stack, struct function *function, uint64_
 	function->calls += !(flags & (CALL_NO_ENTRY | CALL_RESUMED));
 	if (G_UNLIKELY(flags & (CALL_TAIL | CALL_EXCEPTION | CALL_SIGNAL))) {
 		function->tail_calls += flags & CALL_TAIL ? 1 : 0;
-		frame->tail_chain = flags & CALL_TAIL && stack->depth > 1 ? frame[-1].tail_chain + 1 : 0;
+		frame->tail_chain =
+			flags & CALL_TAIL && stack->depth > 1 ? frame[-1].tail_chain + 1 : 0;
 		frame->exception = flags & CALL_EXCEPTION ? stack->depth : frame->exception;
 		frame->signal = flags & CALL_SIGNAL ? stack->depth : frame->signal;
 	}
 	*rows_add(&stack->rows) = (struct call){
-		.start_ns = stack->timed ? session_time(stack->world->source, stack->now.ns) : NO_TIME,
+		.start_ns =
+			stack->timed ? session_time(stack->world->source, stack->now.ns) : NO_TIME,
 		.start_instruction = stack->now.instruction,
 		.parent_distance = parent_distance,
 		.function_id = function->id,
@@ -81,8 +84,9 @@ void stack_reveal(struct stack *stack, struct function *function, uint32_t flags
 {
 	struct frame *frame = new_frame(stack, function, flags);
 	const struct call call = {
-		.start_ns = stack->segment_timed ? session_time(stack->world->source, stack->segment_start.ns)
-						 : NO_TIME,
+		.start_ns = stack->segment_timed
+				    ? session_time(stack->world->source, stack->segment_start.ns)
+				    : NO_TIME,
 		.start_instruction = stack->segment_start.instruction,
 		.function_id = function->id,
 		.cpu = stack->segment_cpu,

@@ -38,7 +38,8 @@ static size_t lower_bound(const GArray *turns, struct turn key, GCompareFunc com
 
 static const struct turn *find(const GArray *turns, int cpu, int64_t time)
 {
-	size_t i = lower_bound(turns, (struct turn){ .cpu = cpu, .until_ns = time }, compare_by_cpu);
+	size_t i =
+		lower_bound(turns, (struct turn){ .cpu = cpu, .until_ns = time }, compare_by_cpu);
 	const struct turn *turn = i < turns->len ? &g_array_index(turns, struct turn, i) : NULL;
 
 	return turn && turn->cpu == cpu && turn->from_ns <= time ? turn : NULL;
@@ -47,14 +48,15 @@ static const struct turn *find(const GArray *turns, int cpu, int64_t time)
 static bool load_spans(struct switches *switches, sqlite3 *raw, GError **error)
 {
 	g_autoptr(sqlite3_stmt) query = sql_query(
-		raw, error, "SELECT cpu, from_ns, until_ns FROM switch_spans ORDER BY cpu, from_ns", "");
+		raw, error, "SELECT cpu, from_ns, until_ns FROM switch_spans ORDER BY cpu, from_ns",
+		"");
 	struct turn last = { .cpu = -1 };
 
 	if (!query)
 		return false;
 	while (sql_next(query)) {
-		struct turn span = { sql_int64(query, 1, TIME_MIN), sql_int64(query, 2, TIME_MAX), -1,
-				     sql_int(query, 0, -1) };
+		struct turn span = { sql_int64(query, 1, TIME_MIN), sql_int64(query, 2, TIME_MAX),
+				     -1, sql_int(query, 0, -1) };
 
 		if (span.cpu == last.cpu)
 			span.from_ns = MAX(span.from_ns, last.until_ns);
@@ -77,7 +79,8 @@ static bool load_turns(struct switches *switches, sqlite3 *raw, GError **error)
 {
 	g_autoptr(sqlite3_stmt) query = sql_query(
 		raw, error,
-		"SELECT cpu, at_ns, prev_tid, next_tid FROM switches ORDER BY cpu, at_ns, rowid", "");
+		"SELECT cpu, at_ns, prev_tid, next_tid FROM switches ORDER BY cpu, at_ns, rowid",
+		"");
 	const struct turn *open_span = NULL;
 	struct turn turn = { 0 };
 
@@ -131,8 +134,10 @@ const struct turn *switches_turns(const struct switches *switches, int cpu, int6
 {
 	const GArray *all = switches->by_cpu;
 	const struct turn *turns = (const struct turn *)all->data;
-	size_t first = lower_bound(all, (struct turn){ .cpu = cpu, .until_ns = from }, compare_by_cpu);
-	size_t end = lower_bound(all, (struct turn){ .cpu = cpu, .until_ns = until }, compare_by_cpu);
+	size_t first =
+		lower_bound(all, (struct turn){ .cpu = cpu, .until_ns = from }, compare_by_cpu);
+	size_t end =
+		lower_bound(all, (struct turn){ .cpu = cpu, .until_ns = until }, compare_by_cpu);
 
 	while (end < all->len && turns[end].cpu == cpu && turns[end].from_ns <= until)
 		end++;

@@ -20,7 +20,8 @@ struct tally {
 struct tally_entry *tally_insert(struct tally *tally, struct function *function);
 
 /* The entry of @function, or the empty one where it would be. The tally must not be empty. */
-static inline struct tally_entry *tally_slot(const struct tally *tally, const struct function *function)
+static inline struct tally_entry *tally_slot(const struct tally *tally,
+					     const struct function *function)
 {
 	size_t slot = function->id & tally->mask;
 

@@ -56,7 +56,8 @@ void thread_open_gap(struct thread *thread, enum gap_reason reason, uint64_t add
 void thread_close_gap(struct thread *thread)
 {
 	if (thread->gap_is_open)
-		g_array_index(thread->gaps, struct gap, thread->gaps->len - 1).until_ns = known_time(thread);
+		g_array_index(thread->gaps, struct gap, thread->gaps->len - 1).until_ns =
+			known_time(thread);
 	thread->gap_is_open = false;
 }
 
@@ -67,7 +68,8 @@ void thread_end_segment(struct thread *thread, uint32_t flags)
 	int64_t revealed = stack_end_segment(&thread->stack, flags);
 
 	for (; thread->segment_first_gap < thread->gaps->len; thread->segment_first_gap++) {
-		struct gap *gap = &g_array_index(thread->gaps, struct gap, thread->segment_first_gap);
+		struct gap *gap =
+			&g_array_index(thread->gaps, struct gap, thread->segment_first_gap);
 
 		if (gap->next_row > start)
 			gap->next_row += revealed;
@@ -89,10 +91,12 @@ void thread_lose_track(struct thread *thread, enum gap_reason reason, enum gap_s
 	thread->suspense = SUSPENSE_UNKNOWN;
 }
 
-void thread_add_slice(struct thread *thread, uint64_t skipped, uint64_t instructions, int64_t from_ns)
+void thread_add_slice(struct thread *thread, uint64_t skipped, uint64_t instructions,
+		      int64_t from_ns)
 {
 	GArray *slices = thread->slices;
-	struct slice *last = slices->len ? &g_array_index(slices, struct slice, slices->len - 1) : NULL;
+	struct slice *last =
+		slices->len ? &g_array_index(slices, struct slice, slices->len - 1) : NULL;
 	const struct slice slice = {
 		thread->piece, skipped, thread->stack.now.instruction - instructions,
 		instructions,  from_ns, known_time(thread),

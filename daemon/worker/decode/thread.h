@@ -67,4 +67,5 @@ void thread_lose_track(struct thread *thread, enum gap_reason reason, enum gap_s
 		       uint64_t address, const struct function *function);
 
 /* Note that @instructions of the current piece, after @skipped others, were its last. */
-void thread_add_slice(struct thread *thread, uint64_t skipped, uint64_t instructions, int64_t from_ns);
+void thread_add_slice(struct thread *thread, uint64_t skipped, uint64_t instructions,
+		      int64_t from_ns);

@@ -73,7 +73,8 @@ static inline struct frame *push(struct thread *thread, const struct event *plac
 		thread_close_gap(thread);
 		flags &= ~(uint32_t)CALL_TAIL;
 	}
-	return stack_push(&thread->stack, place->function, return_address, flags | place_flags(place));
+	return stack_push(&thread->stack, place->function, return_address,
+			  flags | place_flags(place));
 }
 
 static struct frame *push_tail(struct thread *thread, const struct event *place)
@@ -118,7 +119,8 @@ static bool unwind(struct thread *thread, const struct event *place)
 	bool returned = depth && stack->frames[depth].return_address == place->address;
 
 	while (depth && stack->depth > depth) {
-		bool quiet = stack_top(stack)->flags & CALL_NO_CODE || (returned && chain_head(stack) == depth + 1);
+		bool quiet = stack_top(stack)->flags & CALL_NO_CODE ||
+			     (returned && chain_head(stack) == depth + 1);
 
 		stack_pop_to(stack, stack->depth - 1, quiet ? 0 : CALL_UNWOUND);
 	}
@@ -207,8 +209,8 @@ static void leave_resolver(struct thread *thread, const struct event *place)
 /* Back into a function that jumped out, as from a part of it that has no name. */
 static bool jump_back(struct stack *stack, const struct event *place)
 {
-	for (uint32_t depth = stack->depth; depth >= MAX(chain_head(stack), stack->depth - MIN(stack->depth, 8));
-	     depth--)
+	for (uint32_t depth = stack->depth;
+	     depth >= MAX(chain_head(stack), stack->depth - MIN(stack->depth, 8)); depth--)
 		if (stack->frames[depth - 1].function == place->function) {
 			stack_pop_to(stack, depth, 0);
 			return true;
@@ -332,7 +334,8 @@ static bool has_execed(const struct thread *thread, const struct event *place, i
 }
 
 /* The exception has returned to user space, but not to where it was taken. */
-static void return_elsewhere(struct thread *thread, const struct event *place, const struct frame *exception)
+static void return_elsewhere(struct thread *thread, const struct event *place,
+			     const struct frame *exception)
 {
 	struct stack *stack = &thread->stack;
 
@@ -408,10 +411,11 @@ static void take_exception(struct thread *thread, const struct event *event)
 
 static void resume_after_exception(struct thread *thread, const struct event *place)
 {
-	bool can_be_handler = place->flags & PLACE_KERNEL || thread->stack.world->source->bare_metal;
+	bool can_be_handler =
+		place->flags & PLACE_KERNEL || thread->stack.world->source->bare_metal;
 
-	if (!can_be_handler ||
-	    (thread->after_trace_on && resumes(stack_top(&thread->stack)->return_address, place->address)))
+	if (!can_be_handler || (thread->after_trace_on &&
+				resumes(stack_top(&thread->stack)->return_address, place->address)))
 		take_exception_return(thread, place);
 	else
 		push(thread, place, 0, 0);
@@ -463,7 +467,8 @@ static void take_arrival(struct thread *thread, const struct event *place, enum 
 static void resume_after_branch(struct thread *thread, const struct event *place)
 {
 	const struct event *end = &thread->last_end;
-	bool in_kernel = place->flags & PLACE_KERNEL && stack_top(&thread->stack)->flags & CALL_KERNEL;
+	bool in_kernel =
+		place->flags & PLACE_KERNEL && stack_top(&thread->stack)->flags & CALL_KERNEL;
 	bool hidden = thread->after_trace_on && end->detail != EVENT_EXCEPTION_RETURN;
 
 	if (end->expected ? end->expected == place->address : !hidden) {
@@ -471,7 +476,8 @@ static void resume_after_branch(struct thread *thread, const struct event *place
 	} else if (end->detail == EVENT_CALL && end->address == place->address) {
 		thread_open_gap(thread, GAP_UNSEEN, end->expected, NULL);
 	} else {
-		thread_lose_track(thread, GAP_UNSEEN, in_kernel ? SCOPE_KERNEL : SCOPE_THREAD, 0, NULL);
+		thread_lose_track(thread, GAP_UNSEEN, in_kernel ? SCOPE_KERNEL : SCOPE_THREAD, 0,
+				  NULL);
 		resume_anywhere(thread, place);
 	}
 }
@@ -510,7 +516,8 @@ static void take_rare(struct thread *thread, const struct event *event)
 		thread->was_in_kernel = event->flags & PLACE_KERNEL;
 		break;
 	case EVENT_GAP:
-		thread_lose_track(thread, event->detail, event->flags, event->address, event->function);
+		thread_lose_track(thread, event->detail, event->flags, event->address,
+				  event->function);
 		break;
 	default:
 		take_arrival(thread, event, event->kind, event->address);
@@ -520,7 +527,8 @@ static void take_rare(struct thread *thread, const struct event *event)
 const struct event *transfer_slice(struct thread *thread, const struct event *slice)
 {
 	for (const struct event *event = slice + 1;; event++) {
-		stack_advance(&thread->stack, event->instruction - event[-1].instruction, event->time);
+		stack_advance(&thread->stack, event->instruction - event[-1].instruction,
+			      event->time);
 		if (event->kind == EVENT_CALL) {
 			take_call(thread, event, event->address);
 		} else if (event->kind == EVENT_RETURN) {

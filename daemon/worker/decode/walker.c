@@ -147,9 +147,11 @@ static int tid_from_switches(const struct walker *walker)
 	const struct turn *turns = switches_turns(switches, stream->unit.cpu, from, until, &count);
 
 	if (stream->time_source != TIME_COUNTER)
-		return count == 1 && turns->from_ns <= from && turns->until_ns >= until ? turns->tid : -1;
+		return count == 1 && turns->from_ns <= from && turns->until_ns >= until ? turns->tid
+											: -1;
 	return switches_thread_at(switches, stream->unit.cpu,
-				  walker->context_is_newer_than_time && !walker->privileged ? until : from);
+				  walker->context_is_newer_than_time && !walker->privileged ? until
+											    : from);
 }
 
 static int current_tid(const struct walker *walker)
@@ -172,14 +174,15 @@ static void settle_context(struct walker *walker)
 	mark.context.tid = current_tid(walker);
 	mark.context.privileged = walker->privileged;
 	if (mark.context.tid > 0 && !walker->source->bare_metal)
-		mark.context.thread = history_find_thread(history, mark.context.tid, window_from(walker),
-							  window_until(walker));
+		mark.context.thread = history_find_thread(
+			history, mark.context.tid, window_from(walker), window_until(walker));
 	space = memory_tid < 0 ? mark.context.thread
 			       : history_find_thread(history, memory_tid, TIME_MIN, TIME_MAX);
 	if (space != walker->space)
 		forget_regions(walker);
 	walker->space = space;
-	if (walker->context.kind != MARK_CONTEXT || walker->context.context.tid != mark.context.tid ||
+	if (walker->context.kind != MARK_CONTEXT ||
+	    walker->context.context.tid != mark.context.tid ||
 	    walker->context.context.thread != mark.context.thread ||
 	    walker->context.context.privileged != mark.context.privileged)
 		add_mark(walker, mark);
@@ -225,7 +228,8 @@ static struct image *find_image(struct walker *walker, uint64_t address, struct 
 	return image;
 }
 
-static struct region *check_region(struct walker *walker, uint64_t address, enum gap_reason *ret_reason)
+static struct region *check_region(struct walker *walker, uint64_t address,
+				   enum gap_reason *ret_reason)
 {
 	struct history_code code;
 	struct image *image = find_image(walker, address, &code, ret_reason);
@@ -252,7 +256,8 @@ struct region *walker_region(struct walker *walker, uint64_t address, enum gap_r
 	if (walker->context_is_stale)
 		settle_context(walker);
 	for (unsigned i = 0; i < MIN(walker->n_checked, CHECKED_REGIONS); i++)
-		if (address >= walker->checked[i]->code.start && address < walker->checked[i]->code.end)
+		if (address >= walker->checked[i]->code.start &&
+		    address < walker->checked[i]->code.end)
 			return walker->checked[i];
 	return check_region(walker, address, ret_reason);
 }

@@ -132,7 +132,8 @@ FN static void coroutines(void)
 
 	for (int i = 0; i < 2; i++) {
 		getcontext(&contexts[i]);
-		contexts[i].uc_stack = (stack_t){ .ss_sp = stacks[i], .ss_size = sizeof(stacks[i]) };
+		contexts[i].uc_stack =
+			(stack_t){ .ss_sp = stacks[i], .ss_size = sizeof(stacks[i]) };
 		contexts[i].uc_link = &scheduler;
 		makecontext(&contexts[i], bodies[i], 0);
 	}
@@ -259,18 +260,30 @@ FN static void migrate(void)
 	NO_TAIL();
 }
 
-#define SCENARIO(function, rounds) { #function, function, rounds }
+#define SCENARIO(function, rounds)          \
+	{                                   \
+#function, function, rounds \
+	}
 
 static const struct {
 	const char *name;
 	void (*run)(void);
 	int rounds;
 } scenarios[] = {
-	SCENARIO(tail_a, ROUNDS),	 SCENARIO(cold, ROUNDS),	   SCENARIO(plt, ROUNDS),
-	SCENARIO(plt_tail, ROUNDS),	 SCENARIO(long_jump, ROUNDS),	   SCENARIO(coroutines, ROUNDS),
-	SCENARIO(signals, ROUNDS),	 SCENARIO(signal_escape, ROUNDS),  SCENARIO(recursion, 1),
-	SCENARIO(page_fault, ROUNDS),	 SCENARIO(fault_on_entry, ROUNDS), SCENARIO(busy, ROUNDS),
-	SCENARIO(nap, 1),		 SCENARIO(migrate, ROUNDS),
+	SCENARIO(tail_a, ROUNDS),
+	SCENARIO(cold, ROUNDS),
+	SCENARIO(plt, ROUNDS),
+	SCENARIO(plt_tail, ROUNDS),
+	SCENARIO(long_jump, ROUNDS),
+	SCENARIO(coroutines, ROUNDS),
+	SCENARIO(signals, ROUNDS),
+	SCENARIO(signal_escape, ROUNDS),
+	SCENARIO(recursion, 1),
+	SCENARIO(page_fault, ROUNDS),
+	SCENARIO(fault_on_entry, ROUNDS),
+	SCENARIO(busy, ROUNDS),
+	SCENARIO(nap, 1),
+	SCENARIO(migrate, ROUNDS),
 };
 
 int main(int argc, char **argv)
@@ -278,7 +291,9 @@ int main(int argc, char **argv)
 	handle_signals();
 	for (int i = 1; i < argc; i++) {
 		for (size_t k = 0; k < sizeof(scenarios) / sizeof(*scenarios); k++) {
-			for (int n = 0; strcmp(argv[i], scenarios[k].name) == 0 && n < scenarios[k].rounds; n++) {
+			for (int n = 0;
+			     strcmp(argv[i], scenarios[k].name) == 0 && n < scenarios[k].rounds;
+			     n++) {
 				scenarios[k].run();
 				settled();
 			}
