@@ -1,0 +1,156 @@
+"""Damaged trace and wrong code become gaps, and the rest is kept."""
+
+import random
+import shutil
+import struct
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support.generated import build_random, generate, random_functions, ranges_of, wrap
+from support.programs import Backtrail, build
+
+ENGINES = ["fast", "opencsd"]
+ASYNC = bytes(11) + b"\x80"
+OVERFLOW = b"\x00\x05"
+NOP = struct.pack("<I", 0xD503201F)
+FUNCTIONS = random_functions(7)
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("sound")
+    build_random(directory, FUNCTIONS, "-Wl,--build-id=none")
+    return generate(directory, 4000)
+
+
+def load(backtrail, program, *options, symfs=None):
+    return backtrail.import_(program.perf_data, "--symfs", symfs or program.symfs, *options)
+
+
+def load_edited(backtrail, program, directory, trace, *options):
+    (directory / "edited.ete").write_bytes(trace)
+    wrap(directory / "edited.ete", program.symfs, directory / "edited.data")
+    return backtrail.import_(directory / "edited.data", "--symfs", program.symfs, *options)
+
+
+def reasons(backtrail, session):
+    return {row["reason"] for row in backtrail.sql(session, "SELECT reason FROM gaps")}
+
+
+def wrong_and_missing(found, truth):
+    """What is left of each once the start and the end that they share are taken off."""
+    most = min(len(found), len(truth))
+    start = next((i for i in range(most) if found[i] != truth[i]), most)
+    end = next((i for i in range(most - start) if found[-1 - i] != truth[-1 - i]), most - start)
+    return len(found) - start - end, len(truth) - start - end
+
+
+def sync_points(trace):
+    return [at for at in range(len(trace)) if trace.startswith(ASYNC, at)]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("inserted, reason", [(OVERFLOW, "overflow"), (b"\x84", "damaged"), (b"\x2d\x01", "damaged")])
+def test_a_bad_packet_costs_one_sync_period(backtrail, program, tmp_path, engine, inserted, reason):
+    truth = ranges_of(backtrail, load(backtrail, program))
+    trace = program.trace.read_bytes()
+    points = sync_points(trace)
+    # In place of a whole period, so that the packet starts on a packet's boundary.
+    edited = trace[:points[8]] + inserted + trace[points[9]:]
+    session = load_edited(backtrail, program, tmp_path, edited, "--engine", engine)
+    wrong, missing = wrong_and_missing(ranges_of(backtrail, session), truth)
+
+    assert reasons(backtrail, session) == {reason}
+    assert wrong == 0 and 0 < missing < 3 * len(truth) / len(points)
+
+
+def corrupt_many(program, tmp_path, trials):
+    """Returns how many one-byte corruptions gave a wrong path with no gap."""
+    programs = build("native")
+    sound = program.perf_data.read_bytes()
+    trace = program.trace.read_bytes()
+    start = sound.index(trace)
+    reference = Backtrail(programs, tmp_path / "reference")
+    truth = reference.run("export", load(reference, program), "--format", "ranges").stdout
+
+    def is_silently_wrong(seed):
+        chance = random.Random(seed)
+        directory = tmp_path / str(seed)
+        directory.mkdir()
+        data = bytearray(sound)
+        data[start + chance.randrange(len(trace))] ^= chance.randrange(1, 256)
+        (directory / "perf.data").write_bytes(data)
+        backtrail = Backtrail(programs, directory / "store")
+        session = backtrail.import_(directory / "perf.data", "--symfs", program.symfs)
+        assert backtrail.value(session, "SELECT ranges FROM streams") > 0.8 * program.ranges
+        wrong = not reasons(backtrail, session) and \
+            backtrail.run("export", session, "--format", "ranges").stdout != truth
+        shutil.rmtree(directory)
+        return wrong
+
+    with ThreadPoolExecutor(2) as pool:
+        count = sum(pool.map(is_silently_wrong, range(trials)))
+    print(f"{count} of {trials} corruptions gave a wrong path with no gap")
+    return count
+
+
+def test_a_corrupt_byte_is_noticed(program, tmp_path):
+    assert corrupt_many(program, tmp_path, 100) <= 4
+
+
+@pytest.mark.long
+def test_at_most_2_percent_of_corrupt_bytes_go_unnoticed(program, tmp_path):
+    assert corrupt_many(program, tmp_path, 2000) <= 40
+
+
+def with_added_branch(index):
+    changed = FUNCTIONS[index].replace("{ ", "{ if (next() == 12345) x += getpid(); ", 1)
+    return FUNCTIONS[:index] + [changed] + FUNCTIONS[index + 1:]
+
+
+REBUILDS = {
+    "O0": (FUNCTIONS, "-O0"),
+    "O1": (FUNCTIONS, "-O1"),
+    "O3": (FUNCTIONS, "-O3"),
+    "Os": (FUNCTIONS, "-Os"),
+    "sorted-sections": (FUNCTIONS, "-ffunction-sections", "-Wl,--sort-section=name"),
+    "no-jump-tables": (FUNCTIONS, "-fno-jump-tables"),
+    "no-tail-calls": (FUNCTIONS, "-fno-optimize-sibling-calls"),
+    "branch-in-first": (with_added_branch(0),),
+    "branch-in-middle": (with_added_branch(12),),
+    "branch-in-last": (with_added_branch(23),),
+}
+
+
+@pytest.mark.parametrize("name", REBUILDS)
+def test_another_build_is_reported_and_not_shown(backtrail, program, tmp_path, name):
+    functions, *flags = REBUILDS[name]
+    build_random(tmp_path, functions, "-Wl,--build-id=none", *flags)
+    for engine in ENGINES:
+        done = backtrail.run("import", program.perf_data, "--symfs", tmp_path / "symfs", "--engine", engine)
+        assert "/program does not match the trace" in done.stderr
+        assert reasons(backtrail, "last") == {"mismatch"}
+        assert backtrail.value("last", "SELECT ranges FROM streams") == 0
+
+    backtrail.run("decode", "last", "--symfs", program.symfs)
+    assert backtrail.value("last", "SELECT ranges FROM streams") == program.ranges
+
+
+def overwrite_code(program, directory, word):
+    """A symfs in which the program has @word for every instruction."""
+    (directory / "symfs").mkdir()
+    subprocess.run(["aarch64-linux-gnu-objcopy", "-O", "binary", "-j", ".text", program.symfs / "program",
+                    directory / "text"], check=True)
+    text = (directory / "text").read_bytes()
+    (directory / "symfs/program").write_bytes((program.symfs / "program").read_bytes()
+                                              .replace(text, word * (len(text) // 4)))
+    return directory / "symfs"
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_image_of_zeros_is_a_mismatch(backtrail, program, tmp_path, engine):
+    session = load(backtrail, program, "--engine", engine, symfs=overwrite_code(program, tmp_path, bytes(4)))
+    assert reasons(backtrail, session) == {"mismatch"}
+    assert backtrail.value(session, "SELECT ranges FROM streams") == 0
