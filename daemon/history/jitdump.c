@@ -1,4 +1,3 @@
-/* All the code of a dump becomes one image, with a list of symbols by offset in it. */
 #include "daemon/history/jitdump.h"
 
 #include <errno.h>
@@ -6,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/history/code_pack.h"
 #include "daemon/history/space.h"
 
 #define JITDUMP_MAGIC 0x4a695444
@@ -17,9 +17,6 @@
 /* A runtime writes the header and maps the file within about this long of each other. */
 #define ESTIMATE_MARGIN_NS (2 * NS_PER_MS)
 #define UNDATED_MARGIN_NS (TIME_MAX / 2)
-
-/* Zeros after each function, which are no instruction: no path runs on into the next. */
-#define CODE_ALIGNMENT 4
 
 enum { JIT_CODE_LOAD, JIT_CODE_MOVE };
 
@@ -54,8 +51,7 @@ struct dump {
 	const struct jitdump_source *source;
 	const struct raw_clock *counter; /* if it is dated by that */
 	int64_t offset_ns, margin_ns;
-	GByteArray *code;
-	GString *symbols;
+	struct code_pack *code;
 	GArray *placements;
 	struct image_handle image;
 	struct space *placed; /* by offset in `code` */
@@ -63,8 +59,7 @@ struct dump {
 
 static void dump_clear(struct dump *dump)
 {
-	g_byte_array_unref(dump->code);
-	g_string_free(dump->symbols, true);
+	code_pack_free(dump->code);
 	g_array_unref(dump->placements);
 	space_free(dump->placed);
 }
@@ -121,7 +116,6 @@ static void place(struct dump *dump, uint64_t stamp, uint64_t address, uint64_t 
 
 static void read_load(struct dump *dump, uint64_t stamp, uint8_t *body, size_t size)
 {
-	static const uint8_t padding[2 * CODE_ALIGNMENT];
 	char *name = (char *)body + sizeof(struct code_load);
 	const uint8_t *name_end;
 	struct code_load load;
@@ -132,12 +126,8 @@ static void read_load(struct dump *dump, uint64_t stamp, uint8_t *body, size_t s
 	name_end = memchr(name, 0, size - sizeof(load));
 	if (!name_end || load.size > (size_t)(body + size - name_end - 1))
 		return;
-	g_string_append_printf(dump->symbols, "%x %" PRIx64 " %s\n", dump->code->len, load.size,
-			       g_strdelimit(name, "\r\n", ' '));
-	place(dump, stamp, load.address, load.size, dump->code->len);
-	g_byte_array_append(dump->code, name_end + 1, (unsigned)load.size);
-	g_byte_array_append(dump->code, padding,
-			    (unsigned)(sizeof(padding) - dump->code->len % CODE_ALIGNMENT));
+	place(dump, stamp, load.address, load.size,
+	      code_pack_add(dump->code, name, name_end + 1, load.size));
 }
 
 static void read_move(struct dump *dump, uint64_t stamp, const uint8_t *body, size_t size)
@@ -168,7 +158,8 @@ static bool read_records(struct dump *dump, FILE *file, GError **error)
 			read_load(dump, header.timestamp, body->data, body->len);
 		else if (header.type == JIT_CODE_MOVE)
 			read_move(dump, header.timestamp, body->data, body->len);
-		if (dump->code->len > MAX_CODE_SIZE || ftello(file) > (off_t)JITDUMP_MAX_SIZE) {
+		if (dump->code->bytes->len > MAX_CODE_SIZE ||
+		    ftello(file) > (off_t)JITDUMP_MAX_SIZE) {
 			set_error(error, EBADMSG,
 				  "%s is too large: the limits are %zu MiB, with %zu MiB of code",
 				  dump->source->path, JITDUMP_MAX_SIZE / MIB, MAX_CODE_SIZE / MIB);
@@ -239,16 +230,8 @@ static bool add_placements(struct history_writer *writer, const struct dump *dum
 static bool store_dump(struct history_writer *writer, const struct stage *stage,
 		       const struct dump *dump, GError **error)
 {
-	g_autofree char *content = stage_add_image(stage, dump->code->data, dump->code->len, error);
-	g_autofree char *symbols =
-		content ? stage_add_image(stage, dump->symbols->str, dump->symbols->len, error)
-			: NULL;
-	struct history_image image = { .kind = "jit",
-				       .path = dump->source->path,
-				       .content = content,
-				       .symbols = symbols,
-				       .symbols_format = "perfmap" };
-	int64_t id = symbols ? history_add_image(writer, &image, error) : 0;
+	struct history_image model = { .kind = "jit", .path = dump->source->path };
+	int64_t id = code_pack_write(dump->code, writer, stage, model, error);
 
 	return id && add_placements(writer, dump, id, error);
 }
@@ -258,8 +241,7 @@ bool jitdump_add(struct history_writer *writer, const struct stage *stage,
 {
 	__attribute__((cleanup(dump_clear))) struct dump dump = {
 		.source = source,
-		.code = g_byte_array_new(),
-		.symbols = g_string_new(NULL),
+		.code = code_pack_new(),
 		.placements = g_array_new(false, false, sizeof(struct placement)),
 	};
 

@@ -122,6 +122,7 @@ static struct process *add_process(struct state *state, int pid, int64_t at_ns)
 
 	end_process(state, state_process(state, pid), at_ns);
 	process->pid = pid;
+	process->began_ns = TIME_MIN;
 	process->now = unknown_space;
 	g_hash_table_insert(state->processes, KEY(pid), process);
 	return process;
@@ -223,7 +224,8 @@ static void apply_fork(struct state *state, const struct change *change)
 		return;
 	if (!process || (change->tid == change->pid && change->pid != change->parent_pid)) {
 		process = add_process(state, change->pid, change->at_ns);
-		process->now.at_ns = change->at_ns;
+		process->now.at_ns = process->began_ns = change->at_ns;
+		process->parent_pid = change->parent_pid;
 		process->forked = true;
 		if (parent)
 			inherit(process, parent);
@@ -247,7 +249,7 @@ static void apply_exec(struct state *state, const struct change *change)
 			end_life(state, link->data, change->at_ns);
 	}
 	version_clear(now);
-	now->sure_ns = change->at_ns;
+	now->sure_ns = process->began_ns = change->at_ns;
 	rename_life(life, change->text);
 	if (!state->remembers)
 		return;
@@ -341,6 +343,7 @@ static void copy_process(struct state *state, const struct process *original)
 	struct process *process = add_process(state, original->pid, TIME_MIN);
 
 	inherit(process, original);
+	process->began_ns = original->began_ns;
 	for (const GList *link = original->running.head; link; link = link->next) {
 		const struct life *life = link->data;
 

@@ -19,10 +19,11 @@ struct version {
 };
 
 struct process {
-	int pid;
-	unsigned lives; /* that point here */
-	GQueue running; /* those of them that have not ended */
-	bool forked;	/* its first version is its parent's */
+	int pid, parent_pid;
+	unsigned lives;	  /* that point here */
+	GQueue running;	  /* those of them that have not ended */
+	bool forked;	  /* its first version is its parent's */
+	int64_t began_ns; /* its fork or last exec; TIME_MIN if not seen */
 	int64_t exit_ns;
 	char *cgroup; /* a GRefString, or NULL */
 	struct version now;

@@ -1,0 +1,21 @@
+/* The code of the kernel, its modules and its BPF programs as they run, for a snapshot.
+ *
+ * The kernel patches its own text and tells nobody, so every snapshot reads it. What has not
+ * changed since the last one is only compared, and the symbols are read again only after a module
+ * has come or gone.
+ */
+#pragma once
+
+#include "daemon/history/holdings.h"
+#include "daemon/history/output.h"
+
+struct kernel_text;
+
+struct kernel_text *kernel_text_new(struct holdings *holdings);
+void kernel_text_free(struct kernel_text *text);
+
+/* Code that cannot be read is no failure: it becomes a missing image and a note. After records were
+ * lost, at @last_loss_ns, BPF programs are listed anew.
+ */
+bool kernel_text_write(struct kernel_text *text, const struct slice_output *output,
+		       int64_t last_loss_ns, GError **error);

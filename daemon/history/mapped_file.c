@@ -1,0 +1,99 @@
+#include "daemon/history/mapped_file.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "daemon/history/probe.h"
+#include "daemon/history/proc.h"
+
+static bool same_build_id(const struct sideband_file *a, const struct sideband_file *b)
+{
+	return a->build_id_size == b->build_id_size &&
+	       memcmp(a->build_id, b->build_id, a->build_id_size) == 0;
+}
+
+/* On stacked filesystems stat() and perf's records number a file differently, and /proc sides with
+ * one or the other by kernel version.
+ */
+bool mapped_file_matches(int fd, const struct sideband_file *file, bool scanned)
+{
+	struct sideband_file seen;
+	struct stat status;
+
+	if (!probe_file(fd, file->build_id_size, &seen))
+		return false;
+	if (file->build_id_size)
+		return same_build_id(&seen, file);
+	if (seen.device == file->device && seen.inode == file->inode)
+		return scanned || seen.generation == file->generation;
+	return scanned && fstat(fd, &status) == 0 && status.st_ino == file->inode;
+}
+
+/* Closes @path_fd. */
+static int open_checked(int path_fd, const struct sideband_file *file,
+			const struct sighting *sighting)
+{
+	int fd = reopen_regular(path_fd);
+
+	close_fd(&path_fd);
+	if (fd >= 0 && !mapped_file_matches(fd, file, sighting->scanned))
+		close_fd(&fd);
+	return fd;
+}
+
+static int open_range(const struct sideband_file *file, const struct sighting *sighting)
+{
+	char name[64];
+
+	snprintf(name, sizeof(name), "map_files/%" PRIx64 "-%" PRIx64, sighting->start,
+		 sighting->end);
+	return open_checked(proc_open(sighting->tid, name, O_PATH), file, sighting);
+}
+
+/* The dynamic linker maps a library whole and then cuts the mapping up. */
+static int open_part_of_range(const struct sideband_file *file, const struct sighting *sighting)
+{
+	int directory_fd = proc_open(sighting->tid, "map_files", O_RDONLY | O_DIRECTORY), fd = -1;
+	DIR *directory = directory_fd < 0 ? NULL : fdopendir(directory_fd);
+	const struct dirent *entry;
+
+	if (!directory)
+		return -1;
+	while (fd < 0 && (entry = readdir(directory))) {
+		char *dash;
+		uint64_t start = strtoull(entry->d_name, &dash, 16);
+
+		if (*dash == '-' && start < sighting->end &&
+		    strtoull(dash + 1, NULL, 16) > sighting->start)
+			fd = open_checked(openat(directory_fd, entry->d_name, O_PATH | O_CLOEXEC),
+					  file, sighting);
+	}
+	closedir(directory);
+	return fd;
+}
+
+static int open_path(int pid, const struct sideband_file *file, const struct sighting *sighting)
+{
+	AUTO_FD int root = pid ? proc_open(pid, "root", O_PATH) : open("/", O_PATH | O_CLOEXEC);
+
+	if (root < 0 || sighting->deleted)
+		return -1;
+	return open_checked(open_in_root(root, file->path), file, sighting);
+}
+
+int mapped_file_open(const struct sideband_file *file, const struct sighting *sighting)
+{
+	const int other_roots[] = { sighting->parent_pid ?: 1, 1, 0 };
+	int fd = open_range(file, sighting);
+
+	if (fd < 0)
+		fd = open_path(sighting->tid, file, sighting);
+	if (fd < 0)
+		fd = open_part_of_range(file, sighting);
+	for (size_t i = 0; fd < 0 && i < G_N_ELEMENTS(other_roots); i++)
+		fd = open_path(other_roots[i], file, sighting);
+	return fd;
+}

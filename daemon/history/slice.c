@@ -1,0 +1,171 @@
+#include "daemon/history/slice.h"
+
+#include <malloc.h>
+
+#include "daemon/history/image_rows.h"
+#include "daemon/history/jit.h"
+#include "daemon/history/switches.h"
+
+struct slice_writing {
+	struct slice_output output;
+	struct image_rows *rows;
+};
+
+void tracker_slice_free(struct tracker_slice *slice)
+{
+	if (!slice)
+		return;
+	log_view_free(slice->log);
+	g_ptr_array_unref(slice->switches);
+	g_free(slice);
+	/* Saving takes megabytes that the daemon should not go on holding. */
+	malloc_trim(0);
+}
+
+static bool apply_change(void *state, const struct change *change, struct image_handle *image,
+			 GError **error UNUSED)
+{
+	state_apply(state, change, image);
+	return true;
+}
+
+static bool need_image(void *context, const struct change *change UNUSED,
+		       struct image_handle *image, GError **error UNUSED)
+{
+	const struct slice_writing *writing = context;
+
+	if (image)
+		image_rows_need(writing->rows, (struct image *)image);
+	return true;
+}
+
+static bool write_change(void *context, const struct change *change, struct image_handle *image,
+			 GError **error)
+{
+	const struct slice_writing *writing = context;
+	struct change stored = *change;
+
+	if (image)
+		image_rows_resolve(writing->rows, (struct image *)image, &stored);
+	return history_add(writing->output.writer, &stored, error);
+}
+
+static bool for_each_change(const struct log_view *log, change_fn *take, void *context,
+			    GError **error)
+{
+	struct change start = { .at_ns = log->start_ns, .kind = CHANGE_START };
+
+	return state_describe(log->base, take, context, error) &&
+	       take(context, &start, NULL, error) && log_view_replay(log, take, context, error);
+}
+
+static int64_t time_overwritten(const struct image *image)
+{
+	if (!image_is_settled(image) || !image->watch)
+		return 0;
+	return __atomic_load_n(&image->watch->written_ns, __ATOMIC_RELAXED);
+}
+
+/* Writing to a file changes the code of the processes that have it mapped, without any record. */
+static bool write_overwritten(const struct slice_output *output, const struct process *process,
+			      GError **error)
+{
+	SPACE_FOR_EACH(mapping, process->now.maps) {
+		int64_t at_ns = time_overwritten(image_of(mapping));
+		struct history_image image = { .kind = "file",
+					       .path = image_of(mapping)->file.path,
+					       .missing =
+						       "it was overwritten while it was mapped" };
+		struct change change = { .at_ns = MAX(at_ns,
+						      MAX(mapping->since_ns, process->began_ns)),
+					 .kind = CHANGE_MAP,
+					 .pid = process->pid,
+					 .start = mapping->start,
+					 .end = mapping->end,
+					 .offset = mapping->offset };
+
+		if (!at_ns || change.at_ns >= process->exit_ns)
+			continue;
+		change.image = history_add_image(output->writer, &image, error);
+		if (!change.image || !history_add(output->writer, &change, error))
+			return false;
+	}
+	return true;
+}
+
+static bool write_cgroup(const struct slice_output *output, const struct process *process,
+			 int64_t at_ns, GError **error)
+{
+	g_autofree char *cgroup = process->running.length ? cgroup_read(process->pid) : NULL;
+	struct change change = { .at_ns = MAX(at_ns, process->began_ns),
+				 .kind = CHANGE_CGROUP,
+				 .pid = process->pid,
+				 .text = cgroup };
+
+	return !cgroup || g_strcmp0(cgroup, process->cgroup) == 0 ||
+	       history_add(output->writer, &change, error);
+}
+
+/* What no record tells of. */
+static bool write_unrecorded(const struct slice_output *output, const struct state *end,
+			     int64_t end_ns, GError **error)
+{
+	GHashTableIter each;
+	void *process;
+
+	g_hash_table_iter_init(&each, end->processes);
+	while (g_hash_table_iter_next(&each, NULL, &process))
+		if (!write_overwritten(output, process, error) ||
+		    !write_cgroup(output, process, end_ns, error))
+			return false;
+	return true;
+}
+
+static bool write_switches(const struct tracker_slice *slice, const struct slice_output *output,
+			   GError **error)
+{
+	for (unsigned i = 0; i < slice->switches->len; i++)
+		if (!switch_copy_write(slice->switches->pdata[i], output->writer, error))
+			return false;
+	return true;
+}
+
+static struct jit_code *read_jit(const struct tracker_slice *slice, const struct state *end)
+{
+	g_autoptr(GHashTable) ran = g_hash_table_new(NULL, NULL);
+
+	for (unsigned i = 0; i < slice->switches->len; i++)
+		switch_copy_list_pids(slice->switches->pdata[i], ran);
+	return jit_read(end, ran, slice->max_jit_size);
+}
+
+static struct state *final_state(const struct log_view *log)
+{
+	struct state *state = state_copy(log->base);
+
+	log_view_replay(log, apply_change, state, NULL);
+	return state;
+}
+
+bool tracker_slice_write(struct tracker_slice *slice, const struct stage *stage, sqlite3 *raw,
+			 const struct slice_options *options, GError **error)
+{
+	AUTO(state) struct state *end = final_state(slice->log);
+	AUTO(jit_code) struct jit_code *jit = read_jit(slice, end);
+	AUTO(history_writer) struct history_writer *writer = history_writer_new(raw, error);
+	struct slice_writing writing = { .output = { stage, raw, writer } };
+	AUTO(image_rows) struct image_rows *rows = NULL;
+	struct jit_clocks clocks = { slice->log->start_ns, slice->monotonic_offset_ns,
+				     options->counter };
+
+	if (!writer || (options->kernel && !kernel_text_write(slice->kernel, &writing.output,
+							      end->last_loss.until_ns, error)))
+		return false;
+	writing.rows = rows = image_rows_new(&writing.output, slice->copier);
+	return for_each_change(slice->log, need_image, &writing, error) &&
+	       image_rows_write(rows, error) &&
+	       for_each_change(slice->log, write_change, &writing, error) &&
+	       jit_write(jit, &writing.output, &clocks, error) &&
+	       write_unrecorded(&writing.output, end, slice->cut_ns, error) &&
+	       write_switches(slice, &writing.output, error);
+}

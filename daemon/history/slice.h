@@ -1,0 +1,16 @@
+/* The part of the live history that goes into one session. */
+#pragma once
+
+#include "daemon/history/copier.h"
+#include "daemon/history/kernel_text.h"
+#include "daemon/history/log.h"
+#include "daemon/history/tracker.h"
+
+struct tracker_slice {
+	struct log_view *log;
+	GPtrArray *switches; /* of struct switch_copy */
+	int64_t cut_ns, monotonic_offset_ns;
+	uint64_t max_jit_size;
+	struct copier *copier;
+	struct kernel_text *kernel;
+};
