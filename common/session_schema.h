@@ -38,6 +38,7 @@ enum call_flag {
 	X(GAP_UNKNOWN_THREAD, "unknown-thread", "it is not known which thread ran")            \
 	X(GAP_GUEST, "guest", "a virtual machine ran")                                         \
 	X(GAP_UNSEEN, "unseen", "the thread ran, or may have run, where no trace was kept")    \
+	X(GAP_FILTERED, "filtered", "a filter kept the code that ran here out of the trace")   \
 	X(GAP_NO_PATH, "no-path", "the trace counts these instructions but omits their path")  \
 	X(GAP_DECODER, "decoder-failed", "the decoder crashed or hung on this trace")          \
 	X(GAP_TOO_DEEP, "too-deep", "the call stack passed its limit and was begun again")

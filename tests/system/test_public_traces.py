@@ -10,8 +10,8 @@ from support.programs import SHARED
 PUBLIC = SHARED / "traces/public"
 ENGINES = ["fast", "opencsd"]
 WRONG_IMAGE = ["etmv4/juno_r1_1", "ete/infrastructure"]
-# Here OpenCSD 1.3.3 is wrong in its own decoder, to which both engines leave these traces.
-AS_THE_LIBRARY_HAS_IT = ["ete/maxspec78_commopt0", "ete/q_elem"]
+# OpenCSD 1.3.3 overlooks commits in cycle-count packets, so it stops short of this trace's end.
+AS_THE_LIBRARY_HAS_IT = ["ete/maxspec78_commopt0"]
 
 
 def table(name):
@@ -52,8 +52,7 @@ def test_ranges_are_those_of_opencsd(traces, backtrail, case, engine):
 
     assert {key: found[key] for key in right} in accepted
     assert not [key for key in found if key not in right and found[key][0]]
-    if case not in AS_THE_LIBRARY_HAS_IT:
-        assert backtrail.value(session, "SELECT count(*) FROM gaps WHERE reason = 'mismatch'") == 0
+    assert backtrail.value(session, "SELECT count(*) FROM gaps WHERE reason = 'mismatch'") == 0
 
 
 @pytest.mark.parametrize("engine", ENGINES)

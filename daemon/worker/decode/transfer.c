@@ -474,10 +474,10 @@ static void resume_after_branch(struct thread *thread, const struct event *place
 	if (end->expected ? end->expected == place->address : !hidden) {
 		take_arrival(thread, place, end->detail, end->address);
 	} else if (end->detail == EVENT_CALL && end->address == place->address) {
-		thread_open_gap(thread, GAP_UNSEEN, end->expected, NULL);
+		thread_open_gap(thread, GAP_FILTERED, end->expected, NULL);
 	} else {
-		thread_lose_track(thread, GAP_UNSEEN, in_kernel ? SCOPE_KERNEL : SCOPE_THREAD, 0,
-				  NULL);
+		thread_lose_track(thread, hidden ? GAP_FILTERED : GAP_UNSEEN,
+				  in_kernel ? SCOPE_KERNEL : SCOPE_THREAD, 0, NULL);
 		resume_anywhere(thread, place);
 	}
 }
