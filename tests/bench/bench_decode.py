@@ -67,7 +67,7 @@ def import_cost(backtrail: Backtrail, recording: Recording, *options: Argument, 
 def decode_alone(backtrail: Backtrail) -> None:
     session = backtrail.value("last", "SELECT id FROM session")
     tid = backtrail.value("last", "SELECT coalesce(tid, -1) FROM threads ORDER BY instructions DESC LIMIT 1")
-    command = [backtrail.programs / "tests/bench/decode_alone", backtrail.store, str(session), str(tid)]
+    command = [f"{backtrail.programs}/tests/bench/decode_alone", str(backtrail.store), str(session), str(tid)]
     runs = [subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE).stdout.split() for _ in range(3)]
     assert runs[0][0] == runs[0][2], f"the engines found {runs[0][0]} and {runs[0][2]} ranges"
     ours, peer = (min(float(run[column]) for run in runs) for column in (1, 3))

@@ -15,7 +15,8 @@ FLOW = "tail_a cold plt plt_tail long_jump coroutines signals signal_escape page
 SCRIPT = f"""set -e
 record() {{
     name=$1 cpus=$2; shift 2
-    taskset -c $cpus perf record -q -N --no-bpf-event -o $name.data -m,16M "$@" 2>errors || {{ cat errors >&2; exit 1; }}
+    taskset -c $cpus perf record -q -N --no-bpf-event -o $name.data -m,16M "$@" 2>errors ||
+        {{ cat errors >&2; exit 1; }}
 }}
 ./flow {FLOW}; ./throw
 record user 0 -e cs_etm/@trbe0/u --per-thread ./flow {FLOW}
@@ -56,7 +57,8 @@ class Sessions:
         self.backtrail = Backtrail(build("native"), directory / "store")
 
     def load(self, name, *options):
-        return self.backtrail.import_(self.directory / f"share/{name}.data", "--symfs", self.directory / "symfs", *options)
+        return self.backtrail.import_(self.directory / f"share/{name}.data",
+                                      "--symfs", self.directory / "symfs", *options)
 
     def tree(self, name):
         if name not in self.loaded:
@@ -136,7 +138,8 @@ def test_signals_nest_on_the_interrupted_stack(tree, scenario):
 def test_faults_nest_where_they_happen(tree):
     assert tree.stacks("[data fault]", under="touch") == {"main page_fault touch [data fault]": 5}
     assert tree.stacks("far_away") == {"main fault_on_entry far_away": 5}
-    assert tree.stacks("[instruction fault]", under="far_away") == {"main fault_on_entry far_away [instruction fault]": 5}
+    assert tree.stacks("[instruction fault]", under="far_away") == \
+        {"main fault_on_entry far_away [instruction fault]": 5}
     assert flags(tree, "[syscall]") >= {EXCEPTION | KERNEL}
 
 
@@ -153,13 +156,15 @@ def test_sleep_is_time_off_the_cpu(sessions, name):
 
 def test_cpp_exceptions(sessions):
     tree = sessions.tree("throw")
-    assert tree.stacks("probe()") == {"main catcher() probe()": 5, "main catcher() guarded() Guard::~Guard() probe()": 5}
+    assert tree.stacks("probe()") == \
+        {"main catcher() probe()": 5, "main catcher() guarded() Guard::~Guard() probe()": 5}
     assert tree.stacks("settled()") == {"main settled()": 5}
     assert flags(tree, "thrower()") == flags(tree, "plain()") == flags(tree, "guarded()") == {UNWOUND}
 
 
 def test_recursion_100000_deep(sessions):
-    depths = {row["function"]: (row["calls"], row["depth"]) for row in sessions.backtrail.sql(sessions.load("recursion"), """
+    session = sessions.load("recursion")
+    depths = {row["function"]: (row["calls"], row["depth"]) for row in sessions.backtrail.sql(session, """
         SELECT function, count(*) AS calls, max(depth) - (SELECT depth FROM calls WHERE function = 'main') AS depth
         FROM calls WHERE function IN ('descend', 'probe', 'settled') GROUP BY function""")}
     assert depths == {"descend": (100000, 100001), "probe": (1, 100002), "settled": (1, 1)}

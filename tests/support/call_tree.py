@@ -22,7 +22,8 @@ def assert_well_nested(backtrail: Backtrail, session: Argument) -> None:
            OR c.start_ns < p.start_ns OR c.start_ns + c.duration_ns > p.start_ns + p.duration_ns LIMIT 3""")
     assert not bad, bad
     totals = backtrail.sql(session, """
-        SELECT (SELECT total(instructions) FROM streams) AS streams, (SELECT total(instructions) FROM threads) AS threads,
+        SELECT (SELECT total(instructions) FROM streams) AS streams,
+               (SELECT total(instructions) FROM threads) AS threads,
                (SELECT total(self_instructions) FROM functions) AS functions,
                (SELECT total(instructions) FROM calls WHERE depth = 0) AS roots""")[0]
     assert len(set(totals.values())) == 1, totals

@@ -5,6 +5,7 @@
 #include "daemon/worker/decode/estimate.h"
 
 #include "daemon/worker/decode/guard.h"
+#include "daemon/worker/decode/ocsd.h"
 #include "daemon/worker/decode/switches.h"
 
 struct scan {
@@ -121,7 +122,7 @@ static void match_run(const struct source *source, const struct stream *stream, 
 	const struct raw_run *run;
 	const struct turn *turns;
 
-	if (!count)
+	if (!count || !scan->run)
 		return;
 	estimates = &g_array_index(scan->estimates, struct estimate, scan->run_start);
 	run = &scan->run->raw;
@@ -163,7 +164,8 @@ static bool is_worth_scanning(const struct source *source, const struct stream *
 	size_t n_turns;
 
 	switches_turns(source->switches, stream->unit.cpu, TIME_MIN, TIME_MAX, &n_turns);
-	if (!stream->pieces->len || stream_piece(stream, 0)->run->raw.tid >= 0)
+	if (!stream->pieces->len || stream_piece(stream, 0)->run->raw.tid >= 0 ||
+	    !(stream->unit.configr & (CONFIGR_CONTEXT_ID | CONFIGR_VMID)))
 		return false;
 	return n_turns || source->streams->len > 1;
 }

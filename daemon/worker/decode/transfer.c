@@ -218,6 +218,19 @@ static bool jump_back(struct stack *stack, const struct event *place)
 	return false;
 }
 
+static void jump_out(struct thread *thread, const struct event *place, bool indirect)
+{
+	if (!may_be_entry(place)) {
+		if (indirect ? unwind(thread, place) : jump_back(&thread->stack, place))
+			return;
+		if (indirect && place->flags & PLACE_AFTER_CALL) {
+			change_stack(thread, place);
+			return;
+		}
+	}
+	push_tail(thread, place);
+}
+
 static void take_jump(struct thread *thread, const struct event *place, enum event_kind kind)
 {
 	struct stack *stack = &thread->stack;
@@ -230,18 +243,10 @@ static void take_jump(struct thread *thread, const struct event *place, enum eve
 		leave_stub(thread, place);
 	else if (indirect && top->is_resolver && stack->depth > 1)
 		leave_resolver(thread, place);
-	else if (is_in_top_function(stack, place))
-		return;
 	else if (indirect && top->function->role == ROLE_SWITCH)
 		leave_by_switch(thread, place);
-	else if (may_be_entry(place))
-		push_tail(thread, place);
-	else if (indirect ? unwind(thread, place) : jump_back(stack, place))
-		return;
-	else if (indirect && place->flags & PLACE_AFTER_CALL)
-		change_stack(thread, place);
-	else
-		push_tail(thread, place);
+	else if (!is_in_top_function(stack, place))
+		jump_out(thread, place, indirect);
 }
 
 /* What a signal handler returns to stands in for it until the thread resumes. So does a return
@@ -421,15 +426,12 @@ static void resume_after_exception(struct thread *thread, const struct event *pl
 		push(thread, place, 0, 0);
 }
 
-static void resume_after_missing_code(struct thread *thread, const struct event *place)
+/* Missing code has called back, or has returned. */
+static void enter_known_code(struct thread *thread, const struct event *place)
 {
 	struct stack *stack = &thread->stack;
 
-	if (thread->was_in_kernel && !(place->flags & PLACE_KERNEL))
-		take_exception_return(thread, place);
-	else if (place->flags & PLACE_NO_CODE)
-		return;
-	else if (is_stub(place) && !(place->flags & PLACE_AFTER_CALL))
+	if (is_stub(place) && !(place->flags & PLACE_AFTER_CALL))
 		enter_stub(stack_top(stack), EVENT_CALL, 0, place);
 	else if (may_be_entry(place))
 		push(thread, place, 0, 0);
@@ -439,6 +441,14 @@ static void resume_after_missing_code(struct thread *thread, const struct event 
 		reveal(thread, place, 0);
 	else
 		change_stack(thread, place);
+}
+
+static void resume_after_missing_code(struct thread *thread, const struct event *place)
+{
+	if (thread->was_in_kernel && !(place->flags & PLACE_KERNEL))
+		take_exception_return(thread, place);
+	else if (!(place->flags & PLACE_NO_CODE))
+		enter_known_code(thread, place);
 }
 
 /* After a gap in the kernel the stack still has the exception by which it was entered. */
