@@ -249,7 +249,7 @@ def test_assembly_without_sizes(names, tmp_path):
 def test_veneers_are_stubs(symbolize, tmp_path, linker):
     path = assemble(tmp_path, ".global _start\n" + function("_start", "bl far") + '.section .far, "ax"\n.global far\n'
                     + function("far"), "-static", f"-fuse-ld={linker}",
-                    "-Wl,-Ttext=0x400000,--section-start=.far=0x40000000")
+                    "-Wl,-Ttext=0x500000,--section-start=.far=0x40000000")
     veneer = offset_of(path)(int(re.search(r"\tbl\t(\w+)", tool("objdump", "-d", path))[1], 16))
     for file in path, stripped(path, tmp_path / "bare"):
         assert [(row["kind"], row["entry"]) for row in symbolize(file, [veneer, veneer + 4])] == 2 * [("stub", veneer)]
