@@ -1,7 +1,7 @@
 /* What the verbs that decode have in common: their options, publishing, and the report. */
 #pragma once
 
-#include "client/command.h"
+#include "common/command.h"
 #include "daemon/worker/decode/decode.h"
 
 struct decoding {

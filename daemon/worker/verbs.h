@@ -1,7 +1,7 @@
 /* The worker's verbs. Each parses its own arguments and returns the exit status. */
 #pragma once
 
-#include "client/command.h"
+#include "common/command.h"
 #include "common/session.h"
 
 int verb_import(struct command *command);

@@ -1,4 +1,4 @@
-#include "client/command.h"
+#include "common/command.h"
 
 #include <stdlib.h>
 #include <string.h>
