@@ -23,6 +23,13 @@ const struct sql_format raw_format = {
 		"CREATE TABLE chunks(run INTEGER, number INTEGER, data BLOB,"
 		" PRIMARY KEY(run, number));"
 
+		/* In place of trace: `count` times, the `length` branch outcomes in `atoms` followed
+		 * this address of an ELF file.
+		 */
+		"CREATE TABLE branch_lists(image INTEGER, address INTEGER, atoms BLOB,"
+		" length INTEGER, count INTEGER);"
+		"CREATE INDEX branch_lists_by_image ON branch_lists(image);"
+
 		/* The history's log: see daemon/history/change.h. A NULL time is the earliest. */
 		"CREATE TABLE changes(at_ns INTEGER, since_ns INTEGER, kind INTEGER, pid INTEGER,"
 		" tid INTEGER, parent_pid INTEGER, parent_tid INTEGER, start_address INTEGER,"

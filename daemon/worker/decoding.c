@@ -5,6 +5,7 @@
 
 #include "common/json.h"
 #include "common/session_schema.h"
+#include "daemon/worker/counts.h"
 
 #define MAX_THREADS 1024
 #define MAX_WARNINGS 20
@@ -71,6 +72,7 @@ bool decoding_run(struct decoding *decoding, const struct stage *stage, GError *
 
 	decoding->options.pool = stage->store->pool;
 	if (decode_stage(stage->path, &decoding->options, &cause) &&
+	    counts_decode(stage->path, &decoding->options, &cause) &&
 	    stage_publish_images(stage, &cause) && stage_publish_db(stage, &cause))
 		return true;
 	store_mark_failed(stage->store, stage->id, cause->message, NULL);

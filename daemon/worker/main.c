@@ -12,6 +12,7 @@ static const struct verb verbs[] = {
 	  "Make a session from a perf.data, an Arm snapshot, a branch list or a bundle",
 	  verb_import },
 	{ "decode", "SESSION", "Decode a session again", verb_decode },
+	{ "insns", "SESSION", "Show instructions, with their source lines", verb_insns },
 	{ "packets", "SESSION", "Show the trace's packets", verb_packets },
 	{ "export", "SESSION --format FORMAT", "Write a session for another tool", verb_export },
 	{ "decode-stage", "", "Decode the stage that is the working directory", verb_decode_stage },

@@ -91,8 +91,4 @@ enum perf_unit_word {
 };
 #define TS_SOURCE_VIRTUAL 1
 
-#define CONFIGR_CONTEXT_ID (1u << 6)
-#define CONFIGR_VMID (1u << 7)
-#define CONFIGR_TIMESTAMPS (1u << 11)
-
 #define FRAME_SIZE 16

@@ -32,6 +32,20 @@ int scratch_copy(int fd, GError **error)
 	return -1;
 }
 
+sqlite3 *scratch_database(const char *schema, GError **error)
+{
+	g_autoptr(sqlite3) db = NULL;
+
+	if (sqlite3_open("", &db) != SQLITE_OK) {
+		set_error(error, 0, "cannot make a temporary database: %s", sqlite3_errmsg(db));
+		return NULL;
+	}
+	if (!sql_script(db, "PRAGMA journal_mode = OFF; BEGIN", error) ||
+	    !sql_script(db, schema, error))
+		return NULL;
+	return g_steal_pointer(&db);
+}
+
 bool read_at(int fd, void *bytes, size_t size, uint64_t offset, GError **error)
 {
 	for (size_t done = 0; done < size;) {

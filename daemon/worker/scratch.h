@@ -1,12 +1,15 @@
 /* Nameless files under $TMPDIR, for what is too large to hold in memory. */
 #pragma once
 
-#include "common/util.h"
+#include "common/sql.h"
 
 /* These return a descriptor, or -1. */
 int scratch_open(GError **error);
 /* A scratch file with all that can still be read from @fd. */
 int scratch_copy(int fd, GError **error);
+
+/* A database with @schema, in a transaction. What outgrows its cache goes to a scratch file. */
+sqlite3 *scratch_database(const char *schema, GError **error);
 
 /* Read exactly @size bytes at @offset. */
 bool read_at(int fd, void *bytes, size_t size, uint64_t offset, GError **error);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "common/session.h"
+#include "daemon/worker/counts.h"
 #include "daemon/worker/decoding.h"
 #include "daemon/worker/import/import.h"
 #include "daemon/worker/verbs.h"
@@ -78,5 +79,8 @@ int verb_decode_stage(struct command *command)
 	if (!decoding_parse(&decoding, command, 0))
 		return EXIT_USAGE;
 	decoding.options.progress = false;
-	return decode_stage(".", &decoding.options, &error) ? EXIT_SUCCESS : command_failed(error);
+	return decode_stage(".", &decoding.options, &error) &&
+			       counts_decode(".", &decoding.options, &error)
+		       ? EXIT_SUCCESS
+		       : command_failed(error);
 }

@@ -80,7 +80,7 @@ static bool list_packets(const struct command *command, int64_t stream, int64_t 
 	struct json_stream json = { .out = stdout };
 	struct listing listing = { session, command->json ? &json : NULL, 0, limit };
 
-	if (!session || !check_stream(session, stream, error))
+	if (!session || !check_has_trace(session, error) || !check_stream(session, stream, error))
 		return false;
 	replay = replay_open(session->store, session->id, error);
 	if (!replay || !replay_packets(replay, MAX(stream, 0), take_packet, &listing, error))

@@ -2,11 +2,26 @@
 
 #include <errno.h>
 
+#include "daemon/worker/branch_list.h"
+
 int worker_failed(const struct command *command, const GError *error)
 {
 	if (g_error_matches(error, BACKTRAIL_ERROR, EINVAL))
 		return command_misused(command, "%s", error->message);
 	return command_failed(error);
+}
+
+bool has_counts_only(const struct session *session)
+{
+	return g_strcmp0(session->source, BRANCH_LIST_SOURCE) == 0;
+}
+
+bool check_has_trace(const struct session *session, GError **error)
+{
+	return !has_counts_only(session) ||
+	       fail(error,
+		    "session %" PRId64 " came from a branch list, and has counts but no trace",
+		    session->id);
 }
 
 bool check_stream(struct session *session, int64_t stream, GError **error)

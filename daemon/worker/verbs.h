@@ -8,11 +8,17 @@ int verb_import(struct command *command);
 int verb_decode(struct command *command);
 int verb_decode_stage(struct command *command);
 int verb_open_bundle(struct command *command);
+int verb_insns(struct command *command);
 int verb_packets(struct command *command);
 int verb_export(struct command *command);
 
 /* As command_failed(), but an error with the code EINVAL is wrong usage. */
 int worker_failed(const struct command *command, const GError *error);
+
+/* Was @session imported from a branch list? */
+bool has_counts_only(const struct session *session);
+/* Fails if it was. */
+bool check_has_trace(const struct session *session, GError **error);
 
 /* What --stream is if it is not given. */
 #define ALL_STREAMS INT64_MIN

@@ -120,9 +120,9 @@ static bool write_image(sqlite3 *db, const struct image *image, GError **error)
 		       image->problem ?: doubt, image->late);
 }
 
-static bool write_images(sqlite3 *db, const struct source *source, GError **error)
+bool output_write_images(sqlite3 *db, const struct images *all, GError **error)
 {
-	const GPtrArray *images = images_all(source->images);
+	const GPtrArray *images = images_all(all);
 
 	for (unsigned i = 0; i < images->len; i++) {
 		const struct image *image = images->pdata[i];
@@ -253,7 +253,7 @@ bool output_write(sqlite3 *db, const struct source *source, const struct joined 
 		  enum engine engine, GError **error)
 {
 	return write_session(db, source, engine, error) && write_sideband(db, source, error) &&
-	       write_streams(db, source, joined, error) && write_images(db, source, error) &&
+	       write_streams(db, source, joined, error) && output_write_images(db, source->images, error) &&
 	       write_functions(db, source, joined->world.functions, error) &&
 	       write_threads(db, source, joined, error);
 }

@@ -5,3 +5,5 @@
 
 bool output_write(sqlite3 *db, const struct source *source, const struct joined *joined,
 		  enum engine engine, GError **error);
+/* Only the rows of `images`. */
+bool output_write_images(sqlite3 *db, const struct images *all, GError **error);

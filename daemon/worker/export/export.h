@@ -15,8 +15,13 @@ struct export
 
 	int64_t stream;	   /* a row of `streams`, or 0 for all */
 	const char *image; /* the path or name of the one binary that is wanted, or NULL */
+	const char *symfs; /* where the binaries of a perf.data go, or NULL */
 };
 
 /* Each fails, saying why, if there is nothing to write. */
 bool export_ranges(const struct export *export, GError **error);
+bool export_perf(const struct export *export, GError **error);
+bool export_autofdo(const struct export *export, GError **error);
+bool export_branch_list(const struct export *export, GError **error);
+bool export_lcov(const struct export *export, GError **error);
 bool export_bundle(const struct export *export, GError **error);

@@ -11,6 +11,8 @@ enum format_trait {
 	TAKES_IMAGE = 1 << 1,
 	PRINTS_JSON = 1 << 2,
 	NEEDS_NO_DECODE = 1 << 3,
+	NEEDS_TRACE = 1 << 4,
+	TAKES_SYMFS = 1 << 5,
 };
 
 static const struct format {
@@ -19,13 +21,20 @@ static const struct format {
 	unsigned traits, output_flags;
 } formats[] = {
 	{ "ranges", "'start end count' for each run of instructions", export_ranges,
-	  TAKES_STREAM | PRINTS_JSON, 0 },
+	  TAKES_STREAM | PRINTS_JSON | NEEDS_TRACE, 0 },
+	{ "perf", "a perf.data, with its binaries in FILE.symfs", export_perf,
+	  NEEDS_TRACE | TAKES_SYMFS, OUTPUT_BINARY | OUTPUT_SEEKABLE | OUTPUT_PRIVATE },
+	{ "autofdo", "counts of ranges and branches, for create_llvm_prof and create_gcov",
+	  export_autofdo, TAKES_IMAGE, 0 },
+	{ "branch-list", "simpleperf's compact counts of branch outcomes", export_branch_list,
+	  TAKES_IMAGE, OUTPUT_BINARY },
+	{ "lcov", "how often each source line ran, for genhtml", export_lcov, TAKES_IMAGE, 0 },
 	{ "bundle", "one file with the trace and its binaries, for another machine", export_bundle,
 	  NEEDS_NO_DECODE, OUTPUT_BINARY | OUTPUT_SEEKABLE | OUTPUT_PRIVATE },
 };
 
 struct request {
-	char *format, *output, *image;
+	char *format, *output, *image, *symfs;
 	gint64 stream;
 };
 
@@ -34,6 +43,7 @@ static void request_clear(struct request *request)
 	g_free(request->format);
 	g_free(request->output);
 	g_free(request->image);
+	g_free(request->symfs);
 }
 
 static char *describe_formats(void)
@@ -60,6 +70,8 @@ static const struct format *choose_format(const struct request *request, GError 
 		set_error(error, EINVAL, "the format %s does not take --stream", format->name);
 	else if (request->image && !(format->traits & TAKES_IMAGE))
 		set_error(error, EINVAL, "the format %s does not take --image", format->name);
+	else if (request->symfs && !(format->traits & TAKES_SYMFS))
+		set_error(error, EINVAL, "the format %s does not take --symfs", format->name);
 	else
 		return format;
 	return NULL;
@@ -78,7 +90,9 @@ static void print_receipt(const struct export *export, const struct format *form
 static bool run_export(const struct command *command, const struct request *request, GError **error)
 {
 	const struct format *format = choose_format(request, error);
-	struct export export = { .stream = MAX(request->stream, 0), .image = request->image };
+	struct export export = { .stream = MAX(request->stream, 0),
+				 .image = request->image,
+				 .symfs = request->symfs };
 	AUTO(store)
 	struct store *store =
 		format ? session_locate(command->store, command->argv[1], &export.id, error) : NULL;
@@ -91,7 +105,8 @@ static bool run_export(const struct command *command, const struct request *requ
 		session = session_open_id(store, export.id, NULL);
 	} else {
 		session = session_open_id(store, export.id, error);
-		if (!session || !check_stream(session, request->stream, error))
+		if (!session || !check_stream(session, request->stream, error) ||
+		    (format->traits & NEEDS_TRACE && !check_has_trace(session, error)))
 			return false;
 	}
 	output = output_file_open(request->output, format->output_flags, error);
@@ -121,6 +136,8 @@ int verb_export(struct command *command)
 		  "Only this row of 'streams' (ranges)", "ID" },
 		{ "image", 0, 0, G_OPTION_ARG_FILENAME, &request.image,
 		  "Only this binary (autofdo, branch-list, lcov)", "PATH" },
+		{ "symfs", 0, 0, G_OPTION_ARG_FILENAME, &request.symfs,
+		  "Put the binaries here, not in FILE.symfs (perf)", "DIR" },
 		{ 0 },
 	};
 	g_autofree char *details = describe_formats();

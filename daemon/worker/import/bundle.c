@@ -227,13 +227,9 @@ static bool add_file(const char *name, const char *bytes, size_t size, const str
 
 static bool check_bundle(struct bundle *bundle, GError **error)
 {
-	g_autoptr(sqlite3) trial = NULL;
+	g_autoptr(sqlite3) trial = scratch_database(raw_format.schema, error);
 
-	/* Without a name, SQLite keeps what outgrows its cache in a file that it removes. */
-	if (sqlite3_open("", &trial) != SQLITE_OK)
-		return fail(error, "cannot make a temporary database");
-	return sql_script(trial, "BEGIN", error) && sql_script(trial, raw_format.schema, error) &&
-	       bundle_copy_tables(bundle->db, trial, bundle->size, error) &&
+	return trial && bundle_copy_tables(bundle->db, trial, bundle->size, error) &&
 	       check_rows(trial, error) && check_trace(trial, error) &&
 	       unpack_files(bundle, error) && check_image_names(bundle, trial, error) &&
 	       for_each_file(bundle, check_content, NULL, error);

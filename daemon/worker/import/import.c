@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/worker/branch_list.h"
+#include "daemon/worker/import/perf_file.h"
 #include "daemon/worker/scratch.h"
 
 #define HEAD_SIZE 32
@@ -32,16 +34,26 @@ static const struct signature {
 	const struct importer *importer;
 	const char *refusal;
 } signatures[] = {
-	{ "PERFILE2", &perf_importer, NULL },
+	{ PERF_MAGIC, &perf_importer, NULL },
+	{ BRANCH_LIST_MAGIC, &branch_list_importer, NULL },
+	{ BRANCH_LIST_BARE_START, &branch_list_importer, NULL },
 	{ "SQLite format 3", &bundle_importer, NULL },
 	{ "2ELIFREP", NULL, "was recorded on a big-endian machine, which is not supported" },
 	{ "PERFFILE", NULL, "is in perf's first format, which holds no trace" },
 	{ "\x1f\x8b", NULL, "is compressed with gzip: unpack it first" },
-	{ "\x28\xb5\x2f\xfd", NULL, "is compressed with zstd: unpack it first" },
+	{ ZSTD_START, &branch_list_importer, NULL },
 	{ "\3757zXZ", NULL, "is compressed with xz: unpack it first" },
 	{ "BZh", NULL, "is compressed with bzip2: unpack it first" },
 	{ "PK\3\4", NULL, "is a zip archive: unpack it first" },
 };
+
+/* simpleperf can save a branch list in place of the trace. */
+static bool holds_branch_list(const char *path)
+{
+	AUTO(perf_file) struct perf_file *file = perf_file_open(path, NULL);
+
+	return file && file->features[FEATURE_BRANCH_LIST].size;
+}
 
 static const struct importer *choose_importer(const struct import_source *source, int fd,
 					      GError **error)
@@ -55,6 +67,8 @@ static const struct importer *choose_importer(const struct import_source *source
 		set_error_errno(error, "cannot read %s", source->name);
 		return NULL;
 	}
+	if (g_str_has_prefix(head, PERF_MAGIC) && holds_branch_list(source->path))
+		return &branch_list_importer;
 	for (size_t i = 0; i < G_N_ELEMENTS(signatures); i++) {
 		const struct signature *signature = &signatures[i];
 

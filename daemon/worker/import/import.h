@@ -29,7 +29,10 @@ struct importer {
 	void (*close)(void *input);
 };
 
-extern const struct importer perf_importer, snapshot_importer, bundle_importer;
+extern const struct importer perf_importer, snapshot_importer, branch_list_importer,
+	bundle_importer;
+
+#define ZSTD_START "\x28\xb5\x2f\xfd"
 
 /* Add a sentence to @notes, an array that frees its strings. */
 void notes_add(GPtrArray *notes, const char *format, ...) G_GNUC_PRINTF(2, 3);

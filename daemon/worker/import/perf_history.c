@@ -1,8 +1,11 @@
 #include "daemon/worker/import/perf_history.h"
 
+#include <errno.h>
 #include <string.h>
 
+#include "daemon/history/jitdump.h"
 #include "daemon/worker/import/perf_images.h"
+#include "daemon/worker/symbols/elf_file.h"
 
 #define KERNEL_HALF (UINT64_C(1) << 63)
 #define MINOR_LIMIT (1u << 20)
@@ -19,7 +22,8 @@ struct reader {
 	const struct import_target *target;
 	struct history_writer *writer;
 	struct perf_images *images;
-	GHashTable *rings;
+	GHashTable *rings, *jitdumps;
+	GPtrArray *notes;
 	int64_t order;
 	bool has_kcore, cpu_wide;
 	uint64_t kernel_address, lost;
@@ -71,11 +75,48 @@ static bool take_switch(struct reader *reader, struct record_ring *ring, bool cp
 					     sideband->prev_tid, sideband->next_tid, error);
 }
 
+static bool take_jitdump(struct reader *reader, const struct sideband *map, GError **error)
+{
+	const struct perf_recording *recording = reader->recording;
+	g_autofree char *own_path = g_canonicalize_filename(map->file.path, "/");
+	g_autofree char *path =
+		g_build_filename(reader->target->options.symfs ?: "/", own_path, NULL);
+	AUTO_FD int fd = open_regular(path);
+	bool dated = !recording->ordinal_times && map->change.at_ns != TIME_MIN;
+	const struct jitdump_source source = {
+		.fd = fd,
+		.path = map->file.path,
+		.pid = map->change.pid,
+		.mapped_ns = dated ? map->change.at_ns : NO_TIME,
+		.monotonic_offset_ns = NO_TIME,
+		.counter = recording->has_clock && !recording->ordinal_times ? &recording->clock
+									     : NULL,
+	};
+	g_autoptr(GError) cause = NULL;
+
+	if (!g_hash_table_add(reader->jitdumps, g_strdup_printf("%d %s", source.pid, path)))
+		return true;
+	if (fd < 0)
+		notes_add(reader->notes,
+			  "the jitdump %s is missing; put it at DIR%s and import again "
+			  "with --symfs DIR",
+			  source.path, own_path);
+	else if (jitdump_add(reader->writer, reader->target->stage, &source, &cause))
+		return true;
+	else if (g_error_matches(cause, BACKTRAIL_ERROR, EBADMSG))
+		notes_add(reader->notes, "%s", cause->message);
+	else
+		return fail(error, "%s", cause->message);
+	return true;
+}
+
 static bool take_map(struct reader *reader, enum sideband_type type, struct sideband *map,
 		     GError **error)
 {
 	struct change *change = &map->change;
 
+	if (type == SIDEBAND_MAP && sideband_is_jitdump(map->file.path))
+		return take_jitdump(reader, map, error);
 	if (change->pid == HISTORY_KERNEL) {
 		/* A recorder that may not see kernel addresses gives 0 for them. */
 		if (type == SIDEBAND_MAP && g_str_has_prefix(map->file.path, KERNEL_IMAGE_PATH))
@@ -187,7 +228,10 @@ bool perf_history_write(const struct perf_recording *recording, const struct kco
 	AUTO(history_writer) struct history_writer *writer = history_writer_new(target->raw, error);
 	AUTO(perf_images) struct perf_images *images = perf_images_new(recording->file, writer);
 	g_autoptr(GHashTable) rings = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	struct reader reader = { recording, target, writer, images, rings, .has_kcore = kcore };
+	g_autoptr(GHashTable) jitdumps =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	struct reader reader = { recording, target,   writer, images,
+				 rings,	    jitdumps, notes,  .has_kcore = kcore };
 
 	if (!writer || !perf_file_walk(recording->file, take_record, &reader, error) ||
 	    !finish(&reader, error))

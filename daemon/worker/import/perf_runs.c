@@ -6,12 +6,9 @@
 #include "daemon/worker/import/perf_runs.h"
 
 #include "common/units.h"
+#include "daemon/worker/decode/ocsd.h"
 #include "daemon/worker/import/perf_layout.h"
 #include "daemon/worker/import/perf_ring.h"
-
-#ifndef PERF_AUX_FLAG_CORESIGHT_FORMAT_RAW
-#define PERF_AUX_FLAG_CORESIGHT_FORMAT_RAW 0x100
-#endif
 
 /* A CPU logs its start before it takes the sink, and another may empty the sink in between. */
 #define START_MARGIN_NS NS_PER_MS
