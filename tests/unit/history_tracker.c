@@ -1,0 +1,438 @@
+/* The live tracker on this machine's own kernel: this process maps things, and asks what was where.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/content.h"
+#include "daemon/history/lookup.h"
+#include "daemon/history/tracker.h"
+
+#define FILE_SIZE (64 * KIB)
+#define MAX_IMAGE_SIZE MIB
+
+static struct {
+	char *directory;
+	sd_event *loop;
+	struct store *store;
+	struct tracker *tracker;
+	struct tracker_options options;
+	uint8_t *slot; /* where the tests map their code */
+} bench;
+
+struct shot {
+	struct stage *stage;
+	sqlite3 *raw;
+	struct history *history;
+};
+
+static void shot_free(struct shot *shot)
+{
+	history_free(shot->history);
+	sqlite3_close(shot->raw);
+	stage_free(shot->stage);
+	g_free(shot);
+}
+DEFINE_AUTO(shot)
+
+static struct shot *take_shot(void)
+{
+	AUTO(tracker_slice) struct tracker_slice *slice = tracker_cut(bench.tracker);
+	struct slice_options options = { .kernel = false };
+	struct shot *shot = g_new0(struct shot, 1);
+	GError *error = NULL;
+
+	shot->stage = stage_new_session(bench.store, &error);
+	shot->raw = raw_create(shot->stage->raw, &error);
+	tracker_slice_write(slice, shot->stage, shot->raw, &options, &error);
+	g_assert_no_error(error);
+	shot->history = history_load(shot->raw, &error);
+	g_assert_no_error(error);
+	return shot;
+}
+
+/* A time that lies clearly between what came before and what comes next. */
+static int64_t moment(void)
+{
+	int64_t now_ns;
+
+	g_usleep(200);
+	now_ns = tracker_now(bench.tracker);
+	g_usleep(200);
+	return now_ns;
+}
+
+static struct tracker_status status(void)
+{
+	struct tracker_status figures;
+
+	while (sd_event_run(bench.loop, 0) > 0)
+		continue;
+	tracker_get_status(bench.tracker, &figures);
+	return figures;
+}
+
+static void settle(void)
+{
+	while (status().images_pending)
+		sd_event_run(bench.loop, 1000);
+}
+
+static enum history_answer find(const struct shot *shot, int tid, int64_t at_ns,
+				struct history_code *ret_code)
+{
+	return history_find_code(shot->history,
+				 history_find_thread(shot->history, tid, at_ns, at_ns),
+				 (uintptr_t)bench.slot, at_ns, at_ns, ret_code);
+}
+
+/* A column of the image that @tid had in the slot. */
+static char *image_at(const struct shot *shot, int tid, int64_t at_ns, const char *column)
+{
+	g_autofree char *query = g_strdup_printf("SELECT %s FROM images WHERE id = ?", column);
+	g_autoptr(sqlite3_stmt) row = NULL;
+	struct history_code code;
+
+	g_assert_cmpint(find(shot, tid, at_ns, &code), ==, HISTORY_FOUND);
+	row = sql_query(shot->raw, NULL, query, "l", code.image);
+	g_assert_true(sql_next(row));
+	return g_strdup(sql_text(row, 0, NULL));
+}
+
+static char *read_image(const struct shot *shot, const char *name)
+{
+	g_autofree char *path = g_build_filename(shot->stage->images, name, NULL);
+	char *bytes;
+
+	g_assert_nonnull(name);
+	g_assert_true(g_file_get_contents(path, &bytes, NULL, NULL));
+	return bytes;
+}
+
+static void assert_code(const struct shot *shot, int tid, int64_t at_ns, char fill)
+{
+	g_autofree char *name = image_at(shot, tid, at_ns, "content");
+	g_autofree char *bytes = read_image(shot, name);
+	struct history_code code;
+
+	find(shot, tid, at_ns, &code);
+	g_assert_cmpint(bytes[code.file_offset + (uintptr_t)bench.slot - code.start], ==, fill);
+}
+
+static void assert_missing(const struct shot *shot, int64_t at_ns, const char *why)
+{
+	g_autofree char *missing = image_at(shot, getpid(), at_ns, "missing");
+
+	g_assert_nonnull(missing);
+	g_assert_nonnull(strstr(missing, why));
+}
+
+static char *path_of(const char *name)
+{
+	return g_build_filename(bench.directory, name, NULL);
+}
+
+/* In place, if the file exists. */
+static void write_file(const char *name, char fill, size_t size)
+{
+	g_autofree char *path = path_of(name), *bytes = g_strnfill(size, fill);
+	AUTO_FD int fd = open(path, O_WRONLY | O_CREAT, 0600);
+
+	g_assert_true(write_all(fd, bytes, size));
+}
+
+static void remove_file(const char *name)
+{
+	g_autofree char *path = path_of(name);
+
+	g_assert_cmpint(unlink(path), ==, 0);
+}
+
+static void map_slot(int protection, int fd)
+{
+	int flags = MAP_FIXED | MAP_PRIVATE | (fd < 0 ? MAP_ANONYMOUS : 0);
+
+	g_assert_true(mmap(bench.slot, FILE_SIZE, protection, flags, fd, 0) == bench.slot);
+}
+
+static int64_t map_file(const char *name)
+{
+	g_autofree char *path = path_of(name);
+	AUTO_FD int fd = open(path, O_RDONLY);
+
+	map_slot(PROT_READ | PROT_EXEC, fd);
+	return moment();
+}
+
+static int64_t map_and_drop(const char *name, char fill, size_t size)
+{
+	int64_t at_ns;
+
+	write_file(name, fill, size);
+	at_ns = map_file(name);
+	settle();
+	map_slot(PROT_NONE, -1);
+	return at_ns;
+}
+
+static void test_one_path_three_files(void)
+{
+	int64_t first = map_and_drop("program", 'a', FILE_SIZE);
+	int64_t in_place = map_and_drop("program", 'b', FILE_SIZE), replaced;
+	AUTO(shot) struct shot *shot = NULL;
+	struct history_code code;
+
+	remove_file("program");
+	replaced = map_and_drop("program", 'c', FILE_SIZE);
+	remove_file("program");
+	shot = take_shot();
+	assert_code(shot, getpid(), first, 'a');
+	assert_code(shot, getpid(), in_place, 'b');
+	assert_code(shot, getpid(), replaced, 'c');
+	g_assert_cmpint(
+		history_find_code(shot->history,
+				  history_find_thread(shot->history, getpid(), first, replaced),
+				  (uintptr_t)bench.slot, first, replaced, &code),
+		==, HISTORY_AMBIGUOUS);
+}
+
+static void test_overwritten_while_mapped(void)
+{
+	AUTO(shot) struct shot *shot = NULL;
+	int64_t before, after;
+
+	write_file("library", 'd', FILE_SIZE);
+	before = map_file("library");
+	settle();
+	write_file("library", 'e', FILE_SIZE);
+	settle();
+	after = moment();
+	shot = take_shot();
+	assert_code(shot, getpid(), before, 'd');
+	assert_missing(shot, after, "overwritten");
+}
+
+/* The loop does not run in between, so the tracker comes too late. */
+static void test_gone_or_changed_before_it_is_opened(void)
+{
+	AUTO(shot) struct shot *shot = NULL;
+	int64_t gone, changed;
+
+	write_file("gone", 'f', FILE_SIZE);
+	write_file("changed", 'g', FILE_SIZE);
+	gone = map_file("gone");
+	changed = map_file("changed");
+	map_slot(PROT_NONE, -1);
+	remove_file("gone");
+	write_file("gone", 'h', FILE_SIZE);
+	g_usleep(20000); /* more than a tick of the clock that dates files */
+	write_file("changed", 'i', FILE_SIZE);
+	shot = take_shot();
+	assert_missing(shot, gone, "before it could be");
+	assert_missing(shot, changed, "overwritten");
+}
+
+static void test_limits(void)
+{
+	int64_t large = map_and_drop("large", 'j', MAX_IMAGE_SIZE + 1), over_quota;
+	struct tracker_options tight = bench.options;
+	AUTO(shot) struct shot *shot = NULL;
+
+	tight.image_quota = FILE_SIZE - 1;
+	tracker_set_options(bench.tracker, &tight);
+	over_quota = map_and_drop("over-quota", 'k', FILE_SIZE);
+	tracker_set_options(bench.tracker, &bench.options);
+	shot = take_shot();
+	assert_missing(shot, large, "too large");
+	assert_missing(shot, over_quota, "quota");
+}
+
+static void test_child_that_is_gone(void)
+{
+	AUTO(thread_facts) struct thread_facts *facts = NULL;
+	AUTO(shot) struct shot *shot = NULL;
+	const struct history_thread *thread;
+	int child;
+
+	write_file("inherited", 'l', FILE_SIZE);
+	map_file("inherited");
+	child = fork();
+	if (!child)
+		_exit(prctl(PR_SET_NAME, "renamed"));
+	waitpid(child, NULL, 0);
+	facts = tracker_describe(bench.tracker, child);
+	g_assert_cmpstr(facts->comm, ==, "renamed");
+	shot = take_shot();
+	thread = history_find_thread(shot->history, child, moment(), TIME_MAX);
+	g_assert_cmpstr(thread->comm, ==, "renamed");
+	assert_code(shot, child, thread->exit_ns, 'l');
+}
+
+static void test_anonymous_code(void)
+{
+	g_autofree char *map = g_strdup_printf("/tmp/perf-%d.map", getpid());
+	g_autofree char *late = NULL, *name = NULL, *symbols = NULL;
+	AUTO(shot) struct shot *shot = NULL;
+	int64_t at_ns;
+
+	map_slot(PROT_READ | PROT_WRITE | PROT_EXEC, -1);
+	memset(bench.slot, 'm', FILE_SIZE);
+	at_ns = moment();
+	g_assert_true(g_file_set_contents(map, "1000 10 compiled\n", -1, NULL));
+	shot = take_shot();
+	unlink(map);
+	assert_code(shot, getpid(), at_ns, 'm');
+	late = image_at(shot, getpid(), at_ns, "late");
+	name = image_at(shot, getpid(), at_ns, "symbols");
+	symbols = read_image(shot, name);
+	g_assert_cmpstr(late, ==, "1");
+	g_assert_cmpstr(symbols, ==, "1000 10 compiled\n");
+}
+
+static void test_switches(void)
+{
+	int64_t from_ns = moment();
+	AUTO(shot) struct shot *shot = NULL;
+	g_autoptr(sqlite3_stmt) row = NULL;
+
+	for (int i = 0; i < 20; i++)
+		g_usleep(1000);
+	shot = take_shot();
+	row = sql_query(shot->raw, NULL,
+			"SELECT sum(prev_tid = ?1), sum(next_tid = ?1) FROM switches JOIN "
+			"switch_spans USING (cpu)"
+			" WHERE at_ns > ?2 AND at_ns >= from_ns",
+			"il", getpid(), from_ns);
+	g_assert_true(sql_next(row));
+	g_assert_cmpint(sql_int(row, 0, 0), >=, 20);
+	g_assert_cmpint(ABS(sql_int(row, 0, 0) - sql_int(row, 1, 0)), <=, 2);
+}
+
+static void flood(void)
+{
+	for (int i = 0; i < 20000 * (int)g_get_num_processors() && i < 400000; i++)
+		map_slot(PROT_READ | PROT_EXEC, -1);
+}
+
+static void test_lost_records(void)
+{
+	uint64_t scans = status().scans;
+	AUTO(shot) struct shot *shot = NULL;
+	int64_t before, during, after;
+	struct history_code code;
+
+	write_file("unannounced", 'o', FILE_SIZE);
+	before = map_and_drop("announced", 'n', FILE_SIZE);
+	flood();
+	during = map_file("unannounced");
+	while (status().scans == scans)
+		sd_event_run(bench.loop, 1000);
+	after = moment();
+	shot = take_shot();
+	assert_code(shot, getpid(), before, 'n');
+	g_assert_cmpint(find(shot, getpid(), during, &code), ==, HISTORY_LOST);
+	assert_code(shot, getpid(), after, 'o');
+}
+
+static void test_log_is_bounded(void)
+{
+	g_autofree char *bytes = g_strnfill(FILE_SIZE, 'p'), *name = content_name(bytes, FILE_SIZE);
+	int64_t old = map_and_drop("old", 'p', FILE_SIZE), recent;
+	struct tracker_options small = bench.options;
+	AUTO(shot) struct shot *shot = NULL;
+	struct history_code code;
+
+	g_assert_true(tracker_needs_image(bench.tracker, name));
+	small.max_log_size = 256 * KIB;
+	tracker_set_options(bench.tracker, &small);
+	for (int i = 0; i < 5000; i++) {
+		map_slot(PROT_READ | PROT_EXEC, -1);
+		sd_event_run(bench.loop, 0);
+	}
+	write_file("recent", 'q', FILE_SIZE);
+	recent = map_file("recent");
+	shot = take_shot();
+	g_assert_cmpint(find(shot, getpid(), old, &code), ==, HISTORY_TOO_OLD);
+	assert_code(shot, getpid(), recent, 'q');
+	while (tracker_needs_image(bench.tracker, name))
+		sd_event_run(bench.loop, 10000);
+	g_assert_cmpuint(status().log_size, <, 2 * small.max_log_size);
+}
+
+static void test_cgroup_names(void)
+{
+#define ID "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
+	static const char *const cases[][3] = {
+		{ "/", NULL, NULL },
+		{ "/system.slice/nginx.service/workers", "nginx.service", NULL },
+		{ "/user.slice/user@7.service/app.slice/mail.service", "mail.service", NULL },
+		{ "/system.slice/docker-" ID ".scope", "docker-" ID ".scope", ID },
+		{ "/kubepods/burstable/pod12ab/" ID, NULL, ID },
+		{ "/lxc.payload.web/init.scope", "init.scope", "web" },
+		{ "/machine.slice/machine-db.scope/payload", "machine-db.scope", "db" },
+	};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		g_autofree char *unit = cgroup_unit(cases[i][0]),
+				*container = cgroup_container(cases[i][0]);
+
+		g_assert_cmpstr(unit, ==, cases[i][1]);
+		g_assert_cmpstr(container, ==, cases[i][2]);
+	}
+}
+
+static void test_not_allowed(void)
+{
+	g_test_skip("this user may not follow every process with perf events");
+}
+
+static bool start_tracker(void)
+{
+	g_autofree char *store = path_of("store");
+	g_autoptr(GError) error = NULL;
+
+	bench.slot = mmap(NULL, FILE_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	bench.options = TRACKER_DEFAULTS;
+	bench.options.max_image_size = MAX_IMAGE_SIZE;
+	bench.options.max_jit_size = 4 * MIB;
+	bench.store = store_open(store, true, &error);
+	sd_event_new(&bench.loop);
+	bench.tracker = tracker_start(bench.loop, bench.store, &bench.options, &error);
+	if (!error || (error->code != EACCES && error->code != EPERM))
+		g_assert_no_error(error);
+	return bench.tracker;
+}
+
+int main(int argc, char **argv)
+{
+	int result;
+
+	g_test_init(&argc, &argv, NULL);
+	bench.directory = g_dir_make_tmp(NULL, NULL);
+	g_test_add_func("/tracker/cgroup-names", test_cgroup_names);
+	if (start_tracker()) {
+		g_test_add_func("/tracker/one-path-three-files", test_one_path_three_files);
+		g_test_add_func("/tracker/overwritten-while-mapped", test_overwritten_while_mapped);
+		g_test_add_func("/tracker/gone-or-changed",
+				test_gone_or_changed_before_it_is_opened);
+		g_test_add_func("/tracker/limits", test_limits);
+		g_test_add_func("/tracker/child-that-is-gone", test_child_that_is_gone);
+		g_test_add_func("/tracker/anonymous-code", test_anonymous_code);
+		g_test_add_func("/tracker/switches", test_switches);
+		g_test_add_func("/tracker/lost-records", test_lost_records);
+		g_test_add_func("/tracker/log-is-bounded", test_log_is_bounded);
+	} else {
+		g_test_add_func("/tracker/live", test_not_allowed);
+	}
+	result = g_test_run();
+	tracker_free(bench.tracker);
+	sd_event_unref(bench.loop);
+	store_free(bench.store);
+	remove_tree(bench.directory, NULL);
+	g_free(bench.directory);
+	return result;
+}
