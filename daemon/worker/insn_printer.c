@@ -3,17 +3,14 @@
 #include <string.h>
 
 #include "common/json.h"
+#include "common/terminal.h"
 #include "common/units.h"
 #include "daemon/worker/decode/a64.h"
 #include "daemon/worker/disassembler.h"
 #include "daemon/worker/source_text.h"
 
-#define BOLD "1"
-#define YELLOW "33"
-#define CYAN "36"
-
 struct insn_printer {
-	bool json, color;
+	bool json;
 	struct json_stream stream;
 	struct disassembler *disassembler;
 	struct source_text *text;
@@ -36,12 +33,11 @@ struct insn {
 	char *function, *text;
 };
 
-struct insn_printer *insn_printer_new(bool json, bool color, GError **error)
+struct insn_printer *insn_printer_new(bool json, GError **error)
 {
 	AUTO(insn_printer) struct insn_printer *printer = g_new0(struct insn_printer, 1);
 
 	printer->json = json;
-	printer->color = color;
 	printer->stream.out = stdout;
 	printer->text = source_text_new();
 	printer->frames = g_array_new(false, false, sizeof(struct source_frame));
@@ -57,23 +53,6 @@ void insn_printer_free(struct insn_printer *printer)
 	source_text_free(printer->text);
 	g_array_unref(printer->frames);
 	g_free(printer);
-}
-
-G_GNUC_PRINTF(3, 4)
-static void print_line(const struct insn_printer *printer, const char *style, const char *format,
-		       ...)
-{
-	g_autofree char *text = NULL, *safe = NULL;
-	va_list list;
-
-	va_start(list, format);
-	text = g_strdup_vprintf(format, list);
-	va_end(list);
-	safe = text_escape(g_strchomp(text));
-	if (printer->color && style)
-		printf("\033[%sm%s\033[m\n", style, safe);
-	else
-		puts(safe);
 }
 
 static void forget_place(struct insn_printer *printer)
@@ -93,9 +72,9 @@ void insn_print_thread(struct insn_printer *printer, const struct session_thread
 	if (!first)
 		putchar('\n');
 	if (thread->tid < 0)
-		print_line(printer, BOLD, "unknown thread");
+		say(STYLE_BOLD, "unknown thread\n");
 	else
-		print_line(printer, BOLD, "thread %d (%s)", thread->tid, thread->comm ?: "?");
+		say(STYLE_BOLD, "thread %d (%s)\n", thread->tid, thread->comm ?: "?");
 }
 
 static char *name_function(const struct replay_image *image, uint64_t offset, struct insn *insn)
@@ -171,8 +150,8 @@ static void print_source(struct insn_printer *printer)
 		inlined = g_strdup_printf(" (%s, inlined)", name);
 	}
 	text = source_text_line(printer->text, frame->file, frame->line);
-	print_line(printer, CYAN, "  %s:%d%s  %s", frame->file, frame->line, inlined ?: "",
-		   text ?: "");
+	say(STYLE_DIM, "  %s:%d%s%s%s\n", frame->file, frame->line, inlined ?: "", text ? "  " : "",
+	    text ?: "");
 }
 
 static void print_headings(struct insn_printer *printer, const struct insn *insn)
@@ -188,8 +167,7 @@ static void print_headings(struct insn_printer *printer, const struct insn *insn
 		printer->image = range->image;
 		printer->entry = insn->entry;
 		printer->cpu = range->cpu;
-		print_line(printer, BOLD, "%s (%s%s)", insn->function, range->image->path,
-			   cpu ?: "");
+		say(STYLE_BOLD, "%s (%s%s)\n", insn->function, range->image->path, cpu ?: "");
 	}
 	print_source(printer);
 }
@@ -219,9 +197,9 @@ static void print_text(struct insn_printer *printer, const struct insn *insn, bo
 	int64_t ns = insn->range->time_ns;
 
 	print_headings(printer, insn);
-	print_line(printer, NULL, "    %*s%12" PRIx64 "  %8s  %s%s", ns == NO_TIME ? 0 : -16,
-		   dated && ns != NO_TIME ? format_time(ns).text : "", insn->address, word ?: "",
-		   insn->text, comment ?: "");
+	say(STYLE_PLAIN, "    %*s%12" PRIx64 "  %8s  %s%s\n", ns == NO_TIME ? 0 : -16,
+	    dated && ns != NO_TIME ? format_time(ns).text : "", insn->address, word ?: "",
+	    insn->text, comment ?: "");
 }
 
 static void print_insn(struct insn_printer *printer, const struct replay_range *range,
@@ -287,9 +265,9 @@ void insn_print_gap(struct insn_printer *printer, const struct insn_gap *gap)
 	if (printer->json)
 		print_gap_object(printer, gap);
 	else
-		print_line(printer, YELLOW, "--- gap (%s)%s%s%s: %s", gap->reason, address ?: "",
-			   gap->image ? " in " : "", gap->image ?: "",
-			   gap_reason_meaning(gap->reason) ?: "");
+		say(STYLE_ALERT, "--- gap (%s)%s%s%s: %s\n", gap->reason, address ?: "",
+		    gap->image ? " in " : "", gap->image ?: "",
+		    gap_reason_meaning(gap->reason) ?: "");
 }
 
 void insn_print_end(struct insn_printer *printer)

@@ -12,7 +12,7 @@ struct insn_gap {
 	uint64_t address; /* or 0 */
 };
 
-struct insn_printer *insn_printer_new(bool json, bool color, GError **error);
+struct insn_printer *insn_printer_new(bool json, GError **error);
 void insn_printer_free(struct insn_printer *printer);
 DEFINE_AUTO(insn_printer)
 

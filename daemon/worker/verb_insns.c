@@ -1,8 +1,8 @@
 /* The instructions that threads ran, with the gaps between them. */
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "common/filter.h"
+#include "common/terminal.h"
 #include "daemon/worker/insn_printer.h"
 #include "daemon/worker/verbs.h"
 
@@ -178,13 +178,6 @@ static bool list_thread(struct listing *listing, const struct session_thread *th
 	return session_check(listing->session, error);
 }
 
-static bool wants_color(const struct command *command)
-{
-	if (command->color && !g_str_equal(command->color, "auto"))
-		return g_str_equal(command->color, "always");
-	return isatty(STDOUT_FILENO) && !g_getenv("NO_COLOR");
-}
-
 static bool list_threads(const struct command *command, struct filter *filter, uint64_t limit,
 			 GError **error)
 {
@@ -197,13 +190,13 @@ static bool list_threads(const struct command *command, struct filter *filter, u
 	AUTO(replay)
 	struct replay *replay = threads ? replay_open(session->store, session->id, error) : NULL;
 	AUTO(insn_printer)
-	struct insn_printer *printer =
-		replay ? insn_printer_new(command->json, wants_color(command), error) : NULL;
+	struct insn_printer *printer = replay ? insn_printer_new(command->json, error) : NULL;
 	g_autoptr(GHashTable) functions = NULL;
 	struct listing listing = { session, replay, filter, .printer = printer, .limit = limit };
 
 	if (!printer)
 		return false;
+	terminal_begin(command);
 	listing.functions = functions =
 		filter->functions ? locate_functions(session, filter->functions) : NULL;
 	listing.from_start = filter->since_ns != TIME_MIN && filter->until_ns == TIME_MAX;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/json.h"
+#include "common/terminal.h"
 #include "daemon/worker/decode/replay.h"
 #include "daemon/worker/verbs.h"
 
@@ -83,6 +84,8 @@ static bool list_packets(const struct command *command, int64_t stream, int64_t 
 	if (!session || !check_has_trace(session, error) || !check_stream(session, stream, error))
 		return false;
 	replay = replay_open(session->store, session->id, error);
+	if (replay)
+		terminal_begin(command);
 	if (!replay || !replay_packets(replay, MAX(stream, 0), take_packet, &listing, error))
 		return false;
 	if (command->json)

@@ -115,11 +115,14 @@ static bool read_cpus(sqlite3 *raw, struct layout *layout, GError **error)
 }
 
 /* A run with its unit, or its buffer's first, and the one thread that it traces if there is one. */
-#define RUNS                                                                                      \
-	"(SELECT runs.*, units.id AS first_unit, framing != 0 AS framed,"                         \
-	" coalesce(tid, memory_tid) AS thread FROM runs JOIN buffers ON buffers.id = runs.buffer" \
-	" JOIN units ON units.id = coalesce(unit, (SELECT min(id) FROM units"                     \
-	" WHERE units.buffer = runs.buffer)))"
+#define RUNS                                                                                     \
+	"(SELECT runs.*, units.id AS first_unit, framing != 0 AS framed,"                        \
+	" iif(memory_tid IS NULL, tid, " G_STRINGIFY(                                            \
+		BARE_METAL_TID) ") AS thread"                                                    \
+				" FROM runs JOIN buffers ON buffers.id = runs.buffer"            \
+				" JOIN units ON units.id = coalesce(unit, (SELECT min(id) FROM " \
+				"units"                                                          \
+				" WHERE units.buffer = runs.buffer)))"
 
 static bool read_layout(sqlite3 *raw, struct layout *layout, GError **error)
 {
@@ -288,6 +291,7 @@ static bool write_run(const struct perf_export *perf, const struct layout *layou
 	perf_record_end(perf->writer, &stamp);
 	stamp.ns = sql_int64(run, RUN_UNTIL, TIME_MAX / 2);
 	write_aux(perf->writer, aux, &stamp);
+	header.reference = (uint64_t)sql_int64(run, RUN_ID, 0);
 	header.tid = layout->per_thread ? stamp.tid : -1;
 	header.cpu = stamp.cpu;
 	ring->head += aux.size + -aux.size % FRAME_SIZE;

@@ -64,6 +64,11 @@ static void write_mapping(struct perf_writer *writer, const struct mapping *mapp
 	perf_record_end(writer, &(struct perf_stamp){ mapping->pid, mapping->pid, 0, mapping->ns });
 }
 
+static int unknown_tid(const struct perf_export *perf)
+{
+	return g_strcmp0(perf->export->session->source, "snapshot") == 0 ? BARE_METAL_TID : -1;
+}
+
 /* Returns the set of their processes. */
 static GHashTable *write_threads(const struct perf_export *perf)
 {
@@ -74,15 +79,16 @@ static GHashTable *write_threads(const struct perf_export *perf)
 		const struct session_thread *thread =
 			&g_array_index(threads, struct session_thread, i);
 		g_autofree char *comm = g_strndup(thread->comm ?: "unknown", MAX_COMM - 1);
-		int pid = thread->pid < 0 ? thread->tid : thread->pid;
+		int tid = thread->tid < 0 ? unknown_tid(perf) : thread->tid;
+		int pid = thread->pid < 0 ? tid : thread->pid;
 
-		if (thread->tid < 0)
+		if (tid < 0)
 			continue;
 		g_hash_table_add(pids, GINT_TO_POINTER(pid));
 		perf_record_begin(perf->writer, PERF_RECORD_COMM, 0);
-		perf_record_pair(perf->writer, pid, thread->tid);
+		perf_record_pair(perf->writer, pid, tid);
 		perf_record_text(perf->writer, comm);
-		perf_record_end(perf->writer, &(struct perf_stamp){ pid, thread->tid, 0, 0 });
+		perf_record_end(perf->writer, &(struct perf_stamp){ pid, tid, 0, 0 });
 	}
 	return pids;
 }
@@ -152,6 +158,7 @@ struct survey {
 	GHashTable *images; /* the ids of those that are looked for */
 	GHashTable *known;
 	GPtrArray *uses;
+	int unknown_tid;
 };
 
 static unsigned hash_use(const void *key)
@@ -181,7 +188,9 @@ static bool note_use(void *context, const struct replay_range *range)
 		key.start = key.shift;
 		key.end = key.shift + range->image->size;
 	} else if (range->tid < 0) {
-		return true;
+		key.tid = survey->unknown_tid;
+		if (key.tid < 0)
+			return true;
 	}
 	use = g_hash_table_lookup(survey->known, &key);
 	if (!use) {
@@ -227,7 +236,7 @@ static bool write_other_mappings(const struct perf_export *perf, GError **error)
 		export->session,
 		"SELECT id FROM images WHERE content IS NOT NULL AND NOT " IS_NAMED_BY_MAPPINGS,
 		"");
-	struct survey survey = { images, known, uses };
+	struct survey survey = { images, known, uses, unknown_tid(perf) };
 	AUTO(replay) struct replay *replay = NULL;
 
 	while (session_next(export->session, ids))

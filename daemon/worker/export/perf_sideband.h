@@ -5,6 +5,9 @@
 #include "daemon/worker/export/perf_writer.h"
 #include "daemon/worker/export/symfs.h"
 
+/* A snapshot directory has no threads. This one stands for whatever ran without a context id. */
+#define BARE_METAL_TID 1
+
 struct perf_export {
 	const struct export *export;
 	sqlite3 *raw;

@@ -21,6 +21,19 @@ static GMappedFile *map_file(const char *directory, const char *name)
 							 : NULL;
 }
 
+/* perf lists the kernel's text twice. */
+static bool repeats(const GArray *parts, const GElf_Phdr *part)
+{
+	for (unsigned i = 0; i < parts->len; i++) {
+		const GElf_Phdr *other = &g_array_index(parts, GElf_Phdr, i);
+
+		if (part->p_vaddr >= other->p_vaddr &&
+		    part->p_vaddr + part->p_filesz <= other->p_vaddr + other->p_filesz)
+			return true;
+	}
+	return false;
+}
+
 static void read_parts(struct kcore *kcore)
 {
 	size_t size = g_mapped_file_get_length(kcore->text), count = 0, total = 0;
@@ -35,8 +48,10 @@ static void read_parts(struct kcore *kcore)
 		if (!gelf_getphdr(elf, i, &part) || part.p_type != PT_LOAD || part.p_offset >= size)
 			continue;
 		part.p_filesz = MIN(part.p_filesz, size - part.p_offset);
+		if (part.p_filesz > UINT64_MAX - part.p_vaddr || repeats(kcore->parts, &part))
+			continue;
 		total += part.p_filesz;
-		if (part.p_filesz && total <= size && part.p_filesz <= UINT64_MAX - part.p_vaddr)
+		if (part.p_filesz && total <= 2 * size)
 			g_array_append_val(kcore->parts, part);
 	}
 	elf_end(elf);
