@@ -6,6 +6,10 @@
 #include "client/verbs.h"
 
 static const struct verb verbs[] = {
+	{ "status", "", "Show what the daemon is recording", verb_status },
+	{ "trigger", "", "Take a snapshot, now or when a rule fires", verb_trigger },
+	{ "pause", "", "Give the trace hardware to another tool", verb_pause },
+	{ "resume", "", "Take the trace hardware back", verb_resume },
 	{ "import", "PATH", "Make a session from a perf.data, an Arm snapshot or a bundle",
 	  verb_in_worker },
 	{ "decode", "SESSION", "Decode a session again", verb_in_worker },

@@ -3,5 +3,10 @@
 
 #include "common/command.h"
 
+int verb_status(struct command *command);
+int verb_trigger(struct command *command);
+int verb_pause(struct command *command);
+int verb_resume(struct command *command);
+
 /* Become the worker, which runs the verb. Returns only on failure. */
 int verb_in_worker(struct command *command);

@@ -13,7 +13,7 @@
 #define DRAFT_LIFETIME_S 3600
 
 /* ID.raw is first: without it the rest is no session, and a sweep removes it. */
-static const char *const suffixes[] = { "raw", "db", "failed", "keep", "images" };
+static const char *const suffixes[] = { "raw", "db", "failed", "keep", "rule", "images" };
 
 char *store_choose(const char *path, bool writing)
 {

@@ -7,6 +7,7 @@
  *   ID.db           what was decoded from it (session_schema.h)
  *   ID.failed       why there is no ID.db
  *   ID.keep         exempts the session from retention
+ *   ID.rule         the rule that caused it, for retention; an import has none
  *   staging/        work in progress, locked by the process that does it
  *
  * The top directory's mode is the only gate: everything in it is readable by whoever passes it.

@@ -16,6 +16,8 @@ static const struct verb verbs[] = {
 	{ "packets", "SESSION", "Show the trace's packets", verb_packets },
 	{ "export", "SESSION --format FORMAT", "Write a session for another tool", verb_export },
 	{ "decode-stage", "", "Decode the stage that is the working directory", verb_decode_stage },
+	{ "find-function", "NAME", "Tell the daemon where to probe the ELF file on standard input",
+	  verb_find_function },
 	{ "open-bundle", "PATH", "Print the store and the id under which a bundle is cached",
 	  verb_open_bundle },
 };

@@ -7,6 +7,7 @@
 int verb_import(struct command *command);
 int verb_decode(struct command *command);
 int verb_decode_stage(struct command *command);
+int verb_find_function(struct command *command);
 int verb_open_bundle(struct command *command);
 int verb_insns(struct command *command);
 int verb_packets(struct command *command);

@@ -1,0 +1,111 @@
+/* The verbs that end by showing the daemon's state: status, pause and resume. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/daemon_link.h"
+#include "client/status_text.h"
+#include "client/verbs.h"
+#include "common/units.h"
+
+static json_object *fetch_status(sd_bus *bus, GError **error)
+{
+	g_autoptr(sd_bus_message) request = daemon_request(bus, "Status");
+	g_autoptr(sd_bus_message) reply = daemon_call(request, DAEMON_PATIENCE_NS, error);
+	json_object *status = NULL;
+	const char *text;
+
+	if (reply && sd_bus_message_read(reply, "s", &text) > 0)
+		status = json_tokener_parse(text);
+	if (reply && !status)
+		set_error(error, 0, "the daemon's status cannot be read");
+	return status;
+}
+
+static bool is_recording(json_object *status)
+{
+	return json_object_get_boolean(json_object_object_get(status, "recording"));
+}
+
+/* A script that asks for JSON gets some, whether or not there is a daemon. */
+static void print_no_daemon(const GError *error)
+{
+	json_object *status = json_object_new_object();
+
+	json_set_bool(status, "recording", false);
+	json_set_text(status, "state", "unreachable");
+	json_set_text(status, "reason", error->message);
+	json_print(stdout, status);
+}
+
+int verb_status(struct command *command)
+{
+	g_autoptr(json_object) status = NULL;
+	g_autoptr(GError) error = NULL;
+	g_autoptr(sd_bus) bus = NULL;
+
+	command->details = "Exits with 1 if no CPU is being traced.";
+	if (!command_parse(command, NULL, 0, 0))
+		return EXIT_USAGE;
+	bus = daemon_connect(command, &error);
+	status = bus ? fetch_status(bus, &error) : NULL;
+	if (!status && command->json)
+		print_no_daemon(error);
+	if (!status)
+		return command_failed(error);
+	if (command->json)
+		puts(json_line(status));
+	else
+		status_print(status);
+	return is_recording(status) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+/* Pause for @pause_ns (0 for good), or resume with a negative one. */
+static int switch_recording(const struct command *command, int64_t pause_ns)
+{
+	g_autoptr(GError) error = NULL;
+	g_autoptr(sd_bus) bus = daemon_connect(command, &error);
+	g_autoptr(sd_bus_message) request = NULL, reply = NULL;
+	g_autoptr(json_object) status = NULL;
+
+	if (!bus)
+		return command_failed(error);
+	request = daemon_request(bus, pause_ns < 0 ? "Resume" : "Pause");
+	if (pause_ns >= 0)
+		sd_bus_message_append(request, "x", pause_ns);
+	reply = daemon_call(request, DAEMON_PATIENCE_NS, &error);
+	status = reply ? fetch_status(bus, &error) : NULL;
+	if (!status)
+		return command_failed(error);
+	if (command->json)
+		puts(json_line(status));
+	else
+		status_print_headline(status);
+	return EXIT_SUCCESS;
+}
+
+int verb_pause(struct command *command)
+{
+	g_autofree char *duration = NULL;
+	const GOptionEntry entries[] = {
+		{ "for", 0, 0, G_OPTION_ARG_FILENAME, &duration, "Resume by itself after this long",
+		  "TIME" },
+		{ 0 },
+	};
+	g_autoptr(GError) error = NULL;
+	int64_t ns = 0;
+
+	command->details = "The rings are emptied, and no trigger fires until recording resumes.";
+	if (!command_parse(command, entries, 0, 0))
+		return EXIT_USAGE;
+	if (duration && !parse_duration(duration, &ns, &error))
+		return command_misused(command, "--for: %s", error->message);
+	if (duration && !ns)
+		return command_misused(command, "--for takes a time above zero");
+	return switch_recording(command, ns);
+}
+
+int verb_resume(struct command *command)
+{
+	command->details = "If another tool still holds the hardware, the daemon keeps trying.";
+	return command_parse(command, NULL, 0, 0) ? switch_recording(command, -1) : EXIT_USAGE;
+}

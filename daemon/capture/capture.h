@@ -1,0 +1,36 @@
+/* Trace on every CPU, kept running: the sink groups under one memory budget. */
+#pragma once
+
+#include "common/json.h"
+#include "daemon/capture/ring.h"
+
+struct capture;
+
+/* From any thread, since it is slow: find the hardware, size the rings, and get the snapshot's
+ * memory. It never fails; on a machine that cannot trace it records nothing, and says why.
+ * @setup gives the freeze thread and the clock. With @problem, it does not even look.
+ */
+struct capture *capture_new(const char *sys, const struct capture_config *config,
+			    struct ring_setup setup, const char *problem);
+
+/* The rest runs on the freeze thread. */
+
+void capture_start(struct capture *capture, bool paused);
+void capture_free(struct capture *capture);
+
+/* Close every event, so that another tool can have the hardware, or open them again. */
+void capture_set_paused(struct capture *capture, bool paused);
+
+/* @cpu has gone offline or come online. Returns false if tracing it takes a new capture. */
+bool capture_cpu_changed(struct capture *capture, int cpu, bool online);
+
+/* Could a driver that is loaded later let a new capture trace more? */
+bool capture_lacks_hardware(const struct capture *capture);
+
+/* Stop the sinks, that of @cpu first unless it is -1. capture_collect() must follow. */
+void capture_freeze(struct capture *capture, int cpu);
+/* Copy the rings and start them again. The previous snapshot must no longer be in use. */
+struct snapshot *capture_collect(struct capture *capture);
+
+/* The state as observed; docs/capture.md describes it. */
+json_object *capture_status(struct capture *capture);

@@ -1,0 +1,302 @@
+#include "daemon/config/config.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/config/values.h"
+#include "daemon/sysfs.h"
+
+#define GIB ((uint64_t)1 << 30)
+
+#define DEFAULT_RULES                                                           \
+	"- {name: crash, signal: [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT]}\n" \
+	"- {name: application, application: true}\n"
+
+static bool read_sink(const struct node *node, void *target, GError **error)
+{
+	static const char *const names[] = {
+		[SINK_AUTO] = "auto", [SINK_TRBE] = "trbe", [SINK_ETR] = "etr", NULL
+	};
+	int sink;
+
+	if (!read_choice(node, names, &sink, error))
+		return false;
+	*(enum sink_choice *)target = (enum sink_choice)sink;
+	return true;
+}
+
+static bool add_cpus(const struct node *node, void *target, GError **error)
+{
+	static const char *const all[] = { "all", NULL };
+	struct capture_config *capture = target;
+	const char *text = node_text(node, error);
+	g_autoptr(GError) cause = NULL;
+
+	if (!text)
+		return false;
+	if (node_is_word(node, all))
+		capture->all_cpus = true;
+	else if (!cpu_list_parse(text, &capture->cpus, &cause))
+		return fail_at(node, error, "cpus: %s, nor 'all'", cause->message);
+	return true;
+}
+
+static bool read_cpus(const struct node *node, void *target, GError **error)
+{
+	struct capture_config *capture = target;
+
+	capture->all_cpus = false;
+	if (!read_list(node, add_cpus, capture, error))
+		return false;
+	return capture->all_cpus || CPU_COUNT(&capture->cpus) ||
+	       fail_at(node, error, "cpus needs at least one CPU");
+}
+
+static bool read_capture_memory(const struct node *node, void *target, GError **error)
+{
+	return read_size_within(node, 64 * KIB, 1024 * GIB, target, error);
+}
+
+static bool read_capture(const struct node *node, void *target, GError **error)
+{
+	static const struct key keys[] = {
+		{ "sink", read_sink, offsetof(struct capture_config, sink) },
+		{ "cpus", read_cpus, 0 },
+		{ "memory", read_capture_memory, offsetof(struct capture_config, memory) },
+		{ "kernel", read_bool, offsetof(struct capture_config, kernel) },
+		{ "keep_awake", read_bool, offsetof(struct capture_config, keep_awake) },
+		{ 0 },
+	};
+
+	return read_mapping(node, keys, target, error);
+}
+
+static bool read_disk_amount(const struct node *node, void *target, GError **error)
+{
+	struct disk_amount *amount = target;
+	const char *text = node_text(node, error);
+	char *end;
+
+	if (!text)
+		return false;
+	*amount = (struct disk_amount){ 0 };
+	if (!strchr(text, '%'))
+		return read_size(node, &amount->bytes, error);
+	amount->percent = g_ascii_strtod(text, &end);
+	amount->bytes = amount->percent > 0 ? INT64_MAX : 0;
+	if (end == text || strcmp(end + strspn(end, " "), "%") != 0 ||
+	    !(amount->percent >= 0 && amount->percent <= 100))
+		return fail_at(node, error, "%s takes a size, or from 0%% to 100%%, not '%s'",
+			       node->key, text);
+	return true;
+}
+
+static bool read_max_size(const struct node *node, void *target, GError **error)
+{
+	struct disk_amount *amount = target;
+
+	if (node_is_none(node)) {
+		*amount = (struct disk_amount){ .bytes = INT64_MAX };
+		return true;
+	}
+	if (!read_disk_amount(node, amount, error))
+		return false;
+	return amount->bytes ||
+	       fail_at(node, error, "a max_size of 0 would keep nothing; 'none' is no limit");
+}
+
+static bool read_max_age(const struct node *node, void *target, GError **error)
+{
+	*(int64_t *)target = TIME_MAX;
+	return node_is_none(node) || read_duration(node, target, error);
+}
+
+static bool read_store(const struct node *node, void *target, GError **error)
+{
+	static const struct key keys[] = {
+		{ "max_size", read_max_size, offsetof(struct store_config, max_size) },
+		{ "keep_free", read_disk_amount, offsetof(struct store_config, keep_free) },
+		{ "max_age", read_max_age, offsetof(struct store_config, max_age_ns) },
+		{ 0 },
+	};
+
+	return read_mapping(node, keys, target, error);
+}
+
+static bool read_log_size(const struct node *node, void *target, GError **error)
+{
+	return read_size_within(node, KIB, 64 * GIB, target, error);
+}
+
+static bool read_history(const struct node *node, void *target, GError **error)
+{
+	static const struct key keys[] = {
+		{ "max_age", read_duration, offsetof(struct tracker_options, max_age_ns) },
+		{ "max_log_size", read_log_size, offsetof(struct tracker_options, max_log_size) },
+		{ "image_quota", read_size, offsetof(struct tracker_options, image_quota) },
+		{ "max_image_size", read_size, offsetof(struct tracker_options, max_image_size) },
+		{ "max_jit_size", read_size, offsetof(struct tracker_options, max_jit_size) },
+		{ 0 },
+	};
+
+	return read_mapping(node, keys, target, error);
+}
+
+static bool read_daily_bytes(const struct node *node, void *target, GError **error)
+{
+	*(uint64_t *)target = UINT64_MAX;
+	return node_is_none(node) || read_size(node, target, error);
+}
+
+static bool read_limits(const struct node *node, void *target, GError **error)
+{
+	static const struct key keys[] = {
+		{ "overall", read_rate, offsetof(struct limits_config, overall) },
+		{ "daily_bytes", read_daily_bytes, offsetof(struct limits_config, daily_bytes) },
+		{ 0 },
+	};
+
+	return read_mapping(node, keys, target, error);
+}
+
+static bool read_worker_memory(const struct node *node, void *target, GError **error)
+{
+	return read_size_within(node, MIB, INT64_MAX, target, error);
+}
+
+static bool read_worker(const struct node *node, void *target, GError **error)
+{
+	static const struct key keys[] = {
+		{ "user", read_text, offsetof(struct worker_config, user) },
+		{ "memory", read_worker_memory, offsetof(struct worker_config, memory) },
+		{ "cpu_time", read_duration, offsetof(struct worker_config, cpu_time_ns) },
+		{ 0 },
+	};
+
+	return read_mapping(node, keys, target, error);
+}
+
+static bool read_access(const struct node *node, void *target, GError **error)
+{
+	static const struct key keys[] = {
+		{ "read", read_text, offsetof(struct access_config, read) },
+		{ "trigger", read_text, offsetof(struct access_config, trigger) },
+		{ "admin", read_text, offsetof(struct access_config, admin) },
+		{ 0 },
+	};
+
+	return read_mapping(node, keys, target, error);
+}
+
+static bool read_metrics_file(const struct node *node, void *target, GError **error)
+{
+	if (!node_is_none(node))
+		return read_path(node, target, error);
+	*(char **)target = g_strdup("");
+	return true;
+}
+
+static bool read_metrics(const struct node *node, void *target, GError **error)
+{
+	static const struct key keys[] = { { "file", read_metrics_file, 0 }, { 0 } };
+
+	return read_mapping(node, keys, target, error);
+}
+
+static bool read_triggers(const struct node *node, void *target, GError **error)
+{
+	g_ptr_array_set_size(*(GPtrArray **)target, 0);
+	return read_rules(node, target, error);
+}
+
+static bool read_config(const struct node *node, void *target, GError **error)
+{
+	static const struct key keys[] = {
+		{ "capture", read_capture, offsetof(struct config, capture) },
+		{ "store", read_store, offsetof(struct config, store) },
+		{ "triggers", read_triggers, offsetof(struct config, rules) },
+		{ "history", read_history, offsetof(struct config, history) },
+		{ "limits", read_limits, offsetof(struct config, limits) },
+		{ "worker", read_worker, offsetof(struct config, worker) },
+		{ "access", read_access, offsetof(struct config, access) },
+		{ "metrics", read_metrics, offsetof(struct config, metrics_file) },
+		{ 0 },
+	};
+
+	return read_mapping(node, keys, target, error);
+}
+
+static struct config *config_new(void)
+{
+	struct config *config = g_atomic_rc_box_new(struct config);
+
+	*config = (struct config){
+		.capture = { .all_cpus = true, .memory = 256 * MIB, .kernel = true },
+		.store = { .max_size = { 10, 20 * GIB },
+			   .keep_free = { 15, 4 * GIB },
+			   .max_age_ns = NS_PER_HOUR * 24 * 14 },
+		.history = TRACKER_DEFAULTS,
+		.limits = { .overall = { 60, NS_PER_HOUR }, .daily_bytes = 8 * GIB },
+		.worker = { g_strdup("backtrail-worker"), 4 * GIB, NS_PER_HOUR },
+		.access = { g_strdup("backtrail"), g_strdup("backtrail-trigger"),
+			    g_strdup("backtrail-admin") },
+		.rules = g_ptr_array_new_with_free_func((GDestroyNotify)rule_config_free),
+	};
+	if (!document_read("defaults", DEFAULT_RULES, strlen(DEFAULT_RULES), read_rules,
+			   &config->rules, NULL))
+		g_assert_not_reached();
+	return config;
+}
+
+/* Reads one byte past the limit at most, so that a huge file or a device costs nothing. */
+static bool read_file(const char *path, struct config *config, GError **error)
+{
+	g_autoptr(FILE) file = fopen(path, "re");
+	g_autofree char *text = g_malloc(DOCUMENT_MAX_SIZE + 1);
+	size_t size = file ? fread(text, 1, DOCUMENT_MAX_SIZE + 1, file) : 0;
+
+	if (!file || ferror(file))
+		return fail_errno(error, "cannot read %s", path);
+	return document_read(path, text, size, read_config, config, error);
+}
+
+struct config *config_load(const char *path, GError **error)
+{
+	AUTO(config) struct config *config = config_new();
+	bool absent = !path && access(CONFIG_PATH, F_OK) < 0 && errno == ENOENT;
+
+	return absent || read_file(path ?: CONFIG_PATH, config, error) ? g_steal_pointer(&config)
+								       : NULL;
+}
+
+struct config *config_ref(struct config *config)
+{
+	return g_atomic_rc_box_acquire(config);
+}
+
+static void config_clear(void *data)
+{
+	struct config *config = data;
+
+	g_free(config->worker.user);
+	g_free(config->access.read);
+	g_free(config->access.trigger);
+	g_free(config->access.admin);
+	g_free(config->metrics_file);
+	g_ptr_array_unref(config->rules);
+}
+
+void config_free(struct config *config)
+{
+	if (config)
+		g_atomic_rc_box_release_full(config, config_clear);
+}
+
+bool capture_config_equal(const struct capture_config *a, const struct capture_config *b)
+{
+	return a->sink == b->sink && a->all_cpus == b->all_cpus &&
+	       (a->all_cpus || CPU_EQUAL(&a->cpus, &b->cpus)) && a->memory == b->memory &&
+	       a->kernel == b->kernel && a->keep_awake == b->keep_awake;
+}

@@ -1,0 +1,129 @@
+/* The configuration. docs/configuration.md describes every key. */
+#pragma once
+
+#include <sched.h>
+
+#include "daemon/history/tracker.h"
+
+#define CONFIG_PATH SYSCONFDIR "/backtrail/backtrail.yaml"
+#define NS_PER_HOUR (3600 * NS_PER_S)
+
+enum sink_choice { SINK_AUTO, SINK_TRBE, SINK_ETR };
+
+struct capture_config {
+	enum sink_choice sink;
+	bool all_cpus;
+	cpu_set_t cpus; /* unless all_cpus */
+	uint64_t memory;
+	bool kernel, keep_awake;
+};
+
+/* An amount of disk: `percent` of the filesystem but at most `bytes`, or else just `bytes`. */
+struct disk_amount {
+	double percent;
+	uint64_t bytes;
+};
+
+struct store_config {
+	struct disk_amount max_size, keep_free;
+	int64_t max_age_ns; /* TIME_MAX for no limit */
+};
+
+/* At most `count` in any `period_ns`. A period of 0 is no limit. */
+struct rate {
+	unsigned count;
+	int64_t period_ns;
+};
+
+struct limits_config {
+	struct rate overall;
+	uint64_t daily_bytes;
+};
+
+struct worker_config {
+	char *user;
+	uint64_t memory;
+	int64_t cpu_time_ns;
+};
+
+/* The groups that hold each right. */
+struct access_config {
+	char *read, *trigger, *admin;
+};
+
+enum rule_kind {
+	RULE_SIGNAL,
+	RULE_FUNCTION,
+	RULE_PRESSURE,
+	RULE_TRACEPOINT,
+	RULE_JOURNAL,
+	RULE_UNIT_FAILED,
+	RULE_TIMER,
+	RULE_APPLICATION,
+	N_RULE_KINDS
+};
+
+/* Counted by reference, and never changed once read. Lists are NULL where none was given. */
+struct rule_config {
+	char *name;
+	char *fingerprint; /* the same for two rules only if they are written alike */
+	enum rule_kind kind;
+	struct rate limit;
+	int64_t delay_ns;
+	GStrv processes, units, cgroups;
+
+	uint64_t signals; /* bit N - 1 for signal N */
+	bool handled;
+	struct {
+		char *image, *name;
+		int64_t slower_than_ns; /* 0 to fire at entry */
+	} function;
+	struct {
+		int resource; /* in pressure_resources */
+		bool full;
+		int64_t stall_ns, window_ns;
+	} pressure;
+	struct {
+		char *name; /* "system:event" */
+		char *filter;
+	} tracepoint;
+	struct {
+		GRegex *match; /* or NULL */
+		GStrv identifiers;
+		int priority;
+	} journal;
+	GStrv failed_units;
+	int64_t interval_ns;
+	GStrv reasons; /* that an application may give */
+};
+
+extern const char *const pressure_resources[];
+extern const char *const rule_kind_names[];
+
+/* Counted by reference, and never changed once read. */
+struct config {
+	struct capture_config capture;
+	struct store_config store;
+	struct tracker_options history;
+	struct limits_config limits;
+	struct worker_config worker;
+	struct access_config access;
+	char *metrics_file; /* NULL for the default, "" for none */
+	GPtrArray *rules;   /* of struct rule_config */
+};
+
+/* Read @path or, if it is NULL, CONFIG_PATH, which need not exist. Needs no privilege.
+ * A mistake is described as "FILE:LINE:COLUMN: cause".
+ */
+struct config *config_load(const char *path, GError **error);
+struct config *config_ref(struct config *config);
+void config_free(struct config *config);
+DEFINE_AUTO(config)
+
+bool capture_config_equal(const struct capture_config *a, const struct capture_config *b);
+
+/* One rule, as `trigger --when` gives it. */
+struct rule_config *rule_config_parse(const char *text, GError **error);
+struct rule_config *rule_config_ref(struct rule_config *rule);
+void rule_config_free(struct rule_config *rule);
+DEFINE_AUTO(rule_config)

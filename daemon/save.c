@@ -1,0 +1,88 @@
+#include "daemon/save.h"
+
+#include <sys/utsname.h>
+
+#include "daemon/retention.h"
+#include "daemon/sysfs.h"
+#include "daemon/thread.h"
+
+struct clock_reading clock_reading_at(const struct tracker *tracker, int64_t monotonic_ns)
+{
+	return (struct clock_reading){
+		monotonic_ns,
+		tracker_time_of_monotonic(tracker, monotonic_ns),
+		g_get_real_time() - (now_ns() - monotonic_ns) / NS_PER_US,
+	};
+}
+
+static int64_t perf_time(const struct clock_reading *clocks, int64_t monotonic_ns)
+{
+	return clocks->perf_ns + (monotonic_ns - clocks->monotonic_ns);
+}
+
+static char *wall_time(const struct clock_reading *clocks, int64_t monotonic_ns)
+{
+	int64_t us = clocks->wall_us + (monotonic_ns - clocks->monotonic_ns) / NS_PER_US;
+	g_autoptr(GDateTime) epoch = g_date_time_new_from_unix_utc(0);
+	g_autoptr(GDateTime) time = g_date_time_add(epoch, us);
+
+	return time ? g_date_time_format(time, "%Y-%m-%dT%H:%M:%S.%fZ") : NULL;
+}
+
+static bool write_session(const struct incident *incident, const struct clock_reading *clocks,
+			  int64_t id, sqlite3 *raw, GError **error)
+{
+	int64_t origin = incident->triggers[0].event_ns;
+	g_autofree char *boot_id = sysfs_text("/proc/sys/kernel/random/boot_id");
+	g_autofree char *time = wall_time(clocks, origin);
+	struct utsname machine;
+	const struct raw_session session = {
+		.id = id,
+		.host = uname(&machine) == 0 ? machine.nodename : NULL,
+		.boot_id = boot_id,
+		.wall_time = time,
+		.source = "trace",
+		.origin_ns = perf_time(clocks, origin),
+	};
+
+	return raw_add_session(raw, &session, error);
+}
+
+static bool write_triggers(struct incident *incident, const struct clock_reading *clocks,
+			   sqlite3 *raw, GError **error)
+{
+	incident_close(incident);
+	for (unsigned i = 0; i < incident_count(incident); i++) {
+		const struct trigger *trigger = &incident->triggers[i];
+		const struct raw_trigger row = {
+			trigger->rule,
+			trigger->reason,
+			trigger->tid,
+			trigger->cpu,
+			perf_time(clocks, trigger->event_ns),
+			perf_time(clocks, incident->freeze_ns),
+		};
+
+		if (!raw_add_trigger(raw, &row, error))
+			return false;
+	}
+	return true;
+}
+
+/* The triggers come last, to take in as many as possible of those that found the memory in use. */
+bool save_incident(struct incident *incident, struct tracker_slice *slice,
+		   const struct clock_reading *clocks, const struct stage *stage, GError **error)
+{
+	const struct snapshot *snapshot = incident->snapshot;
+	const struct slice_options options = { snapshot->kernel,
+					       snapshot->has_clock ? &snapshot->clock : NULL };
+	g_autoptr(sqlite3) raw = raw_create(stage->raw, error);
+
+	return raw && write_session(incident, clocks, stage->id, raw, error) &&
+	       tracker_slice_write(slice, stage, raw, &options, error) &&
+	       snapshot_write(snapshot, raw, error) &&
+	       write_triggers(incident, clocks, raw, error) &&
+	       sql_finish(g_steal_pointer(&raw), error) &&
+	       retention_label(stage->store, stage->id, incident->triggers[0].rule, error) &&
+	       stage_publish_raw(stage, error);
+}

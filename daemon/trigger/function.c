@@ -1,0 +1,174 @@
+/* Rules on functions: keeps the probes on whichever file has the rule's path. */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/inotify.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "daemon/trigger/function_probes.h"
+#include "daemon/trigger/source.h"
+
+/* For what inotify cannot see, such as a link further up the path that is turned. */
+#define CHECK_INTERVAL_NS (2 * NS_PER_S)
+/* Processes go on running a file that was replaced, so its probes stay for a few upgrades. */
+#define MAX_VERSIONS 3
+
+struct version {
+	struct stat status;
+	struct function_probes *probes;
+};
+
+struct function_source {
+	struct source source;
+	struct rule *rule;
+	const struct source_context *context;
+	GPtrArray *versions; /* oldest first */
+	struct stat tried;   /* the file that was last searched */
+	struct watch changes;
+	int file_watch;
+	struct timer timer;
+};
+
+static bool same_file(const struct stat *a, const struct stat *b)
+{
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static bool same_bytes(const struct stat *a, const struct stat *b)
+{
+	return same_file(a, b) && a->st_size == b->st_size &&
+	       a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
+}
+
+static void version_free(void *data)
+{
+	struct version *version = data;
+
+	function_probes_free(version->probes);
+	g_free(version);
+}
+
+/* On a file that is written over, a probe would be in the middle of some other code. */
+static void drop_probes_on(struct function_source *source, const struct stat *file)
+{
+	for (unsigned i = source->versions->len; i-- > 0;)
+		if (same_file(&((struct version *)source->versions->pdata[i])->status, file))
+			g_ptr_array_remove_index(source->versions, i);
+}
+
+static void watch_file(struct function_source *source, const char *path)
+{
+	int previous = source->file_watch;
+
+	source->file_watch =
+		inotify_add_watch(source->changes.fd, path, IN_MODIFY | IN_CLOSE_WRITE);
+	if (previous >= 0 && previous != source->file_watch)
+		inotify_rm_watch(source->changes.fd, previous);
+}
+
+static bool probe_file(struct function_source *source, const char **ret_note, GError **error)
+{
+	const char *path = source->rule->config->function.image;
+	struct function_probes *probes;
+	AUTO_FD int image = -1;
+
+	if (!S_ISREG(source->tried.st_mode))
+		return fail(error, "%s is not a regular file", path);
+	watch_file(source, path);
+	image = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	if (image < 0 || fstat(image, &source->tried) < 0)
+		return fail_errno(error, "cannot read %s", path);
+	drop_probes_on(source, &source->tried);
+	probes = function_probes_new(source->rule, image, &source->context->config->worker,
+				     ret_note, error);
+	if (!probes)
+		return false;
+	g_ptr_array_add(source->versions, g_memdup2(&(struct version){ source->tried, probes },
+						    sizeof(struct version)));
+	if (source->versions->len > MAX_VERSIONS)
+		g_ptr_array_remove_index(source->versions, 0);
+	return true;
+}
+
+static void check(void *context)
+{
+	struct function_source *source = context;
+	const char *path = source->rule->config->function.image, *note = NULL;
+	g_autofree char *directory = g_path_get_dirname(path);
+	g_autoptr(GError) error = NULL;
+	struct stat status;
+
+	timer_set(&source->timer, now_ns() + CHECK_INTERVAL_NS);
+	inotify_add_watch(source->changes.fd, directory, IN_CREATE | IN_MOVED_TO | IN_ONLYDIR);
+	if (stat(path, &status) < 0) {
+		set_error_errno(&error, "cannot read %s", path);
+		source->tried = (struct stat){ 0 };
+	} else if (same_bytes(&status, &source->tried)) {
+		return;
+	} else {
+		source->tried = status;
+		probe_file(source, &note, &error);
+	}
+	rule_report(source->rule, error ? error->message : NULL, note);
+}
+
+static void take_changes(void *context, UNUSED uint32_t events)
+{
+	struct function_source *source = context;
+	const char *name = strrchr(source->rule->config->function.image, '/') + 1;
+	_Alignas(struct inotify_event) char bytes[4096];
+	ssize_t size = read(source->changes.fd, bytes, sizeof(bytes));
+	const struct inotify_event *change;
+	bool complete = false;
+
+	for (ssize_t at = 0; at < size; at += (ssize_t)(sizeof(*change) + change->len)) {
+		change = (const struct inotify_event *)(bytes + at);
+		if (change->mask & IN_MODIFY && source->tried.st_ino) {
+			drop_probes_on(source, &source->tried);
+			source->tried = (struct stat){ 0 };
+		}
+		complete |= change->mask & IN_CLOSE_WRITE ||
+			    (change->len && strcmp(change->name, name) == 0);
+	}
+	if (complete)
+		check(source);
+}
+
+static void source_free(struct source *base)
+{
+	struct function_source *source = (struct function_source *)base;
+
+	timer_close(&source->timer);
+	watch_stop(&source->changes);
+	close_fd(&source->changes.fd);
+	g_ptr_array_unref(source->versions);
+	g_free(source);
+}
+
+struct source *function_source_open(struct rule *rule, const struct source_context *context,
+				    GError **error)
+{
+	struct function_source *source = g_new0(struct function_source, 1);
+
+	source->source.free = source_free;
+	source->rule = rule;
+	source->context = context;
+	source->versions = g_ptr_array_new_with_free_func(version_free);
+	source->file_watch = -1;
+	source->changes = (struct watch){ .fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC),
+					  .events = EPOLLIN,
+					  .ready = take_changes,
+					  .context = source };
+	if (source->changes.fd < 0)
+		set_error_errno(error, "cannot watch %s for upgrades",
+				rule->config->function.image);
+	if (source->changes.fd < 0 || !timer_open(&source->timer, check, source, error)) {
+		source_free(&source->source);
+		return NULL;
+	}
+	watch_start(&source->changes, context->setup);
+	watch_start(&source->timer.watch, context->setup);
+	check(source);
+	return &source->source;
+}

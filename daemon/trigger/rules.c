@@ -1,0 +1,225 @@
+#include "daemon/trigger/rules.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "daemon/log.h"
+#include "daemon/trigger/application.h"
+#include "daemon/trigger/source.h"
+
+#define MAX_ARMED_BY_CLIENTS 16
+
+struct rules {
+	struct gate *gate;
+	struct source_context context;
+	struct config *config;
+	GPtrArray *configured, *armed;
+};
+
+static source_open_fn *const openers[N_RULE_KINDS] = {
+	[RULE_SIGNAL] = signal_source_open,	[RULE_FUNCTION] = function_source_open,
+	[RULE_PRESSURE] = pressure_source_open, [RULE_TRACEPOINT] = tracepoint_source_open,
+	[RULE_JOURNAL] = journal_source_open,	[RULE_UNIT_FAILED] = journal_source_open,
+	[RULE_TIMER] = timer_source_open,	[RULE_APPLICATION] = application_source_open,
+};
+
+static void close_source(struct rule *rule)
+{
+	if (rule->source)
+		rule->source->free(rule->source);
+	rule->source = NULL;
+}
+
+static void open_source(struct rules *rules, struct rule *rule)
+{
+	g_autoptr(GError) error = NULL;
+
+	if (rule->problem)
+		rule_report(rule, NULL, NULL);
+	if (rule->config->delay_ns && !rule->delay.expired &&
+	    timer_open(&rule->delay, gate_delay_ended, rule, &error))
+		rule_watch(rule, &rule->delay.watch);
+	if (!error)
+		rule->source = openers[rule->config->kind](rule, &rules->context, &error);
+	if (error)
+		rule_report(rule, error->message, NULL);
+}
+
+static struct rule *rule_new(struct rules *rules, struct rule_config *config)
+{
+	struct rule *rule = g_new0(struct rule, 1);
+
+	rule->gate = rules->gate;
+	rule->config = rule_config_ref(config);
+	return rule;
+}
+
+static void withdraw(void *context)
+{
+	struct rule *rule = context;
+
+	timer_close(&rule->delay);
+	g_ptr_array_remove(rule->gate->rules, rule);
+}
+
+/* After this the freeze thread no longer touches it. */
+static void rule_stop(struct rule *rule)
+{
+	close_source(rule);
+	thread_call(rule->gate->thread, withdraw, rule);
+}
+
+static void rule_free(void *data)
+{
+	struct rule *rule = data;
+
+	if (!rule)
+		return;
+	rule_stop(rule);
+	trigger_clear(&rule->delayed);
+	limiter_clear(&rule->limiter);
+	rule_config_free(rule->config);
+	g_free(rule->reason);
+	g_free(rule->problem);
+	g_free(rule->note);
+	g_free(rule);
+}
+
+static void publish(void *context)
+{
+	struct rules *rules = context;
+
+	rules->gate->limits = rules->config->limits;
+	g_ptr_array_set_size(rules->gate->rules, 0);
+	g_ptr_array_extend(rules->gate->rules, rules->configured, NULL, NULL);
+	g_ptr_array_extend(rules->gate->rules, rules->armed, NULL, NULL);
+}
+
+struct rules *rules_new(struct gate *gate, struct thread *setup, const char *application_socket)
+{
+	struct rules *rules = g_new0(struct rules, 1);
+	g_autoptr(GError) error = NULL;
+
+	rules->gate = gate;
+	rules->configured = g_ptr_array_new_with_free_func(rule_free);
+	rules->armed = g_ptr_array_new_with_free_func(rule_free);
+	rules->context.setup = setup;
+	rules->context.application = application_socket_open(application_socket, gate, &error);
+	if (error)
+		log_message(LOG_WARNING, "%s", error->message);
+	return rules;
+}
+
+void rules_free(struct rules *rules)
+{
+	if (!rules)
+		return;
+	g_ptr_array_unref(rules->configured);
+	g_ptr_array_unref(rules->armed);
+	application_socket_free(rules->context.application);
+	config_free(rules->config);
+	g_free(rules);
+}
+
+static struct rule *take_by_name(GPtrArray *rules, const char *name)
+{
+	for (unsigned i = 0; i < rules->len; i++)
+		if (strcmp(((struct rule *)rules->pdata[i])->config->name, name) == 0)
+			return g_ptr_array_steal_index(rules, i);
+	return NULL;
+}
+
+static struct rule *successor(struct rules *rules, struct rule *old, struct rule_config *config)
+{
+	struct rule *rule;
+
+	if (old && strcmp(old->config->fingerprint, config->fingerprint) == 0)
+		return old;
+	rule = rule_new(rules, config);
+	if (!old)
+		return rule;
+	rule_stop(old);
+	rule->counts = old->counts;
+	rule->limiter = old->limiter;
+	old->limiter = (struct limiter){ 0 };
+	rule_free(old);
+	return rule;
+}
+
+void rules_configure(struct rules *rules, struct config *config)
+{
+	g_autoptr(GPtrArray) old = rules->configured;
+
+	config_free(rules->config);
+	rules->context.config = rules->config = config_ref(config);
+	if (rules->context.application)
+		application_socket_allow(rules->context.application, &config->access);
+	rules->configured = g_ptr_array_new_with_free_func(rule_free);
+	for (unsigned i = 0; i < config->rules->len; i++) {
+		struct rule_config *wanted = config->rules->pdata[i];
+
+		g_ptr_array_add(rules->configured,
+				successor(rules, take_by_name(old, wanted->name), wanted));
+	}
+	g_ptr_array_set_size(old, 0);
+	thread_call(rules->gate->thread, publish, rules);
+	for (unsigned i = 0; i < rules->configured->len; i++)
+		if (!((struct rule *)rules->configured->pdata[i])->source)
+			open_source(rules, rules->configured->pdata[i]);
+}
+
+/* The old events go only when the new ones are on: an event seen twice is better than one missed.
+ */
+static void reopen(void *data, void *rules)
+{
+	struct rule *rule = data;
+	struct source *old = rule->source;
+	enum rule_kind kind = rule->config->kind;
+
+	if (kind != RULE_SIGNAL && kind != RULE_TRACEPOINT && kind != RULE_FUNCTION)
+		return;
+	rule->source = NULL;
+	open_source(rules, rule);
+	if (old)
+		old->free(old);
+}
+
+void rules_cover_new_cpus(struct rules *rules)
+{
+	g_ptr_array_foreach(rules->configured, reopen, rules);
+	g_ptr_array_foreach(rules->armed, reopen, rules);
+}
+
+bool rules_arm(struct rules *rules, const char *text, const char *reason, uint64_t ticket,
+	       char **ret_note, GError **error)
+{
+	AUTO(rule_config) struct rule_config *config = rule_config_parse(text, error);
+	struct rule *rule;
+
+	if (!config) {
+		(*error)->code = EINVAL;
+		return false;
+	}
+	if (rules->armed->len == MAX_ARMED_BY_CLIENTS)
+		return fail(error, "%d rules are already armed by clients", MAX_ARMED_BY_CLIENTS);
+	rule = rule_new(rules, config);
+	rule->ticket = ticket;
+	rule->reason = *reason ? g_strdup(reason) : NULL;
+	open_source(rules, rule);
+	if (rule->problem) {
+		set_error(error, 0, "the rule cannot fire: %s", rule->problem);
+		rule_free(rule);
+		return false;
+	}
+	*ret_note = g_strdup(rule->note);
+	g_ptr_array_add(rules->armed, rule);
+	thread_call(rules->gate->thread, publish, rules);
+	return true;
+}
+
+void rules_disarm(struct rules *rules, uint64_t ticket)
+{
+	for (unsigned i = rules->armed->len; i-- > 0;)
+		if (((struct rule *)rules->armed->pdata[i])->ticket == ticket)
+			g_ptr_array_remove_index(rules->armed, i);
+}

@@ -1,0 +1,18 @@
+/* Whom an event happened to. */
+#pragma once
+
+#include "daemon/history/facts.h"
+#include "daemon/trigger/gate.h"
+
+/* Is it a process that @rule is about, and none of our own? For the freeze thread. */
+bool subject_matches(struct rule *rule, const struct event *event);
+
+/* Does @config's narrowing take in a thread with @facts, whose strings may be NULL? */
+bool facts_match(const struct rule_config *config, const struct thread_facts *facts);
+/* Does @text match one of the shell-style @patterns? Anything does if they are NULL. */
+bool patterns_match(char *const *patterns, const char *text);
+
+/* "server (pid 12)" */
+char *describe_process(int pid);
+/* A `describe` for an event whose detail is its reason. */
+char *describe_by_text(const struct event *event);

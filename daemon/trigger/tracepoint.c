@@ -1,0 +1,59 @@
+/* Rules on any tracepoint. */
+#include "daemon/trigger/source.h"
+#include "daemon/trigger/subject.h"
+#include "daemon/trigger/tracefs.h"
+
+struct tracepoint_source {
+	struct source source;
+	struct rule *rule;
+	struct tracepoint *tracepoint;
+	struct probes *probes;
+	const struct sample *sample; /* that is being taken */
+};
+
+static char *describe(const struct event *event)
+{
+	const struct tracepoint_source *source = event->detail;
+	g_autofree char *fields = tracepoint_describe(source->tracepoint, source->sample);
+	g_autofree char *process = describe_process(event->pid);
+
+	return g_strdup_printf("%s, in %s", fields, process);
+}
+
+static void take(void *context, const struct sample *sample)
+{
+	struct tracepoint_source *source = context;
+
+	source->sample = sample;
+	gate_event(source->rule, &(struct event){ sample->pid, sample->tid, sample->cpu,
+						  sample->at_ns, describe, source });
+}
+
+static void source_free(struct source *base)
+{
+	struct tracepoint_source *source = (struct tracepoint_source *)base;
+
+	probes_free(source->probes);
+	tracepoint_free(source->tracepoint);
+	g_free(source);
+}
+
+struct source *tracepoint_source_open(struct rule *rule,
+				      UNUSED const struct source_context *context, GError **error)
+{
+	struct tracepoint_source *source = g_new0(struct tracepoint_source, 1);
+
+	source->source.free = source_free;
+	source->rule = rule;
+	source->tracepoint = tracepoint_find(rule->config->tracepoint.name, error);
+	if (source->tracepoint)
+		source->probes =
+			probes_new(rule, (struct probe_reader){ take, NULL, source }, error);
+	if (!source->probes || !tracepoint_add_to(source->tracepoint, source->probes,
+						  rule->config->tracepoint.filter, 0, error)) {
+		source_free(&source->source);
+		return NULL;
+	}
+	probes_start(source->probes);
+	return &source->source;
+}
