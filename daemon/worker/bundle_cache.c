@@ -20,18 +20,16 @@ static char *cache_entry(const char *cache, const char *bundle, GError **error)
 	g_autoptr(sqlite3) db = NULL;
 	g_autoptr(GMappedFile) file = NULL;
 	g_autofree char *hash = NULL;
-	g_autoptr(GError) cause = NULL;
 
-	if (g_file_test(bundle, G_FILE_TEST_IS_REGULAR))
-		db = sql_open(bundle, &bundle_format, &cause);
-	else if (access(bundle, F_OK) < 0)
-		set_error_errno(&cause, "cannot read %s", bundle);
-	if (!db && (!cause || !cause->code))
+	if (access(bundle, R_OK) < 0)
+		set_error_errno(error, "cannot read it");
+	else if (!g_file_test(bundle, G_FILE_TEST_IS_REGULAR))
 		set_error(error, 0,
-			  "%s is not a bundle, or is damaged; 'backtrail import' reads other files",
-			  bundle);
-	else if (!db)
-		g_propagate_error(error, g_steal_pointer(&cause));
+			  "it is not a bundle; 'backtrail import' reads directories and pipes");
+	else
+		db = bundle_open(bundle, error);
+	if (!db)
+		g_prefix_error(error, "%s: ", bundle);
 	file = db ? g_mapped_file_new(bundle, false, error) : NULL;
 	if (!file)
 		return NULL;

@@ -1,8 +1,10 @@
 #include "daemon/worker/bundle_format.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define MAX_COLUMNS 32
+#define MAX_VALUE_SIZE (16 * MIB)
 
 const struct sql_format bundle_format = {
 	.name = "bundle",
@@ -15,6 +17,31 @@ struct table {
 	int columns, types[MAX_COLUMNS];
 	GString *select, *insert;
 };
+
+static void restrict_reader(sqlite3 *db)
+{
+	sqlite3_db_config(db, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);
+	sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
+	sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
+	sqlite3_drop_modules(db, NULL);
+	sqlite3_limit(db, SQLITE_LIMIT_LENGTH, MAX_VALUE_SIZE);
+	sqlite3_exec(db, "PRAGMA cell_size_check = ON", NULL, NULL, NULL);
+}
+
+sqlite3 *bundle_open(const char *path, GError **error)
+{
+	g_autofree char *resolved = realpath(path, NULL); /* SQLite opens no symbolic link */
+	g_autoptr(GError) cause = NULL;
+	sqlite3 *db = sql_open(resolved ?: path, &bundle_format, &cause);
+
+	if (db)
+		restrict_reader(db);
+	else if (cause->code)
+		set_error(error, 0, "%s", cause->message);
+	else
+		set_error(error, 0, "it is not a bundle, or is damaged or cut short");
+	return db;
+}
 
 /* The catalog's own `type` column could lie, so the parsed schema is asked. */
 bool bundle_check_table(sqlite3 *db, const char *name, bool *ret_exists, GError **error)

@@ -17,6 +17,9 @@
 /* Only its id, version and name are set; the schema is ID.raw's. */
 extern const struct sql_format bundle_format;
 
+/* Open @path so that nothing that it defines can run. */
+sqlite3 *bundle_open(const char *path, GError **error);
+
 /* Copy the rows of every table of ID.raw from @from to @to, which is empty and has those tables.
  * @from is not trusted: each table must be a plain one, each value must have its column's type, and
  * the values may have @max_bytes in all. A table that @from lacks stays empty.

@@ -2,22 +2,23 @@
 
 #include <unistd.h>
 
+#define TEMPLATE "backtrail-XXXXXX"
 #define COPY_SIZE (256 * KIB)
 
 int scratch_open(GError **error)
 {
 	g_autofree char *path = NULL;
-	int fd = g_file_open_tmp("backtrail-XXXXXX", &path, error);
+	int fd = g_file_open_tmp(TEMPLATE, &path, error);
 
 	if (fd >= 0)
 		unlink(path);
 	return fd;
 }
 
-int scratch_copy(int fd, GError **error)
+int scratch_copy(int fd, char **ret_path, GError **error)
 {
 	g_autofree uint8_t *buffer = g_malloc(COPY_SIZE);
-	AUTO_FD int copy = scratch_open(error);
+	AUTO_FD int copy = g_file_open_tmp(TEMPLATE, ret_path, error);
 
 	while (copy >= 0) {
 		ssize_t size = TEMP_FAILURE_RETRY(read(fd, buffer, COPY_SIZE));
@@ -26,6 +27,7 @@ int scratch_copy(int fd, GError **error)
 			return g_steal_fd(&copy);
 		if (size < 0 || !write_all(copy, buffer, (size_t)size)) {
 			set_error_errno(error, "cannot copy the input to %s", g_get_tmp_dir());
+			unlink(*ret_path);
 			break;
 		}
 	}

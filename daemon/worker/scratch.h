@@ -5,8 +5,9 @@
 
 /* These return a descriptor, or -1. */
 int scratch_open(GError **error);
-/* A scratch file with all that can still be read from @fd. */
-int scratch_copy(int fd, GError **error);
+/* A file with all that can still be read from @fd. This one has a name, for the caller to remove.
+ */
+int scratch_copy(int fd, char **ret_path, GError **error);
 
 /* A database with @schema, in a transaction. What outgrows its cache goes to a scratch file. */
 sqlite3 *scratch_database(const char *schema, GError **error);

@@ -12,7 +12,6 @@
 #include "daemon/worker/import/import.h"
 #include "daemon/worker/scratch.h"
 
-#define MAX_VALUE_SIZE (16 * MIB)
 /* Images may be mostly zeros, but a small file must not fill the disk. */
 #define MAX_EXPANSION 200
 #define FREE_EXPANSION (1024 * MIB)
@@ -38,16 +37,6 @@ static void bundle_close(void *input)
 	close_fd(&bundle->scratch);
 	g_hash_table_unref(bundle->files);
 	g_free(bundle);
-}
-
-static void restrict_reader(sqlite3 *db)
-{
-	sqlite3_db_config(db, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);
-	sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
-	sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
-	sqlite3_drop_modules(db, NULL);
-	sqlite3_limit(db, SQLITE_LIMIT_LENGTH, MAX_VALUE_SIZE);
-	sqlite3_exec(db, "PRAGMA cell_size_check = ON", NULL, NULL, NULL);
 }
 
 static bool is_debug_name(const char *name)
@@ -235,7 +224,7 @@ static bool check_bundle(struct bundle *bundle, GError **error)
 	       for_each_file(bundle, check_content, NULL, error);
 }
 
-static void *bundle_open(const struct import_source *source, GError **error)
+static void *open_and_check(const struct import_source *source, GError **error)
 {
 	struct bundle *bundle = g_new0(struct bundle, 1);
 	struct stat status;
@@ -243,9 +232,7 @@ static void *bundle_open(const struct import_source *source, GError **error)
 	bundle->files = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 	bundle->size = stat(source->path, &status) == 0 ? (uint64_t)status.st_size : 0;
 	bundle->scratch = scratch_open(error);
-	bundle->db = bundle->scratch < 0 ? NULL : sql_open(source->path, &bundle_format, error);
-	if (bundle->db)
-		restrict_reader(bundle->db);
+	bundle->db = bundle->scratch < 0 ? NULL : bundle_open(source->path, error);
 	if (!bundle->db || !check_bundle(bundle, error))
 		g_clear_pointer(&bundle, bundle_close);
 	return bundle;
@@ -261,4 +248,4 @@ static bool bundle_write(void *input, const struct import_target *target, GError
 	       for_each_file(bundle, add_file, target->stage, error);
 }
 
-const struct importer bundle_importer = { bundle_open, bundle_write, bundle_close };
+const struct importer bundle_importer = { open_and_check, bundle_write, bundle_close };

@@ -104,27 +104,42 @@ static char *find_in_directory(const char *directory, GError **error)
 	return NULL;
 }
 
-/* Open @path so that it can be read at any offset, and by the path that is returned in it. */
-static int open_seekable(char **path, GError **error)
+/* Open @path so that it can be read at any offset. A pipe is copied to @ret_copy for that. */
+static int open_seekable(const char *path, char **ret_copy, GError **error)
 {
-	AUTO_FD int fd = strcmp(*path, "-") == 0 ? dup(STDIN_FILENO) : open(*path, O_RDONLY);
+	bool is_stdin = strcmp(path, "-") == 0;
+	AUTO_FD int fd = is_stdin ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
 	struct stat status;
-	int copy;
 
 	if (fd < 0 || fstat(fd, &status) < 0) {
-		set_error_errno(error, "cannot read %s", *path);
+		set_error_errno(error, "cannot read %s", path);
 		return -1;
 	}
-	if (S_ISREG(status.st_mode) && strcmp(*path, "-") != 0)
-		return g_steal_fd(&fd);
 	if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) {
-		set_error(error, 0, "%s is a device, not a file or a pipe", *path);
+		set_error(error, 0, "%s is a device, not a file or a pipe",
+			  is_stdin ? "standard input" : path);
 		return -1;
 	}
-	copy = scratch_copy(fd, error);
-	g_free(*path);
-	*path = g_strdup_printf("/proc/self/fd/%d", copy);
-	return copy;
+	return S_ISREG(status.st_mode) && !is_stdin ? g_steal_fd(&fd)
+						    : scratch_copy(fd, ret_copy, error);
+}
+
+static void *open_input(const char *name, const char *file, const struct importer **ret_importer,
+			GError **error)
+{
+	g_autofree char *copy = NULL, *directory = g_path_get_dirname(file);
+	AUTO_FD int fd = open_seekable(file, &copy, error);
+	struct import_source source = { name, copy ?: file, directory };
+	void *input = NULL;
+
+	if (fd < 0)
+		return NULL;
+	*ret_importer = choose_importer(&source, fd, error);
+	if (*ret_importer && !(input = (*ret_importer)->open(&source, error)))
+		g_prefix_error(error, "cannot import %s: ", name);
+	if (copy)
+		unlink(copy);
+	return input;
 }
 
 static struct stage *save(const struct store *store, const struct importer *importer, void *input,
@@ -149,21 +164,17 @@ struct stage *import_session(const struct store *store, const char *path,
 	g_autofree char *file = !is_stdin && g_file_test(path, G_FILE_TEST_IS_DIR)
 					? find_in_directory(path, error)
 					: g_strdup(path);
-	AUTO_FD int fd = file ? open_seekable(&file, error) : -1;
-	g_autofree char *directory = file ? g_path_get_dirname(file) : NULL;
-	struct import_source source = { is_stdin ? "standard input" : path, file, directory };
+	const char *name = is_stdin ? "standard input" : path;
 	struct import_target target = { .origin = origin, .options = *options };
-	const struct importer *importer = fd < 0 ? NULL : choose_importer(&source, fd, error);
+	const struct importer *importer = NULL;
+	void *input = file ? open_input(name, file, &importer, error) : NULL;
 	struct stage *stage;
-	void *input;
 
-	if (!importer)
+	if (!input)
 		return NULL;
-	input = importer->open(&source, error);
-	stage = input ? save(store, importer, input, &target, error) : NULL;
-	if (input)
-		importer->close(input);
+	stage = save(store, importer, input, &target, error);
+	importer->close(input);
 	if (!stage)
-		g_prefix_error(error, "cannot import %s: ", source.name);
+		g_prefix_error(error, "cannot import %s: ", name);
 	return stage;
 }

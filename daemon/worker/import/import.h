@@ -8,7 +8,7 @@
 struct stage *import_session(const struct store *store, const char *path,
 			     const struct decode_options *options, GError **error);
 
-/* What is being imported. A pipe has been copied to a file by now. */
+/* What is being imported. The path of what came through a pipe is gone after open(). */
 struct import_source {
 	const char *name; /* as the user gave it, for messages */
 	const char *path;

@@ -117,6 +117,13 @@ static bool starts_with_barrier(const struct ring *ring, struct stretch held)
 	return ring_starts_with(ring->pieces, held, (const uint8_t *)barrier, sizeof(barrier));
 }
 
+/* A piece is filled up to 8 bytes, so it may seem to hold the start of the run after it. */
+static bool is_file_padding(const struct ring *ring, struct stretch held, struct stretch named)
+{
+	return held.end < named.end && held.end - held.start < sizeof(uint64_t) &&
+	       ring_is_padding(ring->pieces, held);
+}
+
 static void claim(struct perf_runs *plan, struct ring *ring, struct raw_run raw, int cpu,
 		  struct stretch named)
 {
@@ -127,7 +134,7 @@ static void claim(struct perf_runs *plan, struct ring *ring, struct raw_run raw,
 		rest.start = held.end;
 		if (ring->framed)
 			held = whole_frames(held, named.start);
-		if (held.start >= held.end)
+		if (held.start >= held.end || is_file_padding(ring, held, named))
 			continue;
 		if (held.start > expected)
 			ring->loss = loss_of_absent_bytes(plan);
