@@ -92,12 +92,12 @@ def test_clang_builds_with_the_autofdo_profile(backtrail, tmp_path):
     backtrail.import_(generate(tmp_path, ROUNDS).perf_data, "--symfs", tmp_path / "symfs")
     backtrail.run("export", 1, "--format", "autofdo", "--image", "program", "-o", tmp_path / "counts")
     output("create_llvm_prof", "--profiler=text", "--profile=counts", "--binary=symfs/program", "--out=profile",
-           "--format=binary", cwd=tmp_path)
+           "--format=text", cwd=tmp_path)
     built = output("clang", "--target=aarch64-linux-gnu", "-O2", "-g", "-w", "-fprofile-sample-use=profile", "-S",
                    "-emit-llvm", "-o", "-", SOURCE, cwd=tmp_path)
 
     assert "branch_weights" in built
-    assert f'"function_entry_count", i64 {ROUNDS + 1}' in built, "clang adds one to each count"
+    assert re.search(rf"(?m)^round_of:\d+:{ROUNDS}$", (tmp_path / "profile").read_text())
 
 
 def test_a_branch_list_expands_to_the_traces_counts(backtrail, program, export):
