@@ -8,5 +8,16 @@ int verb_trigger(struct command *command);
 int verb_pause(struct command *command);
 int verb_resume(struct command *command);
 
+int verb_list(struct command *command);
+int verb_show(struct command *command);
+int verb_keep(struct command *command);
+int verb_delete(struct command *command);
+int verb_tail(struct command *command);
+int verb_tree(struct command *command);
+int verb_stack(struct command *command);
+int verb_top(struct command *command);
+int verb_maps(struct command *command);
+int verb_sql(struct command *command);
+
 /* Become the worker, which runs the verb. Returns only on failure. */
 int verb_in_worker(struct command *command);

@@ -22,6 +22,12 @@ int verb_in_worker(struct command *command)
 	if (command->json)
 		g_ptr_array_add(argv, "--json");
 	g_ptr_array_add(argv, (char *)command->verb->name);
+	if (command->no_pager)
+		g_ptr_array_add(argv, "--no-pager");
+	if (command->color) {
+		g_ptr_array_add(argv, "--color");
+		g_ptr_array_add(argv, command->color);
+	}
 	for (int i = 1; i < command->argc; i++)
 		g_ptr_array_add(argv, command->argv[i]);
 	g_ptr_array_add(argv, NULL);

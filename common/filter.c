@@ -137,6 +137,11 @@ bool comm_matches(const char *pattern, const char *comm)
 			(strlen(comm) == COMM_LENGTH && g_str_has_prefix(pattern, comm)));
 }
 
+bool filter_takes_pid(const struct filter *filter, int pid)
+{
+	return ranges_take(filter->pids, pid);
+}
+
 bool filter_takes_cpu(const struct filter *filter, int cpu)
 {
 	return ranges_take(filter->cpus, cpu);

@@ -43,6 +43,7 @@ void filter_window(const struct filter *filter, struct session *session,
 		   const struct session_thread *thread, struct moment *ret_from,
 		   struct moment *ret_until);
 
+bool filter_takes_pid(const struct filter *filter, int pid);
 bool filter_takes_cpu(const struct filter *filter, int cpu);
 /* By function and CPU; not by time. */
 bool filter_takes_call(const struct filter *filter, const struct call *call);

@@ -1,0 +1,175 @@
+#include "client/listing.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "common/calls.h"
+#include "common/raw.h"
+
+static void note_damage(struct listing *listing, const GError *error)
+{
+	if (!error || error->code == ENOENT || listing->problem)
+		return;
+	listing->state = "damaged";
+	listing->problem = g_strdup(error->message);
+}
+
+static sqlite3 *open_raw(const struct store *store, int64_t id, GError **error)
+{
+	g_autofree char *path = store_file(store, id, "raw");
+
+	return sql_open(path, &raw_format, error);
+}
+
+static void read_raw(struct listing *listing, const struct store *store)
+{
+	char **fields[] = { &listing->host,   &listing->wall_time, &listing->source,
+			    &listing->origin, &listing->rule,	   &listing->reason };
+	g_autoptr(GError) error = NULL;
+	g_autoptr(sqlite3) raw = open_raw(store, listing->id, &error);
+	g_autoptr(sqlite3_stmt) query = NULL;
+
+	if (raw)
+		query = sql_query(raw, &error,
+				  "SELECT host, wall_time, source, origin, rule, reason FROM "
+				  "session LEFT JOIN triggers",
+				  "");
+	if (query && sql_next(query))
+		for (int i = 0; i < (int)G_N_ELEMENTS(fields); i++)
+			*fields[i] = g_strdup(sql_text(query, i, NULL));
+	if (query)
+		sql_done(query, &error);
+	note_damage(listing, error);
+}
+
+static void read_decoded(struct listing *listing)
+{
+	const struct session *session = listing->session;
+
+	listing->host = g_strdup(session->host);
+	listing->wall_time = g_strdup(session->wall_time);
+	listing->source = g_strdup(session->source);
+	listing->origin = g_strdup(session->origin);
+	listing->rule = g_strdup(session->trigger.rule);
+	listing->reason = g_strdup(session->trigger.reason);
+}
+
+struct listing *listing_open(const struct store *store, int64_t id)
+{
+	enum session_state state = store_state(store, id);
+	g_autoptr(GError) error = NULL;
+	struct listing *listing;
+
+	if (state == SESSION_ABSENT)
+		return NULL;
+	listing = g_new0(struct listing, 1);
+	listing->id = id;
+	listing->state = session_state_name(state);
+	if (state == SESSION_FAILED)
+		listing->problem = session_failure(store, id);
+	if (state == SESSION_DECODED)
+		listing->session = session_open_id(store, id, &error);
+	note_damage(listing, error);
+	if (listing->session)
+		read_decoded(listing);
+	else if (state != SESSION_SAVING)
+		read_raw(listing, store);
+	return listing;
+}
+
+void listing_free(struct listing *listing)
+{
+	if (!listing)
+		return;
+	session_free(listing->session);
+	g_free(listing->problem);
+	g_free(listing->host);
+	g_free(listing->wall_time);
+	g_free(listing->source);
+	g_free(listing->origin);
+	g_free(listing->rule);
+	g_free(listing->reason);
+	g_free(listing);
+}
+
+static bool check_pages(sqlite3 *db, GError **error)
+{
+	g_autoptr(sqlite3_stmt) query = sql_query(db, error, "PRAGMA quick_check(1)", "");
+
+	if (query && sql_next(query) && strcmp(sql_text(query, 0, ""), "ok") != 0)
+		return fail(error, "%s has a damaged page", sqlite3_db_filename(db, "main"));
+	return query && sql_done(query, error);
+}
+
+static bool discard_chunk(UNUSED void *context, UNUSED const uint8_t *bytes, UNUSED size_t size,
+			  UNUSED GError **error)
+{
+	return true;
+}
+
+static void check_trace(sqlite3 *raw, GError **error)
+{
+	g_autoptr(sqlite3_stmt) runs =
+		check_pages(raw, error) ? sql_query(raw, error, "SELECT id FROM runs", "") : NULL;
+
+	while (runs && sql_next(runs) &&
+	       raw_read_run(raw, sql_int64(runs, 0, 0), discard_chunk, NULL, error))
+		;
+}
+
+static void check_calls(struct session *session)
+{
+	AUTO_CURSOR struct call_cursor cursor =
+		call_cursor_open(session, call_query_ids(1, INT64_MAX));
+
+	check_pages(session->db, session_error(session));
+	while (call_cursor_next(&cursor))
+		;
+}
+
+static bool add_size(const struct store *store, int64_t id, const char *suffix, uint64_t *bytes)
+{
+	g_autofree char *path = store_file(store, id, suffix);
+	struct stat status;
+
+	if (stat(path, &status) < 0)
+		return false;
+	*bytes += (uint64_t)status.st_size;
+	return true;
+}
+
+void listing_complete(struct listing *listing, const struct store *store, bool thorough)
+{
+	g_autoptr(GError) error = NULL;
+	g_autoptr(sqlite3) raw = open_raw(store, listing->id, &error);
+
+	if (raw && thorough)
+		check_trace(raw, &error);
+	if (listing->session && thorough)
+		check_calls(listing->session);
+	if (listing->session && !error)
+		session_check(listing->session, &error);
+	note_damage(listing, error);
+	listing->kept = add_size(store, listing->id, "keep", &listing->bytes);
+	add_size(store, listing->id, "raw", &listing->bytes);
+	add_size(store, listing->id, "db", &listing->bytes);
+}
+
+json_object *listing_to_json(const struct listing *listing)
+{
+	json_object *object = json_object_new_object();
+
+	json_set_int(object, "id", listing->id);
+	json_set_text(object, "state", listing->state);
+	json_set_text(object, "problem", listing->problem);
+	json_set_bool(object, "kept", listing->kept);
+	json_set_count(object, "bytes", listing->bytes);
+	json_set_text(object, "host", listing->host);
+	json_set_text(object, "wall_time", listing->wall_time);
+	json_set_text(object, "source", listing->source);
+	json_set_text(object, "origin", listing->origin);
+	json_set_text(object, "rule", listing->rule);
+	json_set_text(object, "reason", listing->reason);
+	return object;
+}

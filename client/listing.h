@@ -1,0 +1,31 @@
+/* What can be said of a session in any state, even a damaged one. */
+#pragma once
+
+#include "common/json.h"
+#include "common/session.h"
+
+struct listing {
+	int64_t id;
+	const char *state;	 /* as session_state_name(), or "damaged" */
+	char *problem;		 /* why it is failed or damaged, or NULL */
+	struct session *session; /* NULL unless it is decoded */
+
+	/* From ID.db, or else from ID.raw; NULL if unknown. */
+	char *host, *wall_time, *source, *origin, *rule, *reason;
+
+	/* Set by listing_complete(). */
+	bool kept;
+	uint64_t bytes; /* of ID.raw and ID.db */
+};
+
+/* NULL if there is no such session any more. */
+struct listing *listing_open(const struct store *store, int64_t id);
+void listing_free(struct listing *listing);
+DEFINE_AUTO(listing)
+
+/* Look at the session's other files, and take in damage that reading has shown so far. With
+ * @thorough, read every page and every call to find more.
+ */
+void listing_complete(struct listing *listing, const struct store *store, bool thorough);
+
+json_object *listing_to_json(const struct listing *listing);

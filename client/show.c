@@ -1,0 +1,191 @@
+#include <errno.h>
+#include <stdlib.h>
+
+#include "client/backtrace.h"
+#include "client/coverage.h"
+#include "client/listing.h"
+#include "client/verbs.h"
+#include "client/view.h"
+
+#define MAX_FRAMES 24
+#define MAX_JSON_FRAMES 1000
+#define MAX_THREADS 6
+
+static void say_heading(const struct listing *listing)
+{
+	say(STYLE_BOLD, "Session %" PRId64 "%s%s%s%s: %s%s, %s\n", listing->id,
+	    listing->host ? " on " : "", listing->host ?: "", listing->wall_time ? " at " : "",
+	    listing->wall_time ?: "", listing->state, listing->kept ? ", kept" : "",
+	    format_size(listing->bytes).text);
+	if (listing->origin)
+		say(STYLE_PLAIN, "Imported from %s\n", listing->origin);
+	if (listing->problem)
+		say(STYLE_ALERT, "%s\n", listing->problem);
+	if (!listing->session && listing->rule)
+		say(STYLE_PLAIN, "Trigger %s: %s\n", listing->rule,
+		    listing->reason ?: "no reason given");
+}
+
+static void say_trigger(struct session *session, const struct session_trigger *trigger, bool first)
+{
+	const struct session_thread *thread =
+		session_thread_by_tid(session, trigger->tid, trigger->event_ns);
+	g_autofree char *name =
+		thread ? thread_describe(thread) : g_strdup_printf("tid %d", trigger->tid);
+
+	say(STYLE_PLAIN, "%s %s: %s", first ? "Trigger" : "Also", trigger->rule,
+	    trigger->reason ?: "no reason given");
+	if (trigger->tid >= 0)
+		say(STYLE_PLAIN, "\n  in %s", name);
+	if (trigger->tid >= 0 && trigger->cpu >= 0)
+		say(STYLE_PLAIN, " on CPU %d", trigger->cpu);
+	if (first && trigger->event_ns != NO_TIME && trigger->freeze_ns != NO_TIME)
+		say(STYLE_PLAIN, "; frozen %s later",
+		    format_duration(trigger->freeze_ns - trigger->event_ns).text);
+	else if (trigger->event_ns != NO_TIME)
+		say(STYLE_PLAIN, "; at %s", format_time(trigger->event_ns).text);
+	putchar('\n');
+}
+
+static void show_triggers(struct session *session, json_object *json)
+{
+	g_autoptr(sqlite3_stmt) query = session_query(
+		session, "SELECT rule, reason, tid, cpu, event_ns, freeze_ns FROM triggers", "");
+	json_object *rows = json ? json_set_array(json, "triggers") : NULL;
+
+	for (bool first = true; session_next(session, query); first = false) {
+		const struct session_trigger trigger = {
+			sql_text(query, 0, "?"),      sql_text(query, 1, NULL),
+			sql_int(query, 2, -1),	      sql_int(query, 3, -1),
+			sql_int64(query, 4, NO_TIME), sql_int64(query, 5, NO_TIME),
+		};
+		json_object *row = rows ? json_append_object(rows) : NULL;
+
+		if (!row) {
+			say_trigger(session, &trigger, first);
+			continue;
+		}
+		json_set_text(row, "rule", trigger.rule);
+		json_set_text(row, "reason", trigger.reason);
+		json_set_id(row, "tid", trigger.tid);
+		json_set_id(row, "cpu", trigger.cpu);
+		json_set_time(row, "event_ns", trigger.event_ns);
+		json_set_time(row, "freeze_ns", trigger.freeze_ns);
+	}
+}
+
+static void show_stack(const struct view *view, bool kernel, json_object *json)
+{
+	const struct session_thread *thread = view_thread(view, 0);
+	int64_t ns = view->filter->until_ns == TIME_MAX ? default_time(view->session, thread)
+							: view->filter->until_ns;
+	g_autoptr(GArray) frames =
+		backtrace_at(view->session, thread, moment_at(view->session, thread, ns), !kernel);
+	g_autofree char *name = thread_describe(thread), *when = NULL;
+
+	if (json) {
+		thread_to_json(json_set_object(json, "thread"), thread);
+		backtrace_to_json(json_set_array(json, "stack"), view->session, frames,
+				  MAX_JSON_FRAMES);
+		return;
+	}
+	when = backtrace_when(view->session, thread, ns);
+	say(STYLE_BOLD, "\nStack of %s %s\n", name, when);
+	backtrace_print(view->session, frames, MAX_FRAMES);
+}
+
+static void add_thread_row(struct table *table, const struct session_thread *thread)
+{
+	table_row(table, STYLE_PLAIN);
+	table_id(table, thread->tid);
+	table_id(table, thread->pid);
+	table_text(table, format_count(thread->instructions).text);
+	table_text(table, format_count((uint64_t)thread->calls).text);
+	table_cell(table, "%s%s%s", thread->comm ?: "-", thread->unit ? " in " : "",
+		   thread->unit ?: "");
+}
+
+static void show_threads(const struct view *view, json_object *json)
+{
+	struct table *table = table_with_columns(">TID|>PID|>INSTRUCTIONS|>CALLS|NAME");
+	json_object *rows = json ? json_set_array(json, "threads") : NULL;
+
+	if (!json)
+		say(STYLE_BOLD, "\nThreads\n");
+	for (unsigned i = 0; i < view->threads->len; i++) {
+		const struct session_thread *thread = view_thread(view, i);
+		json_object *row = rows ? json_append_object(rows) : NULL;
+
+		if (row) {
+			thread_to_json(row, thread);
+			json_set_text(row, "unit", thread->unit);
+			json_set_count(row, "instructions", thread->instructions);
+			json_set_int(row, "calls", thread->calls);
+		} else if (i < MAX_THREADS) {
+			add_thread_row(table, thread);
+		}
+	}
+	table_free(table);
+	if (!json && view->threads->len > MAX_THREADS)
+		say(STYLE_DIM, "... and %u more, which --json lists\n",
+		    view->threads->len - MAX_THREADS);
+}
+
+static void show_decoded(struct view *view, bool kernel, json_object *json)
+{
+	if (json)
+		json_set_text(json, "time_source", view->session->time_source);
+	show_triggers(view->session, json);
+	if (view->threads) {
+		show_stack(view, kernel, json);
+		show_threads(view, json);
+	}
+	show_streams(view->session, json);
+	show_missing(view->session, json);
+}
+
+static int show_listing(struct view *view, struct listing *listing, bool kernel)
+{
+	json_object *json;
+
+	if (view->session && session_threads(view->session)->len &&
+	    !(view->threads = filter_threads(view->filter, view->session, FILTER_ALL_THREADS,
+					     &view->error)))
+		return view_end(view);
+	terminal_begin(view->command);
+	json = view->command->json ? listing_to_json(listing) : NULL;
+	if (!json)
+		say_heading(listing);
+	if (view->session)
+		show_decoded(view, kernel, json);
+	if (json)
+		json_print(stdout, json);
+	if (!view->session && listing->problem)
+		set_error(&view->error, 0, "session %" PRId64 " is %s: %s", listing->id,
+			  listing->state, listing->problem);
+	return view_end(view);
+}
+
+int verb_show(struct command *command)
+{
+	gboolean kernel = false;
+	const GOptionEntry options[] = { KERNEL_OPTION(&kernel), { 0 } };
+	AUTO(listing) struct listing *listing = NULL;
+	AUTO(store) struct store *store = NULL;
+	AUTO_VIEW struct view view = { 0 };
+	int64_t id;
+	int status;
+
+	if (!view_parse(&view, command, options, 1))
+		return EXIT_USAGE;
+	store = session_locate(command->store, command->argv[1], &id, &view.error);
+	if (store && !(listing = listing_open(store, id)))
+		set_error(&view.error, ENOENT, "session %" PRId64 " was deleted", id);
+	if (!listing)
+		return view_end(&view);
+	listing_complete(listing, store, false);
+	view.session = listing->session;
+	status = show_listing(&view, listing, kernel);
+	view.session = NULL; /* it is the listing's */
+	return status;
+}
