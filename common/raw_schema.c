@@ -23,8 +23,8 @@ const struct sql_format raw_format = {
 		"CREATE TABLE chunks(run INTEGER, number INTEGER, data BLOB,"
 		" PRIMARY KEY(run, number));"
 
-		/* In place of trace: `count` times, the `length` branch outcomes in `atoms` followed
-		 * this address of an ELF file.
+		/* In place of trace: `count` times, the `length` branch outcomes in `atoms`
+		 * followed this address of an ELF file.
 		 */
 		"CREATE TABLE branch_lists(image INTEGER, address INTEGER, atoms BLOB,"
 		" length INTEGER, count INTEGER);"

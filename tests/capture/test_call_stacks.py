@@ -11,7 +11,7 @@ from support.programs import TOP, Backtrail, build
 
 SOURCES = TOP / "tests/workloads/stacks"
 FLOW = "tail_a cold plt plt_tail long_jump coroutines signals signal_escape page_fault fault_on_entry nap migrate"
-# CPU 1's clock is 0.8 ms behind, longer than a migration takes; those of 2 and 3 stand still.
+# CPU 1's clock is 48 microseconds behind; those of 2 and 3 stand still.
 SCRIPT = f"""set -e
 record() {{
     name=$1 cpus=$2; shift 2
@@ -26,7 +26,8 @@ record throw 0 -e cs_etm/@trbe0/u --per-thread ./throw
 record recursion 0 -e cs_etm/@trbe0/u --per-thread ./flow recursion
 record busy 0 -e cs_etm/@trbe0/u --per-thread ./flow busy
 record skewed 0,1 -e cs_etm//u -C 0,1 ./flow migrate nap
-record stuck 2,3 -e cs_etm//u -C 2,3 ./flow migrate nap
+record stuck 2,3 -e cs_etm// -C 2,3 ./flow migrate nap
+record stuck-user 2,3 -e cs_etm//u -C 2,3 ./flow migrate nap
 chmod -R a+rX .
 """
 
@@ -46,7 +47,7 @@ def recordings(tmp_path_factory):
     shutil.copytree(share, symfs / "share")
     (symfs / "usr").symlink_to(f"{root}/usr")
     (share / "script").write_text(SCRIPT)
-    subprocess.run([TOP / "tests/board/run", "--cpus", "4", "--clocks", "0,-50000,stuck,stuck", "--share", share,
+    subprocess.run([TOP / "tests/board/run", "--cpus", "4", "--clocks", "0,-3000,stuck,stuck", "--share", share,
                     "--", "sh", "script"], check=True)
     return directory
 
@@ -87,9 +88,11 @@ def test_no_scenario_leaves_a_frame_behind(tree):
 
 
 def test_sound_trace_has_no_gap(sessions, tree):
+    """But for the vdso, of which these recordings have no copy."""
     assert sessions.backtrail.sql(tree.session, """
         SELECT gaps.* FROM gaps JOIN threads ON threads.id = thread_id
-        WHERE comm = 'flow' AND next_call_id > (SELECT min(id) FROM calls WHERE function = 'main')
+        WHERE comm = 'flow' AND image_id IS NOT (SELECT id FROM images WHERE kind = 'vdso')
+          AND next_call_id > (SELECT min(id) FROM calls WHERE function = 'main')
           AND next_call_id <= (SELECT max(id) FROM calls WHERE function = 'settled')""") == []
 
 
@@ -187,7 +190,14 @@ def test_a_thread_migrates_between_cpus_with_bad_clocks(sessions, name, cpus, ti
     assert tree.stacks("probe") == {"main migrate probe": 10}
 
 
-@pytest.mark.parametrize("name", ["user", "broadcast", "kernel", "throw", "skewed", "stuck"])
+def test_an_unknown_order_is_a_gap(sessions):
+    """Without timestamps or the kernel's switches in the trace, nothing tells when the thread moved."""
+    tree = sessions.tree("stuck-user")
+    assert sorted(call["cpu"] for call in tree.named("probe")) == [2] * 5 + [3] * 5
+    assert sessions.backtrail.value(tree.session, "SELECT count(*) FROM gaps WHERE reason = 'unseen'") >= 10
+
+
+@pytest.mark.parametrize("name", ["user", "broadcast", "kernel", "throw", "skewed", "stuck", "stuck-user"])
 def test_calls_nest_and_the_engines_agree(sessions, name):
     backtrail, session = sessions.backtrail, sessions.tree(name).session
     assert_well_nested(backtrail, session)

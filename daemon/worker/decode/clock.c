@@ -249,7 +249,7 @@ static void date_by_timestamps(const struct source *source, const struct piece *
 	int64_t latest = next && next->first_ns != NO_TIME ? next->first_ns : TIME_MAX - 1;
 
 	for (struct packet *p = packets->items; p < packets->items + packets->count; p++) {
-		struct moment moment;
+		struct moment moment = { 0 };
 
 		if (p->type != PACKET_TIME)
 			continue;
@@ -270,7 +270,7 @@ void clock_date(const struct source *source, const struct piece *piece, struct p
 		GArray *moments)
 {
 	const struct piece *next = stream_piece(piece->stream, piece->number + 1);
-	struct moment ends = { NO_TIME, piece->run->raw.from_ns, piece->run->raw.until_ns };
+	struct moment ends = { NO_TIME, piece->run->raw.from_ns, piece->run->raw.until_ns, false };
 
 	if (piece->stream->time_source == TIME_COUNTER && piece->continued)
 		ends.floor = MAX(ends.floor, piece[-1].order);

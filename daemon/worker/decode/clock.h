@@ -9,6 +9,7 @@
 struct moment {
 	int64_t ns; /* the time to show */
 	int64_t floor, ceiling;
+	bool unordered; /* the thread that follows ran on other CPUs too, in an unknown order */
 };
 
 /* Look at the start of every piece. Sets the time source of each stream, the times of the pieces

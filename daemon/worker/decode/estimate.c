@@ -138,6 +138,9 @@ static void match_run(const struct source *source, const struct stream *stream, 
 			turns->from_ns > run->from_ns ? turns->from_ns : TIME_MAX);
 	if (turns->from_ns <= run->from_ns)
 		match_forwards(estimates, count, turns, n_turns);
+	for (struct estimate *e = estimates; e < estimates + count; e++)
+		e->unordered = switches_ran_elsewhere(source->switches, e->tid, stream->unit.cpu,
+						      e->floor, e->ceiling);
 }
 
 /* Keep the estimates only if some have a time, and let no time fall. */
@@ -216,12 +219,12 @@ static const struct estimate *estimate_at(const struct stream *stream, uint64_t 
 static struct moment moment_at(const struct piece *piece, uint64_t offset)
 {
 	const struct estimate *e = estimate_at(piece->stream, offset);
-	struct moment moment = { NO_TIME, e->floor, e->ceiling };
+	struct moment moment = { NO_TIME, e->floor, e->ceiling, e->unordered };
 
 	/* Before a run's first context, or in a run that has none. */
 	if (offset < e->start || (offset >= e->end && !piece->continued && e->end <= piece->offset))
-		return (struct moment){ NO_TIME, piece->run->raw.from_ns,
-					piece->run->raw.until_ns };
+		return (struct moment){ NO_TIME, piece->run->raw.from_ns, piece->run->raw.until_ns,
+					false };
 	if (e->until_ns != NO_TIME)
 		moment.ns = e->from_ns +
 			    (int64_t)((__uint128_t)time_between(e->from_ns, e->until_ns) *

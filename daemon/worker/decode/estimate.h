@@ -10,6 +10,7 @@ struct estimate {
 	uint64_t start, end; /* offsets in the stream */
 	int tid;
 	bool after_loss;
+	bool unordered;		   /* the thread was on another CPU too within the bounds */
 	int64_t from_ns, until_ns; /* the likeliest times, or NO_TIME */
 	int64_t floor, ceiling;	   /* the certain bounds */
 };

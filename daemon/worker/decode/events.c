@@ -73,6 +73,7 @@ static void open_slice(struct reducer *reducer)
 	event->address = (uint64_t)reducer->context.context.tid;
 	event->thread = reducer->context.context.thread;
 	event->flags = reducer->after_trace_on;
+	event->detail = reducer->context.context.unordered;
 	reducer->in_slice = true;
 	reducer->after_trace_on = false;
 }

@@ -20,7 +20,9 @@ enum event_kind {
 	EVENT_NO_CODE,	 /* `detail` is the reason */
 	EVENT_GAP,	 /* likewise; `flags` is the scope */
 
-	/* `address` is the tid; `flags` tells whether a Trace On came before. */
+	/* `address` is the tid; `flags` tells whether a Trace On came before, and `detail` whether
+	 * its place among the thread's slices on other CPUs is unknown.
+	 */
 	EVENT_SLICE,
 	/* `detail` is the kind of arrival that is due, and `address` a call's return address.
 	 * `flags` tells whether the thread is still running, at the end of a piece.

@@ -47,15 +47,15 @@ static GPtrArray *candidates(const struct image *image, const struct decode_opti
 	g_autofree char *path = g_canonicalize_filename(image->public.path, "/");
 	g_autofree char *name = g_path_get_basename(path);
 	const char *id = image->public.build_id;
+	const char *cached_name = strcmp(image->public.kind, "vdso") == 0 ? "/vdso" : "/elf";
 
 	if (options->symfs) {
 		g_ptr_array_add(paths, g_build_filename(options->symfs, path, NULL));
 		add_by_build_id(paths, options->symfs, id, "");
-		add_by_build_id(paths, options->symfs, id, "/elf");
+		add_by_build_id(paths, options->symfs, id, cached_name);
 		g_ptr_array_add(paths, g_build_filename(options->symfs, name, NULL));
 	}
-	add_by_build_id(paths, perf_cache, id,
-			strcmp(image->public.kind, "vdso") ? "/elf" : "/vdso");
+	add_by_build_id(paths, perf_cache, id, cached_name);
 	if (id || (!options->symfs && !image->why_absent && !image->earlier_content))
 		g_ptr_array_add(paths, g_steal_pointer(&path));
 	return paths;
@@ -90,6 +90,11 @@ static char *absence_advice(const struct image *image)
 		return g_strdup_printf("the kernel's code %s is missing%s%s", path, why,
 				       *why ? ""
 					    : "; `perf record --kcore` saves it with the trace");
+	if (strcmp(image->public.kind, "vdso") == 0)
+		return g_strdup_printf("the vdso is missing%s; `perf record` keeps it in ~/.debug "
+				       "on the traced machine: "
+				       "copy that directory and run " SUPPLY,
+				       why);
 	if (!may_be_a_file(image))
 		return g_strdup_printf("the code of %s is missing%s", path, why);
 	return g_strdup_printf("%s is missing%s; put it at DIR/%s and run " SUPPLY, path, why,

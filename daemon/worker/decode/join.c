@@ -109,9 +109,9 @@ static enum gap_reason take_thread_loss(struct join *join, struct thread *thread
 	return reason;
 }
 
-/* What may be missing between the thread's last slice and one that starts at @time in @piece. */
+/* What may be missing between the thread's last slice and one that starts with @slice in @piece. */
 static enum gap_reason find_loss(const struct join *join, const struct thread *thread,
-				 const struct piece *piece, int64_t time)
+				 const struct piece *piece, const struct event *slice)
 {
 	const struct stream *stream = piece->stream, *before = thread->piece->stream;
 	const struct lane *lane = lane_of(join, stream);
@@ -121,8 +121,11 @@ static enum gap_reason find_loss(const struct join *join, const struct thread *t
 		return GAP_NONE;
 	if (thread->home)
 		return lost_here ? lane->last_loss : GAP_NONE;
-	if (time != NO_TIME && thread->stack.timed)
-		return coverage_check(join->coverage, thread->tid, thread->stack.now.ns, time);
+	if (slice->detail || thread->was_unordered)
+		return GAP_UNSEEN;
+	if (slice->time != NO_TIME && thread->stack.timed)
+		return coverage_check(join->coverage, thread->tid, thread->stack.now.ns,
+				      slice->time);
 	if (lost_here)
 		return lane->last_loss;
 	return stream != before || estimate_thread_roams(join->source, thread->tid) ? GAP_UNSEEN
@@ -153,13 +156,14 @@ static void bridge(struct join *join, struct lane *lane, struct thread *thread,
 	enum gap_reason reason = take_thread_loss(join, thread);
 
 	if (thread->piece && !goes_straight_on) {
-		reason = reason ?: find_loss(join, thread, piece, slice->time);
+		reason = reason ?: find_loss(join, thread, piece, slice);
 		if (reason && !(thread->gap_is_open && !thread->stack.depth))
 			thread_lose_track(thread, reason, SCOPE_THREAD, 0, NULL);
 		wait_until(join, thread, slice->time);
 	}
 	thread->piece = piece;
 	thread->after_trace_on = slice->flags;
+	thread->was_unordered = slice->detail;
 	thread->stack.cpu = piece->stream->unit.cpu;
 	thread->stack.timed = slice->time != NO_TIME;
 	stack_advance(&thread->stack, 0, slice->time);

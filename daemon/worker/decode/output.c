@@ -253,7 +253,8 @@ bool output_write(sqlite3 *db, const struct source *source, const struct joined 
 		  enum engine engine, GError **error)
 {
 	return write_session(db, source, engine, error) && write_sideband(db, source, error) &&
-	       write_streams(db, source, joined, error) && output_write_images(db, source->images, error) &&
+	       write_streams(db, source, joined, error) &&
+	       output_write_images(db, source->images, error) &&
 	       write_functions(db, source, joined->world.functions, error) &&
 	       write_threads(db, source, joined, error);
 }

@@ -52,7 +52,7 @@ struct mark {
 		struct {
 			const struct history_thread *thread; /* or NULL */
 			int tid;			     /* or -1 */
-			bool privileged;
+			bool privileged, unordered;
 		} context;
 		struct {
 			struct place place;

@@ -159,23 +159,48 @@ bool switches_cover(const struct switches *switches, int cpu, int64_t from, int6
 	return span && span->from_ns <= from;
 }
 
+static size_t first_turn_of(const struct switches *switches, int tid, int64_t from)
+{
+	const struct turn key = { .tid = tid, .until_ns = time_add(from, 1), .cpu = -1 };
+
+	return lower_bound(switches->by_thread, key, compare_by_thread);
+}
+
+/* The turn at @index, if it is one of @tid's and starts before @until. */
+static const struct turn *turn_of(const struct switches *switches, size_t index, int tid,
+				  int64_t until)
+{
+	const GArray *turns = switches->by_thread;
+	const struct turn *turn =
+		index < turns->len ? &g_array_index(turns, struct turn, index) : NULL;
+
+	return turn && turn->tid == tid && turn->from_ns < until ? turn : NULL;
+}
+
 int64_t switches_time_on(const struct switches *switches, int tid, int cpu, int64_t from,
 			 int64_t until)
 {
-	const GArray *turns = switches->by_thread;
-	const struct turn key = { .tid = tid, .until_ns = from, .cpu = -1 };
+	const struct turn *turn;
 	int64_t total = 0;
 
-	for (size_t i = lower_bound(turns, key, compare_by_thread); i < turns->len; i++) {
-		const struct turn *turn = &g_array_index(turns, struct turn, i);
-
-		if (turn->tid != tid || turn->from_ns >= until)
-			break;
+	for (size_t i = first_turn_of(switches, tid, from);
+	     (turn = turn_of(switches, i, tid, until)); i++)
 		if (cpu < 0 || turn->cpu == cpu)
 			total = time_add(total, time_between(MAX(turn->from_ns, from),
 							     MIN(turn->until_ns, until)));
-	}
 	return total;
+}
+
+bool switches_ran_elsewhere(const struct switches *switches, int tid, int cpu, int64_t from,
+			    int64_t until)
+{
+	const struct turn *turn;
+
+	for (size_t i = first_turn_of(switches, tid, from);
+	     (turn = turn_of(switches, i, tid, until)); i++)
+		if (turn->cpu != cpu)
+			return true;
+	return false;
 }
 
 GArray *switches_cpus(const struct switches *switches)

@@ -28,5 +28,9 @@ bool switches_cover(const struct switches *switches, int cpu, int64_t from, int6
 int64_t switches_time_on(const struct switches *switches, int tid, int cpu, int64_t from,
 			 int64_t until);
 
+/* Is @tid known to have been on another CPU than @cpu within (@from, @until)? */
+bool switches_ran_elsewhere(const struct switches *switches, int tid, int cpu, int64_t from,
+			    int64_t until);
+
 /* The int numbers of the CPUs that have any. */
 GArray *switches_cpus(const struct switches *switches);

@@ -39,7 +39,7 @@ struct thread {
 	bool gap_is_open;
 
 	const struct piece *piece; /* that it is in, or was in last */
-	bool after_trace_on;
+	bool after_trace_on, was_unordered;
 	enum suspense suspense;
 	bool was_in_kernel; /* with SUSPENSE_NO_CODE */
 	struct event last_end;

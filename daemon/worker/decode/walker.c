@@ -173,6 +173,7 @@ static void settle_context(struct walker *walker)
 	walker->context_is_stale = false;
 	mark.context.tid = current_tid(walker);
 	mark.context.privileged = walker->privileged;
+	mark.context.unordered = walker->moment->unordered;
 	if (mark.context.tid > 0 && !walker->source->bare_metal)
 		mark.context.thread = history_find_thread(
 			history, mark.context.tid, window_from(walker), window_until(walker));
@@ -184,7 +185,8 @@ static void settle_context(struct walker *walker)
 	if (walker->context.kind != MARK_CONTEXT ||
 	    walker->context.context.tid != mark.context.tid ||
 	    walker->context.context.thread != mark.context.thread ||
-	    walker->context.context.privileged != mark.context.privileged)
+	    walker->context.context.privileged != mark.context.privileged ||
+	    walker->context.context.unordered != mark.context.unordered)
 		add_mark(walker, mark);
 	walker->context = mark;
 }

@@ -114,6 +114,7 @@ FN static void first_coroutine(void)
 {
 	for (int i = 0; i < 3; i++)
 		first_inner();
+	NO_TAIL();
 }
 
 FN static void second_coroutine(void)
