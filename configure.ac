@@ -14,7 +14,7 @@ AC_PROG_RANLIB
 PKG_CHECK_MODULES([COMMON], [glib-2.0 >= 2.74 sqlite3 >= 3.40 libzstd nettle json-c])
 PKG_CHECK_MODULES([DAEMON], [libsystemd yaml-0.1 libcap libseccomp])
 PKG_CHECK_MODULES([WORKER], [libopencsd libelf libdw inih capstone libprotobuf-c zlib])
-PKG_CHECK_MODULES([CLIENT], [libsystemd smartcols libprotobuf-c])
+PKG_CHECK_MODULES([CLIENT], [libsystemd smartcols libprotobuf-c zlib])
 
 # OpenCSD's pkg-config file leaves out the C interface, and libiberty has none.
 WORKER_LIBS="-lopencsd_c_api $WORKER_LIBS -liberty"

@@ -5,6 +5,7 @@
 #include "common/units.h"
 
 #define FRAMES_ON_A_LINE 6
+#define MAX_JSON_FRAMES 1000
 
 /* The gap that the thread was in, or else that which a call into missing code begins with. */
 static void add_gap(GArray *frames, struct session *session, const struct session_thread *thread,
@@ -54,6 +55,12 @@ GArray *backtrace_at(struct session *session, const struct session_thread *threa
 		g_array_append_val(frames, frame);
 	}
 	return frames;
+}
+
+GArray *backtrace_of_call(struct session *session, const struct session_thread *thread, int64_t id)
+{
+	return backtrace_at(session, thread, (struct moment){ .ns = TIME_MIN, .running = id },
+			    true);
 }
 
 char *backtrace_when(const struct session *session, const struct session_thread *thread, int64_t ns)
@@ -115,10 +122,9 @@ void backtrace_frame_to_json(json_object *object, struct session *session,
 		gap_to_json(object, &frame->gap);
 }
 
-void backtrace_to_json(json_object *array, struct session *session, const GArray *frames,
-		       unsigned max_frames)
+void backtrace_to_json(json_object *array, struct session *session, const GArray *frames)
 {
-	for (unsigned i = 0; i < MIN(frames->len, max_frames); i++)
+	for (unsigned i = 0; i < MIN(frames->len, MAX_JSON_FRAMES); i++)
 		backtrace_frame_to_json(json_append_object(array), session,
 					&g_array_index(frames, struct backtrace_frame, i));
 }

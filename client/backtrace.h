@@ -14,6 +14,9 @@ struct backtrace_frame {
 GArray *backtrace_at(struct session *session, const struct session_thread *thread,
 		     struct moment moment, bool fold_kernel);
 
+/* The same for the moment at which call @id was entered. */
+GArray *backtrace_of_call(struct session *session, const struct session_thread *thread, int64_t id);
+
 /* "at the trigger", or whatever is true of the stack that @thread has for @ns. */
 char *backtrace_when(const struct session *session, const struct session_thread *thread,
 		     int64_t ns);
@@ -22,8 +25,8 @@ char *backtrace_when(const struct session *session, const struct session_thread 
 void backtrace_print(struct session *session, const GArray *frames, unsigned max_frames);
 void backtrace_frame_to_json(json_object *object, struct session *session,
 			     const struct backtrace_frame *frame);
-void backtrace_to_json(json_object *array, struct session *session, const GArray *frames,
-		       unsigned max_frames);
+/* At most a thousand. */
+void backtrace_to_json(json_object *array, struct session *session, const GArray *frames);
 
 /* "[syscall] futex < lock < main", cut short after a few frames. */
 char *backtrace_describe(struct session *session, const GArray *frames);

@@ -22,11 +22,12 @@ static const struct verb verbs[] = {
 	{ "tree", "SESSION", "Show the tree of calls, with loops folded", verb_tree },
 	{ "stack", "SESSION", "Show the stack at one moment", verb_stack },
 	{ "top", "SESSION", "Show the functions that ran most", verb_top },
+	{ "latency", "SESSION FUNCTION", "Show how long a function took, and why", verb_latency },
 	{ "maps", "SESSION", "Show the code that was mapped", verb_maps },
 	{ "sql", "SESSION QUERY", "Ask one session, or all, in SQL", verb_sql },
 	{ "insns", "SESSION", "Show instructions, with their source lines", verb_in_worker },
 	{ "packets", "SESSION", "Show the trace's packets", verb_in_worker },
-	{ "export", "SESSION --format FORMAT", "Write a session for another tool", verb_in_worker },
+	{ "export", "SESSION --format FORMAT", "Write a session for another tool", verb_export },
 };
 
 static void print_help(FILE *out)

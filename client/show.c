@@ -8,7 +8,6 @@
 #include "client/view.h"
 
 #define MAX_FRAMES 24
-#define MAX_JSON_FRAMES 1000
 #define MAX_THREADS 6
 
 static void say_heading(const struct listing *listing)
@@ -85,8 +84,7 @@ static void show_stack(const struct view *view, bool kernel, json_object *json)
 
 	if (json) {
 		thread_to_json(json_set_object(json, "thread"), thread);
-		backtrace_to_json(json_set_array(json, "stack"), view->session, frames,
-				  MAX_JSON_FRAMES);
+		backtrace_to_json(json_set_array(json, "stack"), view->session, frames);
 		return;
 	}
 	when = backtrace_when(view->session, thread, ns);

@@ -16,6 +16,8 @@ int verb_tail(struct command *command);
 int verb_tree(struct command *command);
 int verb_stack(struct command *command);
 int verb_top(struct command *command);
+int verb_latency(struct command *command);
+int verb_export(struct command *command);
 int verb_maps(struct command *command);
 int verb_sql(struct command *command);
 

@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define MAX_INDENT 32
+#define LINE_WIDTH 96
 
 void view_clear(struct view *view)
 {
@@ -20,7 +22,7 @@ bool view_parse(struct view *view, struct command *command, const GOptionEntry *
 	view->filter = filter_new();
 	view->rows.out = stdout;
 	command->filters = filter_options(view->filter);
-	return command_parse(command, options, arguments, arguments);
+	return command_parse(command, options, 1, arguments);
 }
 
 bool view_open(struct view *view, enum filter_default fallback)
@@ -103,6 +105,19 @@ void view_say_notes(const struct view *view)
 	    !filter->cpus && !filter->function)
 		say(STYLE_DIM, "%u other %s too: use --tid, --comm or --all-threads.\n", others,
 		    others == 1 ? "thread ran" : "threads ran");
+}
+
+void say_paragraph(enum style style, const char *text)
+{
+	putchar('\n');
+	while (*text) {
+		const char *space =
+			strlen(text) > LINE_WIDTH ? memrchr(text, ' ', LINE_WIDTH) : NULL;
+		int length = (int)(space ? (size_t)(space - text) : strlen(text));
+
+		say(style, "%.*s\n", length, text);
+		text += length + !!space;
+	}
 }
 
 void say_gap_count(uint64_t gaps)

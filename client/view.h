@@ -18,8 +18,8 @@ struct view {
 #define AUTO_VIEW __attribute__((cleanup(view_clear)))
 void view_clear(struct view *view);
 
-/* Parse the filters, @options, and @arguments arguments, of which the first names the session. On
- * failure the verb returns EXIT_USAGE.
+/* Parse the filters, @options, and up to @arguments arguments, of which the first names the
+ * session. On failure the verb returns EXIT_USAGE.
  */
 bool view_parse(struct view *view, struct command *command, const GOptionEntry *options,
 		int arguments);
@@ -49,6 +49,8 @@ static inline const struct session_thread *view_thread(const struct view *view, 
 void view_say_thread(const struct view *view, unsigned index);
 void view_say_scope(const struct view *view);
 void view_say_notes(const struct view *view);
+/* After an empty line, broken between words to fit a terminal. */
+void say_paragraph(enum style style, const char *text);
 /* For a summary, in which gaps have no place of their own. */
 void say_gap_count(uint64_t gaps);
 

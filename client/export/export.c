@@ -1,0 +1,167 @@
+#include "client/export/export.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/relations.h"
+#include "client/verbs.h"
+
+#define DEFAULT_MAX_CALLS 2000000
+
+static const struct format {
+	const char *name;
+	bool (*write)(struct export_job *job, GError **error); /* NULL: the worker's */
+	unsigned flags;
+	const char *summary;
+} formats[] = {
+	{ "html", export_html, OUTPUT_BINARY,
+	  "One offline page: timelines, a flame graph and search" },
+	{ "perfetto", export_perfetto, OUTPUT_BINARY, "A trace for the Perfetto UI" },
+	{ "folded", export_folded, 0, "Stacks for flame graph tools" },
+	{ "ndjson", export_ndjson, 0, "Every row as a line of JSON" },
+	{ "sqlite", export_sqlite, OUTPUT_BINARY | OUTPUT_SEEKABLE, "A database of plain tables" },
+	{ "bundle", NULL, 0, "One file with the trace and its images, for another machine" },
+	{ "perf", NULL, 0, "A perf.data and its symfs" },
+	{ "autofdo", NULL, 0, "Ranges and branches for create_llvm_prof" },
+	{ "branch-list", NULL, 0, "simpleperf's branch list" },
+	{ "lcov", NULL, 0, "The lines that ran, for genhtml" },
+	{ "ranges", NULL, 0, "A line for each range of instructions" },
+};
+
+struct request {
+	char *format, *output, *relation, *weight;
+	gint64 max_calls;
+};
+
+static void request_clear(struct request *request)
+{
+	g_free(request->format);
+	g_free(request->output);
+	g_free(request->relation);
+	g_free(request->weight);
+}
+
+static const struct format *find_format(const char *name)
+{
+	for (size_t i = 0; name && i < G_N_ELEMENTS(formats); i++)
+		if (g_ascii_strcasecmp(formats[i].name, name) == 0)
+			return &formats[i];
+	return NULL;
+}
+
+/* The format decides who parses the other options. */
+static const struct format *peek_format(const struct command *command)
+{
+	const char *name = NULL;
+
+	for (int i = 1; i < command->argc; i++) {
+		const char *word = command->argv[i];
+
+		if (g_str_has_prefix(word, "--format="))
+			name = word + strlen("--format=");
+		else if (i + 1 < command->argc &&
+			 (strcmp(word, "--format") == 0 || strcmp(word, "-f") == 0))
+			name = command->argv[++i];
+	}
+	return find_format(name);
+}
+
+static char *describe_formats(void)
+{
+	GString *text = g_string_new("Formats:\n");
+
+	for (size_t i = 0; i < G_N_ELEMENTS(formats); i++)
+		g_string_append_printf(text, "  %-12s %s\n", formats[i].name, formats[i].summary);
+	g_string_append(
+		text,
+		"\nFrom bundle on, each has options of its own: see --format FORMAT --help.\n");
+	return g_string_free(text, false);
+}
+
+static bool check_request(const struct request *request, const struct format *format,
+			  GError **error)
+{
+	if (!format)
+		return request->format ? fail(error, "there is no format '%s'", request->format)
+				       : fail(error, "expected --format FORMAT");
+	if (request->relation &&
+	    (format->write != export_ndjson || !g_strv_contains(relation_names, request->relation)))
+		return fail(error,
+			    "--relation takes the name of a relation, such as calls, with ndjson");
+	if (request->weight &&
+	    (format->write != export_folded || (strcmp(request->weight, "time") != 0 &&
+						strcmp(request->weight, "instructions") != 0)))
+		return fail(error, "--weight takes time or instructions, with folded");
+	return request->max_calls > 0 || fail(error, "--max-calls must be at least 1");
+}
+
+static void print_result(const struct view *view, const struct format *format, const char *path)
+{
+	json_object *result = json_object_new_object();
+
+	json_set_int(result, "id", view->session->id);
+	json_set_text(result, "format", format->name);
+	json_set_text(result, "file", path);
+	json_print(stdout, result);
+}
+
+static void write_export(struct view *view, const struct format *format,
+			 const struct request *request)
+{
+	AUTO(output_file)
+	struct output_file *output = output_file_open(request->output, format->flags, &view->error);
+	struct export_job job = {
+		.session = view->session,
+		.filter = view->filter,
+		.threads = view->threads,
+		.output = output,
+		.relation = request->relation,
+		.by_time = g_strcmp0(request->weight, "time") == 0,
+		.max_calls = (uint64_t)request->max_calls,
+	};
+
+	if (!output || !format->write(&job, &view->error) || view->session->error)
+		return;
+	if (!job.items)
+		set_error(&view->error, 0, "there is nothing to export: %s",
+			  request->relation ? "the relation has no such rows"
+					    : "no traced call matches");
+	else if (output_file_commit(output, &view->error) && view->command->json &&
+		 request->output && strcmp(request->output, "-") != 0)
+		print_result(view, format, request->output);
+}
+
+int verb_export(struct command *command)
+{
+	__attribute__((cleanup(
+		request_clear))) struct request request = { .max_calls = DEFAULT_MAX_CALLS };
+	const GOptionEntry options[] = {
+		{ "format", 'f', 0, G_OPTION_ARG_FILENAME, &request.format,
+		  "One of the formats below", "FORMAT" },
+		{ "output", 'o', 0, G_OPTION_ARG_FILENAME, &request.output,
+		  "Write here (default: standard output)", "FILE" },
+		{ "max-calls", 0, 0, G_OPTION_ARG_INT64, &request.max_calls,
+		  "html: keep this many of the longest calls (default: 2000000)", "N" },
+		{ "weight", 0, 0, G_OPTION_ARG_FILENAME, &request.weight,
+		  "folded: instructions (the default) or time", "MEASURE" },
+		{ "relation", 0, 0, G_OPTION_ARG_FILENAME, &request.relation,
+		  "ndjson: only this relation", "NAME" },
+		{ 0 },
+	};
+	const struct format *format = peek_format(command);
+	g_autofree char *details = describe_formats();
+	AUTO_VIEW struct view view = { 0 };
+
+	if (format && !format->write)
+		return verb_in_worker(command);
+	command->details = details;
+	if (!view_parse(&view, command, options, 1))
+		return EXIT_USAGE;
+	if (!check_request(&request, format, &view.error))
+		return command_misused(command, "%s", view.error->message);
+	if (view_open(&view, FILTER_ALL_THREADS))
+		write_export(&view, format, &request);
+	else if (view.session)
+		g_prefix_error(&view.error, "there is nothing to export: ");
+	return view_end(&view);
+}

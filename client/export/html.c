@@ -1,0 +1,260 @@
+/* One page: page.html, the calls, a JSON description of what they refer to, and the scripts.
+ *
+ * The calls are varints, compressed and in base64. Each record starts with its kind:
+ *
+ *   THREAD  three zeros
+ *   ENTER   position, less the last; index of the name; flags
+ *   LEAVE   position, less the last; instructions; nanoseconds off the CPU
+ *   GAP     position, less the last; length; index of the description
+ */
+#include <zlib.h>
+
+#include "client/export/axis.h"
+#include "client/walk.h"
+
+#define BLOCK_SIZE (64 * KIB)
+/* Lengths are classed by their leading bits, to choose which calls are too short to keep. */
+#define CLASS_BITS 3
+#define N_CLASSES ((64 + 1) << CLASS_BITS)
+
+#define EMBED(symbol, path)                                                                       \
+	__asm__(".pushsection .rodata\n" #symbol ": .incbin \"" path "\"\n.byte 0\n.popsection"); \
+	extern const char symbol[] __attribute__((visibility("hidden")))
+EMBED(page_html, "client/export/page.html");
+EMBED(page_model, "client/export/page_model.js");
+EMBED(page_views, "client/export/page_views.js");
+
+enum record { RECORD_THREAD, RECORD_ENTER, RECORD_LEAVE, RECORD_GAP };
+
+struct page {
+	struct export_job *job;
+	struct axis axis;
+	uint64_t written; /* the last position that was */
+	uint64_t classes[N_CLASSES], min_length, left_out;
+
+	GByteArray *pending;
+	z_stream deflater;
+	int base64_state, base64_saved;
+
+	GHashTable *indexes; /* a text -> its index in `texts`, plus 1 */
+	json_object *texts;
+};
+
+static void drain(struct page *page, int flush)
+{
+	uint8_t packed[BLOCK_SIZE];
+	char text[2 * BLOCK_SIZE];
+
+	page->deflater.next_in = page->pending->data;
+	page->deflater.avail_in = page->pending->len;
+	do {
+		page->deflater.next_out = packed;
+		page->deflater.avail_out = sizeof(packed);
+		deflate(&page->deflater, flush);
+		fwrite(text, 1,
+		       g_base64_encode_step(packed, sizeof(packed) - page->deflater.avail_out,
+					    false, text, &page->base64_state, &page->base64_saved),
+		       page->job->output->stream);
+	} while (!page->deflater.avail_out);
+	g_byte_array_set_size(page->pending, 0);
+	if (flush == Z_FINISH)
+		fwrite(text, 1,
+		       g_base64_encode_close(false, text, &page->base64_state, &page->base64_saved),
+		       page->job->output->stream);
+}
+
+static void write_record(struct page *page, enum record kind, uint64_t position, uint64_t first,
+			 uint64_t second)
+{
+	uint64_t fields[] = { kind, position - page->written, first, second };
+	uint8_t bytes[10 * G_N_ELEMENTS(fields)], *at = bytes;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(fields); i++) {
+		for (; fields[i] >= 0x80; fields[i] >>= 7)
+			*at++ = (uint8_t)(fields[i] | 0x80);
+		*at++ = (uint8_t)fields[i];
+	}
+	page->written = position;
+	g_byte_array_append(page->pending, bytes, (unsigned)(at - bytes));
+	if (page->pending->len >= BLOCK_SIZE)
+		drain(page, Z_NO_FLUSH);
+}
+
+static uint64_t index_of(struct page *page, const char *text)
+{
+	size_t index = GPOINTER_TO_SIZE(g_hash_table_lookup(page->indexes, text));
+
+	if (!index) {
+		json_object_array_add(page->texts, json_text(text));
+		index = json_object_array_length(page->texts);
+		g_hash_table_insert(page->indexes, g_strdup(text), GSIZE_TO_POINTER(index));
+	}
+	return index - 1;
+}
+
+static unsigned class_of(uint64_t length)
+{
+	unsigned shift = MAX(g_bit_storage(length), CLASS_BITS + 1) - (CLASS_BITS + 1);
+
+	return (shift << CLASS_BITS) + (unsigned)(length >> shift);
+}
+
+static void count_call(void *context, struct walk_frame *frame,
+		       UNUSED const struct walk_frame *parent)
+{
+	struct page *page = context;
+
+	page->classes[class_of(axis_length(&page->axis, &frame->call))]++;
+}
+
+static void enter(void *context, struct walk_frame *frame, const struct walk_frame *parent)
+{
+	struct page *page = context;
+	const struct call *call = &frame->call;
+
+	if ((parent && !parent->data) || axis_length(&page->axis, call) < page->min_length) {
+		page->left_out++;
+		return;
+	}
+	frame->data = page;
+	page->job->items++;
+	write_record(page, RECORD_ENTER, axis_enter(&page->axis, call),
+		     index_of(page, session_function(page->job->session, call->function_id)->name),
+		     call->flags);
+}
+
+static void leave(void *context, const struct walk_frame *frame)
+{
+	struct page *page = context;
+	const struct call *call = &frame->call;
+
+	if (frame->data)
+		write_record(page, RECORD_LEAVE, axis_leave(&page->axis, call), call->instructions,
+			     (uint64_t)MAX(call->duration_ns - call->on_cpu_ns, 0));
+}
+
+static void write_gap(void *context, const struct gap *gap, UNUSED const struct walk_frame *parent)
+{
+	struct page *page = context;
+	g_autofree char *text = gap_describe(gap);
+	uint64_t from = axis_gap(&page->axis, gap), until;
+
+	if (!axis_place(&page->axis, MIN(gap->until_ns, page->job->filter->until_ns), &until))
+		until = from;
+	write_record(page, RECORD_GAP, from, until - MIN(from, until), index_of(page, text));
+}
+
+static void walk_thread(struct page *page, unsigned index, const struct walk_visitor *visitor)
+{
+	const struct export_job *job = page->job;
+
+	walk_run(&(struct walk){ job->session, job->threads->pdata[index], job->filter,
+				 .visitor = visitor, .context = page });
+}
+
+/* A caller is never shorter than its callee, so what is kept is still a tree. */
+static void choose_min_length(struct page *page)
+{
+	static const struct walk_visitor visitor = { .enter = count_call };
+	const struct export_job *job = page->job;
+	uint64_t calls = 0;
+	unsigned class, shift;
+
+	for (unsigned i = 0; i < job->threads->len; i++)
+		calls += (uint64_t)((struct session_thread *)job->threads->pdata[i])->calls;
+	if (calls <= job->max_calls)
+		return;
+	for (unsigned i = 0; i < job->threads->len; i++)
+		walk_thread(page, i, &visitor);
+	for (class = N_CLASSES, calls = 0;
+	     class && (!calls || calls + page->classes[class - 1] <= job->max_calls);)
+		calls += page->classes[--class];
+	shift = MAX(class >> CLASS_BITS, 1) - 1;
+	page->min_length = (uint64_t)(class - (shift << CLASS_BITS)) << shift;
+}
+
+static void write_calls(struct page *page)
+{
+	static const struct walk_visitor visitor = { enter, leave, write_gap };
+
+	if (deflateInit(&page->deflater, Z_BEST_SPEED) != Z_OK)
+		g_error("out of memory");
+	fputs("<script id=\"calls\" type=\"application/octet-stream\">", page->job->output->stream);
+	for (unsigned i = 0; i < page->job->threads->len; i++) {
+		page->axis.last = page->written = 0;
+		write_record(page, RECORD_THREAD, 0, 0, 0);
+		walk_thread(page, i, &visitor);
+	}
+	drain(page, Z_FINISH);
+	deflateEnd(&page->deflater);
+	fputs("</script>\n", page->job->output->stream);
+}
+
+static void describe_session(json_object *about, const struct page *page)
+{
+	const struct session *session = page->job->session;
+	uint64_t position;
+
+	json_set_int(about, "id", session->id);
+	json_set_text(about, "host", session->host);
+	json_set_text(about, "wallTime", session->wall_time);
+	json_set_text(about, "rule", session->trigger.rule);
+	json_set_text(about, "reason", session->trigger.reason);
+	json_set_id(about, "trigger",
+		    axis_place(&page->axis, session->trigger.event_ns, &position)
+			    ? (int64_t)position
+			    : -1);
+	json_set_text(about, "caveat", times_caveat(session));
+	json_set_bool(about, "isTime", page->axis.is_time);
+	json_set_int(about, "origin", page->axis.origin);
+	json_set_count(about, "leftOut", page->left_out);
+	json_set_count(about, "minLength", page->min_length);
+}
+
+static void write_description(const struct page *page)
+{
+	g_autoptr(json_object) about = json_object_new_object();
+	json_object *threads = json_set_array(about, "threads"),
+		    *flags = json_set_array(about, "flags");
+	g_autoptr(GString) text = NULL;
+
+	describe_session(about, page);
+	json_set(about, "texts", json_object_get(page->texts));
+	for (unsigned i = 0; i < page->job->threads->len; i++) {
+		g_autofree char *name = thread_describe(page->job->threads->pdata[i]);
+
+		json_object_array_add(threads, json_text(name));
+	}
+	for (unsigned bit = 0; flag_name(bit); bit++)
+		json_object_array_add(flags, json_text(flag_name(bit)));
+	text = g_string_new(NULL);
+	for (const char *at = json_line(about); *at; at++)
+		*at == '<' ? g_string_append(text, "\\u003c") : g_string_append_c(text, *at);
+	fprintf(page->job->output->stream,
+		"<script id=\"about\" type=\"application/json\">%s</script>\n", text->str);
+}
+
+bool export_html(struct export_job *job, UNUSED GError **error)
+{
+	g_autoptr(GHashTable) indexes =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	g_autoptr(json_object) texts = json_object_new_array();
+	g_autoptr(GByteArray) pending = g_byte_array_new();
+	struct page page = { .job = job,
+			     .axis = axis_new(job),
+			     .pending = pending,
+			     .indexes = indexes,
+			     .texts = texts };
+
+	choose_min_length(&page);
+	fputs(page_html, job->output->stream);
+	write_calls(&page);
+	write_description(&page);
+	fprintf(job->output->stream, "<script>\n%s\n%s</script>\n</body>\n</html>\n", page_model,
+		page_views);
+	if (page.left_out)
+		log_warning("the %s shortest calls are left out; narrow the export with --since, "
+			    "--until or --tid",
+			    format_count(page.left_out).text);
+	return true;
+}

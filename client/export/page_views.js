@@ -1,0 +1,395 @@
+// Drawing and input. A frame costs what is on the screen, not what is in the session. Names reach
+// the page only through textContent and fillText.
+const ROW = 17, RULER = 22, HEADING = 22, MIN_SPAN = 8;
+const KERNEL = flagBit("kernel") | flagBit("exception"), NO_CODE = flagBit("no-code");
+const byId = id => document.getElementById(id);
+const count = number => Math.round(number).toLocaleString("en-US");
+const state = { model: null, from: 0, until: 1, found: null, visited: 0, selected: null, flame: null, focus: null, boxes: [] };
+
+function lengthText(length) {
+  if (!about.isTime) return `${count(length)} instructions`;
+  const [scale, unit] = [[1e9, "s"], [1e6, "ms"], [1e3, "us"]].find(([size]) => length >= size) || [1, "ns"];
+  return `${+(length / scale).toPrecision(3)} ${unit}`;
+}
+
+function positionText(position, step = 1) {
+  if (!about.isTime) return count(position);
+  const digits = Math.min(6, Math.max(0, 6 - Math.floor(Math.log10(step))));
+  return `${((position + about.origin) / 1e6).toFixed(digits)}ms`;
+}
+
+const hues = about.texts.map(text => [...text].reduce((hash, letter) => (hash * 31 + letter.codePointAt(0)) % 997, 7));
+const userColors = hues.map(hue => `hsl(${95 + hue % 170} 52% ${72 + hue % 3 * 4}%)`);
+const kernelColors = hues.map(hue => `hsl(${24 + hue % 22} 80% 76%)`);
+
+function colorOf(name, flags) {
+  if (state.found) return state.found.names[name] ? "#f06fd0" : "#dfe3e9";
+  if (flags & NO_CODE) return "#f3a5a5";
+  return (flags & KERNEL ? kernelColors : userColors)[name];
+}
+
+// A pane scrolls over its whole height, while its canvas stays in place and draws what is in view.
+function beginDrawing(pane, height) {
+  const canvas = pane.querySelector("canvas"), scale = devicePixelRatio;
+  pane.firstChild.style.height = `${Math.max(height, pane.clientHeight)}px`;
+  canvas.style.width = `${pane.clientWidth}px`;
+  canvas.style.height = `${pane.clientHeight}px`;
+  canvas.width = pane.clientWidth * scale;
+  canvas.height = pane.clientHeight * scale;
+  const pen = canvas.getContext("2d");
+  pen.scale(scale, scale);
+  pen.font = "11px monospace";
+  pen.textBaseline = "middle";
+  pen.letterWidth = pen.measureText("m").width;
+  return pen;
+}
+
+function drawBox(pen, x, y, width, color, label) {
+  pen.fillStyle = color;
+  pen.fillRect(x, y, width > 3 ? width - 1 : width, ROW - 1);
+  const room = Math.floor((width - 6) / pen.letterWidth);
+  if (room < 3) return;
+  pen.fillStyle = "#1c2430";
+  pen.fillText(label.length > room ? `${label.slice(0, room - 1)}\u2026` : label, x + 3, y + ROW / 2);
+}
+
+const timeline = byId("timeline");
+const perPixel = () => (state.until - state.from) / timeline.clientWidth;
+const threadHeight = thread => HEADING + (thread.collapsed ? 0 : thread.depth * ROW + 6);
+
+function pixelSpan(start, end, scale) {
+  const left = Math.max((start - state.from) / scale, 0);
+  return [left, Math.max(Math.min((end - state.from) / scale, 1e5) - left, 1)];
+}
+
+// Returns how many calls in view were not drawn by themselves.
+function drawLane(pen, thread, lane, y, scale) {
+  const last = lowerBound(thread.start, thread.lanes[lane], thread.lanes[lane + 1], state.until + 1e-6);
+  let merged = 0;
+  for (let row = lowerBound(thread.end, thread.lanes[lane], last, state.from); row < last;) {
+    const [left, width] = pixelSpan(thread.start[row], thread.end[row], scale);
+    const name = thread.name[row];
+    drawBox(pen, left, y, width, colorOf(name, thread.flags[row]), about.texts[name]);
+    const next = lowerBound(thread.end, row + 1, last, state.from + (left + width + 1) * scale);
+    merged += next - row - 1;
+    row = next;
+  }
+  return merged;
+}
+
+// Matches are drawn again on top, so that one narrower than a pixel still shows.
+function drawMatches(pen, thread, lane, y, scale) {
+  const rows = state.found.rows.get(thread), limit = thread.lanes[lane + 1];
+  for (let row = lowerBound(thread.end, thread.lanes[lane], limit, state.from); ;) {
+    row = rows[lowerBound(rows, 0, rows.length, row)];
+    if (!(row < limit) || thread.start[row] > state.until) return;
+    const [left, width] = pixelSpan(thread.start[row], thread.end[row], scale);
+    if (width < 2) drawBox(pen, left, y, 2, colorOf(thread.name[row], 0), "");
+    row = lowerBound(thread.end, row + 1, limit, state.from + (left + width + 1) * scale);
+  }
+}
+
+function drawGaps(pen, thread, top, scale) {
+  let drawnUntil = -1;
+  for (const gap of thread.gaps) {
+    if (gap.end < state.from || gap.start > state.until) continue;
+    const [left, width] = pixelSpan(gap.start, gap.end, scale);
+    if (left + width < drawnUntil + 1) continue;
+    drawnUntil = left + width;
+    pen.fillStyle = "rgba(214, 40, 40, 0.14)";
+    pen.fillRect(left, top + HEADING, width, threadHeight(thread) - HEADING);
+    pen.fillStyle = "#d62828";
+    pen.fillRect(left, top + HEADING - 5, Math.max(width, 2), 4);
+  }
+}
+
+function drawThread(pen, thread, top, scale) {
+  const firstLane = Math.max(0, Math.floor((-top - HEADING) / ROW));
+  const lastLane = thread.collapsed ? 0 : Math.min(thread.depth, Math.ceil((timeline.clientHeight - top - HEADING) / ROW));
+  let merged = 0;
+  pen.fillStyle = "#f4f6f9";
+  pen.fillRect(0, top, timeline.clientWidth, HEADING - 1);
+  pen.fillStyle = "#1c2430";
+  const gaps = thread.gaps.length ? `, ${count(thread.gaps.length)} gaps in red` : "";
+  pen.fillText(`${thread.collapsed ? "\u25b8" : "\u25be"} ${thread.title}: ${count(thread.name.length)} calls${gaps}`, 8, top + 9);
+  for (let lane = firstLane; lane < lastLane; lane++) {
+    merged += drawLane(pen, thread, lane, top + HEADING + lane * ROW, scale);
+    if (state.found) drawMatches(pen, thread, lane, top + HEADING + lane * ROW, scale);
+  }
+  drawGaps(pen, thread, top, scale);
+  if (state.selected?.thread === thread && !thread.collapsed) {
+    const { row } = state.selected;
+    const [left, width] = pixelSpan(thread.start[row], thread.end[row], scale);
+    if (thread.end[row] >= state.from) pen.strokeRect(left, top + HEADING + laneOf(thread, row) * ROW, width, ROW - 1);
+  }
+  return merged;
+}
+
+const laneOf = (thread, row) => lowerBound(thread.lanes, 0, thread.lanes.length, row + 1) - 1;
+
+function drawRuler(pen, scale) {
+  const power = 10 ** Math.floor(Math.log10(130 * scale));
+  const step = Math.max(1, [1, 2, 5, 10].find(factor => factor * power >= 130 * scale) * power);
+  pen.fillStyle = "#fff";
+  pen.fillRect(0, 0, timeline.clientWidth, RULER);
+  pen.fillStyle = "#586577";
+  for (let at = Math.ceil((state.from + about.origin) / step) * step - about.origin; at < state.until; at += step) {
+    pen.fillRect((at - state.from) / scale, 4, 1, RULER - 4);
+    pen.fillText(positionText(at, step), (at - state.from) / scale + 4, RULER / 2);
+  }
+  if (about.trigger === null) return;
+  const x = (about.trigger - state.from) / scale;
+  pen.fillStyle = "#6a1fd0";
+  pen.fillRect(x - 1, 0, 2, timeline.clientHeight);
+  pen.fillRect(x - 56, 3, 56, RULER - 6);
+  pen.fillStyle = "#fff";
+  pen.fillText("trigger", x - 52, RULER / 2);
+}
+
+function drawTimeline() {
+  const { threads } = state.model;
+  const pen = beginDrawing(timeline, threads.reduce((sum, thread) => sum + threadHeight(thread), RULER));
+  const scale = perPixel();
+  let top = RULER - timeline.scrollTop, merged = 0;
+  for (const thread of threads) {
+    if (top < timeline.clientHeight && top + threadHeight(thread) > 0) merged += drawThread(pen, thread, top, scale);
+    top += threadHeight(thread);
+  }
+  drawRuler(pen, scale);
+  byId("range").textContent = `${positionText(state.from)} to ${positionText(state.until)} (${lengthText(state.until - state.from)})`;
+  byId("merged").textContent = merged ? `${count(merged)} calls here are too narrow to draw; zoom in` : "";
+}
+
+const flame = byId("flame");
+
+function drawFlame() {
+  const pen = beginDrawing(flame, (state.flame.depth + 1) * ROW + 4);
+  const width = flame.clientWidth, pending = [];
+  let level = 0;
+  state.boxes = [];
+  const draw = (node, x, depth, size) => {
+    const y = 2 + depth * ROW - flame.scrollTop;
+    state.boxes.push({ node, x, y, size });
+    if (y > -ROW) drawBox(pen, x, y, size, node.parent ? colorOf(node.name, node.flags) : "#dfe3e9", about.texts[node.name] ?? "all");
+    return y < flame.clientHeight;
+  };
+  const callers = [];
+  for (let node = state.focus.parent; node; node = node.parent) callers.push(node);
+  for (const node of callers.reverse()) draw(node, 0, level++, width);
+  for (pending.push([state.focus, 0, level, width]); pending.length;) {
+    let [node, x, depth, size] = pending.pop();
+    if (!draw(node, x, depth, size) || !node.children) continue;
+    for (const child of [...node.children.values()].sort((a, b) => b.size - a.size)) {
+      const part = size * child.size / node.size;
+      if (part >= 0.5) pending.push([child, x, depth + 1, part]);
+      x += part;
+    }
+  }
+}
+
+function rebuildFlame() {
+  const chosen = byId("flame-thread").value, { threads } = state.model;
+  state.flame = buildFlame(chosen === "" ? threads : [threads[chosen]], state.from, state.until);
+  state.focus = state.flame.root;
+  drawFlame();
+}
+
+let frameRequest = 0, flameTimer = 0;
+
+function redraw() {
+  frameRequest ||= requestAnimationFrame(() => {
+    frameRequest = 0;
+    drawTimeline();
+  });
+}
+
+function setRange(from, until) {
+  const margin = state.model.end / 100;
+  const span = Math.min(Math.max(until - from, MIN_SPAN), Math.max(state.model.end + 2 * margin, MIN_SPAN));
+  state.from = Math.max(-margin, Math.min((from + until - span) / 2, state.model.end + margin - span));
+  state.until = state.from + span;
+  redraw();
+  clearTimeout(flameTimer);
+  flameTimer = setTimeout(rebuildFlame, 200);
+}
+
+function zoom(factor, around = (state.from + state.until) / 2) {
+  if (factor < 1 && state.until - state.from <= MIN_SPAN) return;
+  setRange(around + (state.from - around) * factor, around + (state.until - around) * factor);
+}
+
+function pan(distance) {
+  setRange(state.from + distance, state.until + distance);
+}
+
+function threadTop(wanted) {
+  const { threads } = state.model;
+  return threads.slice(0, threads.indexOf(wanted)).reduce((sum, thread) => sum + threadHeight(thread), RULER);
+}
+
+// What is under the pointer: a thread, and in it a call or a gap or its heading.
+function hitTimeline(event) {
+  const scale = perPixel(), at = state.from + event.offsetX * scale;
+  let y = event.offsetY + timeline.scrollTop - RULER;
+  for (const thread of event.offsetY < RULER ? [] : state.model.threads) {
+    if (y < threadHeight(thread)) {
+      const lane = Math.floor((y - HEADING) / ROW), limit = thread.lanes[lane + 1];
+      const gap = thread.gaps.find(({ start, end }) => start <= at + 2 * scale && end >= at - 2 * scale);
+      if (lane < 0) return y > HEADING - 7 && gap ? { thread, gap } : { thread, heading: true };
+      const row = lane < thread.depth ? lowerBound(thread.end, thread.lanes[lane], limit, at - scale) : -1;
+      return row >= 0 && row < limit && thread.start[row] <= at + scale ? { thread, row } : { thread, gap };
+    }
+    y -= threadHeight(thread);
+  }
+  return {};
+}
+
+function describe({ thread, row, gap }) {
+  if (gap) return `${gap.text} from ${positionText(gap.start)}, for ${lengthText(gap.end - gap.start)}`;
+  if (row === undefined) return "";
+  const parts = [`from ${positionText(thread.start[row])}`, `${count(thread.instructions[row])} instructions`];
+  if (about.isTime) parts.unshift(lengthText(thread.end[row] - thread.start[row]));
+  if (thread.offCpu[row]) parts.push(`${lengthText(thread.offCpu[row])} off the CPU`);
+  parts.push(...about.flags.filter((name, bit) => thread.flags[row] & 1 << bit));
+  return `${about.texts[thread.name[row]]}: ${parts.join(", ")}`;
+}
+
+function select(hit) {
+  const callers = [], { thread } = hit;
+  state.selected = hit.row === undefined ? null : hit;
+  for (let row = state.selected ? thread.parent[hit.row] : -1; row >= 0 && callers.length < 32; row = thread.parent[row])
+    callers.push(about.texts[thread.name[row]]);
+  byId("details").textContent = describe(hit) + (state.selected ? `\nin ${[...callers, thread.title].join(" < ")}` : "");
+  redraw();
+}
+
+function fit({ thread, row }) {
+  const margin = (thread.end[row] - thread.start[row]) / 20;
+  thread.collapsed = false;
+  setRange(thread.start[row] - margin, thread.end[row] + margin);
+  drawTimeline();
+  const y = threadTop(thread) + HEADING + laneOf(thread, row) * ROW;
+  if (y < timeline.scrollTop + RULER || y > timeline.scrollTop + timeline.clientHeight - 4 * ROW)
+    timeline.scrollTop = y - timeline.clientHeight / 3;
+}
+
+function showTip(event, text) {
+  const tip = byId("tip");
+  tip.textContent = text;
+  tip.style.display = text ? "block" : "none";
+  tip.style.left = `${Math.max(0, Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 4))}px`;
+  tip.style.top = `${event.clientY + 16}px`;
+}
+
+function listenToTimeline() {
+  const canvas = timeline.querySelector("canvas");
+  let dragged = 0;
+  canvas.addEventListener("wheel", event => {
+    if (event.shiftKey) return;
+    event.preventDefault();
+    if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) pan(event.deltaX * perPixel());
+    else zoom(1.003 ** (event.deltaY * (event.deltaMode ? 30 : 1)), state.from + event.offsetX * perPixel());
+  }, { passive: false });
+  canvas.onpointerdown = event => {
+    dragged = 0;
+    canvas.setPointerCapture(event.pointerId);
+  };
+  canvas.onpointermove = event => {
+    showTip(event, event.buttons ? "" : describe(hitTimeline(event)));
+    if (!event.buttons) return;
+    dragged += Math.abs(event.movementX) + Math.abs(event.movementY);
+    timeline.scrollTop -= event.movementY;
+    pan(-event.movementX * perPixel());
+  };
+  canvas.onclick = event => {
+    const hit = hitTimeline(event);
+    if (dragged > 4) return;
+    if (hit.heading) hit.thread.collapsed = !hit.thread.collapsed;
+    select(hit);
+  };
+  canvas.ondblclick = () => state.selected && fit(state.selected);
+  canvas.onpointerleave = event => showTip(event, "");
+  timeline.onscroll = redraw;
+}
+
+function listenToFlame() {
+  const canvas = flame.querySelector("canvas");
+  const hit = ({ offsetX, offsetY }) =>
+    state.boxes.find(({ x, y, size }) => offsetX >= x && offsetX < x + size && offsetY >= y && offsetY < y + ROW)?.node;
+  const text = node => node?.parent
+    ? `${about.texts[node.name]}: ${lengthText(node.size)} in ${count(node.calls)} calls, ${(100 * node.size / state.flame.root.size).toFixed(1)}%`
+    : "";
+  canvas.onpointermove = event => showTip(event, text(hit(event)));
+  canvas.onpointerleave = event => showTip(event, "");
+  canvas.onclick = event => {
+    state.focus = hit(event) ?? state.flame.root;
+    byId("details").textContent = text(state.focus);
+    drawFlame();
+  };
+  flame.onscroll = drawFlame;
+  byId("flame-thread").onchange = rebuildFlame;
+}
+
+function runSearch() {
+  const query = byId("search").value.trim();
+  state.found = query ? search(state.model, query) : null;
+  state.visited = 0;
+  byId("matches").textContent = query ? `${count(state.found.count)} ${state.found.count === 1 ? "call" : "calls"}` : "";
+  redraw();
+  drawFlame();
+}
+
+function visitSlowest() {
+  const matches = state.found?.slowest ?? [];
+  if (!matches.length) return;
+  const hit = matches[state.visited++ % matches.length];
+  select(hit);
+  fit(hit);
+}
+
+function listenToControls() {
+  const step = () => (state.until - state.from) / 5;
+  const keys = {
+    w: () => zoom(0.5), s: () => zoom(2), a: () => pan(-step()), d: () => pan(step()), "/": () => byId("search").focus(),
+  };
+  byId("search").oninput = runSearch;
+  byId("search").onkeydown = event => event.key === "Enter" && visitSlowest() || undefined;
+  byId("slowest").onclick = visitSlowest;
+  byId("zoom-in").onclick = keys.w;
+  byId("zoom-out").onclick = keys.s;
+  byId("reset").onclick = () => setRange(-state.model.end, 2 * state.model.end);
+  byId("to-trigger").hidden = about.trigger === null;
+  byId("to-trigger").onclick = () => setRange(about.trigger - step() * 0.9, about.trigger + step() * 0.1);
+  onkeydown = event => {
+    if (event.target.matches("input, select") || event.ctrlKey || event.metaKey || !Object.hasOwn(keys, event.key)) return;
+    event.preventDefault();
+    keys[event.key]();
+  };
+  onresize = () => (redraw(), drawFlame());
+}
+
+function introduce() {
+  const known = [about.host, about.wallTime, about.rule && `trigger ${about.rule}: ${about.reason ?? "no reason given"}`];
+  const leftOut = about.leftOut
+    && `${count(about.leftOut)} calls shorter than ${lengthText(about.minLength)} are left out of this page. `
+    + "Export a part, with --since, --until or --tid, to see them.";
+  document.title = byId("title").textContent = `Backtrail session ${about.id}`;
+  byId("subtitle").textContent = [`${count(state.model.calls)} calls`, ...known].filter(Boolean).join(" \u00b7 ");
+  byId("notice").textContent = [leftOut, about.caveat].filter(Boolean).join(" ");
+  about.threads.forEach((title, index) => byId("flame-thread").add(new Option(title, index)));
+}
+
+loadModel().then(model => {
+  state.model = model;
+  introduce();
+  listenToTimeline();
+  listenToFlame();
+  listenToControls();
+  setRange(-model.end, 2 * model.end);
+  clearTimeout(flameTimer);
+  rebuildFlame();
+  drawTimeline();
+  document.body.dataset.ready = "yes";
+}, error => {
+  byId("notice").textContent = `The calls could not be read: ${error}`;
+});
