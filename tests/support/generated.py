@@ -1,7 +1,9 @@
 """Traces with known answers: programs that are run under QEMU with the ETE generator."""
 
+import atexit
 import functools
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -87,17 +89,17 @@ def random_functions(seed: int, count: int = 24) -> list[str]:
     chance = random.Random(seed)
 
     def statement(index: int, depth: int) -> str:
-        inner = [statement(index, depth - 1) for _ in range(3)] if depth else []
+        inner = [statement(index, depth - 1) for _ in range(2)] if depth else []
         callee = chance.randrange(index) if index else None
         choices = [f"x = x * {chance.randrange(3, 99)} + next();", "if (next() % 199 == 0) x += getppid() > 0;"]
         if callee is not None:
             choices += [f"if (next() % 2) x += f{callee}(x);", f"if (next() % 3 == 0) x ^= table[next() % {index}](x);",
                         f"if (next() % 7 == 0) return f{callee}(x);"]
         if inner:
-            cases = " ".join(f"case {n}: x += {n * n}; {inner[n % 3]} break;" for n in range(7))
+            cases = " ".join(f"case {n}: x = x * {n + 2} + 1; {inner[n // 4] if n % 4 == 0 else ''}" for n in range(8))
             choices = [f"if (next() & {chance.randrange(1, 8)}) {{ {inner[0]} }} else {{ {inner[1]} }}",
                        f"for (unsigned i = next() % 3; i; i--) {{ {inner[0]} }}",
-                       f"switch (next() % 8) {{ {cases} }}", *choices[:1]]
+                       f"switch (next() % 9) {{ {cases} }}", *choices[:1]]
         return chance.choice(choices)
 
     return [f"__attribute__((noipa)) unsigned f{index}(unsigned x) {{ "
@@ -124,3 +126,12 @@ def build_random(directory: Path, functions: list[str], *flags: str) -> None:
     directory.mkdir(parents=True, exist_ok=True)
     (directory / "program.c").write_text(random_program(functions))
     compile_static([directory / "program.c"], directory / "symfs/program", *flags)
+
+
+@functools.cache
+def random_trace(seed: int, rounds: int, *flags: str, options: str = "ts=500") -> Generated:
+    """The trace of a random program, made once for all tests. Leave its files as they are."""
+    directory = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, directory)
+    build_random(directory, random_functions(seed), *flags)
+    return generate(directory, rounds, options=options)

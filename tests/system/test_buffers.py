@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.generated import build_random, generate, path_hash, random_functions
+from support.generated import path_hash, random_trace
 
 ENGINES = ["fast", "opencsd"]
 BARRIER = b"\xff\xff\xff\x7f" * 4
@@ -18,11 +18,9 @@ PROGRAM_ADDRESS, NOP_ADDRESS = 0x400000, 0x10000000
 REGISTERS = "TRCCONFIGR=0x841\nTRCDEVARCH=0x47705a13\nTRCIDR0=0x2801cea1\nTRCIDR1=0x4100fff0\nTRCIDR2=0x488\nTRCIDR8=0\n"
 
 
-@pytest.fixture(scope="module")
-def program(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("program")
-    build_random(directory, random_functions(11))
-    return generate(directory, 2000)
+@pytest.fixture
+def program():
+    return random_trace(11, 6000)
 
 
 def framed(parts):
@@ -97,7 +95,7 @@ def test_a_barrier_resets_the_decoder_and_invents_no_branch(backtrail, program, 
     assert path_hash(truth) == program.path_hash
 
     trace = program.trace.read_bytes()
-    cut = framed([(0x10, trace[:30001])]) + BARRIER + framed([(0x10, trace[41003:])])
+    cut = framed([(0x10, trace[:len(trace) // 3])]) + BARRIER + framed([(0x10, trace[len(trace) // 2:])])
     session = backtrail.import_(write_snapshot(tmp_path, program, cut), "--engine", engine)
     found = stream_ranges(backtrail, session, 0x10)
     before = next(i for i, (ours, true) in enumerate(zip(found, truth)) if ours != true)
@@ -134,6 +132,7 @@ def test_a_crash_in_opencsd_is_a_gap(backtrail, program, tmp_path):
     with subprocess.Popen(command, env=backtrail.environment) as worker:
         children = Path(f"/proc/{worker.pid}/task/{worker.pid}/children")
         while not (busy := [int(pid) for pid in children.read_text().split() if cpu_seconds(pid) > 1.5]):
+            assert worker.poll() is None
             time.sleep(0.05)
         os.kill(busy[0], signal.SIGSEGV)
     assert worker.returncode == 0

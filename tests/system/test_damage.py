@@ -8,21 +8,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.generated import build_random, generate, random_functions, ranges_of, wrap
+from support.generated import build_random, random_functions, random_trace, ranges_of, wrap
 from support.programs import Backtrail, build
 
 ENGINES = ["fast", "opencsd"]
 ASYNC = bytes(11) + b"\x80"
 OVERFLOW = b"\x00\x05"
 NOP = struct.pack("<I", 0xD503201F)
-FUNCTIONS = random_functions(7)
+SEED = 7
+FUNCTIONS = random_functions(SEED)
 
 
-@pytest.fixture(scope="module")
-def program(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("sound")
-    build_random(directory, FUNCTIONS, "-Wl,--build-id=none")
-    return generate(directory, 4000)
+@pytest.fixture
+def program():
+    return random_trace(SEED, 9000, "-Wl,--build-id=none")
 
 
 def load(backtrail, program, *options, symfs=None):
@@ -116,7 +115,7 @@ REBUILDS = {
     "O3": (FUNCTIONS, "-O3"),
     "Os": (FUNCTIONS, "-Os"),
     "sorted-sections": (FUNCTIONS, "-ffunction-sections", "-Wl,--sort-section=name"),
-    "no-jump-tables": (FUNCTIONS, "-fno-jump-tables"),
+    "unordered-blocks": (FUNCTIONS, "-fno-reorder-blocks"),
     "no-tail-calls": (FUNCTIONS, "-fno-optimize-sibling-calls"),
     "branch-in-first": (with_added_branch(0),),
     "branch-in-middle": (with_added_branch(12),),

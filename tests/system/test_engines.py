@@ -3,20 +3,18 @@
 import pytest
 
 from support.call_tree import NO_ENTRY, TAIL, CallTree, assert_well_nested
-from support.generated import build_random, compile_static, generate, path_hash, random_functions, ranges_of, wrap
+from support.generated import compile_static, generate, path_hash, random_trace, ranges_of, wrap
 from support.programs import TOP
 
 ENGINES = ["fast", "opencsd"]
 RELATIONS = ["calls", "functions", "threads", "streams", "gaps"]
 
 
-@pytest.fixture(scope="module", params=[(1, "-O2", "ts=500"), (2, "-O0", "sync=256"), (3, "-Os", "sync=20000,ts=7"),
-                                        (4, "-O3", "sync=64,ts=3000")], ids=str)
-def program(request, tmp_path_factory):
+@pytest.fixture(params=[(1, "-O2", "ts=500"), (2, "-O0", "sync=256"), (3, "-Os", "sync=20000,ts=7"),
+                        (4, "-O3", "sync=64,ts=3000")], ids=lambda case: case[1])
+def program(request):
     seed, level, options = request.param
-    directory = tmp_path_factory.mktemp("random")
-    build_random(directory, random_functions(seed), level)
-    return generate(directory, 4000, options=options)
+    return random_trace(seed, 9000, level, options=options)
 
 
 def load(backtrail, generated, *options):
