@@ -1,5 +1,6 @@
 /* Usage: jit SCENARIO [FIFO...]: writes A64 code, runs it, and then meets the script at each FIFO.
  */
+#define _GNU_SOURCE
 #include <elf.h>
 #include <stdint.h>
 #include <sys/mman.h>

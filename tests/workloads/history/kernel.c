@@ -1,4 +1,5 @@
 /* Usage: kernel SCENARIO [FIFO]: runs code that belongs to the kernel, a known number of times. */
+#define _GNU_SOURCE
 #include <linux/bpf.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>

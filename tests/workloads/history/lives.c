@@ -1,4 +1,5 @@
 /* Usage: lives SCENARIO [ARGUMENT...]: processes and threads that change what they are. */
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
 #include <spawn.h>

@@ -1,0 +1,334 @@
+"""The right code at the right address at the right time. The scripts in workloads/history make the changes."""
+
+import shutil
+import sqlite3
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.history_programs import build_programs
+from support.programs import TOP, Backtrail, build
+
+LATE_CODE = 1 << 10
+HERE = "/tmp/programs"
+CONTAINER = "%064d" % 7
+
+
+def guest_root():
+    return Path(subprocess.run([TOP / "tests/board/build", "--sysroot"], check=True, text=True,
+                               stdout=subprocess.PIPE).stdout.strip())
+
+
+class Session:
+    def __init__(self, backtrail, id):
+        self.backtrail, self.id = backtrail, id
+
+    def sql(self, query):
+        return self.backtrail.sql(self.id, query)
+
+    def column(self, query):
+        return [value for row in self.sql(query) for value in row.values()]
+
+    def counts(self, *names):
+        found = {row["name"]: row["calls"] for row in self.sql(
+            f"SELECT name, sum(calls) AS calls FROM functions WHERE name IN ({quoted(names)}) GROUP BY name")}
+        return [found.get(name, 0) for name in names]
+
+    def threads(self, function):
+        """The threads that called a function, in the order of their first calls."""
+        return self.sql(f"""SELECT threads.* FROM calls JOIN threads ON threads.id = thread_id
+                            WHERE function = '{function}' GROUP BY thread_id ORDER BY min(start_ns)""")
+
+    def thread(self, function):
+        (thread,) = self.threads(function)
+        return thread
+
+    def gaps(self, comm):
+        return set(self.column(f"""SELECT reason FROM gaps JOIN threads ON threads.id = thread_id
+                                   WHERE comm = '{comm}'"""))
+
+    def callers(self, function):
+        """Calls of a function by (caller's name, whether the caller's code was read late)."""
+        return {(row["caller"], bool(row["late"])): row["calls"] for row in self.sql(f"""
+            SELECT parent.function AS caller, parent.flags & {LATE_CODE} AS late, count(*) AS calls
+            FROM calls JOIN calls AS parent ON parent.id = calls.parent_id
+            WHERE calls.function = '{function}' GROUP BY 1, 2""")}
+
+
+def quoted(names):
+    return ", ".join(f"'{name}'" for name in names)
+
+
+class Run:
+    """One script's run on the board, and its store."""
+
+    def __init__(self, programs, share, script, *options):
+        shutil.copytree(programs, share / "programs")
+        subprocess.run([TOP / "bootstrap", "board", "--share", share, *options, "--", "sh", f"programs/{script}"],
+                       check=True)
+        self.share, self.backtrail = share, Backtrail(build("native"), share / "store")
+
+    def session(self, name):
+        return Session(self.backtrail, int((self.share / f"{name}.id").read_text()))
+
+
+@pytest.fixture(scope="module")
+def guest_programs(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("history") / "programs"
+    build("arm64")
+    build_programs(directory)
+    shutil.copy(guest_root().parent / "kernel-6.12/modules/coresight-funnel.ko", directory)
+    return directory
+
+
+@pytest.fixture(scope="module")
+def user(guest_programs, tmp_path_factory):
+    return Run(guest_programs, tmp_path_factory.mktemp("user"), "user.sh")
+
+
+@pytest.fixture(scope="module")
+def kernel(guest_programs, tmp_path_factory):
+    return Run(guest_programs, tmp_path_factory.mktemp("kernel"), "kernel.sh", "--kaslr", "--clocks", "0,stuck")
+
+
+@pytest.fixture(scope="module")
+def changes(user):
+    return user.session("changes")
+
+
+@pytest.fixture(scope="module")
+def symfs(user):
+    symfs = user.share / "symfs"
+    shutil.copytree(user.share / "programs", symfs / HERE[1:])
+    (symfs / "usr").symlink_to(guest_root() / "usr")
+    for dump in user.share.glob("jit-*.dump"):
+        shutil.copy(dump, symfs / "tmp")
+    return symfs
+
+
+def imported(user, symfs, name):
+    return Session(user.backtrail, user.backtrail.import_(user.share / f"{name}.data", "--symfs", symfs))
+
+
+def assert_reloads(session):
+    assert session.counts("a_step", "b_step", "odd_step", "even_step") == [150, 200, 3000, 4000]
+
+
+@pytest.mark.parametrize("name", ["changes", "etr"])
+def test_libraries_take_turns_at_one_address(user, name):
+    assert_reloads(user.session(name))
+
+
+@pytest.mark.parametrize("sink", ["trbe", "etr"])
+def test_libraries_take_turns_in_an_import(user, symfs, sink):
+    assert_reloads(imported(user, symfs, sink))
+
+
+def test_maps_shows_an_address_space_as_it_was(changes):
+    pid = changes.thread("a_step")["pid"]
+    for function, library in ("a_step", "liba.so"), ("b_step", "libb.so"):
+        (at,) = changes.column(f"SELECT min(start_ns) FROM calls WHERE function = '{function}'")
+        listed = changes.backtrail.json("maps", changes.id, "--pid", pid, f"--at={at}ns")
+        assert {row["path"] for row in listed if row["path"].startswith(HERE)} == \
+            {f"{HERE}/reload", f"{HERE}/{library}"}
+
+
+def test_exec_keeps_the_thread_and_changes_its_code(changes):
+    assert changes.counts("before_exec", "execed_step") == [11, 21]
+    assert changes.thread("before_exec") == changes.thread("execed_step")
+    assert changes.thread("execed_step")["comm"] == "execed"
+
+
+def test_exec_from_a_thread_that_is_not_the_leader(changes):
+    before = changes.thread("before_thread_exec")
+    assert changes.counts("before_thread_exec", "thread_execed_step") == [12, 22]
+    assert before["tid"] != before["pid"] == changes.thread("thread_execed_step")["pid"]
+
+
+def test_fork_vfork_and_spawn(changes):
+    assert changes.counts("in_child", "in_parent", "in_vfork", "vforked_step", "after_spawn", "spawned_step") == \
+        [13, 14, 15, 23, 16, 24]
+    assert changes.thread("in_child")["pid"] != changes.thread("in_parent")["pid"]
+    assert changes.thread("in_vfork") == changes.thread("vforked_step")
+    assert changes.thread("after_spawn")["pid"] != changes.thread("spawned_step")["pid"]
+
+
+def test_a_thread_id_is_reused(changes):
+    first, second = changes.thread("first_owner_step"), changes.thread("second_owner_step")
+    assert changes.counts("first_owner_step", "second_owner_step") == [25, 25]
+    assert [(thread["tid"], thread["comm"]) for thread in (first, second)] == \
+        [(5000, "first_owner"), (5000, "second_owner")]
+
+
+def test_a_process_from_before_the_daemon(changes):
+    assert changes.counts("after_waiting") == [19]
+    pid = changes.thread("after_waiting")["pid"]
+    assert changes.column(f"SELECT DISTINCT build_id FROM mappings WHERE path = '{HERE}/lives' AND pid = {pid}") == \
+        changes.column(f"SELECT DISTINCT build_id FROM mappings WHERE path = '{HERE}/lives' AND pid != {pid}")
+
+
+def test_a_thread_renames_itself(changes):
+    assert changes.counts("under_old_name", "under_new_name") == [17, 18]
+    assert changes.thread("under_old_name") == changes.thread("under_new_name")
+    assert changes.thread("under_new_name")["comm"] == "new name"
+
+
+FILES = {"deleted_step": 26, "renamed_old_step": 27, "renamed_new_step": 27, "in_place_old_step": 28,
+         "in_place_new_step": 28, "no_id_old_step": 29, "no_id_new_step": 29, "from_memfd_step": 30000}
+
+
+def test_files_that_were_deleted_or_replaced(changes):
+    assert changes.counts(*FILES) == list(FILES.values())
+    assert changes.column("SELECT DISTINCT image FROM functions WHERE name LIKE 'in_place_%'") == [f"{HERE}/in_place"]
+
+
+def test_a_bundle_needs_none_of_them(changes, tmp_path):
+    elsewhere = Backtrail(build("native"), tmp_path / "store")
+    changes.backtrail.run("export", changes.id, "--format", "bundle", "-o", tmp_path / "bundle")
+    copy = Session(elsewhere, elsewhere.import_(tmp_path / "bundle"))
+    elsewhere.run("decode", copy.id, "--engine", "opencsd")
+    assert copy.counts(*FILES) == list(FILES.values())
+    assert copy.callers("from_second_dumped") == changes.callers("from_second_dumped")
+
+
+def test_files_that_could_not_be_kept_are_gaps_until_they_are_supplied(changes, symfs, tmp_path):
+    assert changes.counts("vanished_step", "large_step") == [0, 0]
+    assert "missing-image" in changes.gaps("vanished") & changes.gaps("large")
+    shown = changes.backtrail.run("show", changes.id).stdout
+    assert f"{HERE}/vanished is missing (it was gone" in shown and f"{HERE}/large is missing (it is too large" in shown
+
+    shutil.copytree(changes.backtrail.store, tmp_path / "store")
+    later = Session(Backtrail(build("native"), tmp_path / "store"), changes.id)
+    later.backtrail.run("decode", later.id, "--symfs", symfs)
+    assert later.counts("vanished_step", "large_step", *FILES) == [35, 36, *FILES.values()]
+
+
+def test_a_container(changes):
+    thread = changes.thread("contained_step")
+    assert changes.counts("contained_step", "deleted_twin_step") == [30000, 0]
+    assert (thread["cgroup"], thread["unit"], thread["container"]) == \
+        (f"/system.slice/docker-{CONTAINER}.scope", f"docker-{CONTAINER}.scope", CONTAINER)
+    assert thread["pid"] != 1
+
+
+def test_a_filesystem_that_was_unmounted(changes):
+    assert changes.counts("on_disk_step") == [34]
+
+
+def test_jit_code_is_named_by_its_perf_map_and_flagged(changes):
+    assert changes.callers("from_mapped") == {("mapped code", True): 2 * 41}
+
+
+def test_jit_code_that_was_rewritten_is_flagged_or_a_gap(changes):
+    assert changes.callers("from_replacement") == {("replacement", True): 3 * 43}
+    assert not changes.column(f"SELECT id FROM calls WHERE function = 'replacement' AND NOT flags & {LATE_CODE}")
+    assert "mismatch" in changes.gaps("jit")
+
+
+def assert_dumped(session):
+    assert session.callers("from_first_dumped") == {("first dumped", False): 44}
+    assert session.callers("from_second_dumped") == {("second dumped", False): 3 * 45}
+
+
+def test_jit_code_that_was_rewritten_is_exact_with_a_jitdump(changes):
+    assert_dumped(changes)
+
+
+def test_a_jitdump_in_an_import(user, symfs):
+    assert_dumped(imported(user, symfs, "trbe"))
+
+
+def test_luajit(changes):
+    compiled = sum(calls for (caller, late), calls in changes.callers("lua_step").items()
+                   if late and caller.startswith("TRACE_"))
+    assert 4999 <= compiled <= changes.counts("lua_step")[0] <= 15000
+
+
+def test_lost_records_are_a_gap_until_proc_is_scanned(user):
+    loss = user.session("loss")
+    thread = loss.threads("even_step")[-1]
+    assert loss.sql(f"""SELECT function, count(*) AS calls FROM calls WHERE thread_id = {thread['id']}
+                        AND function IN ('odd_step', 'even_step') GROUP BY 1 ORDER BY 2""") == \
+        [{"function": "odd_step", "calls": 31}, {"function": "even_step", "calls": 33}]
+    assert "lost-sideband" in loss.gaps("lives")
+
+
+def test_trace_older_than_the_log(user):
+    old = user.session("old")
+    assert old.counts("too_old_step", "recent_step") == [0, 38]
+    assert "before-history" in old.column("SELECT reason FROM gaps")
+
+
+@pytest.fixture(scope="module")
+def in_kernel(kernel):
+    return kernel.session("kernel")
+
+
+def test_the_kernel_as_it_runs(kernel, in_kernel):
+    stext = int((kernel.share / "stext").read_text().split()[0], 16)
+    assert stext != 0xffff800080010000, "KASLR is off"
+    assert in_kernel.column("SELECT printf('%x', start_address) FROM mappings WHERE path = '[kernel]'") == \
+        [f"{stext:x}"]
+    assert in_kernel.counts("after_system_call") == [53]
+    assert in_kernel.counts("trace_event_raw_event_sys_enter")[0] >= 53 + 55
+    assert not in_kernel.gaps("kernel") & {"mismatch", "unmapped", "missing-image"}
+
+
+def test_modules(in_kernel):
+    images = dict(map(dict.values, in_kernel.sql("SELECT name, image FROM functions")))
+    assert (images["ovl_statfs"], images["funnel_probe"]) == ("[overlay]", "[coresight_funnel]")
+    assert in_kernel.counts("ovl_statfs") == [55]
+
+
+def test_bpf_programs(in_kernel):
+    assert in_kernel.column("SELECT calls FROM functions WHERE name GLOB 'bpf_prog_*_resident'") == [51]
+    assert in_kernel.column("SELECT calls FROM functions WHERE name GLOB 'bpf_prog_*_passing'") == [52]
+
+
+def test_the_vdso(in_kernel):
+    thread = in_kernel.thread("read_clocks")
+    assert in_kernel.column(f"""
+        SELECT count(*) FROM calls JOIN functions ON functions.id = function_id
+        WHERE thread_id = {thread['id']} AND image = '[vdso]' AND name LIKE '%clock_gettime'""") == [54]
+
+
+def test_unchanged_kernel_code_is_stored_once(kernel):
+    def contents(name):
+        with sqlite3.connect(kernel.share / f"store/{kernel.session(name).id}.raw") as raw:
+            return dict(raw.execute("SELECT path, content FROM images WHERE kind IN ('kernel', 'module')"))
+
+    first, second = contents("first"), contents("kernel")
+    assert first["[overlay]"] == second["[overlay]"] and first["[kernel]"] != second["[kernel]"]
+
+
+def test_unreadable_kernel_text_is_one_gap_for_each_entry(kernel):
+    session = kernel.session("unreadable")
+    thread = session.threads("make_system_calls")[-1]
+    (call,) = session.sql(f"SELECT * FROM calls WHERE function = 'make_system_calls' AND thread_id = {thread['id']}")
+    inside = session.sql(f"""SELECT function, parent_id FROM calls WHERE thread_id = {thread['id']}
+                             AND start_ns BETWEEN {call['start_ns']} AND {call['start_ns'] + call['duration_ns']}""")
+    entries = [row for row in inside if row["function"].startswith("[")]
+    gaps = session.column(f"""SELECT reason FROM gaps WHERE thread_id = {thread['id']}
+                              AND from_ns BETWEEN {call['start_ns']} AND {call['start_ns'] + call['duration_ns']}""")
+    assert [row["parent_id"] for row in inside if row["function"] == "after_system_call"] == [call["id"]] * 53
+    assert gaps == ["missing-image"] * len(entries) and len(entries) >= 53
+    assert "/proc/kcore is masked" in session.backtrail.run("show", session.id).stdout
+
+
+def test_a_cpu_without_timestamps_has_estimated_times(kernel):
+    session = kernel.session("clocks")
+    assert session.counts("on_cpu0_step", "on_cpu1_step") == [39, 39]
+    assert session.column("SELECT time_source FROM streams ORDER BY cpu") == ["counter", "estimated"]
+    assert "estimated" in session.backtrail.run("show", session.id).stdout
+
+
+def test_a_cpu_without_context_ids_has_threads_from_switch_records(changes, tmp_path):
+    names = ["a_step", "b_step", "in_child", "in_parent", "execed_step", "first_owner_step", "second_owner_step"]
+    shutil.copytree(changes.backtrail.store, tmp_path / "store")
+    with sqlite3.connect(tmp_path / f"store/{changes.id}.raw") as raw:
+        raw.execute("UPDATE units SET configr = configr & ~0x80c0")
+    blind = Session(Backtrail(build("native"), tmp_path / "store"), changes.id)
+    blind.backtrail.run("decode", blind.id)
+    assert blind.counts(*names) == [150, 200, 13, 14, 21, 25, 25]
+    assert [blind.thread(name)["tid"] for name in names] == [changes.thread(name)["tid"] for name in names]

@@ -1,0 +1,147 @@
+# shellcheck shell=sh
+# Every way in which the code behind a user address changes. test_history.py has the answers.
+set -eu
+cp -a /share/programs /tmp/programs
+cd /tmp/programs
+# shellcheck source=daemon.sh
+. ./daemon.sh
+mkfifo early mapped rewritten lua_done lua_end before_loss after_scan end
+
+change_libraries() {
+	./reload
+	./lives reload-loop
+}
+
+change_processes() {
+	./lives exec ./execed 21
+	./lives thread-exec ./thread_execed 22
+	./lives fork
+	./lives vfork ./vforked 23
+	./lives spawn ./spawned 24
+	./lives rename 'new name'
+	meet early
+	for program in first_owner second_owner; do
+		echo 4999 >/proc/sys/kernel/ns_last_pid
+		./$program 25
+	done
+}
+
+# The daemon has to see each file within its grace period, however loaded the host is.
+change_files() {
+	./deleted 26
+	cp renamed_old renamed && ./renamed 27
+	cp in_place_old in_place && ./in_place 28
+	cp no_id_old no_id && ./no_id 29
+	await is_ready
+	rm deleted
+	mv renamed_new renamed && ./renamed 27
+	cat in_place_new >in_place && ./in_place 28
+	cat no_id_new >no_id && ./no_id 29
+	./lives memfd from_memfd 30000
+}
+
+# Only the container sees its root, and the host has another file at the program's path.
+run_container() {
+	group=/sys/fs/cgroup/system.slice/docker-$(printf %064d 7).scope
+	mkdir -p "$group" /tmp/root
+	cp deleted_twin /program
+	sh -c 'echo $$ >"$0/cgroup.procs" && exec "$@"' "$group" unshare --mount --pid --fork sh -ec '
+		mount -t tmpfs tmpfs /tmp/root
+		cp contained /tmp/root/program
+		exec chroot /tmp/root /program 30000'
+}
+
+run_and_unmount() {
+	mkdir /tmp/disk
+	mount -t tmpfs tmpfs /tmp/disk
+	cp on_disk /tmp/disk
+	/tmp/disk/on_disk 34
+	await is_ready
+	umount /tmp/disk
+}
+
+run_compilers() {
+	./jit dumped
+	./jit mapped mapped end &
+	./jit rewritten rewritten end &
+	luajit hot.lua lua_done lua_end &
+	meet mapped
+	meet rewritten
+	meet lua_done
+}
+
+has_scanned_again() {
+	[ "$(history_figure scans)" -gt "$scans" ]
+}
+
+lose_records() {
+	scans=$(history_figure scans)
+	taskset -c 1 ./lives unseen-reload $daemon before_loss after_scan &
+	await is_ready
+	meet before_loss
+	await has_scanned_again
+	meet after_scan
+	wait $!
+}
+
+# One vanishes while the daemon is stopped, and one is beyond history.max_image_size.
+lose_files() {
+	await is_ready
+	kill -STOP $daemon
+	./vanished 35
+	rm vanished
+	kill -CONT $daemon
+	./large 36
+}
+
+log_is_younger_than() {
+	[ "$(history_figure log_span_ns)" -lt $(($(date +%s) - $1 - 1))000000000 ]
+}
+
+outlive_the_log() {
+	taskset -c 1 ./too_old 37
+	ran=$(date +%s)
+	sleep 2
+	await log_is_younger_than "$ran"
+	./recent 38
+}
+
+./lives wait early &
+start_daemon 'capture: {sink: trbe, kernel: false, memory: 256M}
+history: {max_image_size: 4M}'
+change_libraries
+change_processes
+change_files
+run_container
+run_and_unmount
+run_compilers
+lose_files
+rm renamed in_place no_id from_memfd
+snapshot changes
+meet end
+meet lua_end
+stop_daemon
+
+start_daemon 'capture: {sink: etr, kernel: false, memory: 64M}'
+change_libraries
+snapshot etr
+lose_records
+snapshot loss
+stop_daemon
+
+start_daemon 'capture: {sink: trbe, kernel: false, memory: 64M}
+history: {max_age: 1s}'
+outlive_the_log
+snapshot old
+stop_daemon
+hand_over_store
+
+record() {
+	name=$1 sink=$2
+	shift 2
+	taskset -c 0 perf record -q -N --no-bpf-event -o "/share/$name.data" -m 4M,32M -e "cs_etm/@$sink/u" -C 0 "$@" 2>/dev/null
+}
+record trbe trbe0 sh -c './reload; ./lives reload-loop; ./jit dumped slowly'
+record etr tmc_etr0 sh -c './reload; ./lives reload-loop'
+cp /tmp/jit-*.dump /share
+chmod a+r /share/*
