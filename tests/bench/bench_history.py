@@ -1,0 +1,164 @@
+"""What keeping history costs, on this machine's own kernel. It needs the right to follow every process."""
+
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Iterator
+
+from support.programs import Argument, Backtrail, build
+
+STORM = 20000
+ROUNDS = 3
+IDLE_SECONDS = 20
+CROWD = 5000
+MILLION = 1000000
+
+PROGRAMS = build("native", "unit-tests")
+LOAD = PROGRAMS / "tests/bench/process_load"
+
+
+def row(what: str, figure: str, target: str = "") -> None:
+    print(f"  {what:<52}{figure:>26}" + (f"  target {target}" if target else ""), flush=True)
+
+
+def cpu_seconds(pid: int) -> float:
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+
+
+class Daemon:
+    def __init__(self, backtrail: Backtrail, pid: int):
+        self.backtrail, self.pid = backtrail, pid
+
+    def history(self) -> Any:
+        done = subprocess.run(self.backtrail.command("--json", "status"), env=self.backtrail.environment,
+                              capture_output=True, text=True)
+        return json.loads(done.stdout).get("history", {}) if done.stdout else {}
+
+    def settle(self) -> None:
+        while (history := self.history()).get("images_pending", 1):
+            time.sleep(0.2)
+        if history.get("problem"):
+            sys.exit(f"skipped: {history['problem']}")
+
+    def mib(self) -> float:
+        """What is resident, but for the perf rings, and with each shared library's page counted in full."""
+        total, ring = 0, False
+        for line in Path(f"/proc/{self.pid}/smaps").read_text().splitlines():
+            if not line.split()[0].endswith(":"):
+                ring = "perf_event" in line
+            elif line.startswith("Rss:") and not ring:
+                total += int(line.split()[1])
+        return total / 1024
+
+
+@contextmanager
+def running_daemon(scratch: Path) -> Iterator[Daemon]:
+    backtrail = Backtrail(PROGRAMS, scratch / "store")
+    (scratch / "config").write_text("triggers: []\n")
+    with subprocess.Popen([PROGRAMS / "backtraild", "--config", scratch / "config", "--store", backtrail.store,
+                           "--socket", backtrail.environment["BACKTRAIL_SOCKET"]], stderr=subprocess.DEVNULL) as process:
+        try:
+            daemon = Daemon(backtrail, process.pid)
+            daemon.settle()
+            yield daemon
+        finally:
+            process.terminate()
+
+
+def load(*arguments: Argument) -> str:
+    return subprocess.run([LOAD, *map(str, arguments)], check=True, text=True, stdout=subprocess.PIPE).stdout
+
+
+def storm_under_daemon(scratch: Path) -> tuple[float, int, float]:
+    """CPU seconds, lost records, and processes a second."""
+    with running_daemon(scratch) as daemon:
+        before, began = cpu_seconds(daemon.pid), time.perf_counter()
+        load("storm", STORM)
+        rate = STORM / (time.perf_counter() - began)
+        return cpu_seconds(daemon.pid) - before, daemon.history()["lost_records"], rate
+
+
+def storm_under_perf(scratch: Path) -> tuple[float, float]:
+    """CPU seconds while the storm lasts, and for the whole command."""
+    perf = subprocess.Popen(["perf", "record", "-q", "-N", "-a", "-e", "dummy", "-o", scratch / "perf.data"])
+    time.sleep(2)
+    before = cpu_seconds(perf.pid)
+    load("storm", STORM)
+    during = cpu_seconds(perf.pid) - before
+    perf.send_signal(signal.SIGINT)
+    usage = os.wait4(perf.pid, 0)[2]
+    return during, usage.ru_utime + usage.ru_stime
+
+
+def bench_storm(scratch: Path) -> None:
+    rounds = [(*storm_under_daemon(scratch), *storm_under_perf(scratch)) for _ in range(ROUNDS)]
+    ours, _, rate, during, whole = (statistics.median(column) for column in zip(*rounds))
+    row(f"storm of {STORM:,} programs, {rate:,.0f} a second: lost records", str(sum(each[1] for each in rounds)), "0")
+    row("CPU time / perf record -a -e dummy", f"{ours:.3f} / {whole:.3f} s = {ours / whole:.2f}", "at most 1")
+    row("  without perf's start and its last pass", f"{ours:.3f} / {during:.3f} s = {ours / during:.2f}")
+
+
+def bench_idle(scratch: Path) -> None:
+    with running_daemon(scratch) as daemon:
+        before, records = cpu_seconds(daemon.pid), daemon.history()["records"]
+        time.sleep(IDLE_SECONDS)
+        share = (cpu_seconds(daemon.pid) - before) / IDLE_SECONDS
+        row(f"idle, with {daemon.history()['records'] - records} records: share of a core", f"{share:.3%}", "0.1%")
+
+
+def bench_memory(scratch: Path) -> None:
+    with subprocess.Popen([LOAD, "crowd", str(CROWD)], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as crowd:
+        assert crowd.stdout
+        crowd.stdout.readline()
+        with running_daemon(scratch) as daemon:
+            row(f"memory with {daemon.history()['processes']:,} processes", f"{daemon.mib():.1f} MiB", "64 MiB")
+            load("storm", STORM)
+            row("  and a full log", f"{daemon.mib():.1f} MiB", "64 MiB")
+    with running_daemon(scratch) as daemon:
+        sizes = []
+        for _ in range(10):
+            load("forks", MILLION // 10 - STORM // 4)
+            load("storm", STORM // 4)
+            sizes.append(daemon.mib())
+        row("memory after 200,000 and 1,000,000 processes", f"{sizes[1]:.1f}, {sizes[-1]:.1f} MiB", "flat")
+
+
+def grace_row(what: str, scratch: Path) -> None:
+    delays = sorted(int(line) / 1000 for line in load("grace", scratch).split())
+    row(f"a new file is opened after, {what}", f"{statistics.median(delays):.2f} ms, at most {delays[-1]:.1f}")
+
+
+def bench_grace(scratch: Path) -> None:
+    with running_daemon(scratch):
+        grace_row("idle", scratch)
+        with subprocess.Popen([LOAD, "storm", str(MILLION)], start_new_session=True) as storm:
+            try:
+                grace_row("in a storm", scratch)
+            finally:
+                os.killpg(storm.pid, signal.SIGKILL)
+
+
+def bench_structure(_: Path) -> None:
+    sizes = [60, 600, 6000, 60000]
+    lines = subprocess.run([PROGRAMS / "tests/bench/history_structure", *map(str, sizes)], check=True, text=True,
+                           stdout=subprocess.PIPE).stdout.splitlines()
+    forks, lookups = zip(*(map(int, line.split()) for line in lines))
+    row("fork with 60,000 mappings / with 60", f"{forks[-1]} / {forks[0]} ns = {forks[-1] / forks[0]:.2f}", "1")
+    row("lookup among 60, 600, 6,000 and 60,000", f"{', '.join(map(str, lookups))} ns", "O(log n)")
+
+
+BENCHES = {"structure": bench_structure, "idle": bench_idle, "grace": bench_grace, "storm": bench_storm,
+           "memory": bench_memory}
+
+if __name__ == "__main__":
+    print("history")
+    with tempfile.TemporaryDirectory() as directory:
+        for name in sys.argv[1:] or BENCHES:
+            BENCHES[name](Path(directory))
