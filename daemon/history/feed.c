@@ -214,7 +214,7 @@ static void use_timer(struct feed *feed, bool on_timer)
 /* Short enough that the ring, filling as it just did, keeps most of its room. */
 static void wait_on_timer(struct feed *feed)
 {
-	uint64_t period_us = feed->period_us * (RING_SIZE / 8) / feed->fullest;
+	uint64_t period_us = feed->period_us * (RING_SIZE / 8) / MAX(feed->fullest, 1);
 
 	feed->period_us = CLAMP(period_us, SHORTEST_PERIOD_US, LONGEST_PERIOD_US);
 	set_timer(feed->timer, feed->period_us);
@@ -242,7 +242,7 @@ static int on_timer(sd_event_source *source UNUSED, uint64_t now_us UNUSED, void
 	feed_drain(feed);
 	if (!feed->on_timer)
 		return 0;
-	if (feed->fullest && !feed->alert) {
+	if (!feed->alert && (feed->fullest || feed->period_us < LONGEST_PERIOD_US)) {
 		wait_on_timer(feed);
 		return 0;
 	}

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from support.board import Board
 from support.history_programs import build_programs
 from support.programs import TOP, Backtrail, build
 
 LATE_CODE = 1 << 10
-HERE = "/tmp/programs"
+HERE = "/tmp/work"
 CONTAINER = "%064d" % 7
 
 
@@ -63,14 +64,18 @@ def quoted(names):
 class Run:
     """One script's run on the board, and its store."""
 
-    def __init__(self, programs, share, script, *options):
-        shutil.copytree(programs, share / "programs")
-        subprocess.run([TOP / "bootstrap", "board", "--share", share, *options, "--", "sh", f"programs/{script}"],
-                       check=True)
-        self.share, self.backtrail = share, Backtrail(build("native"), share / "store")
+    def __init__(self, programs, directory, script, *options):
+        self.board, self.decoded = Board(directory), set()
+        shutil.copytree(programs, self.board.files, dirs_exist_ok=True)
+        self.board.run(f". ./{script}", *options)
+        self.backtrail = self.board.backtrail
 
     def session(self, name):
-        return Session(self.backtrail, int((self.share / f"{name}.id").read_text()))
+        id = self.board.session(name)
+        if id not in self.decoded:
+            self.backtrail.run("decode", id)
+            self.decoded.add(id)
+        return Session(self.backtrail, id)
 
 
 @pytest.fixture(scope="module")
@@ -99,16 +104,16 @@ def changes(user):
 
 @pytest.fixture(scope="module")
 def symfs(user):
-    symfs = user.share / "symfs"
-    shutil.copytree(user.share / "programs", symfs / HERE[1:])
+    symfs = user.board.share / "symfs"
+    shutil.copytree(user.board.files, symfs / HERE[1:])
     (symfs / "usr").symlink_to(guest_root() / "usr")
-    for dump in user.share.glob("jit-*.dump"):
+    for dump in user.board.results.glob("jit-*.dump"):
         shutil.copy(dump, symfs / "tmp")
     return symfs
 
 
 def imported(user, symfs, name):
-    return Session(user.backtrail, user.backtrail.import_(user.share / f"{name}.data", "--symfs", symfs))
+    return Session(user.backtrail, user.backtrail.import_(user.board.results / f"{name}.data", "--symfs", symfs))
 
 
 def assert_reloads(session):
@@ -266,7 +271,7 @@ def in_kernel(kernel):
 
 
 def test_the_kernel_as_it_runs(kernel, in_kernel):
-    stext = int((kernel.share / "stext").read_text().split()[0], 16)
+    stext = int(kernel.board.read("stext").split()[0], 16)
     assert stext != 0xffff800080010000, "KASLR is off"
     assert in_kernel.column("SELECT printf('%x', start_address) FROM mappings WHERE path = '[kernel]'") == \
         [f"{stext:x}"]
@@ -295,7 +300,7 @@ def test_the_vdso(in_kernel):
 
 def test_unchanged_kernel_code_is_stored_once(kernel):
     def contents(name):
-        with sqlite3.connect(kernel.share / f"store/{kernel.session(name).id}.raw") as raw:
+        with sqlite3.connect(kernel.backtrail.store / f"{kernel.session(name).id}.raw") as raw:
             return dict(raw.execute("SELECT path, content FROM images WHERE kind IN ('kernel', 'module')"))
 
     first, second = contents("first"), contents("kernel")

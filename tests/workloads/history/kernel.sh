@@ -1,18 +1,15 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2154 # tests/support/board.sh sets the variables
 # The kernel's own code, on a board with KASLR whose CPU 1 has a trace clock that stands still.
-set -eu
-cp -a /share/programs /tmp/programs
-cd /tmp/programs
-# shellcheck source=daemon.sh
-. ./daemon.sh
+# shellcheck source=common.sh
+. ./common.sh
 mkfifo loaded run end passing
-grep ' _stext$' /proc/kallsyms >/share/stext
+grep ' _stext$' /proc/kallsyms >"$results/stext"
 
 rmmod coresight_funnel
 taskset -c 0 ./kernel resident loaded run end &
 meet loaded
-start_daemon 'capture: {sink: trbe, cpus: 0, kernel: true, memory: 64M}'
-taskset -a -p 2 $daemon >/dev/null
+record_with 'capture: {sink: trbe, cpus: 0, kernel: true, memory: 64M}'
+taskset -a -p 2 "$daemon" >/dev/null
 taskset -p 2 $$ >/dev/null
 snapshot first
 
@@ -26,7 +23,7 @@ taskset -c 0 insmod coresight-funnel.ko
 meet run
 taskset -c 0 ./kernel passing passing &
 taskset -c 0 ./kernel calls
-await is_ready
+await has_copied_all
 meet passing
 meet end
 wait $!
@@ -38,10 +35,9 @@ taskset -c 0 ./kernel calls
 snapshot unreadable
 stop_daemon
 
-start_daemon 'capture: {sink: trbe, kernel: false, memory: 64M}'
+record_with 'capture: {sink: trbe, kernel: false, memory: 64M}'
 for cpu in 0 1; do
 	taskset -c $cpu ./on_cpu$cpu 39
 done
 snapshot clocks
 stop_daemon
-hand_over_store

@@ -1,10 +1,7 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2154 # tests/support/board.sh sets the variables
 # Every way in which the code behind a user address changes. test_history.py has the answers.
-set -eu
-cp -a /share/programs /tmp/programs
-cd /tmp/programs
-# shellcheck source=daemon.sh
-. ./daemon.sh
+# shellcheck source=common.sh
+. ./common.sh
 mkfifo early mapped rewritten lua_done lua_end before_loss after_scan end
 
 change_libraries() {
@@ -32,7 +29,7 @@ change_files() {
 	cp renamed_old renamed && ./renamed 27
 	cp in_place_old in_place && ./in_place 28
 	cp no_id_old no_id && ./no_id 29
-	await is_ready
+	await has_copied_all
 	rm deleted
 	mv renamed_new renamed && ./renamed 27
 	cat in_place_new >in_place && ./in_place 28
@@ -56,7 +53,7 @@ run_and_unmount() {
 	mount -t tmpfs tmpfs /tmp/disk
 	cp on_disk /tmp/disk
 	/tmp/disk/on_disk 34
-	await is_ready
+	await has_copied_all
 	umount /tmp/disk
 }
 
@@ -76,8 +73,8 @@ has_scanned_again() {
 
 lose_records() {
 	scans=$(history_figure scans)
-	taskset -c 1 ./lives unseen-reload $daemon before_loss after_scan &
-	await is_ready
+	taskset -c 1 ./lives unseen-reload "$daemon" before_loss after_scan &
+	await has_copied_all
 	meet before_loss
 	await has_scanned_again
 	meet after_scan
@@ -86,11 +83,11 @@ lose_records() {
 
 # One vanishes while the daemon is stopped, and one is beyond history.max_image_size.
 lose_files() {
-	await is_ready
-	kill -STOP $daemon
+	await has_copied_all
+	kill -STOP "$daemon"
 	./vanished 35
 	rm vanished
-	kill -CONT $daemon
+	kill -CONT "$daemon"
 	./large 36
 }
 
@@ -107,41 +104,37 @@ outlive_the_log() {
 }
 
 ./lives wait early &
-start_daemon 'capture: {sink: trbe, kernel: false, memory: 256M}
+record_with 'capture: {sink: trbe, kernel: false, memory: 256M}
 history: {max_image_size: 4M}'
-change_libraries
-change_processes
-change_files
-run_container
-run_and_unmount
-run_compilers
-lose_files
+for change in change_libraries change_processes change_files run_container run_and_unmount run_compilers lose_files; do
+	step "before_$change" true
+	$change
+done
 rm renamed in_place no_id from_memfd
 snapshot changes
 meet end
 meet lua_end
 stop_daemon
 
-start_daemon 'capture: {sink: etr, kernel: false, memory: 64M}'
+record_with 'capture: {sink: etr, kernel: false, memory: 64M}'
 change_libraries
 snapshot etr
 lose_records
 snapshot loss
 stop_daemon
 
-start_daemon 'capture: {sink: trbe, kernel: false, memory: 64M}
+record_with 'capture: {sink: trbe, kernel: false, memory: 64M}
 history: {max_age: 1s}'
 outlive_the_log
 snapshot old
 stop_daemon
-hand_over_store
 
 record() {
 	name=$1 sink=$2
 	shift 2
-	taskset -c 0 perf record -q -N --no-bpf-event -o "/share/$name.data" -m 4M,32M -e "cs_etm/@$sink/u" -C 0 "$@" 2>/dev/null
+	taskset -c 0 perf record -q -N --no-bpf-event -o "$results/$name.data" -m 4M,32M -e "cs_etm/@$sink/u" -C 0 "$@" 2>/dev/null
 }
 record trbe trbe0 sh -c './reload; ./lives reload-loop; ./jit dumped slowly'
 record etr tmc_etr0 sh -c './reload; ./lives reload-loop'
-cp /tmp/jit-*.dump /share
-chmod a+r /share/*
+cp /tmp/jit-*.dump "$results"
+chmod a+r "$results"/*
