@@ -36,4 +36,5 @@ include daemon/worker/export/local.am
 include daemon/worker/import/local.am
 include daemon/worker/symbols/local.am
 include client/local.am
+include systemd/local.am
 include tests/local.am

@@ -27,5 +27,8 @@ AC_SUBST([DEPENDENCY_CFLAGS])
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "x$enable_werror" = xyes], [AC_SUBST([WERROR], [-Werror])])
 
+# Without a --prefix, the configuration is where a system service's is expected.
+AS_IF([test "x$prefix" = xNONE && test "x$sysconfdir" = 'x${prefix}/etc'], [sysconfdir=/etc])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

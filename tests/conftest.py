@@ -4,6 +4,8 @@ import pytest
 
 from support.programs import SHARED, Backtrail, build
 
+pytest_plugins = ["support.daemon_fixtures"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--build", action="append", choices=["native", "sanitize"],

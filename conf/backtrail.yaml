@@ -1,0 +1,31 @@
+# Backtrail's configuration. Every key is optional; the values shown are the defaults.
+# Check it with `backtraild --check-config`, and apply it with `systemctl reload backtrail`.
+
+# capture:
+#   sink: auto          # auto, trbe or etr
+#   cpus: all           # or a list: [0-15, 32]
+#   memory: 256M        # for all the rings and one snapshot of them
+#   kernel: true
+
+# store:
+#   max_age: 14d
+#   max_size: 10%       # left unset, it is also at most 20G
+#   keep_free: 15%      # left unset, it is also at most 4G
+
+# limits:
+#   overall: 60/h
+#   daily_bytes: 8G
+
+# This list replaces the default rules, which are its first two.
+triggers:
+  - name: crash
+    signal: [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT]
+  - name: application
+    application: true
+  # - name: slow-request
+  #   function: {image: /usr/bin/server, name: handle_request, slower_than: 20ms}
+  #   limit: 3/h
+  # - name: memory-stall
+  #   pressure: {resource: memory, stall: 150ms, window: 2s}
+  # - name: out-of-memory
+  #   tracepoint: oom:mark_victim

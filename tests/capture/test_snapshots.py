@@ -1,0 +1,161 @@
+"""Five snapshots in a row from one daemon, on each kind of sink, against the board's truth log."""
+
+from typing import NamedTuple
+
+import pytest
+
+from support.board import Board
+from support.programs import TOP
+from support.truth import match_backwards, read_runs, read_truth, reference_ranges, user_ranges
+
+KIB = 1024
+PAGE = 4 * KIB
+OVERWRITTEN, SNAPSHOT = 1, 4
+FEW = 300
+
+
+class Setup(NamedTuple):
+    sink: str
+    cpus: int
+    options: str = ""
+    kernel: bool = False
+
+    def __str__(self):
+        return f"{self.sink}-{self.cpus}{self.options.replace(' ', '').replace('--', '-')}" + "-kernel" * self.kernel
+
+    @property
+    def ring(self):
+        return (512 if self.kernel else 128) * KIB * (self.cpus if self.sink == "etr" else 1) * (1 + (self.sink == "etr"))
+
+    @property
+    def memory(self):
+        return self.ring * 3 if self.sink == "etr" else self.ring * 2 * self.cpus
+
+
+USUAL = [Setup("trbe", 2, kernel=True), Setup("etr", 4), Setup("trbe", 4, "--n2"), Setup("etr", 2, "--el1")]
+EVERY = [Setup(sink, cpus, options, kernel) for cpus in (2, 4) for kernel in (False, True)
+         for sink, options in (("trbe", ""), ("trbe", "--n2"), ("trbe", "--el1"), ("etr", ""), ("etr", "--el1"))]
+SETUPS = USUAL + [pytest.param(setup, marks=pytest.mark.long) for setup in EVERY if setup not in USUAL]
+
+# 1 has an empty ring before it. 2 and 4 lap the rings. 3 and 5 follow before those have refilled.
+SCRIPT = """
+remove_worker
+start_daemon 'capture: {{sink: {sink}, memory: {memory}, kernel: {kernel}}}'
+await status_has '"images_pending":0'
+snapshot() {{
+    step wander$1 ./wander $2 "number $1"
+    await test -e $BACKTRAIL_STORE/$1.failed
+}}
+backtrail pause
+backtrail resume
+snapshot 1 {few}
+snapshot 2 {many}
+snapshot 3 {few}
+step wander4 ./wander {many}
+step trigger backtrail trigger
+await_session 4
+snapshot 5 {few}
+step status backtrail status --json
+"""
+
+
+@pytest.fixture(scope="module", params=SETUPS, ids=str)
+def boot(request, tmp_path_factory):
+    setup = request.param
+    board = Board(tmp_path_factory.mktemp("snapshots"))
+    board.compile("wander", TOP / "tests/workloads/daemon/wander.c", "-static", "-Wl,-Ttext-segment=0x10000000")
+    share = setup.ring // setup.cpus if setup.sink == "etr" else setup.ring
+    board.run(SCRIPT.format(sink=setup.sink, memory=setup.memory, kernel=setup.kernel, few=FEW, many=share // 4),
+              "--cpus", setup.cpus, "--truth", board.truth, "--truth-tail", 2_000_000, *setup.options.split())
+    for session in range(1, 6):
+        board.backtrail.run("decode", session)
+    board.setup = setup
+    board.ranges = {session: user_ranges(board.backtrail, session) for session in range(1, 6)}
+    return board
+
+
+def runs_of(boot, session):
+    return read_runs(boot.backtrail.store / f"{session}.raw")
+
+
+def test_every_range_ran_in_that_order_in_that_thread(boot):
+    for cpu, spells in read_truth(boot.truth).items():
+        # The last spell ended when the daemon did, and the five before it at the snapshots.
+        for session, ranges in boot.ranges.items():
+            assert ranges[cpu], f"session {session} has nothing of CPU {cpu}"
+            truth = "\n" + "".join(spell[1:] for spell in spells[:len(spells) - 6 + session])
+            at_the_end, *breaks = match_backwards(ranges[cpu], truth)
+            gaps = boot.backtrail.value(session, "SELECT count(*) FROM gaps JOIN streams ON streams.id = stream"
+                                                 f" WHERE cpu = {cpu} AND reason != 'unseen'")
+            assert len(breaks) <= gaps, f"session {session}, CPU {cpu}: ranges are missing where there is no gap"
+            last_run = [run for run in runs_of(boot, session) if run.cpu in (cpu, -1)][-1]
+            assert at_the_end == 0 or len(last_run.data) < 2 * PAGE, f"session {session}, CPU {cpu}"
+
+
+def test_a_wrapped_ring_is_saved_whole(boot):
+    # On an N2 the driver leaves a page unused at the end of each run, and the next is not trusted.
+    slack = 6 * PAGE if "--n2" in boot.setup.options else 0
+    for session in (2, 4):
+        runs = runs_of(boot, session)
+        assert len({run.buffer for run in runs}) == (1 if boot.setup.sink == "etr" else boot.setup.cpus)
+        for buffer in {run.buffer for run in runs}:
+            own = [run for run in runs if run.buffer == buffer]
+            assert own[0].loss == OVERWRITTEN
+            assert boot.setup.ring - slack <= sum(len(run.data) for run in own) <= boot.setup.ring
+
+
+def test_nothing_that_the_saved_bytes_hold_is_missing(boot):
+    for session, ranges in boot.ranges.items():
+        tids = boot.output(f"wander{session}").split()
+        reference = reference_ranges(boot.share, boot.backtrail.store / f"{session}.raw", boot.files / "wander",
+                                     boot.setup.cpus)
+        for cpu, tid in enumerate(tids):
+            expected = [line for line in reference[cpu] if line.startswith(f"{tid} 1")]
+            assert expected or boot.setup.sink == "etr"
+            assert [line for line in ranges[cpu] if line.startswith(f"{tid} 1")] == expected
+
+
+def test_call_counts_are_exact_in_a_ring_that_has_not_wrapped(boot):
+    assert all(run.loss != OVERWRITTEN for run in runs_of(boot, 1))
+    counts = boot.backtrail.sql(1, "SELECT tid, cpu, count(*) AS calls FROM calls WHERE function = 'step'"
+                                   " GROUP BY tid, cpu ORDER BY cpu")
+    assert counts == [{"tid": int(tid), "cpu": cpu, "calls": FEW}
+                      for cpu, tid in enumerate(boot.output("wander1").split())]
+
+
+def test_a_trbe_keeps_what_an_earlier_snapshot_saw_and_an_etr_does_not(boot):
+    for session in (3, 5):
+        earlier = ",".join(boot.output(f"wander{session - 1}").split())
+        seen = boot.backtrail.value(session, f"SELECT count(*) FROM threads WHERE tid IN ({earlier}) AND instructions > 1000")
+        if boot.setup.sink == "etr":
+            assert seen == 0
+        elif not boot.setup.kernel:
+            assert seen > 0 and SNAPSHOT in [run.loss for run in runs_of(boot, session)]
+
+
+def test_the_trigger_lies_in_the_covered_window(boot):
+    assert boot.session("trigger") == 4
+    for session in (1, 2, 3, 5):
+        (trigger,) = boot.backtrail.sql(session, "SELECT * FROM triggers")
+        assert (trigger["rule"], trigger["reason"], trigger["event_ns"]) == ("application", f"number {session}", 0)
+        assert trigger["freeze_ns"] > 0
+        last_step = boot.backtrail.value(session, "SELECT max(start_ns) FROM calls WHERE function = 'step'")
+        asked = boot.backtrail.value(session, "SELECT max(start_ns) FROM calls WHERE function LIKE '%sendto'")
+        assert last_step < 0 < asked < trigger["freeze_ns"]
+
+
+def test_the_kernel_is_traced_when_asked(boot):
+    kernel_calls = boot.backtrail.value(1, "SELECT total(calls) FROM functions WHERE name = '__arm64_sys_sendto'")
+    assert (kernel_calls > 0) == boot.setup.kernel
+
+
+def test_status_reports_the_strategy_and_the_ring(boot):
+    strategy = "etr" if boot.setup.sink == "etr" else "trbe-writable" if "--n2" in boot.setup.options else "trbe-overwrite"
+    cpus = boot.json("status")["cpus"]
+    assert [(cpu["cpu"], cpu["state"], cpu["strategy"], cpu["ring_bytes"]) for cpu in cpus] == \
+        [(cpu, "recording", strategy, boot.setup.ring) for cpu in range(boot.setup.cpus)]
+    assert all(cpu["covers_ns"] > 0 for cpu in cpus)
+
+
+def test_the_kernel_logs_no_warning(boot):
+    assert boot.kernel_complaints == []

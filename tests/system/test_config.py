@@ -1,0 +1,108 @@
+"""Reading the configuration: what people type, and what they get wrong."""
+
+import subprocess
+
+import pytest
+
+from support.programs import TOP
+
+EXAMPLE = """\
+capture: {sink: auto, cpus: all, memory: 256M, kernel: true}    # sink: auto, trbe or etr
+store: {max_size: 10%, keep_free: 15%, max_age: 14d}            # sizes also in bytes: 20G
+triggers:
+  - name: crash
+    signal: [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT]
+  - name: slow-request
+    function: {image: /usr/bin/server, name: handle_request, slower_than: 20ms}
+    limit: 3/h
+  - name: memory-stall
+    pressure: {resource: memory, stall: 150ms, window: 2s}
+"""
+
+
+@pytest.fixture
+def check(backtrail, tmp_path):
+    def run(text):
+        (tmp_path / "c.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return subprocess.run([backtrail.programs / "backtraild", "--check-config", "--config", "c.yaml"], cwd=tmp_path,
+                              env=backtrail.environment, capture_output=True, text=True, timeout=60)
+    return run
+
+
+VALID = {
+    "example": (EXAMPLE, 3),
+    "shipped": ((TOP / "conf/backtrail.yaml").read_text(), 2),
+    "empty": ("", 2),
+    "only comments": ("# nothing\n\n---\n", 2),
+    "windows": (b"\xef\xbb\xbf" + EXAMPLE.replace("\n", "\r\n").encode(), 3),
+    "utf-16": (EXAMPLE.encode("utf-16"), 3),
+    "letter case": ("Capture: {Sink: TRBE, Kernel: No, MEMORY: 64 MiB}\nstore: {Max-Age: 2 Days}", 2),
+    "empty sections": ("capture:\nstore:\ntriggers:\n", 2),
+    "no rules": ("triggers: []", 0),
+    "one for a list": ("triggers: {signal: segv}", 1),
+    "signals": ("triggers: [{signal: [Abrt, sigterm, 7]}, {signal: 34}]", 2),
+    "cpus": ("capture: {cpus: [0-3, 8, '10, 12']}", 2),
+    "rates": ("limits: {overall: none}\ntriggers: [{timer: 1h, limit: 10 per minute}, {timer: 1s, limit: 1/10m}]", 2),
+    "aliases": ("triggers: [{signal: &fatal [segv, bus], process: a}, {signal: *fatal, unit: b}]", 2),
+}
+
+
+@pytest.mark.parametrize("text, rules", VALID.values(), ids=VALID)
+def test_accepts(check, text, rules):
+    done = check(text)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert f"with {rules} rule" in done.stdout
+
+
+MISTAKES = {
+    "misspelt key": ("capture:\n  memroy: 1G", "2:3: unknown key 'memroy' in capture; did you mean 'memory'?"),
+    "misspelt section": ("trigers: []", "1:1: unknown key 'trigers' in the top level; did you mean 'triggers'?"),
+    "far from any key": ("store: {zzzzzz: 1}", "1:9: unknown key 'zzzzzz' in store; the choices are max_size,"),
+    "repeated key": ("store:\n  max_age: 1d\n  MAX-AGE: 2d", "3:3: repeated key 'max_age'; it was first given on line 2"),
+    "repeated name": ("triggers:\n- {name: a, timer: 1h}\n- {name: a, timer: 2h}", "3:10: there is already a rule"),
+    "size": ("capture: {memory: lots}", "1:19: memory: "),
+    "no unit": ("capture: {memory: 256}", "1:19: memory must be at least 64 KiB"),
+    "duration": ("store: {max_age: 14}", "1:18: max_age: "),
+    "percentage": ("store: {keep_free: 150%}", "1:20: keep_free takes a size, or from 0% to 100%"),
+    "choice": ("capture: {sink: trb}", "1:17: unknown sink 'trb'; did you mean 'trbe'?"),
+    "boolean": ("capture: {kernel: maybe}", "1:19: kernel takes true or false"),
+    "cpus": ("capture: {cpus: 3-1}", "1:17: cpus: '3-1' is no list of CPUs"),
+    "signal": ("triggers: [{signal: [segv, sigsegf]}]", "1:28: unknown signal 'sigsegf'; did you mean 'SIGSEGV'?"),
+    "rate": ("triggers: [{timer: 1h, limit: 3}]", "1:31: limit takes a count"),
+    "no kind": ("triggers:\n- name: a", "2:3: a rule needs one of signal, function"),
+    "two kinds": ("triggers: [{signal: segv, timer: 1h}]", "1:34: a rule waits for one kind of event"),
+    "missing key": ("triggers: [{function: {name: f}}]", "1:23: function needs 'image'"),
+    "relative path": ("triggers: [{function: {image: a, name: f}}]", "1:31: image must be an absolute path"),
+    "narrowing": ("triggers: [{timer: 1h, process: a}]", "1:33: 'process' does not apply to a timer rule"),
+    "stall": ("triggers: [{pressure: {stall: 3s, window: 2s}}]", "1:31: stall cannot be longer than its window"),
+    "tracepoint": ("triggers: [{tracepoint: ../x}]", "1:25: '..:x' is no tracepoint"),
+    "pattern": ("triggers: [{journal: '('}]", "1:22: "),
+    "list for a value": ("capture: {memory: [1G]}", "1:19: memory takes one value, not a list"),
+    "value for a mapping": ("capture: fast", "1:10: capture takes keys and values"),
+    "tab": ("capture:\n\tmemory: 1G", "2:1: YAML is indented with spaces, not tabs"),
+    "syntax": ("capture: {memory: 1G\nstore: {}", "2:6: "),
+    "not utf-8": (b"# ok\n# caf\xe9 x\n", "2:"),
+    "two documents": ("store: {}\n---\nstore: {}", "2:1: a second YAML document"),
+    "size limit": ("#" * (256 * 1024 + 1), "1:1: larger than the limit of 256 KiB"),
+    "nesting limit": ("[" * 100_000, "1:17: nested more than 16 levels deep"),
+    "alias limit": ("a: &a [x]\nb: [" + "*a," * 101 + "]", "2:305: more than 100 aliases"),
+    "alias cycle": ("triggers: &a [*a]", "1:11: a rule takes keys and values"),
+    "rule limit": ("triggers:\n" + "- {timer: 1h}\n" * 65, "66:3: more than 64 rules"),
+}
+
+
+@pytest.mark.parametrize("text, message", MISTAKES.values(), ids=MISTAKES)
+def test_refuses(check, text, message):
+    done = check(text)
+    assert done.returncode == 1
+    assert done.stderr.startswith(f"c.yaml:{message}"), done.stderr
+
+
+def test_a_missing_file_is_an_error_only_if_it_was_named(backtrail):
+    done = subprocess.run([backtrail.programs / "backtraild", "--check-config", "--config", "/no/such.yaml"],
+                          capture_output=True, text=True)
+    assert done.returncode == 1 and "/no/such.yaml: No such file" in done.stderr
+
+
+def test_wrong_usage(backtrail):
+    assert subprocess.run([backtrail.programs / "backtraild", "--stor"], capture_output=True).returncode == 2
