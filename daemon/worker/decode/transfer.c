@@ -147,12 +147,16 @@ static void change_stack(struct thread *thread, const struct event *place)
 
 static void leave_by_switch(struct thread *thread, const struct event *place)
 {
+	struct stack *stack = &thread->stack;
 	uint32_t depth = nonlocal_find_setjmp(thread, place->address);
 
 	if (depth)
-		stack_pop_to(&thread->stack, depth, CALL_UNWOUND);
-	else
+		stack_pop_to(stack, depth, CALL_UNWOUND);
+	else if (place->function->role != ROLE_SWITCH || place->flags & PLACE_ENTRY)
 		change_stack(thread, place);
+	/* glibc resumes a context inside swapcontext, whose return then tells which one it is. */
+	else if (stack->depth > 1 && stack_top(stack)[-1].function == place->function)
+		stack_pop_to(stack, stack->depth - 1, 0);
 }
 
 static void enter_stub(struct frame *top, enum event_kind kind, uint64_t return_address,
