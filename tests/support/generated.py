@@ -112,8 +112,9 @@ def random_program(functions: list[str]) -> str:
     names = [f"f{index}" for index in range(len(functions))]
     return "\n".join([
         "#include <stdlib.h>\n#include <unistd.h>",
-        "static unsigned long state = 1;",
-        "static inline unsigned next(void) { state = state * 6364136223846793005 + 1; return state >> 40; }",
+        # GCC spends a tenth of a second on each multiplication by so large a constant.
+        "unsigned long state = 1, factor = 6364136223846793005;",
+        "static inline unsigned next(void) { state = state * factor + 1; return state >> 40; }",
         *(f"unsigned {name}(unsigned);" for name in names),
         f"static unsigned (*const volatile table[])(unsigned) = {{ {', '.join(names)} }};",
         *functions,
