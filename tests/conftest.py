@@ -10,7 +10,7 @@ pytest_plugins = ["support.daemon_fixtures"]
 def pytest_addoption(parser):
     parser.addoption("--build", action="append", choices=["native", "sanitize"],
                      help="the build that native tests run (default: native); may be repeated")
-    parser.addoption("--everything", action="store_true", help="both builds")
+    parser.addoption("--everything", action="store_true", help="both builds, and the linters")
 
 
 def pytest_generate_tests(metafunc):
@@ -18,6 +18,11 @@ def pytest_generate_tests(metafunc):
         everything = metafunc.config.getoption("everything")
         kinds = ["native", "sanitize"] if everything else metafunc.config.getoption("build") or ["native"]
         metafunc.parametrize("build_kind", kinds, scope="session")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("everything"):
+        items[:] = [item for item in items if not item.get_closest_marker("everything")]
 
 
 @pytest.fixture(scope="session")
@@ -51,4 +56,6 @@ def pytest_unconfigure(config):
     if reporter and not hasattr(config, "workerinput"):
         passed, failed, errors, skipped = (len(reporter.stats.get(outcome, []))
                                            for outcome in ("passed", "failed", "error", "skipped"))
-        print(f"{passed} passed, {failed + errors} failed" + (f", {skipped} skipped" if skipped else ""))
+        if skipped:
+            print(f"{skipped} skipped")
+        print(f"{passed} passed, {failed + errors} failed")
