@@ -1,0 +1,75 @@
+"""Sessions with known answers for the views and exports: runs of workloads/views/server.c."""
+
+import functools
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+from support.generated import Generated, compile_static, generate
+from support.imports import SCRATCH
+from support.perf_data import SYNC, Recording, unit
+from support.programs import TOP, Backtrail
+
+SERVER, BATCH = 1000, 2000  # thread ids
+REQUESTS = {SERVER: 100, BATCH: 1000}
+SLOW, REHASHES = 33, 2000
+OVERFLOW = b"\x00\x05"
+
+
+@functools.cache
+def program() -> Path:
+    path = Path(SCRATCH.name) / "server/symfs/program"
+    compile_static([TOP / "tests/workloads/views/server.c"], path, "-g", "-O1")
+    return path
+
+
+@functools.cache
+def run_of(tid: int) -> Generated:
+    directory = Path(SCRATCH.name) / f"server-{tid}"
+    shutil.copytree(program().parent, directory / "symfs")
+    return generate(directory, REQUESTS[tid], options=f"ts=50,sync=512,cid={tid}")
+
+
+def load(backtrail: Backtrail, traces: dict[int, bytes], binary: Path, comm: bytes = b"server") -> int:
+    """A process for each trace, each on a CPU of its own."""
+    recording = Recording()
+    recording.info(*(unit(cpu, 0x10 + cpu) for cpu in range(len(traces))))
+    for tid in traces:
+        recording.program(binary, tid=tid, comm=comm if tid == SERVER else b"batch")
+    for cpu, (tid, trace) in enumerate(traces.items()):
+        recording.run(trace, cpu=cpu, tid=tid)
+    path = backtrail.store.parent / "scene.data"
+    path.write_bytes(recording.as_file())
+    return backtrail.import_(path, "--symfs", binary.parent)
+
+
+def load_both(backtrail: Backtrail) -> int:
+    return load(backtrail, {tid: run_of(tid).trace.read_bytes() for tid in REQUESTS}, program())
+
+
+def load_with_gap(backtrail: Backtrail) -> int:
+    """The server alone. Its trace unit overflows among the requests after the slow one."""
+    parts = run_of(SERVER).trace.read_bytes().split(SYNC)
+    return load(backtrail, {SERVER: SYNC.join(parts[:-3]) + OVERFLOW + SYNC + SYNC.join(parts[-2:])}, program())
+
+
+def load_renamed(backtrail: Backtrail, name: str, comm: bytes) -> int:
+    """The server alone, with another name for itself and for `rebuild`."""
+    binary = backtrail.store.parent / "renamed/program"
+    binary.parent.mkdir(exist_ok=True)
+    subprocess.run(["aarch64-linux-gnu-objcopy", f"--redefine-sym=rebuild={name}", program(), binary], check=True)
+    return load(backtrail, {SERVER: run_of(SERVER).trace.read_bytes()}, binary, comm)
+
+
+def amend(backtrail: Backtrail, session: int, statement: str, *values: object) -> None:
+    """Give a decoded session what only the daemon records."""
+    path = backtrail.store / f"{session}.db"
+    path.chmod(0o644)
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute(statement, values)
+
+
+def add_trigger(backtrail: Backtrail, session: int, at_ns: int, rule: str = "slow", reason: str = "it hung") -> None:
+    amend(backtrail, session, "INSERT INTO triggers VALUES (?, ?, ?, 0, ?, ?)", rule, reason, SERVER, at_ns, at_ns + 60)
