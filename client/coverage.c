@@ -16,8 +16,8 @@ static const struct {
 	{ "truncated", "`backtrail status` shows the state of each sink" },
 	{ "snapshot", "trigger less often" },
 	{ "overflow", "set capture.kernel to false to make less trace" },
-	{ "mismatch", "give the right binaries to `backtrail decode --symfs DIR`" },
-	{ "missing-image", "give the binaries to `backtrail decode --symfs DIR`" },
+	{ "mismatch", "give the right binaries to `backtrail decode SESSION --symfs DIR`" },
+	{ "missing-image", "give the binaries to `backtrail decode SESSION --symfs DIR`" },
 	{ "unseen", "raise capture.memory, and trace all CPUs" },
 	{ "decoder-failed", "try `backtrail decode` with another --engine" },
 };

@@ -46,8 +46,11 @@ bool gap_is_inside(const struct gap *gap, const struct call *call)
 
 	if (end != gap->at_instruction)
 		return end > gap->at_instruction;
-	return call->flags & CALL_NO_CODE ||
-	       (call->flags & (CALL_EXCEPTION | CALL_NO_EXIT)) == CALL_EXCEPTION;
+	if (call->flags & CALL_NO_CODE)
+		return true;
+	/* An exception has returned by the time that user code is missed. */
+	return (call->flags & (CALL_EXCEPTION | CALL_NO_EXIT)) == CALL_EXCEPTION &&
+	       !(gap->has_address && (int64_t)gap->address >= 0);
 }
 
 char *gap_describe(const struct gap *gap)

@@ -106,8 +106,8 @@ static bool takes(const struct choice *choice, const struct listing *listing)
 	g_autoptr(GArray) functions = NULL;
 	int64_t us;
 
-	if ((choice->since || choice->until) && !(parse_iso(listing->wall_time, &us) &&
-						  us >= choice->since_us && us <= choice->until_us))
+	if ((choice->since || choice->until) &&
+	    !(parse_iso(listing->time, &us) && us >= choice->since_us && us <= choice->until_us))
 		return false;
 	if (choice->rule && !(listing->rule && g_pattern_match_simple(choice->rule, listing->rule)))
 		return false;
@@ -119,14 +119,15 @@ static bool takes(const struct choice *choice, const struct listing *listing)
 	       (!by_process || takes_process(choice, listing->session));
 }
 
-/* Ranking all threads, as the views do, would cost too much here. */
+/* The triggering thread, or an import's busiest. Ranking, as the views do, would cost too much. */
 static void read_process(struct session *session, char **ret_comm, int *ret_pid,
 			 int64_t *ret_instructions)
 {
 	g_autoptr(sqlite3_stmt) query = session_query(
 		session,
 		"SELECT (SELECT sum(instructions) FROM streams), comm, pid FROM session"
-		" LEFT JOIN threads ON tid = ? ORDER BY threads.id DESC LIMIT 1",
+		" LEFT JOIN threads ON tid = ?1 OR (?1 IS NULL AND origin IS NOT NULL AND tid > 0)"
+		" ORDER BY threads.instructions DESC LIMIT 1",
 		"n", session->trigger.tid);
 
 	if (session_next(session, query)) {
@@ -157,7 +158,7 @@ static void print_listing(struct listing *listing, const struct store *store, bo
 	}
 	table_row(table, listing->problem ? STYLE_ALERT : STYLE_PLAIN);
 	table_id(table, listing->id);
-	table_cell(table, listing->wall_time ? "%.19sZ" : "%s", listing->wall_time ?: "-");
+	table_cell(table, listing->time ? "%.19sZ" : "%s", listing->time ?: "-");
 	table_cell(table, "%s%s", listing->state, listing->kept ? ", kept" : "");
 	table_text(table, format_size(listing->bytes).text);
 	table_text(table, instructions < 0 ? NULL : format_count((uint64_t)instructions).text);
@@ -171,6 +172,7 @@ static void print_sessions(const struct command *command, const struct choice *c
 {
 	AUTO(table) struct table *table = NULL;
 	struct json_stream rows = { .out = stdout };
+	bool any = false;
 
 	terminal_begin(command);
 	if (!command->json)
@@ -179,8 +181,10 @@ static void print_sessions(const struct command *command, const struct choice *c
 	for (unsigned i = 0; i < ids->len; i++) {
 		AUTO(listing)
 		struct listing *listing = listing_open(store, g_array_index(ids, int64_t, i));
+		bool taken = listing && takes(choice, listing);
 
-		if (listing && takes(choice, listing))
+		any |= taken;
+		if (taken)
 			print_listing(listing, store, choice->check, table, &rows);
 		else if (listing && (strcmp(listing->state, "damaged") == 0 ||
 				     (listing->session && listing->session->error)))
@@ -192,6 +196,8 @@ static void print_sessions(const struct command *command, const struct choice *c
 	else if (!ids->len)
 		fprintf(stderr,
 			"No sessions yet. `backtrail trigger` or `backtrail import` makes one.\n");
+	else if (!any)
+		fprintf(stderr, "No session matches.\n");
 }
 
 int verb_list(struct command *command)

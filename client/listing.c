@@ -55,6 +55,17 @@ static void read_decoded(struct listing *listing)
 	listing->reason = g_strdup(session->trigger.reason);
 }
 
+static char *time_saved(const struct store *store, int64_t id)
+{
+	g_autofree char *path = store_file(store, id, "raw");
+	g_autoptr(GDateTime) time = NULL;
+	struct stat status;
+
+	if (stat(path, &status) == 0)
+		time = g_date_time_new_from_unix_utc(status.st_mtime);
+	return time ? g_date_time_format_iso8601(time) : NULL;
+}
+
 struct listing *listing_open(const struct store *store, int64_t id)
 {
 	enum session_state state = store_state(store, id);
@@ -75,6 +86,7 @@ struct listing *listing_open(const struct store *store, int64_t id)
 		read_decoded(listing);
 	else if (state != SESSION_SAVING)
 		read_raw(listing, store);
+	listing->time = g_strdup(listing->wall_time) ?: time_saved(store, id);
 	return listing;
 }
 
@@ -86,6 +98,7 @@ void listing_free(struct listing *listing)
 	g_free(listing->problem);
 	g_free(listing->host);
 	g_free(listing->wall_time);
+	g_free(listing->time);
 	g_free(listing->source);
 	g_free(listing->origin);
 	g_free(listing->rule);
@@ -167,6 +180,7 @@ json_object *listing_to_json(const struct listing *listing)
 	json_set_count(object, "bytes", listing->bytes);
 	json_set_text(object, "host", listing->host);
 	json_set_text(object, "wall_time", listing->wall_time);
+	json_set_text(object, "time", listing->time);
 	json_set_text(object, "source", listing->source);
 	json_set_text(object, "origin", listing->origin);
 	json_set_text(object, "rule", listing->rule);

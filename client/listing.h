@@ -12,6 +12,7 @@ struct listing {
 
 	/* From ID.db, or else from ID.raw; NULL if unknown. */
 	char *host, *wall_time, *source, *origin, *rule, *reason;
+	char *time; /* wall_time; where the recording has none, when it was imported */
 
 	/* Set by listing_complete(). */
 	bool kept;

@@ -179,6 +179,8 @@ static void print_profile(struct view *view, const struct profile *profile, int 
 	table_free(table);
 	if (!view->command->json)
 		say_gap_count(profile->gaps);
+	else
+		warn_gap_count(profile->gaps);
 }
 
 static int find_measure(const char *name)

@@ -120,12 +120,20 @@ void say_paragraph(enum style style, const char *text)
 	}
 }
 
+#define GAP_COUNT "what ran in %s %s; `backtrail show` gives the reasons"
+
 void say_gap_count(uint64_t gaps)
 {
 	if (gaps)
-		say(STYLE_ALERT,
-		    "Not counted: what ran in %s %s; `backtrail show` gives the reasons.\n",
-		    format_count(gaps).text, gaps == 1 ? "gap" : "gaps");
+		say(STYLE_ALERT, "Not counted: " GAP_COUNT ".\n", format_count(gaps).text,
+		    gaps == 1 ? "gap" : "gaps");
+}
+
+void warn_gap_count(uint64_t gaps)
+{
+	if (gaps)
+		log_warning("not counted: " GAP_COUNT, format_count(gaps).text,
+			    gaps == 1 ? "gap" : "gaps");
 }
 
 json_object *view_row(const struct session_thread *thread)

@@ -53,6 +53,8 @@ void view_say_notes(const struct view *view);
 void say_paragraph(enum style style, const char *text);
 /* For a summary, in which gaps have no place of their own. */
 void say_gap_count(uint64_t gaps);
+/* The same on standard error, beside output that is for a program. */
+void warn_gap_count(uint64_t gaps);
 
 /* A row of JSON about @thread, for `rows`. */
 json_object *view_row(const struct session_thread *thread);

@@ -160,9 +160,6 @@ bool export_folded(struct export_job *job, GError **error)
 	}
 	if (folder.cut_short)
 		log_warning("what lies below %d frames is counted as [deeper]", MAX_FRAMES);
-	if (folder.gaps)
-		log_warning(
-			"what ran in %s gaps is not counted; `backtrail show` gives the reasons",
-			format_count(folder.gaps).text);
+	warn_gap_count(folder.gaps);
 	return true;
 }

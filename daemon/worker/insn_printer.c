@@ -74,7 +74,7 @@ void insn_print_thread(struct insn_printer *printer, const struct session_thread
 	if (thread->tid < 0)
 		say(STYLE_BOLD, "unknown thread\n");
 	else
-		say(STYLE_BOLD, "thread %d (%s)\n", thread->tid, thread->comm ?: "?");
+		say(STYLE_BOLD, "%s (tid %d)\n", thread->comm ?: "unknown thread", thread->tid);
 }
 
 static char *name_function(const struct replay_image *image, uint64_t offset, struct insn *insn)

@@ -73,3 +73,16 @@ def amend(backtrail: Backtrail, session: int, statement: str, *values: object) -
 
 def add_trigger(backtrail: Backtrail, session: int, at_ns: int, rule: str = "slow", reason: str = "it hung") -> None:
     amend(backtrail, session, "INSERT INTO triggers VALUES (?, ?, ?, 0, ?, ?)", rule, reason, SERVER, at_ns, at_ns + 60)
+
+
+def load_triggered(backtrail: Backtrail) -> int:
+    """Both processes, with a trigger in the server's `rebuild`, just after a `rehash` has returned."""
+    session = load_both(backtrail)
+    add_trigger(backtrail, session, backtrail.value(session, f"""
+        SELECT start_ns + duration_ns FROM calls WHERE function = 'rehash' AND tid = {SERVER} LIMIT 1 OFFSET 999"""))
+    return session
+
+
+def load_timeless(backtrail: Backtrail) -> int:
+    session = load(backtrail, {SERVER: run_of(SERVER).trace.read_bytes()}, program())
+    return session

@@ -33,7 +33,7 @@ static sem_t report_due, report_begun;
 static struct {
 	sem_t due;
 	volatile bool begun;
-} *backup;
+} * backup;
 
 static bool planted(const char *name)
 {
@@ -196,7 +196,8 @@ int main(int argc, char **argv)
 		errx(2, "which incident?");
 	incident = argv[1];
 	pin(1);
-	backup = mmap(NULL, sizeof(*backup), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	backup = mmap(NULL, sizeof(*backup), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
+		      0);
 	sem_init(&backup->due, true, 0);
 	sem_init(&report_due, false, 0);
 	sem_init(&report_begun, false, 0);
