@@ -15,6 +15,16 @@ SOURCE = TOP / "tests/workloads/lines.c"
 ROUNDS = 1000
 SCRATCH = tempfile.TemporaryDirectory(prefix="backtrail-tests-")
 
+SNAPSHOT_FILES = {
+    "snapshot.ini": "[snapshot]\nversion=1.0\n[device_list]\nd0=cpu.ini\nd1=ete.ini\n[trace]\nmetadata=trace.ini\n",
+    "cpu.ini": "[device]\nname=cpu_0\nclass=core\ntype=Cortex-A510\n[regs]\nPC(size:64)=0x0\n"
+               "[dump1]\nfile=memory/code.bin\naddress=0x400000\n",
+    "ete.ini": "[device]\nname=ETE_0\nclass=trace_source\ntype=ETE\n[regs]\nTRCCONFIGR(id:0x4)=0x841\n"
+               "TRCTRACEIDR(0x010)=0x10\nTRCIDR0=0x2801cea1\nTRCIDR1=0x4100fff0\nTRCIDR2=0x488\n",
+    "trace.ini": "[trace_buffers]\nbuffers=b0\n[b0]\nname=ETB_0\nfile=trace.bin\nformat=source_data\n"
+                 "[source_buffers]\nETE_0=ETB_0\n[core_trace_sources]\ncpu_0=ETE_0\n",
+}
+
 
 @functools.cache
 def traced(level: str = "-O2") -> Generated:

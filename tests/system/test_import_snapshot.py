@@ -5,18 +5,8 @@ import re
 import pytest
 
 from support.generated import path_hash, ranges_of
-from support.imports import assert_no_session, stored, totals, traced
+from support.imports import SNAPSHOT_FILES, assert_no_session, stored, totals, traced
 from support.perf_data import framed
-
-FILES = {
-    "snapshot.ini": "[snapshot]\nversion=1.0\n[device_list]\nd0=cpu.ini\nd1=ete.ini\n[trace]\nmetadata=trace.ini\n",
-    "cpu.ini": "[device]\nname=cpu_0\nclass=core\ntype=Cortex-A510\n[regs]\nPC(size:64)=0x0\n"
-               "[dump1]\nfile=memory/code.bin\naddress=0x400000\n",
-    "ete.ini": "[device]\nname=ETE_0\nclass=trace_source\ntype=ETE\n[regs]\nTRCCONFIGR(id:0x4)=0x841\n"
-               "TRCTRACEIDR(0x010)=0x10\nTRCIDR0=0x2801cea1\nTRCIDR1=0x4100fff0\nTRCIDR2=0x488\n",
-    "trace.ini": "[trace_buffers]\nbuffers=b0\n[b0]\nname=ETB_0\nfile=trace.bin\nformat=source_data\n"
-                 "[source_buffers]\nETE_0=ETB_0\n[core_trace_sources]\ncpu_0=ETE_0\n",
-}
 
 
 def replacing(*pairs):
@@ -35,7 +25,7 @@ def save(tmp_path):
         files = {"memory/code.bin": (traced().symfs / "program").read_bytes(), "trace.bin": trace,
                  "first.bin": trace[:999], "second.bin": trace[999:], "frames.bin": framed(trace, 0x10),
                  "zeros.bin": bytes(1 << 20)}
-        for name, text in {**FILES, **{f"{name}.ini": text for name, text in more.items()}}.items():
+        for name, text in {**SNAPSHOT_FILES, **{f"{name}.ini": text for name, text in more.items()}}.items():
             files[name] = edit(text).encode(errors="surrogateescape")
         for name, data in files.items():
             (directory / name).write_bytes(data)
@@ -81,12 +71,12 @@ def test_a_core_sees_its_own_dumps_first_and_then_the_others(backtrail, save, ow
     directory = save(replacing("d0=", "e0=cpu1.ini\ne1=ete1.ini\ne2=stm.ini\nd0=", "source_data", "coresight",
                                "trace.bin", "frames.bin", "ETE_0=ETB_0", "ETE_0=ETB_0\nETE_1=ETB_0\nSTM=ETB_0",
                                "cpu_0=ETE_0", "cpu_0=ETE_0\ncpu_1=ETE_1"),
-                     cpu1=second(FILES["cpu.ini"]), ete1=second(FILES["ete.ini"]),
+                     cpu1=second(SNAPSHOT_FILES["cpu.ini"]), ete1=second(SNAPSHOT_FILES["ete.ini"]),
                      stm="[device]\nname=STM\nclass=trace_source\ntype=STM\n")
     if own_dump:
-        (directory / "cpu1.ini").write_text(second(FILES["cpu.ini"]).replace("memory/code", "zeros"))
+        (directory / "cpu1.ini").write_text(second(SNAPSHOT_FILES["cpu.ini"]).replace("memory/code", "zeros"))
     else:
-        (directory / "cpu.ini").write_text(FILES["cpu.ini"].split("[dump1]")[0])
+        (directory / "cpu.ini").write_text(SNAPSHOT_FILES["cpu.ini"].split("[dump1]")[0])
 
     backtrail.import_(directory)
     assert stored(backtrail, "SELECT trace_id, cpu, instructions FROM streams") == \
