@@ -65,6 +65,18 @@ def test_a_bad_packet_costs_one_sync_period(backtrail, program, tmp_path, engine
     assert wrong == 0 and 0 < missing < 3 * len(truth) / len(points)
 
 
+def test_the_time_of_lost_trace_goes_to_the_gap(backtrail, program, tmp_path):
+    trace = program.trace.read_bytes()
+    points = sync_points(trace)
+    session = load_edited(backtrail, program, tmp_path, trace[:points[8]] + OVERFLOW + trace[points[12]:])
+    sound = load(backtrail, program)
+    whole = "SELECT instructions, until_ns - from_ns AS ns FROM streams"
+    (truth,), (found,) = backtrail.sql(sound, whole), backtrail.sql(session, whole)
+    # The generator's clock counts instructions.
+    lost_ns = truth["ns"] * (1 - found["instructions"] / truth["instructions"])
+    assert backtrail.value(session, "SELECT until_ns - from_ns FROM gaps") == pytest.approx(lost_ns, rel=0.1)
+
+
 def corrupt_many(program, tmp_path, trials):
     """Returns how many one-byte corruptions gave a wrong path with no gap."""
     programs = build("native")

@@ -144,11 +144,17 @@ static void take_time(struct reducer *reducer, int64_t ns)
 	reducer->events->last_ns = ns;
 }
 
+/* The time until the next timestamp belongs to what was not traced, not to the calls around it. */
+static void break_clock(struct reducer *reducer)
+{
+	if (reducer->clock.ns != NO_TIME)
+		date_events(reducer, interpolator_break(&reducer->clock));
+}
+
 static void take_trace_on(struct reducer *reducer)
 {
 	close_slice(reducer, false);
-	if (reducer->clock.ns != NO_TIME)
-		date_events(reducer, interpolator_break(&reducer->clock));
+	break_clock(reducer);
 	reducer->after_trace_on = true;
 }
 
@@ -203,6 +209,7 @@ static void take_gap(struct reducer *reducer, const struct mark *mark)
 		event = add(reducer, EVENT_HOLE, reducer->instruction);
 		event->detail = (uint16_t)mark->reason;
 		event->flags = told;
+		break_clock(reducer);
 	}
 }
 

@@ -111,6 +111,12 @@ static void date_ranges(const struct replay *replay, size_t *undated, size_t unt
 	}
 }
 
+static bool breaks_clock(const struct mark *mark)
+{
+	return mark->kind == MARK_TRACE_ON ||
+	       (mark->kind == MARK_GAP && mark->scope == SCOPE_STREAM);
+}
+
 static void list_ranges(struct replay *replay, const struct path *path)
 {
 	const struct mark *mark = (const struct mark *)path->marks->data;
@@ -129,7 +135,7 @@ static void list_ranges(struct replay *replay, const struct path *path)
 			else if (mark->kind == MARK_TIME)
 				date_ranges(replay, &undated, i,
 					    interpolator_time(&clock, instruction, mark->ns));
-			else if (mark->kind == MARK_TRACE_ON && clock.ns != NO_TIME)
+			else if (breaks_clock(mark) && clock.ns != NO_TIME)
 				date_ranges(replay, &undated, i, interpolator_break(&clock));
 		}
 		if (i == path->n_steps)
