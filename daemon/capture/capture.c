@@ -193,7 +193,10 @@ static void tend(struct capture *capture)
 
 static void mark_offline(struct ring *ring)
 {
-	if (ring->state == RING_RECORDING) {
+	/* A TRBE's trace went with its CPU; an ETR still has it. */
+	if (ring->source->strategy != STRATEGY_ETR) {
+		ring_close(ring);
+	} else if (ring->state == RING_RECORDING) {
 		ring_disable(ring);
 		ring_settle(ring, RAW_LOSS_NONE);
 	}

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+#define ETR_RELEASE_US 30000
+
 size_t group_min_size(void)
 {
 	return 16 * page_size();
@@ -18,28 +20,46 @@ static bool is_due(const struct ring *ring)
 	       ring->retry_at <= now_ns();
 }
 
+static bool open_collector(struct group *group, struct ring *ring, size_t size)
+{
+	if (!ring_open(ring, size) || !ring_start(ring))
+		return false;
+	group->size = size;
+	if (group->strategy == STRATEGY_ETR) {
+		group->etr_size = etr_buffer_size(group->sys, group->sink) ?: size;
+		group->size = MIN(size, group->etr_size);
+	}
+	return true;
+}
+
+/* The driver frees an ETR's buffer in a kernel worker, which cannot run while this real-time thread
+ * does. Until then it hands out the old buffer again, whatever size is asked for.
+ */
+static bool reopen_etr(struct group *group, struct ring *ring, size_t size)
+{
+	ring_close(ring);
+	g_usleep(ETR_RELEASE_US);
+	return open_collector(group, ring, size);
+}
+
 /* Where memory is short, a smaller ring is better than none. `status` shows the size. */
 static bool open_largest(struct group *group, struct ring *ring)
 {
 	unsigned failures = ring->failures;
 
 	for (size_t size = group->wanted_size;; size /= 2) {
+		bool opened;
+
 		ring->failures = failures;
-		if (!ring_open(ring, size)) {
-			if ((errno == ENOMEM || errno == EPERM) && size > group_min_size())
-				continue;
-			return false;
-		}
-		if (!ring_start(ring))
-			return false;
-		group->size = size;
-		if (group->strategy != STRATEGY_ETR)
-			return true;
-		/* If the driver could not get its buffer, it silently took a far smaller one. */
-		group->etr_size = etr_buffer_size(group->sys, group->sink) ?: size;
-		group->size = MIN(size, group->etr_size);
-		if (size / 2 < group->etr_size || size <= group_min_size())
-			return true;
+		errno = 0;
+		opened = open_collector(group, ring, size);
+		if (opened && group->strategy == STRATEGY_ETR && group->etr_size != size)
+			opened = reopen_etr(group, ring, size);
+		if (size <= group_min_size())
+			return opened;
+		/* An ETR's driver that cannot get its buffer silently takes a far smaller one. */
+		if (opened ? group->size > size / 2 : errno != ENOMEM && errno != EPERM)
+			return opened;
 	}
 }
 

@@ -148,6 +148,15 @@ static void take_aux_record(struct ring *ring, const struct aux_record *aux)
 	uint64_t start = aux->offset - (aux->flags & PERF_AUX_FLAG_OVERWRITE ? aux->size : 0);
 	bool truncated = aux->flags & PERF_AUX_FLAG_TRUNCATED;
 
+	/* When a CPU goes offline its TRBE is reset first, and the last run's size is nonsense.
+	 * Without it, nothing tells which of the ring's bytes are new.
+	 */
+	if (ring->source->strategy != STRATEGY_ETR && aux->size > ring->size) {
+		ring->log = (struct run_log){ 0 };
+		ring->logged_runs = 0;
+		ring->halted = true;
+		return;
+	}
 	if (aux->size)
 		run_log_add(&ring->log, start, start + aux->size, (int64_t)aux->time,
 			    RAW_LOSS_WRAP);

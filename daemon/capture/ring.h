@@ -3,7 +3,7 @@
  *                 open, start             disable, start
  *     CLOSED ---------------> RECORDING <----------------> (stopped, within one call of the owner)
  *        ^                        |
- *        |    after a while       |  the CPU went offline: OFFLINE, with its trace still there
+ *        |    after a while       |  the CPU went offline: OFFLINE; an ETR keeps its trace
  *        +--- BUSY or FAILED <----+  a start failed
  */
 #pragma once

@@ -127,10 +127,18 @@ def test_a_cpu_that_was_offline_at_the_start_is_traced_when_it_comes(boot):
     assert steps_by_cpu(boot, "late-cpu") == {0: 300, 1: 300}
 
 
-def test_a_trbe_keeps_its_trace_while_offline_and_goes_on_after(boot):
-    assert steps_by_cpu(boot, "while-offline", "before-offline")[1] == 300
+def test_a_trbe_gives_no_trace_while_offline_and_goes_on_after(boot):
+    assert steps_by_cpu(boot, "while-offline", "before-offline") == {0: 300}
+    assert boot.backtrail.value(boot.session("while-offline"), "SELECT count(*) FROM gaps WHERE reason = 'damaged'") == 0
     assert "offline" in boot.errors("while-offline")
     assert steps_by_cpu(boot, "trbe-online") == {0: 300, 1: 300}
+
+
+def test_a_thread_that_stays_on_a_traced_cpu_has_no_gap_for_what_another_cpu_lost(boot):
+    for trigger in ("trbe-online", "etr-online"):
+        boot.backtrail.run("decode", boot.session(trigger))
+        tids = ",".join(boot.output(f"wander-{trigger}").split())
+        assert boot.backtrail.sql(boot.session(trigger), f"SELECT * FROM gaps WHERE tid IN ({tids})") == []
 
 
 def test_an_etr_outlives_the_cpu_that_collects_its_trace(boot):
