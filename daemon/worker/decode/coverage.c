@@ -159,8 +159,10 @@ static bool may_have_run(const struct source *source, const struct span *span, i
 		return span->reason != GAP_UNSEEN;
 	if (switches_time_on(source->switches, tid, span->cpu, from, until) > 0)
 		return true;
-	return span->reason != GAP_UNSEEN &&
-	       !switches_cover(source->switches, span->cpu, from, until);
+	if (span->reason == GAP_UNSEEN || switches_cover(source->switches, span->cpu, from, until))
+		return false;
+	/* Nothing is known of that CPU, but the thread may have been on others all the while. */
+	return switches_time_on(source->switches, tid, -1, from, until) < time_between(from, until);
 }
 
 static enum gap_reason check_spans(const struct source *source, const GArray *spans, int tid,
