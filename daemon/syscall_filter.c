@@ -51,6 +51,8 @@ static int add_rules(scmp_filter_ctx filter)
 		if (seccomp_syscall_resolve_name(*name) >= 0)
 			result = seccomp_rule_add(filter, SCMP_ACT_ALLOW,
 						  seccomp_syscall_resolve_name(*name), 0);
+	/* No file knows any request, which is an answer that every caller expects. */
+	result = result ?: seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOTTY), SCMP_SYS(ioctl), 0);
 	return result
 		       ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(clone), 1,
 					   SCMP_A0(SCMP_CMP_MASKED_EQ, NAMESPACE_FLAGS, 0));

@@ -70,7 +70,7 @@ static const char *count_event(struct census *census, const yaml_event_t *event)
 	switch (event->type) {
 	case YAML_DOCUMENT_START_EVENT:
 		census->documents++;
-		return NULL;
+		break;
 	case YAML_SEQUENCE_END_EVENT:
 	case YAML_MAPPING_END_EVENT:
 		census->depth--;

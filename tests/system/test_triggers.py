@@ -140,6 +140,7 @@ def test_a_function_fires_in_running_and_later_processes_and_threads(daemon, ser
     with start(daemon, service, "ask", "up", "wait", "request", 0) as earlier:
         earlier.stdout.readline()
         daemon.start(triggers=function_rule(service))
+        earlier.communicate()
     assert only_trigger(daemon, 1)["tid"] == earlier.pid
     tid = int(run(daemon, service, "thread", 0).output)
     assert only_trigger(daemon, 2)["tid"] == tid
