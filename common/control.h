@@ -1,4 +1,4 @@
-/* The daemon's control calls: D-Bus on its own Unix socket, peer to peer. docs/control.md has them.
+/* The daemon's control calls: D-Bus on its own Unix socket, peer to peer. docs/service.md has them.
  */
 #pragma once
 

@@ -27,23 +27,22 @@ systemd-sysusers
 systemd-tmpfiles --create backtrail.conf
 systemctl start systemd-journald
 mkdir -p /var/lib/prometheus/node-exporter
+echo 'metrics: {file: /var/lib/prometheus/node-exporter/backtrail.prom}' >>/etc/backtrail/backtrail.yaml
 systemctl start backtrail || { journalctl -u backtrail; exit 1; }
 step first-status backtrail status --json
-saved() { await test -e $BACKTRAIL_STORE/$1.raw; sleep 1; }
+mv /usr/local/libexec/backtrail /tmp/libexec
+saved() { step session$1 await_session $1; }
 service() { name=$1; shift; systemd-run -q -u $name "$@"; }
 
 service bystander /usr/bin/shop crash
 service shop -p DynamicUser=yes -p PrivateTmp=yes /usr/bin/shop crash
-await_session 1
-cp $BACKTRAIL_STORE/1.db $results/decoded-by-the-service
-rm -f /usr/local/libexec/backtrail/backtrail-worker
-
+saved 1
 service slow /usr/bin/shop quick 3 request 600000
 saved 2
 service batch /bin/sh -c 'exit 3'
 saved 3
-echo 'disk 6 is gone' | systemd-cat -p info
-echo 'disk 7 is gone' | systemd-cat -p err -t raid
+systemd-cat -p info echo 'disk 6 is gone'
+systemd-cat -p err -t raid echo 'disk 7 is gone'
 saved 4
 service glutton -p MemoryMax=8M /busybox/dd if=/dev/zero of=/dev/null bs=64M count=1
 saved 5
@@ -53,9 +52,11 @@ systemctl stop crowd slow
 
 echo 'store: {max_age: 1 fortnight}' >/etc/backtrail/backtrail.yaml
 step bad-reload systemctl reload backtrail
-echo '{capture: {memory: 8M}, triggers: {name: only, timer: 1d}}' >/etc/backtrail/backtrail.yaml
+echo '{capture: {memory: 256K, kernel: false}, triggers: {name: only, timer: 1d}}' >/etc/backtrail/backtrail.yaml
 step reload systemctl reload backtrail
 await status_has '"name":"only"'
+mv /tmp/libexec /usr/local/libexec/backtrail
+step decoded backtrail trigger --wait
 step unit systemctl show backtrail -p NRestarts -p WatchdogTimestampMonotonic -p ActiveEnterTimestampMonotonic
 step metrics cat /var/lib/prometheus/node-exporter/backtrail.prom
 step security systemd-analyze security --no-pager backtrail
@@ -72,7 +73,7 @@ def boot(tmp_path_factory):
     board.compile("service", TOP / "tests/workloads/daemon/service.c")
     (board.files / "backtrail.yaml").write_text(CONFIG)
     board.run(SCRIPT, "--systemd")
-    for session in range(2, 7):
+    for session in range(1, 7):
         board.backtrail.run("decode", session)
     return board
 
@@ -119,7 +120,11 @@ def test_a_crash_ends_with_the_faulting_function_under_its_callers(boot):
 
 def test_the_kernel_is_readable_from_within_the_unit(boot):
     assert boot.backtrail.value(1, "SELECT total(calls) FROM functions WHERE name = 'do_page_fault'") > 0
-    assert (boot.results / "decoded-by-the-service").read_bytes() == (boot.backtrail.store / "1.db").read_bytes()
+    assert boot.backtrail.value(1, "SELECT count(*) FROM gaps WHERE reason = 'missing-image'") == 0
+
+
+def test_the_worker_decodes_within_the_unit(boot):
+    assert boot.backtrail.value(boot.session("decoded"), "SELECT sum(instructions) FROM streams") > 0
 
 
 def test_a_slow_call_is_in_its_session_while_it_still_runs(boot):
@@ -141,9 +146,9 @@ def test_a_rule_on_the_system(boot, session, rule, reason):
 
 
 def test_the_journal_has_an_entry_for_each_session(boot):
-    saved = [(entry["BACKTRAIL_SESSION"], entry["BACKTRAIL_RULE"])
+    saved = [(int(entry["BACKTRAIL_SESSION"]), entry["BACKTRAIL_RULE"])
              for entry in journal(boot) if entry.get("MESSAGE_ID") == SAVED]
-    assert saved == list(zip("123456", ["crash", "slow", "failure", "complaint", "oom", "squeeze"]))
+    assert saved == list(enumerate(["crash", "slow", "failure", "complaint", "oom", "squeeze", "manual"], start=1))
     assert not any("nobody" in entry["MESSAGE"] for entry in journal(boot))
 
 
@@ -156,7 +161,7 @@ def test_reload_refuses_a_mistake_and_the_watchdog_is_fed(boot):
 
 
 def test_metrics_are_written_for_the_node_exporter(boot):
-    assert "\nbacktrail_sessions_saved_total 6\n" in boot.output("metrics")
+    assert "\nbacktrail_recording 1\n" in boot.output("metrics")
 
 
 def test_systemd_rates_the_exposure_as_the_manual_says(boot):
