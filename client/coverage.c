@@ -138,10 +138,11 @@ static unsigned show_gaps(struct session *session, json_object *rows)
 
 static unsigned show_images(struct session *session, json_object *rows)
 {
-	g_autoptr(sqlite3_stmt) query = session_query(
-		session,
-		"SELECT path, build_id, state, problem FROM images WHERE state <> 'ok' ORDER BY id",
-		"");
+	g_autoptr(sqlite3_stmt) query =
+		session_query(session,
+			      "SELECT path, build_id, state, problem FROM images WHERE state <> "
+			      "'ok' AND problem IS NOT NULL ORDER BY id",
+			      "");
 	unsigned count = 0;
 
 	for (; session_next(session, query); count++) {

@@ -37,6 +37,7 @@ enum call_flag {
 	X(GAP_BEFORE_HISTORY, "before-history", "the trace is older than the log of mappings") \
 	X(GAP_UNKNOWN_THREAD, "unknown-thread", "it is not known which thread ran")            \
 	X(GAP_GUEST, "guest", "a virtual machine ran")                                         \
+	X(GAP_PROBE, "probe", "the kernel ran an instruction that a probe displaced")          \
 	X(GAP_UNSEEN, "unseen", "the thread ran, or may have run, where no trace was kept")    \
 	X(GAP_FILTERED, "filtered", "a filter kept the code that ran here out of the trace")   \
 	X(GAP_NO_PATH, "no-path", "the trace counts these instructions but omits their path")  \

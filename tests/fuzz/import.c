@@ -21,13 +21,15 @@ static const struct importer *choose_importer(void)
 
 static void write_file(const char *name, const uint8_t *data, size_t size)
 {
-	if (!g_file_set_contents_full(name, (const char *)data, (gssize)size, G_FILE_SET_CONTENTS_NONE, 0600, NULL))
+	if (!g_file_set_contents_full(name, (const char *)data, (gssize)size,
+				      G_FILE_SET_CONTENTS_NONE, 0600, NULL))
 		abort();
 }
 
 static void write_snapshot(const uint8_t *data, size_t size)
 {
-	static const char *const names[] = { "input", "cpu.ini", "ete.ini", "trace.ini", "trace.bin", "code.bin" };
+	static const char *const names[] = { "input",	  "cpu.ini",   "ete.ini",
+					     "trace.ini", "trace.bin", "code.bin" };
 
 	for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
 		const uint8_t *feed = memchr(data, '\f', size);

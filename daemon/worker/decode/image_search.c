@@ -138,7 +138,7 @@ bool image_search(struct image *image, const char *directory, const struct decod
 					other_build, recorded);
 	} else {
 		image->state = IMAGE_MISSING;
-		image->problem = absence_advice(image);
+		image->problem = image_is_probe_page(image) ? NULL : absence_advice(image);
 	}
 	return true;
 }

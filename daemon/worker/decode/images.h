@@ -52,6 +52,12 @@ struct image {
 	struct function unnamed;
 };
 
+/* The page where the kernel runs what a uprobe displaced. Nobody can read it. */
+static inline bool image_is_probe_page(const struct image *image)
+{
+	return image && g_strcmp0(image->public.path, "[uprobes]") == 0;
+}
+
 struct images;
 
 /* @directory holds the images that the session has. */

@@ -227,6 +227,8 @@ static struct image *find_image(struct walker *walker, uint64_t address, struct 
 	}
 	images_open(walker->source->images, image);
 	*ret_reason = image->state == IMAGE_MISMATCH ? GAP_MISMATCH : GAP_MISSING_IMAGE;
+	if (G_UNLIKELY(image->state == IMAGE_MISSING) && image_is_probe_page(image))
+		*ret_reason = GAP_PROBE;
 	return image;
 }
 
