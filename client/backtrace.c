@@ -4,7 +4,6 @@
 #include "client/table.h"
 #include "common/units.h"
 
-#define FRAMES_ON_A_LINE 6
 #define MAX_JSON_FRAMES 1000
 
 /* The gap that the thread was in, or else that which a call into missing code begins with. */
@@ -129,11 +128,11 @@ void backtrace_to_json(json_object *array, struct session *session, const GArray
 					&g_array_index(frames, struct backtrace_frame, i));
 }
 
-char *backtrace_describe(struct session *session, const GArray *frames)
+char *backtrace_describe(struct session *session, const GArray *frames, unsigned max_frames)
 {
 	GString *text = g_string_new(NULL);
 
-	for (unsigned i = 0; i < MIN(frames->len, FRAMES_ON_A_LINE); i++) {
+	for (unsigned i = 0; i < MIN(frames->len, max_frames); i++) {
 		const struct backtrace_frame *frame =
 			&g_array_index(frames, struct backtrace_frame, i);
 		g_autofree char *name = frame->id ? describe_frame(session, frame, 0)
@@ -141,8 +140,6 @@ char *backtrace_describe(struct session *session, const GArray *frames)
 
 		g_string_append_printf(text, "%s%s", i ? " < " : "", name);
 	}
-	g_string_append(text, frames->len > FRAMES_ON_A_LINE ? " < ..."
-			      : frames->len		     ? ""
-							     : "unknown");
+	g_string_append(text, frames->len > max_frames ? " < ..." : frames->len ? "" : "unknown");
 	return g_string_free(text, false);
 }

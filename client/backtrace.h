@@ -28,5 +28,5 @@ void backtrace_frame_to_json(json_object *object, struct session *session,
 /* At most a thousand. */
 void backtrace_to_json(json_object *array, struct session *session, const GArray *frames);
 
-/* "[syscall] futex < lock < main", cut short after a few frames. */
-char *backtrace_describe(struct session *session, const GArray *frames);
+/* "[syscall] futex < lock < main", cut short after @max_frames. */
+char *backtrace_describe(struct session *session, const GArray *frames, unsigned max_frames);

@@ -10,16 +10,17 @@
 
 static const struct {
 	const char *reason, *remedy;
+	bool for_imports; /* too; the others are the daemon's settings */
 } remedies[] = {
-	{ "overwritten", "raise capture.memory, or trace fewer CPUs, to see further back" },
-	{ "wrap", "raise capture.memory to wrap less often" },
-	{ "truncated", "`backtrail status` shows the state of each sink" },
-	{ "snapshot", "trigger less often" },
-	{ "overflow", "set capture.kernel to false to make less trace" },
-	{ "mismatch", "give the right binaries to `backtrail decode SESSION --symfs DIR`" },
-	{ "missing-image", "give the binaries to `backtrail decode SESSION --symfs DIR`" },
-	{ "unseen", "raise capture.memory, and trace all CPUs" },
-	{ "decoder-failed", "try `backtrail decode` with another --engine" },
+	{ "overwritten", "raise capture.memory, or trace fewer CPUs, to see further back", false },
+	{ "wrap", "raise capture.memory to wrap less often", false },
+	{ "truncated", "`backtrail status` shows the state of each sink", false },
+	{ "snapshot", "trigger less often", false },
+	{ "overflow", "set capture.kernel to false to make less trace", false },
+	{ "mismatch", "give the right binaries to `backtrail decode SESSION --symfs DIR`", true },
+	{ "missing-image", "give the binaries to `backtrail decode SESSION --symfs DIR`", true },
+	{ "unseen", "raise capture.memory, and trace all CPUs", false },
+	{ "decoder-failed", "try `backtrail decode` with another --engine", true },
 };
 
 enum stream_column { ID, BUFFER, CPU, FROM_NS, UNTIL_NS, INSTRUCTIONS, BYTES, TIME_SOURCE };
@@ -103,10 +104,11 @@ void show_streams(struct session *session, json_object *json)
 		say(STYLE_DIM, "%s\n", times_caveat(session));
 }
 
-static const char *remedy_for(const char *reason)
+static const char *remedy_for(const struct session *session, const char *reason)
 {
 	for (size_t i = 0; i < G_N_ELEMENTS(remedies); i++)
-		if (strcmp(remedies[i].reason, reason) == 0)
+		if (strcmp(remedies[i].reason, reason) == 0 &&
+		    (!session->origin || remedies[i].for_imports))
 			return remedies[i].remedy;
 	return NULL;
 }
@@ -118,7 +120,8 @@ static unsigned show_gaps(struct session *session, json_object *rows)
 	unsigned shown = 0;
 
 	for (; session_next(session, query); shown++) {
-		const char *reason = sql_text(query, 0, "unknown"), *remedy = remedy_for(reason);
+		const char *reason = sql_text(query, 0, "unknown"),
+			   *remedy = remedy_for(session, reason);
 		uint64_t count = (uint64_t)sql_int64(query, 1, 0);
 		json_object *row = rows ? json_append_object(rows) : NULL;
 
@@ -175,6 +178,16 @@ static unsigned show_notes(struct session *session, json_object *rows)
 	return count;
 }
 
+static void say_late_kernel(struct session *session)
+{
+	g_autoptr(sqlite3_stmt) query = session_query(
+		session, "SELECT 1 FROM images WHERE late AND kind = 'kernel' AND state = 'ok'",
+		"");
+
+	if (session_next(session, query))
+		say(STYLE_DIM, "The kernel's code was read after it ran.\n");
+}
+
 void show_missing(struct session *session, json_object *json)
 {
 	unsigned lines;
@@ -186,4 +199,6 @@ void show_missing(struct session *session, json_object *json)
 	lines += show_notes(session, json ? json_set_array(json, "notes") : NULL);
 	if (!json && !lines)
 		say(STYLE_PLAIN, "Nothing.\n");
+	if (!json)
+		say_late_kernel(session);
 }

@@ -24,7 +24,7 @@ static const struct {
 
 char *thread_describe(const struct session_thread *thread)
 {
-	GString *text = g_string_new(thread->comm ?: thread->tid == 0 ? "idle" : "unknown thread");
+	GString *text = g_string_new(thread->comm ?: thread->pid == 0 ? "idle" : "unknown thread");
 
 	if (thread->tid >= 0) {
 		g_string_append_printf(text, " (tid %d", thread->tid);
@@ -103,6 +103,9 @@ char *call_describe(struct session *session, uint32_t function_id, const char *d
 	GString *text = g_string_new(session_function(session, function_id)->name);
 	bool any = false;
 
+	/* This is true of all the kernel's code, so `show` says it once. */
+	if (flags & CALL_KERNEL)
+		flags &= ~(uint32_t)CALL_LATE_CODE;
 	if (detail)
 		g_string_append_printf(text, " %s", detail);
 	for (unsigned bit = 0; bit < G_N_ELEMENTS(flag_texts); bit++) {

@@ -184,6 +184,15 @@ static void append_only(GString *text, const struct comparison *comparison)
 	g_string_append(text, named ? "." : "");
 }
 
+static void append_ratio(GString *text, uint64_t slow, uint64_t typical)
+{
+	if (slow / typical >= 100)
+		g_string_append_printf(text, ", %s", format_count(slow / typical).text);
+	else
+		g_string_append_printf(text, ", %.1f", (double)slow / (double)typical);
+	g_string_append(text, " times as long as a typical call");
+}
+
 static char *summarise(const struct comparison *comparison, const struct call *call)
 {
 	const struct sample *slow = comparison->samples[SLOW],
@@ -201,13 +210,12 @@ static char *summarise(const struct comparison *comparison, const struct call *c
 		g_string_append_printf(text, "%s and ", format_duration(call_duration(call)).text);
 	g_string_append_printf(text, "%s instructions", format_count(call->instructions).text);
 	if (typical && typical->value)
-		g_string_append_printf(text, ", %.1f times as long as a typical call",
-				       (double)slow->value / (double)typical->value);
+		append_ratio(text, slow->value, typical->value);
 	g_string_append(text, typical ? "." : "; there is no other whole call to set beside it.");
 	if (extra(comparison, comparison->root) > 0)
 		append_culprit(text, comparison);
 	append_only(text, comparison);
-	if (absence && call->duration_ns - call->on_cpu_ns >= call->duration_ns / (100 / ROW_SHARE))
+	if (absence)
 		g_string_append_printf(text, " %s", absence);
 	return g_string_free(text, false);
 }
@@ -215,10 +223,11 @@ static char *summarise(const struct comparison *comparison, const struct call *c
 static void print_rows(const struct comparison *comparison)
 {
 	AUTO(table)
-	struct table *table = table_with_columns(">EXTRA|>SLOW|>TYPICAL|>CALLS|>TYPICAL|FUNCTION");
+	struct table *table =
+		table_with_columns(">SHARE|>SLOW|>TYPICAL|>CALLS|>TYPICALLY|FUNCTION");
 	const struct distribution *distribution = comparison->distribution;
 
-	say(STYLE_BOLD, "\nWhere the extra %s went\n",
+	say(STYLE_BOLD, "\nWhere the %s%s went\n", comparison->samples[TYPICAL] ? "extra " : "",
 	    distribution->by_time ? "time" : "instructions");
 	for (unsigned i = 0; i < comparison->rows->len; i++) {
 		const struct node *node = comparison->rows->pdata[i];
@@ -277,8 +286,7 @@ static void print_comparison(const struct comparison *comparison, const char *su
 
 	say_paragraph(STYLE_BOLD, summary);
 	if (typical)
-		say(STYLE_DIM,
-		    "The typical call is number %" PRId64 ", at the middle of the range.\n",
+		say(STYLE_DIM, "The typical call is number %" PRId64 ", the median.\n",
 		    typical->number);
 	print_rows(comparison);
 	print_only(comparison, SLOW);
@@ -365,7 +373,7 @@ void explain(struct session *session, const struct distribution *distribution,
 	comparison.root = tree->root.first_child;
 	if (!thread || !comparison.root)
 		return;
-	comparison.off_cpu = off_cpu = off_cpu_study(session, thread, &call);
+	comparison.off_cpu = off_cpu = off_cpu_study(session, thread, slow->id, &call);
 	choose_rows(&comparison);
 	for (enum side side = SLOW; typical && side <= TYPICAL; side++)
 		find_only(&comparison, side);

@@ -6,6 +6,10 @@
 
 #define MAX_ABSENCES 3
 #define MAX_OTHERS 4
+#define FRAMES_ON_A_LINE 6
+#define FRAMES_IN_SUMMARY 3
+/* For people, less than one part in this many is not worth a line. */
+#define NOTABLE 20
 
 /* Another thread, during an absence. */
 struct other {
@@ -26,7 +30,7 @@ struct absence {
 struct off_cpu {
 	struct session *session;
 	const struct session_thread *thread;
-	int64_t total_ns;
+	int64_t call_id, call_ns, total_ns;
 	unsigned count;
 	GArray *absences; /* the longest */
 };
@@ -166,7 +170,7 @@ static const char *find_cause(struct session *session, int64_t running)
 		if (call.flags & CALL_EXCEPTION)
 			return "waiting";
 	}
-	return "off the CPU";
+	return "stopped";
 }
 
 static void study_absence(const struct off_cpu *study, struct absence *absence)
@@ -175,6 +179,9 @@ static void study_absence(const struct off_cpu *study, struct absence *absence)
 	struct moment moment = moment_at(study->session, study->thread, middle);
 
 	absence->stack = backtrace_at(study->session, study->thread, moment, true);
+	for (unsigned i = 0; i < absence->stack->len; i++)
+		if (g_array_index(absence->stack, struct backtrace_frame, i).id == study->call_id)
+			g_array_set_size(absence->stack, i + 1);
 	absence->cause = find_cause(study->session, moment.running);
 	find_successors(study->session, absence);
 	find_siblings(study, absence);
@@ -229,12 +236,14 @@ static void find_absences(struct off_cpu *study, const struct call *call)
 }
 
 struct off_cpu *off_cpu_study(struct session *session, const struct session_thread *thread,
-			      const struct call *call)
+			      int64_t id, const struct call *call)
 {
 	struct off_cpu *study = g_new0(struct off_cpu, 1);
 
 	study->session = session;
 	study->thread = thread;
+	study->call_id = id;
+	study->call_ns = call->duration_ns;
 	study->absences = g_array_new(false, false, sizeof(struct absence));
 	g_array_set_clear_func(study->absences, absence_clear);
 	if (call->start_ns != NO_TIME)
@@ -264,58 +273,107 @@ static char *other_describe(const struct other *other)
 	return g_strdup(other->tid ? "an unknown thread" : "idle");
 }
 
+static bool is_notable(int64_t part, int64_t whole)
+{
+	return part > 0 && part >= whole / NOTABLE;
+}
+
+/* The trace holds no data, so it cannot tell who held a lock: only who was busy meanwhile. */
+static void append_sibling(GString *text, struct session *session, const struct absence *absence)
+{
+	const struct other *other = (struct other *)absence->siblings->data;
+	g_autofree char *name = NULL, *where = NULL;
+
+	if (!absence->siblings->len || !is_notable(other->ns, length_of(absence)) ||
+	    !other->stack->len)
+		return;
+	name = other_describe(other);
+	where = backtrace_describe(session, other->stack, FRAMES_IN_SUMMARY);
+	g_string_append_printf(text, ", while %s ran %s", name, where);
+}
+
 char *off_cpu_summary(const struct off_cpu *study)
 {
 	const struct absence *absence = (struct absence *)study->absences->data;
 	g_autofree char *name = NULL;
+	GString *text;
 
-	if (!study->count)
+	if (!study->count || !is_notable(study->total_ns, study->call_ns))
 		return NULL;
+	text = g_string_new("It was off the CPU for ");
+	g_string_append(text, format_duration(study->total_ns).text);
+	if (length_of(absence) < study->total_ns / 2)
+		g_string_append_printf(text, " in %s parts; in the longest it was",
+				       format_count(study->count).text);
+	else
+		g_string_append_c(text, ',');
 	if (g_str_equal(absence->cause, "preempted") && absence->successors->len) {
 		name = other_describe(&g_array_index(absence->successors, struct other, 0));
-		return g_strdup_printf("It was off the CPU for %s, preempted by %s.",
-				       format_duration(study->total_ns).text, name);
+		g_string_append_printf(text, " preempted by %s", name);
+	} else {
+		name = backtrace_describe(study->session, absence->stack, FRAMES_ON_A_LINE);
+		g_string_append_printf(text, " %s in %s", absence->cause, name);
+		append_sibling(text, study->session, absence);
 	}
-	name = backtrace_describe(study->session, absence->stack);
-	return g_strdup_printf("It was off the CPU for %s, in %s.",
-			       format_duration(study->total_ns).text, name);
+	if (!g_str_has_suffix(text->str, "..."))
+		g_string_append_c(text, '.');
+	return g_string_free(text, false);
 }
 
-static void print_others(struct session *session, const GArray *others)
+static void print_others(struct session *session, const GArray *others, int64_t whole_ns)
 {
 	for (unsigned i = 0; i < others->len; i++) {
 		const struct other *other = &g_array_index(others, struct other, i);
 		g_autofree char *name = other_describe(other);
-		g_autofree char *where = other->stack && other->stack->len
-						 ? backtrace_describe(session, other->stack)
-						 : NULL;
+		g_autofree char *where =
+			other->stack && other->stack->len
+				? backtrace_describe(session, other->stack, FRAMES_ON_A_LINE)
+				: NULL;
 
-		say(STYLE_PLAIN, "    %s%s %s%s%s\n", name, other->tid ? " ran for" : " for",
-		    format_duration(other->ns).text, where ? "; mostly in " : "", where ?: "");
+		if (i && whole_ns && !is_notable(other->ns, whole_ns))
+			return;
+		say(STYLE_PLAIN, "    %s%s %s\n", name, other->tid ? " ran for" : " for",
+		    format_duration(other->ns).text);
+		if (where)
+			say(STYLE_PLAIN, "      mostly in %s\n", where);
 	}
+}
+
+static void print_absence(struct session *session, const struct absence *absence)
+{
+	g_autofree char *where = backtrace_describe(session, absence->stack, FRAMES_ON_A_LINE);
+
+	say(STYLE_PLAIN, "%s from %s, %s\n", format_duration(length_of(absence)).text,
+	    format_time(absence->from_ns).text, absence->cause);
+	say(STYLE_PLAIN, "  in %s\n", where);
+	say(STYLE_DIM, "  Instead on CPU %d:\n", absence->cpu);
+	print_others(session, absence->successors, length_of(absence));
+	if (absence->siblings->len)
+		say(STYLE_DIM, "  Meanwhile in the same process:\n");
+	/* All of them, since one that sleeps may hold the lock. */
+	print_others(session, absence->siblings, 0);
 }
 
 void off_cpu_print(const struct off_cpu *study)
 {
-	if (study->total_ns <= 0)
+	unsigned shown = 0;
+
+	if (!is_notable(study->total_ns, study->call_ns))
 		return;
 	say(STYLE_BOLD, "\nOff the CPU for %s\n", format_duration(study->total_ns).text);
 	if (!study->count)
 		say(STYLE_PLAIN, "The session has no context switches to tell what ran instead.\n");
-	for (unsigned i = 0; i < study->absences->len; i++) {
-		const struct absence *absence = &g_array_index(study->absences, struct absence, i);
-		g_autofree char *where = backtrace_describe(study->session, absence->stack);
+	for (; shown < study->absences->len; shown++) {
+		const struct absence *absence =
+			&g_array_index(study->absences, struct absence, shown);
 
-		say(STYLE_PLAIN, "%s from %s, %s in %s\n", format_duration(length_of(absence)).text,
-		    format_time(absence->from_ns).text, absence->cause, where);
-		say(STYLE_DIM, "  Instead on CPU %d:\n", absence->cpu);
-		print_others(study->session, absence->successors);
-		if (absence->siblings->len)
-			say(STYLE_DIM, "  Meanwhile in the same process:\n");
-		print_others(study->session, absence->siblings);
+		if (shown && !is_notable(length_of(absence), study->total_ns))
+			break;
+		print_absence(study->session, absence);
 	}
-	if (study->count > study->absences->len)
-		say(STYLE_DIM, "... and %u shorter times\n", study->count - study->absences->len);
+	if (study->count > shown)
+		say(STYLE_DIM, "... and %s shorter %s\n", format_count(study->count - shown).text,
+		    study->count - shown == 1 ? "time" : "times");
 }
 
 static void others_to_json(json_object *rows, struct session *session, const GArray *others)

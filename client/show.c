@@ -73,6 +73,22 @@ static void show_triggers(struct session *session, json_object *json)
 	}
 }
 
+/* NO_TIME if @thread was on a CPU at @ns, or if that is not known. */
+static int64_t off_cpu_since(struct session *session, const struct session_thread *thread,
+			     int64_t ns)
+{
+	g_autoptr(sqlite3_stmt) query =
+		session_query(session,
+			      "SELECT iif(prev_tid = ?1, at_ns, NULL) FROM switches"
+			      " WHERE ?1 IN (prev_tid, next_tid) AND at_ns <= ?2 ORDER BY at_ns "
+			      "DESC, rowid DESC LIMIT 1",
+			      "il", thread->tid, ns);
+
+	return thread->tid > 0 && ns <= thread->until_ns && session_next(session, query)
+		       ? sql_int64(query, 0, NO_TIME)
+		       : NO_TIME;
+}
+
 static void show_stack(const struct view *view, bool kernel, json_object *json)
 {
 	const struct session_thread *thread = view_thread(view, 0);
@@ -81,14 +97,18 @@ static void show_stack(const struct view *view, bool kernel, json_object *json)
 	g_autoptr(GArray) frames =
 		backtrace_at(view->session, thread, moment_at(view->session, thread, ns), !kernel);
 	g_autofree char *name = thread_describe(thread), *when = NULL;
+	int64_t left_ns = off_cpu_since(view->session, thread, ns);
 
 	if (json) {
+		json_set_time(json, "off_cpu_since_ns", left_ns);
 		thread_to_json(json_set_object(json, "thread"), thread);
 		backtrace_to_json(json_set_array(json, "stack"), view->session, frames);
 		return;
 	}
 	when = backtrace_when(view->session, thread, ns);
-	say(STYLE_BOLD, "\nStack of %s %s\n", name, when);
+	say(STYLE_BOLD, "\nStack of %s %s%s%s\n", name, when,
+	    left_ns == NO_TIME ? "" : ", off the CPU since ",
+	    left_ns == NO_TIME ? "" : format_time(left_ns).text);
 	backtrace_print(view->session, frames, MAX_FRAMES);
 }
 

@@ -1,6 +1,7 @@
 #include "client/table.h"
 
 #include <libsmartcols.h>
+#include <string.h>
 
 #define BATCH_ROWS 4096
 
@@ -8,6 +9,7 @@ struct table {
 	struct libscols_table *columns;
 	struct libscols_line *row;
 	size_t next_cell;
+	bool has_printed;
 };
 
 struct table *table_new(void)
@@ -23,11 +25,21 @@ struct table *table_new(void)
 	return table;
 }
 
+/* The library neither colours a heading nor leaves out the padding at the end of a line. */
 static void flush(struct table *table)
 {
-	if (scols_table_is_empty(table->columns))
+	g_autofree char *text = NULL;
+
+	if (scols_table_is_empty(table->columns) ||
+	    scols_print_table_to_string(table->columns, &text) < 0)
 		return;
-	scols_print_table(table->columns);
+	for (char *rest = text, *line; (line = strsep(&rest, "\n")); table->has_printed = true) {
+		if (table->has_printed)
+			puts(g_strchomp(line));
+		else
+			printf("%s%s%s\n", terminal_style(STYLE_DIM), g_strchomp(line),
+			       terminal_style(STYLE_PLAIN));
+	}
 	scols_table_remove_lines(table->columns);
 	scols_table_enable_noheadings(table->columns, true);
 }
@@ -44,10 +56,9 @@ void table_free(struct table *table)
 void table_column(struct table *table, const char *heading, enum alignment alignment)
 {
 	g_autofree char *safe = text_escape(heading);
-	struct libscols_column *column = scols_table_new_column(
-		table->columns, safe, 0, alignment == ALIGN_RIGHT ? SCOLS_FL_RIGHT : 0);
 
-	scols_cell_set_color(scols_column_get_header(column), terminal_style(STYLE_DIM));
+	scols_table_new_column(table->columns, safe, 0,
+			       alignment == ALIGN_RIGHT ? SCOLS_FL_RIGHT : 0);
 }
 
 struct table *table_with_columns(const char *headings)

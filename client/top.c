@@ -21,6 +21,7 @@ struct entry {
 struct profile {
 	GHashTable *entries; /* by function id */
 	uint64_t instructions, gaps;
+	bool has_totals; /* a session of counts has none */
 };
 
 static struct entry *entry_of(struct profile *profile, uint32_t function_id)
@@ -105,6 +106,10 @@ static int compare_entries(const void *a, const void *b, void *order)
 	int64_t first = x->measures[GPOINTER_TO_INT(order)],
 		second = y->measures[GPOINTER_TO_INT(order)];
 
+	if (first == second) {
+		first = x->measures[TOTAL_INSTRUCTIONS];
+		second = y->measures[TOTAL_INSTRUCTIONS];
+	}
 	return (first < second) - (first > second)
 		       ?: (x->function_id > y->function_id) - (x->function_id < y->function_id);
 }
@@ -123,14 +128,16 @@ static GPtrArray *rank(const struct profile *profile, const GArray *functions, i
 	return ranked;
 }
 
-static json_object *entry_row(struct session *session, const struct entry *entry)
+static json_object *entry_row(struct session *session, const struct profile *profile,
+			      const struct entry *entry)
 {
 	json_object *row = json_object_new_object();
 
 	function_to_json(row, session, entry->function_id, NULL);
 	json_set_int(row, "calls", entry->measures[CALLS]);
 	json_set_int(row, "self_instructions", entry->measures[SELF_INSTRUCTIONS]);
-	json_set_int(row, "total_instructions", entry->measures[TOTAL_INSTRUCTIONS]);
+	json_set_id(row, "total_instructions",
+		    profile->has_totals ? entry->measures[TOTAL_INSTRUCTIONS] : -1);
 	json_set_time(row, "self_ns", session->has_times ? entry->measures[SELF_NS] : NO_TIME);
 	json_set_time(row, "total_ns", session->has_times ? entry->measures[TOTAL_NS] : NO_TIME);
 	return row;
@@ -147,7 +154,9 @@ static void add_row(struct table *table, struct session *session, const struct p
 		   100.0 * (double)entry->measures[SELF_INSTRUCTIONS] /
 			   (double)MAX(profile->instructions, 1));
 	for (int measure = SELF_INSTRUCTIONS; measure <= CALLS; measure++)
-		table_text(table, format_count((uint64_t)entry->measures[measure]).text);
+		table_text(table, measure == TOTAL_INSTRUCTIONS && !profile->has_totals
+					  ? NULL
+					  : format_count((uint64_t)entry->measures[measure]).text);
 	for (int measure = SELF_NS; session->has_times && measure <= TOTAL_NS; measure++)
 		table_text(table, format_duration(entry->measures[measure]).text);
 	table_text(table, image);
@@ -165,14 +174,20 @@ static void print_profile(struct view *view, const struct profile *profile, int 
 			: ">SHARE|>SELF|>TOTAL|>CALLS|IMAGE|FUNCTION");
 
 	if (!view->command->json) {
-		view_say_scope(view);
+		if (view->threads->len)
+			view_say_scope(view);
 		say(STYLE_DIM,
 		    "%s instructions. SELF counts a function's own, and TOTAL its callees' too.\n",
 		    format_count(profile->instructions).text);
 	}
+	if (!view->command->json && !profile->instructions && !profile->gaps) {
+		say(STYLE_DIM,
+		    "Nothing ran then. `backtrail stack --at TIME` shows where a thread waited.\n");
+		lines = 0;
+	}
 	for (unsigned i = 0; i < MIN(ranked->len, lines); i++) {
 		if (view->command->json)
-			json_stream_add(&view->rows, entry_row(session, ranked->pdata[i]));
+			json_stream_add(&view->rows, entry_row(session, profile, ranked->pdata[i]));
 		else
 			add_row(table, session, profile, ranked->pdata[i]);
 	}
@@ -213,8 +228,9 @@ int verb_top(struct command *command)
 	if ((order = find_measure(sort ?: "self")) < 0)
 		return command_misused(command,
 				       "--sort takes self, total, calls, self-time or total-time");
-	if (!view_open(&view, FILTER_TRIGGER_OR_ALL))
+	if (!view_open_or_counts(&view, FILTER_TRIGGER_OR_ALL))
 		return view_end(&view);
+	profile.has_totals = view.threads->len;
 	if (view.threads->len == session_threads(view.session)->len &&
 	    !filter_has_window(view.filter) && !view.filter->cpus)
 		read_totals(&profile, view.session);

@@ -33,6 +33,23 @@ bool view_open(struct view *view, enum filter_default fallback)
 	return view->threads;
 }
 
+bool view_open_or_counts(struct view *view, enum filter_default fallback)
+{
+	const struct filter *filter = view->filter;
+	g_autoptr(sqlite3_stmt) query = NULL;
+
+	if (view_open(view, fallback) || !view->session || session_threads(view->session)->len ||
+	    filter_chooses_threads(filter) || filter_has_window(filter) ||
+	    (filter->function && !filter->functions))
+		return view->threads;
+	query = session_query(view->session, "SELECT 1 FROM functions", "");
+	if (!session_next(view->session, query))
+		return false;
+	g_clear_error(&view->error);
+	view->threads = g_ptr_array_new();
+	return true;
+}
+
 int session_failed(const struct command *command, const GError *error)
 {
 	if (g_error_matches(error, BACKTRAIL_ERROR, EINVAL))
@@ -64,16 +81,8 @@ int view_end_rows(struct view *view)
 
 bool view_folds_kernel(const struct view *view, bool kernel_option)
 {
-	struct call_query query = call_query_thread(view_thread(view, 0));
-	AUTO_CURSOR struct call_cursor cursor = { 0 };
-	const struct call *call;
-
-	if (kernel_option || !view->filter->functions)
-		return !kernel_option;
-	query.functions = view->filter->functions;
-	cursor = call_cursor_open(view->session, query);
-	call = call_cursor_next(&cursor);
-	return !call || !(call->flags & CALL_KERNEL);
+	return !kernel_option &&
+	       !filter_names_kernel(view->filter, view->session, view_thread(view, 0));
 }
 
 void view_say_thread(const struct view *view, unsigned index)
@@ -101,8 +110,7 @@ void view_say_notes(const struct view *view)
 
 	if (caveat)
 		say(STYLE_DIM, "%s\n", caveat);
-	if (others && !filter->all_threads && !filter->pids && !filter->tids && !filter->comms &&
-	    !filter->cpus && !filter->function)
+	if (others && !filter_chooses_threads(filter) && !filter->function)
 		say(STYLE_DIM, "%u other %s too: use --tid, --comm or --all-threads.\n", others,
 		    others == 1 ? "thread ran" : "threads ran");
 }

@@ -25,6 +25,8 @@ bool view_parse(struct view *view, struct command *command, const GOptionEntry *
 		int arguments);
 /* Open the session and choose its threads. On failure the verb returns view_end(). */
 bool view_open(struct view *view, enum filter_default fallback);
+/* The same, but a session of counts alone opens too, with no threads. */
+bool view_open_or_counts(struct view *view, enum filter_default fallback);
 /* Report any failure, of the view or of its session, and return the exit status. */
 int view_end(struct view *view);
 /* The same, after closing the array of `rows`, or else printing the notes. */

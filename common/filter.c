@@ -153,6 +153,26 @@ bool filter_takes_call(const struct filter *filter, const struct call *call)
 	       (!filter->functions || functions_hold(filter->functions, call->function_id));
 }
 
+bool filter_names_kernel(const struct filter *filter, struct session *session,
+			 const struct session_thread *thread)
+{
+	struct call_query query = call_query_thread(thread);
+	AUTO_CURSOR struct call_cursor cursor = { 0 };
+	const struct call *call;
+
+	if (!filter->functions)
+		return false;
+	query.functions = filter->functions;
+	cursor = call_cursor_open(session, query);
+	call = call_cursor_next(&cursor);
+	return call && call->flags & CALL_KERNEL;
+}
+
+bool filter_chooses_threads(const struct filter *filter)
+{
+	return filter->all_threads || filter->pids || filter->tids || filter->comms || filter->cpus;
+}
+
 bool filter_has_window(const struct filter *filter)
 {
 	return filter->since_ns != TIME_MIN || filter->until_ns != TIME_MAX;
@@ -212,21 +232,58 @@ static bool ran_function(const struct filter *filter, struct session *session,
 	return call_cursor_next(&cursor);
 }
 
-static GPtrArray *matching_threads(const struct filter *filter, struct session *session)
+/* In the order in which a thread is tested. */
+enum obstacle { NO_THREADS, BY_PID, BY_TID, BY_NAME, BY_WINDOW, BY_CPU, BY_FUNCTION, NO_OBSTACLE };
+
+static enum obstacle find_obstacle(const struct filter *filter, struct session *session,
+				   const struct session_thread *thread)
+{
+	if (!ranges_take(filter->pids, thread->pid))
+		return BY_PID;
+	if (!ranges_take(filter->tids, thread->tid))
+		return BY_TID;
+	if (!takes_name(filter, thread))
+		return BY_NAME;
+	if (!ran_in_window(filter, thread))
+		return BY_WINDOW;
+	if (!ran_on_cpu(filter, session, thread))
+		return BY_CPU;
+	return ran_function(filter, session, thread) ? NO_OBSTACLE : BY_FUNCTION;
+}
+
+/* @ret_obstacle is the one at which the last threads fell. */
+static GPtrArray *matching_threads(const struct filter *filter, struct session *session,
+				   enum obstacle *ret_obstacle)
 {
 	const GArray *all = session_threads(session);
 	GPtrArray *threads = g_ptr_array_new();
 
+	*ret_obstacle = NO_THREADS;
 	for (unsigned i = 0; i < all->len; i++) {
 		struct session_thread *thread = &g_array_index(all, struct session_thread, i);
+		enum obstacle obstacle = find_obstacle(filter, session, thread);
 
-		if (ranges_take(filter->pids, thread->pid) &&
-		    ranges_take(filter->tids, thread->tid) && takes_name(filter, thread) &&
-		    ran_in_window(filter, thread) && ran_on_cpu(filter, session, thread) &&
-		    ran_function(filter, session, thread))
+		*ret_obstacle = MAX(*ret_obstacle, obstacle);
+		if (obstacle == NO_OBSTACLE)
 			g_ptr_array_add(threads, thread);
 	}
 	return threads;
+}
+
+static void explain_obstacle(const struct session *session, enum obstacle obstacle, GError **error)
+{
+	static const char *const causes[NO_OBSTACLE] = {
+		[NO_THREADS] = "the session holds no thread's trace",
+		[BY_PID] = "no thread matches --pid",
+		[BY_TID] = "no thread matches --tid",
+		[BY_NAME] = "no thread matches --comm",
+		[BY_WINDOW] = "no thread matches --since and --until",
+		[BY_CPU] = "no thread matches --cpu",
+		[BY_FUNCTION] = "no thread matches --function",
+	};
+
+	set_error(error, ENOENT, "%s; `backtrail show %" PRId64 "` says what is covered",
+		  causes[obstacle], session->id);
 }
 
 static bool prepare(struct filter *filter, struct session *session, GError **error)
@@ -242,25 +299,20 @@ static bool prepare(struct filter *filter, struct session *session, GError **err
 GPtrArray *filter_threads(struct filter *filter, struct session *session,
 			  enum filter_default fallback, GError **error)
 {
-	bool chosen = filter->all_threads || filter->pids || filter->tids || filter->comms ||
-		      filter->cpus;
 	g_autoptr(GPtrArray) threads = NULL;
+	enum obstacle obstacle;
 
 	if (!prepare(filter, session, error))
 		return NULL;
-	threads = matching_threads(filter, session);
+	threads = matching_threads(filter, session, &obstacle);
 	threads_rank(session, threads);
 	if (!session_check(session, error))
 		return NULL;
 	if (!threads->len) {
-		set_error(error, ENOENT,
-			  "%s; `backtrail show %" PRId64 "` says what the session covers",
-			  session_threads(session)->len ? "no thread matches the filters"
-							: "no thread ran in the trace",
-			  session->id);
+		explain_obstacle(session, obstacle, error);
 		return NULL;
 	}
-	if (!chosen && fallback != FILTER_ALL_THREADS &&
+	if (!filter_chooses_threads(filter) && fallback != FILTER_ALL_THREADS &&
 	    (fallback == FILTER_ONE_THREAD || threads->pdata[0] == triggering_thread(session)))
 		g_ptr_array_set_size(threads, 1);
 	return g_steal_pointer(&threads);

@@ -38,6 +38,13 @@ GOptionGroup *filter_options(struct filter *filter);
 GPtrArray *filter_threads(struct filter *filter, struct session *session,
 			  enum filter_default fallback, GError **error);
 
+/* Is the filter's function, as @thread first called it, one of the kernel's? */
+bool filter_names_kernel(const struct filter *filter, struct session *session,
+			 const struct session_thread *thread);
+
+/* Does an option say which threads to take? */
+bool filter_chooses_threads(const struct filter *filter);
+
 bool filter_has_window(const struct filter *filter);
 void filter_window(const struct filter *filter, struct session *session,
 		   const struct session_thread *thread, struct moment *ret_from,

@@ -1,6 +1,13 @@
 #include "common/thread_rank.h"
 
-enum thread_class { THREAD_TRIGGERING, THREAD_PROGRAM, THREAD_KERNEL, THREAD_IDLE, THREAD_OURS };
+enum thread_class {
+	THREAD_TRIGGERING,
+	THREAD_SIBLING,
+	THREAD_PROGRAM,
+	THREAD_KERNEL,
+	THREAD_IDLE,
+	THREAD_OURS
+};
 
 struct ranking {
 	const struct session_thread *triggering;
@@ -50,6 +57,8 @@ static int classify(const struct ranking *ranking, const struct session_thread *
 		return THREAD_TRIGGERING;
 	if (has_our_name(thread))
 		return THREAD_OURS;
+	if (ranking->triggering && thread->pid > 0 && thread->pid == ranking->triggering->pid)
+		return THREAD_SIBLING;
 	if (thread->tid == 0)
 		return THREAD_IDLE;
 	return GPOINTER_TO_INT(

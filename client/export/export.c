@@ -105,6 +105,20 @@ static void print_result(const struct view *view, const struct format *format, c
 	json_print(stdout, result);
 }
 
+static const char *why_empty(const struct view *view, const struct request *request)
+{
+	uint64_t instructions = 0;
+
+	if (request->relation)
+		return "the relation has no such rows";
+	if (!view->threads->len)
+		return "the session holds counts only";
+	for (unsigned i = 0; i < view->threads->len; i++)
+		instructions += view_thread(view, i)->instructions;
+	return instructions ? "no traced call matches"
+			    : "no instruction could be decoded; `backtrail show` says why";
+}
+
 static void write_export(struct view *view, const struct format *format,
 			 const struct request *request)
 {
@@ -124,8 +138,7 @@ static void write_export(struct view *view, const struct format *format,
 		return;
 	if (!job.items)
 		set_error(&view->error, 0, "there is nothing to export: %s",
-			  request->relation ? "the relation has no such rows"
-					    : "no traced call matches");
+			  why_empty(view, request));
 	else if (output_file_commit(output, &view->error) && view->command->json &&
 		 request->output && strcmp(request->output, "-") != 0)
 		print_result(view, format, request->output);
@@ -159,7 +172,7 @@ int verb_export(struct command *command)
 		return EXIT_USAGE;
 	if (!check_request(&request, format, &view.error))
 		return command_misused(command, "%s", view.error->message);
-	if (view_open(&view, FILTER_ALL_THREADS))
+	if (view_open_or_counts(&view, FILTER_ALL_THREADS))
 		write_export(&view, format, &request);
 	else if (view.session)
 		g_prefix_error(&view.error, "there is nothing to export: ");

@@ -73,7 +73,7 @@ static bool prepare(struct export_job *job, GError **error)
 				takes_cpu, NULL, NULL);
 	if (!calls_table_add(job->session, error))
 		return false;
-	rows = select_rows(job, job->relation ?: "calls");
+	rows = select_rows(job, job->relation ?: job->threads->len ? "calls" : "functions");
 	job->items = session_next(job->session, rows);
 	return true;
 }

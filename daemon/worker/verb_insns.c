@@ -17,13 +17,13 @@ struct listing {
 	GHashTable *functions; /* "image offset" of those that the filter names, or NULL */
 	struct insn_printer *printer;
 	uint64_t limit;
-	bool from_start;
+	bool from_start, with_kernel;
 
 	/* Of the thread at hand. */
 	uint64_t from, until; /* on its own count */
 	uint64_t to_skip, left, counted;
 	sqlite3_stmt *gaps; /* at its next gap, if has_gap */
-	bool has_gap, follows_shown;
+	bool has_gap, follows_shown, skips_kernel;
 };
 
 static char *function_key(int64_t image, uint64_t offset)
@@ -52,7 +52,8 @@ static bool passes_filter(const struct listing *listing, const struct replay_ran
 	struct symbol symbol = { .entry = range->offset };
 	g_autofree char *key = NULL;
 
-	if (!filter_takes_cpu(listing->filter, range->cpu))
+	if (!filter_takes_cpu(listing->filter, range->cpu) ||
+	    (listing->skips_kernel && (int64_t)range->start < 0))
 		return false;
 	if (!listing->functions)
 		return true;
@@ -135,6 +136,20 @@ static bool find_last(struct listing *listing, int64_t thread_id, GError **error
 	return true;
 }
 
+/* Did a program's code run before the window's end? A thread of the kernel has none. */
+static bool has_user_code(const struct listing *listing, const struct session_thread *thread,
+			  struct moment until)
+{
+	struct call_query query = call_query_ids(thread->first_call_id, until.next_call_id - 1);
+	AUTO_CURSOR struct call_cursor cursor = call_cursor_open(listing->session, query);
+	const struct call *call;
+
+	while ((call = call_cursor_next(&cursor)))
+		if (!(call->flags & (CALL_KERNEL | CALL_EXCEPTION | CALL_NO_CODE)))
+			return true;
+	return false;
+}
+
 static void choose_window(struct listing *listing, const struct session_thread *thread)
 {
 	const struct session_trigger *trigger = &listing->session->trigger;
@@ -147,6 +162,8 @@ static void choose_window(struct listing *listing, const struct session_thread *
 		until = moment_at(listing->session, thread, trigger->event_ns);
 	listing->until = MIN(until.instruction, thread->instructions);
 	listing->from = MIN(from.instruction, listing->until);
+	listing->skips_kernel = !listing->with_kernel && !listing->functions &&
+				has_user_code(listing, thread, until);
 }
 
 static bool list_thread(struct listing *listing, const struct session_thread *thread,
@@ -179,7 +196,7 @@ static bool list_thread(struct listing *listing, const struct session_thread *th
 }
 
 static bool list_threads(const struct command *command, struct filter *filter, uint64_t limit,
-			 GError **error)
+			 bool with_kernel, GError **error)
 {
 	AUTO(session)
 	struct session *session = session_open(command->store, command->argv[1], error);
@@ -192,7 +209,9 @@ static bool list_threads(const struct command *command, struct filter *filter, u
 	AUTO(insn_printer)
 	struct insn_printer *printer = replay ? insn_printer_new(command->json, error) : NULL;
 	g_autoptr(GHashTable) functions = NULL;
-	struct listing listing = { session, replay, filter, .printer = printer, .limit = limit };
+	struct listing listing = { session,	   replay,
+				   filter,	   .printer = printer,
+				   .limit = limit, .with_kernel = with_kernel };
 
 	if (!printer)
 		return false;
@@ -211,9 +230,12 @@ int verb_insns(struct command *command)
 {
 	AUTO(filter) struct filter *filter = filter_new();
 	gint64 count = INT64_MIN;
+	gboolean kernel = false;
 	const GOptionEntry entries[] = {
-		{ "limit", 'n', 0, G_OPTION_ARG_INT64, &count,
+		{ "lines", 'n', 0, G_OPTION_ARG_INT64, &count,
 		  "Show this many instructions of each thread; 0 for all (default: 40)", "N" },
+		{ "kernel", 0, 0, G_OPTION_ARG_NONE, &kernel, "Show the kernel's instructions too",
+		  NULL },
 		{ 0 },
 	};
 	g_autoptr(GError) error = NULL;
@@ -229,8 +251,8 @@ int verb_insns(struct command *command)
 				? 0
 				: DEFAULT_COUNT;
 	if (count < 0)
-		return command_misused(command, "--limit cannot be negative");
-	return list_threads(command, filter, count ? (uint64_t)count : UNLIMITED, &error)
+		return command_misused(command, "--lines cannot be negative");
+	return list_threads(command, filter, count ? (uint64_t)count : UNLIMITED, kernel, &error)
 		       ? EXIT_SUCCESS
 		       : worker_failed(command, error);
 }

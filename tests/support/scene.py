@@ -26,10 +26,10 @@ def program() -> Path:
 
 
 @functools.cache
-def run_of(tid: int) -> Generated:
-    directory = Path(SCRATCH.name) / f"server-{tid}"
+def run_of(tid: int, clock: int = 1) -> Generated:
+    directory = Path(SCRATCH.name) / f"server-{tid}-{clock}"
     shutil.copytree(program().parent, directory / "symfs")
-    return generate(directory, REQUESTS[tid], options=f"ts=50,sync=512,cid={tid}")
+    return generate(directory, REQUESTS[tid], options=f"ts=50,sync=512,cid={tid},clock={clock}")
 
 
 def load(backtrail: Backtrail, traces: dict[int, bytes], binary: Path, comm: bytes = b"server") -> int:
@@ -84,5 +84,4 @@ def load_triggered(backtrail: Backtrail) -> int:
 
 
 def load_timeless(backtrail: Backtrail) -> int:
-    session = load(backtrail, {SERVER: run_of(SERVER).trace.read_bytes()}, program())
-    return session
+    return load(backtrail, {SERVER: run_of(SERVER, clock=0).trace.read_bytes()}, program())
