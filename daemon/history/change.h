@@ -29,6 +29,7 @@ struct change {
 	enum change_kind kind;
 	int pid, tid;
 	int parent_pid, parent_tid;
+	bool backdated; /* learned at at_ns: ID.raw gets it at since_ns too */
 	uint64_t start, end, offset;
 	int64_t image; /* a row of `images` */
 	const char *text;

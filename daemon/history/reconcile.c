@@ -68,37 +68,52 @@ static void end_absent_threads(struct change_log *log, const struct finding *fin
 	}
 }
 
-static void add_mapping(struct change_log *log, int pid, const struct mapping *mapping,
-			int64_t now_ns)
+static struct change change_of(int pid, const struct mapping *mapping, int64_t now_ns)
 {
-	struct change change = { .at_ns = now_ns,
-				 .since_ns = mapping->since_ns,
-				 .kind = CHANGE_MAP,
-				 .pid = pid,
-				 .start = mapping->start,
-				 .end = mapping->end,
-				 .offset = mapping->offset };
+	return (struct change){ .at_ns = now_ns,
+				.since_ns = mapping->since_ns,
+				.kind = CHANGE_MAP,
+				.pid = pid,
+				.start = mapping->start,
+				.end = mapping->end,
+				.offset = mapping->offset };
+}
 
-	change_log_add(log, &change, mapping->image);
+/* A mapping that no record has touched since the loss was there when the loss ended. That is
+ * claimed only from the last end of a thread on: until then its id may have been another process's.
+ * Returns 0 if nothing is known of the past.
+ */
+static int64_t found_since(const struct state *state, const struct process *process,
+			   const struct space *recorded, const struct maps_entry *entry)
+{
+	if (state->last_loss.until_ns == TIME_MIN)
+		return 0;
+	SPACE_FOR_EACH_IN(mapping, recorded, entry->start, entry->end)
+		if (mapping->since_ns > state->last_loss.until_ns)
+			return 0;
+	return MAX(state->last_loss.until_ns, MAX(process->began_ns, process->thinned_ns)) + 1;
 }
 
 static void add_found_mapping(struct change_log *log, struct keeper *keeper,
 			      const struct finding *finding, const struct maps_entry *entry,
-			      int64_t now_ns)
+			      int64_t since_ns, int64_t now_ns)
 {
+	bool backdated = since_ns && since_ns < finding->read_ns, is_new;
 	struct sighting sighting = {
 		.pid = finding->pid,
 		.tid = g_array_index(finding->threads, struct found_thread, 0).tid,
 		.start = entry->start,
 		.end = entry->end,
-		.at_ns = finding->read_ns,
+		.at_ns = backdated ? since_ns : finding->read_ns,
 		.scanned = true
 	};
-	bool is_new;
 	struct image *image = keeper_find(keeper, &entry->file, sighting, &is_new);
-	struct mapping mapping = { entry->start, entry->end, entry->offset, &image->handle, 0 };
+	struct mapping mapping = { entry->start, entry->end, entry->offset, &image->handle,
+				   backdated ? since_ns : 0 };
+	struct change change = change_of(finding->pid, &mapping, now_ns);
 
-	add_mapping(log, finding->pid, &mapping, now_ns);
+	change.backdated = backdated;
+	change_log_add(log, &change, mapping.image);
 	image_release(&image->handle);
 }
 
@@ -110,12 +125,19 @@ static void replace_mappings(struct change_log *log, struct keeper *keeper,
 	struct change scan = { .at_ns = now_ns, .kind = CHANGE_SCAN, .pid = finding->pid };
 
 	change_log_add(log, &scan, NULL);
-	for (unsigned i = 0; i < finding->maps->len; i++)
-		add_found_mapping(log, keeper, finding,
-				  &g_array_index(finding->maps, struct maps_entry, i), now_ns);
-	SPACE_FOR_EACH(mapping, recorded)
+	for (unsigned i = 0; i < finding->maps->len; i++) {
+		const struct maps_entry *entry =
+			&g_array_index(finding->maps, struct maps_entry, i);
+
+		add_found_mapping(log, keeper, finding, entry,
+				  found_since(log->head, process, recorded, entry), now_ns);
+	}
+	SPACE_FOR_EACH(mapping, recorded) {
+		struct change change = change_of(finding->pid, mapping, now_ns);
+
 		if (mapping->since_ns > log->head->last_loss.until_ns)
-			add_mapping(log, finding->pid, mapping, now_ns);
+			change_log_add(log, &change, mapping->image);
+	}
 }
 
 static void reconcile_process(struct change_log *log, struct keeper *keeper,

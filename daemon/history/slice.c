@@ -47,7 +47,10 @@ static bool write_change(void *context, const struct change *change, struct imag
 
 	if (image)
 		image_rows_resolve(writing->rows, (struct image *)image, &stored);
-	return history_add(writing->output.writer, &stored, error);
+	if (!history_add(writing->output.writer, &stored, error))
+		return false;
+	stored.at_ns = change->since_ns;
+	return !change->backdated || history_add(writing->output.writer, &stored, error);
 }
 
 static bool for_each_change(const struct log_view *log, change_fn *take, void *context,

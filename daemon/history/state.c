@@ -62,7 +62,7 @@ static void end_life(struct state *state, struct life *life, int64_t at_ns)
 {
 	if (!life || life->thread.exit_ns != TIME_MAX)
 		return;
-	life->thread.exit_ns = MIN(at_ns, TIME_MAX - 1);
+	life->process->thinned_ns = life->thread.exit_ns = MIN(at_ns, TIME_MAX - 1);
 	g_queue_unlink(&life->process->running, &life->link);
 	g_queue_push_tail_link(&state->ended, &life->link);
 	if (!life->process->running.length)
