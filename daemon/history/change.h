@@ -20,6 +20,7 @@ enum change_kind {
 	CHANGE_CGROUP, /* pid is in the control group `text` */
 	CHANGE_SHARE,  /* pid has the mappings of parent_pid */
 	CHANGE_START,  /* the log starts here: what comes before is only the state at this time */
+	CHANGE_WRITE,  /* `image` is overwritten: wherever it is mapped, image `offset` now is */
 	N_CHANGE_KINDS
 };
 

@@ -7,6 +7,7 @@ struct loaded_image {
 	struct image_handle handle;
 	int64_t id;
 	char *path, *build_id;
+	int64_t written_ns, successor; /* from CHANGE_WRITE; TIME_MAX if there is none */
 };
 
 struct history {

@@ -87,6 +87,29 @@ static bool link_content(const struct image_rows *rows, struct image *image,
 	return true;
 }
 
+/* When the file was overwritten in place, or 0. */
+static int64_t time_written(const struct row *row)
+{
+	const struct watch *watch = row->settled ? row->image->watch : NULL;
+
+	return watch ? __atomic_load_n(&watch->written_ns, __ATOMIC_RELAXED) : 0;
+}
+
+static bool write_successor(const struct image_rows *rows, const struct row *row, int64_t at_ns,
+			    GError **error)
+{
+	struct history_image unknown = { .kind = "file",
+					 .path = row->image->file.path,
+					 .missing = "it was overwritten while it was mapped" };
+	int64_t successor = history_add_image(rows->output->writer, &unknown, error);
+	struct change change = { .at_ns = at_ns,
+				 .kind = CHANGE_WRITE,
+				 .image = row->id,
+				 .offset = (uint64_t)successor };
+
+	return successor && history_add(rows->output->writer, &change, error);
+}
+
 static bool write_row(struct image_rows *rows, struct row *row, GError **error)
 {
 	static const char *const kinds[] = { [KIND_FILE] = "file",
@@ -100,6 +123,7 @@ static bool write_row(struct image_rows *rows, struct row *row, GError **error)
 				       .path = image->file.path,
 				       .build_id = *build_id ? build_id : NULL,
 				       .missing = "it was still waiting to be copied" };
+	int64_t written_ns = time_written(row);
 	const struct row *same;
 	char *key;
 
@@ -109,6 +133,10 @@ static bool write_row(struct image_rows *rows, struct row *row, GError **error)
 			image->code ? "it was unloaded before it could be read" : image->missing;
 		if (!link_content(rows, image, &entry, error))
 			return false;
+	}
+	if (written_ns) {
+		row->id = history_add_image(rows->output->writer, &entry, error);
+		return row->id && write_successor(rows, row, written_ns, error);
 	}
 	key = entry.content || entry.build_id
 		      ? g_strconcat(entry.content ?: "-", entry.content ? "" : entry.build_id,

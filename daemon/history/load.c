@@ -25,6 +25,7 @@ static bool load_images(struct history *history, sqlite3 *raw, GError **error)
 		struct loaded_image *image = g_new0(struct loaded_image, 1);
 
 		image->id = sql_int64(rows, 0, 0);
+		image->written_ns = TIME_MAX;
 		image->path = g_strdup(sql_text(rows, 1, NULL));
 		image->build_id = g_strdup(sql_text(rows, 2, NULL));
 		if (sql_int(rows, 4, 0))
@@ -66,6 +67,14 @@ static void add_loss(GArray *losses, struct loss loss)
 	g_array_append_val(losses, loss);
 }
 
+static void note_write(struct loaded_image *image, const struct change *change)
+{
+	if (!image)
+		return;
+	image->written_ns = change->at_ns;
+	image->successor = (int64_t)change->offset;
+}
+
 static bool load_changes(struct history *history, sqlite3 *raw, GError **error)
 {
 	g_autoptr(sqlite3_stmt) rows =
@@ -80,6 +89,8 @@ static bool load_changes(struct history *history, sqlite3 *raw, GError **error)
 
 		if (change.kind == CHANGE_START)
 			history->start_ns = change.at_ns;
+		else if (change.kind == CHANGE_WRITE)
+			note_write(g_hash_table_lookup(history->images, &change.image), &change);
 		else if (change.kind == CHANGE_LOST)
 			add_loss(history->losses,
 				 (struct loss){ MIN(change.since_ns, change.at_ns), change.at_ns });

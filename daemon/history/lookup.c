@@ -180,6 +180,21 @@ static bool lasts(const struct search *search, enum history_answer answer)
 	       (answer == HISTORY_FOUND && search->last && same_bytes(search->last, search->found));
 }
 
+/* Writing to a file changes the code of all who have it mapped. */
+static void name_image(const struct search *search, const struct life *life,
+		       struct history_code *code)
+{
+	const struct loaded_image *image = mapping_image(search->found);
+
+	code->image = image->id;
+	if (image->written_ns == TIME_MAX || (life && life->process->exit_ns <= image->written_ns))
+		return;
+	if (search->until >= image->written_ns)
+		code->image = image->successor;
+	else
+		code->stable_until = MIN(code->stable_until, image->written_ns);
+}
+
 enum history_answer history_find_code(const struct history *history,
 				      const struct history_thread *thread, uint64_t address,
 				      int64_t from, int64_t until, struct history_code *ret_code)
@@ -212,7 +227,7 @@ enum history_answer history_find_code(const struct history *history,
 		ret_code->start = search.start;
 		ret_code->end = search.end;
 		ret_code->file_offset = search.found->offset + (search.start - search.found->start);
-		ret_code->image = mapping_image(search.found)->id;
+		name_image(&search, life, ret_code);
 	}
 	return answer;
 }

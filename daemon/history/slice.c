@@ -62,40 +62,6 @@ static bool for_each_change(const struct log_view *log, change_fn *take, void *c
 	       take(context, &start, NULL, error) && log_view_replay(log, take, context, error);
 }
 
-static int64_t time_overwritten(const struct image *image)
-{
-	if (!image_is_settled(image) || !image->watch)
-		return 0;
-	return __atomic_load_n(&image->watch->written_ns, __ATOMIC_RELAXED);
-}
-
-/* Writing to a file changes the code of the processes that have it mapped, without any record. */
-static bool write_overwritten(const struct slice_output *output, const struct process *process,
-			      GError **error)
-{
-	SPACE_FOR_EACH(mapping, process->now.maps) {
-		int64_t at_ns = time_overwritten(image_of(mapping));
-		struct history_image image = { .kind = "file",
-					       .path = image_of(mapping)->file.path,
-					       .missing =
-						       "it was overwritten while it was mapped" };
-		struct change change = { .at_ns = MAX(at_ns,
-						      MAX(mapping->since_ns, process->began_ns)),
-					 .kind = CHANGE_MAP,
-					 .pid = process->pid,
-					 .start = mapping->start,
-					 .end = mapping->end,
-					 .offset = mapping->offset };
-
-		if (!at_ns || change.at_ns >= process->exit_ns)
-			continue;
-		change.image = history_add_image(output->writer, &image, error);
-		if (!change.image || !history_add(output->writer, &change, error))
-			return false;
-	}
-	return true;
-}
-
 static bool write_cgroup(const struct slice_output *output, const struct process *process,
 			 int64_t at_ns, GError **error)
 {
@@ -109,17 +75,16 @@ static bool write_cgroup(const struct slice_output *output, const struct process
 	       history_add(output->writer, &change, error);
 }
 
-/* What no record tells of. */
-static bool write_unrecorded(const struct slice_output *output, const struct state *end,
-			     int64_t end_ns, GError **error)
+/* No record tells of a move to another control group. */
+static bool write_cgroups(const struct slice_output *output, const struct state *end,
+			  int64_t end_ns, GError **error)
 {
 	GHashTableIter each;
 	void *process;
 
 	g_hash_table_iter_init(&each, end->processes);
 	while (g_hash_table_iter_next(&each, NULL, &process))
-		if (!write_overwritten(output, process, error) ||
-		    !write_cgroup(output, process, end_ns, error))
+		if (!write_cgroup(output, process, end_ns, error))
 			return false;
 	return true;
 }
@@ -169,6 +134,6 @@ bool tracker_slice_write(struct tracker_slice *slice, const struct stage *stage,
 	       image_rows_write(rows, error) &&
 	       for_each_change(slice->log, write_change, &writing, error) &&
 	       jit_write(jit, &writing.output, &clocks, error) &&
-	       write_unrecorded(&writing.output, end, slice->cut_ns, error) &&
+	       write_cgroups(&writing.output, end, slice->cut_ns, error) &&
 	       write_switches(slice, &writing.output, error);
 }

@@ -2,8 +2,10 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -16,7 +18,6 @@
 #define MAX_IMAGE_SIZE MIB
 
 static struct {
-	char *directory;
 	sd_event *loop;
 	struct store *store;
 	struct tracker *tracker;
@@ -133,7 +134,7 @@ static void assert_missing(const struct shot *shot, int64_t at_ns, const char *w
 
 static char *path_of(const char *name)
 {
-	return g_build_filename(bench.directory, name, NULL);
+	return g_build_filename("/tmp", name, NULL);
 }
 
 /* In place, if the file exists. */
@@ -203,7 +204,7 @@ static void test_one_path_three_files(void)
 static void test_overwritten_while_mapped(void)
 {
 	AUTO(shot) struct shot *shot = NULL;
-	int64_t before, after;
+	int64_t before, after, restored;
 
 	write_file("library", 'd', FILE_SIZE);
 	before = map_file("library");
@@ -211,8 +212,10 @@ static void test_overwritten_while_mapped(void)
 	write_file("library", 'e', FILE_SIZE);
 	settle();
 	after = moment();
+	restored = map_and_drop("library", 'd', FILE_SIZE);
 	shot = take_shot();
 	assert_code(shot, getpid(), before, 'd');
+	assert_code(shot, getpid(), restored, 'd');
 	assert_missing(shot, after, "overwritten");
 }
 
@@ -322,20 +325,47 @@ static void test_lost_records(void)
 {
 	uint64_t scans = status().scans;
 	AUTO(shot) struct shot *shot = NULL;
-	int64_t before, during, after;
+	int64_t before, during, noticed, after;
+	struct tracker_status unused;
 	struct history_code code;
 
 	write_file("unannounced", 'o', FILE_SIZE);
 	before = map_and_drop("announced", 'n', FILE_SIZE);
 	flood();
 	during = map_file("unannounced");
+	tracker_get_status(bench.tracker, &unused);
+	noticed = moment();
 	while (status().scans == scans)
 		sd_event_run(bench.loop, 1000);
 	after = moment();
 	shot = take_shot();
 	assert_code(shot, getpid(), before, 'n');
 	g_assert_cmpint(find(shot, getpid(), during, &code), ==, HISTORY_LOST);
+	assert_code(shot, getpid(), noticed, 'o');
 	assert_code(shot, getpid(), after, 'o');
+}
+
+/* The scan finds a third file, which says nothing about the time before its record. */
+static void test_replaced_between_loss_and_scan(void)
+{
+	uint64_t scans = status().scans;
+	AUTO(shot) struct shot *shot = NULL;
+	struct tracker_status unused;
+	int64_t noticed, replaced;
+	struct history_code code;
+
+	write_file("unseen", 'r', FILE_SIZE);
+	write_file("successor", 's', FILE_SIZE);
+	flood();
+	map_file("unseen");
+	tracker_get_status(bench.tracker, &unused);
+	noticed = moment();
+	replaced = map_file("successor");
+	while (status().scans == scans)
+		sd_event_run(bench.loop, 1000);
+	shot = take_shot();
+	g_assert_cmpint(find(shot, getpid(), noticed, &code), ==, HISTORY_LOST);
+	assert_code(shot, getpid(), replaced, 's');
 }
 
 static void test_log_is_bounded(void)
@@ -387,7 +417,29 @@ static void test_cgroup_names(void)
 
 static void test_not_allowed(void)
 {
-	g_test_skip("this user may not follow every process with perf events");
+	g_test_skip("this user may not make namespaces, or follow every process with perf events");
+}
+
+/* Go on in a child that sees no other process, and has an empty /tmp. */
+static bool isolate(void)
+{
+	g_autofree char *directory = NULL;
+	int child, result;
+
+	if (unshare(CLONE_NEWPID | CLONE_NEWNS) < 0)
+		return false;
+	directory = g_dir_make_tmp(NULL, NULL);
+	child = fork();
+	if (child) {
+		g_assert_cmpint(waitpid(child, &result, 0), ==, child);
+		remove_tree(directory, NULL);
+		_exit(result != 0);
+	}
+	g_assert_no_errno(prctl(PR_SET_PDEATHSIG, SIGKILL));
+	g_assert_no_errno(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+	g_assert_no_errno(mount("proc", "/proc", "proc", 0, NULL));
+	g_assert_no_errno(mount(directory, "/tmp", NULL, MS_BIND, NULL));
+	return true;
 }
 
 static bool start_tracker(void)
@@ -409,12 +461,12 @@ static bool start_tracker(void)
 
 int main(int argc, char **argv)
 {
+	bool isolated = isolate();
 	int result;
 
 	g_test_init(&argc, &argv, NULL);
-	bench.directory = g_dir_make_tmp(NULL, NULL);
 	g_test_add_func("/tracker/cgroup-names", test_cgroup_names);
-	if (start_tracker()) {
+	if (isolated && start_tracker()) {
 		g_test_add_func("/tracker/one-path-three-files", test_one_path_three_files);
 		g_test_add_func("/tracker/overwritten-while-mapped", test_overwritten_while_mapped);
 		g_test_add_func("/tracker/gone-or-changed",
@@ -424,6 +476,8 @@ int main(int argc, char **argv)
 		g_test_add_func("/tracker/anonymous-code", test_anonymous_code);
 		g_test_add_func("/tracker/switches", test_switches);
 		g_test_add_func("/tracker/lost-records", test_lost_records);
+		g_test_add_func("/tracker/replaced-before-scan",
+				test_replaced_between_loss_and_scan);
 		g_test_add_func("/tracker/log-is-bounded", test_log_is_bounded);
 	} else {
 		g_test_add_func("/tracker/live", test_not_allowed);
@@ -432,7 +486,5 @@ int main(int argc, char **argv)
 	tracker_free(bench.tracker);
 	sd_event_unref(bench.loop);
 	store_free(bench.store);
-	remove_tree(bench.directory, NULL);
-	g_free(bench.directory);
 	return result;
 }
