@@ -211,19 +211,7 @@ static void read_process(struct jit_code *code, const struct process *process)
 		read_memory(code, process);
 }
 
-static void read_processes(struct jit_code *code, const struct state *state, GHashTable *ran,
-			   bool those_that_ran)
-{
-	GHashTableIter each;
-	void *pid, *process;
-
-	g_hash_table_iter_init(&each, state->processes);
-	while (g_hash_table_iter_next(&each, &pid, &process))
-		if (g_hash_table_contains(ran, pid) == those_that_ran)
-			read_process(code, process);
-}
-
-struct jit_code *jit_read(const struct state *state, GHashTable *ran, uint64_t budget)
+struct jit_code *jit_read(const GPtrArray *processes, uint64_t budget)
 {
 	struct jit_code *code = g_new0(struct jit_code, 1);
 
@@ -232,8 +220,8 @@ struct jit_code *jit_read(const struct state *state, GHashTable *ran, uint64_t b
 	code->budget = budget;
 	g_array_set_clear_func(code->pieces, piece_clear);
 	g_array_set_clear_func(code->dumps, open_dump_clear);
-	read_processes(code, state, ran, true);
-	read_processes(code, state, ran, false);
+	for (unsigned i = 0; i < processes->len; i++)
+		read_process(code, processes->pdata[i]);
 	return code;
 }
 

@@ -14,10 +14,9 @@ struct jit_clocks {
 	const struct raw_clock *counter; /* may be NULL */
 };
 
-/* Read up to @budget bytes from the processes of @state, those in the set of pids @ran first, and
- * open their perf maps and jitdumps.
+/* Read up to @budget bytes from @processes, in their order, and open their perf maps and jitdumps.
  */
-struct jit_code *jit_read(const struct state *state, GHashTable *ran, uint64_t budget);
+struct jit_code *jit_read(const GPtrArray *processes, uint64_t budget);
 void jit_code_free(struct jit_code *code);
 DEFINE_AUTO(jit_code)
 

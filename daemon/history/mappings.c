@@ -1,10 +1,11 @@
 /* The `mappings` relation: each mapping of each process, from when it came until it went. */
 #include "daemon/history/history.h"
 
-/* Forks share their mappings, but rows cannot. A child that inherits more than this many is listed
- * only if it ran in the trace.
+/* Forks share their mappings, but rows cannot. What a child inherits is listed only if it ran in
+ * the trace, or within these limits for one child and for all.
  */
 #define MAX_INHERITED 1000
+#define MAX_ALL_INHERITED 500000
 
 struct listing {
 	const struct history *history;
@@ -12,6 +13,7 @@ struct listing {
 	int64_t origin_ns;
 	GHashTable *traced; /* pids */
 	GHashTable *since;  /* from the start address of each open row to its first version */
+	size_t inherited;   /* mappings that were counted in children that did not run */
 };
 
 typedef const struct space *layer_fn(const struct version *version);
@@ -75,17 +77,19 @@ static bool list_change(const struct listing *listing, int pid, const struct spa
 	return true;
 }
 
-static size_t first_listed(const struct listing *listing, const struct process *process)
+static size_t first_listed(struct listing *listing, const struct process *process)
 {
+	size_t limit = MIN(MAX_INHERITED, MAX_ALL_INHERITED - listing->inherited);
 	size_t inherited = 0, first = 1;
 
 	if (!process->forked ||
 	    g_hash_table_contains(listing->traced, GINT_TO_POINTER(process->pid)))
 		return 0;
 	SPACE_FOR_EACH(mapping, process_version(process, 0)->maps)
-		if (++inherited > MAX_INHERITED)
+		if (++inherited > limit)
 			break;
-	if (inherited <= MAX_INHERITED)
+	listing->inherited += MIN(inherited, limit);
+	if (inherited <= limit)
 		return 0;
 	while (first < process_versions(process) &&
 	       process_version(process, first)->end != UINT64_MAX)
@@ -93,7 +97,7 @@ static size_t first_listed(const struct listing *listing, const struct process *
 	return first;
 }
 
-static bool list_process(const struct listing *listing, const struct process *process,
+static bool list_process(struct listing *listing, const struct process *process,
 			 layer_fn *layer, GError **error)
 {
 	struct version exit = { .at_ns = process->exit_ns, .end = UINT64_MAX };
@@ -131,7 +135,7 @@ bool history_write_mappings(const struct history *history, sqlite3 *db, int64_t 
 			  "INSERT INTO mappings(pid, start_address, end_address, file_offset, path,"
 			  " build_id, from_ns, until_ns) VALUES(?, ?, ?, ?, ?, ?, ?, ?)",
 			  "");
-	struct listing listing = { history, insert, origin_ns, traced, since };
+	struct listing listing = { history, insert, origin_ns, traced, since, 0 };
 
 	if (!insert || !read_traced(db, traced, error))
 		return false;

@@ -98,13 +98,46 @@ static bool write_switches(const struct tracker_slice *slice, const struct slice
 	return true;
 }
 
+static bool note_dumper(void *pids, const struct change *change, struct image_handle *image,
+			GError **error UNUSED)
+{
+	if (image && ((struct image *)image)->kind == KIND_JITDUMP)
+		g_hash_table_add(pids, GINT_TO_POINTER(change->pid));
+	return true;
+}
+
+static int compare_latest_first(const void *a, const void *b, void *ran)
+{
+	const struct process *left = *(struct process *const *)a;
+	const struct process *right = *(struct process *const *)b;
+	int64_t left_ns = (int64_t)g_hash_table_lookup(ran, GINT_TO_POINTER(left->pid));
+	int64_t right_ns = (int64_t)g_hash_table_lookup(ran, GINT_TO_POINTER(right->pid));
+
+	return (left_ns < right_ns) - (left_ns > right_ns);
+}
+
+/* Children that came and went are left out, or each would cost as much as its parent's mappings. */
 static struct jit_code *read_jit(const struct tracker_slice *slice, const struct state *end)
 {
 	g_autoptr(GHashTable) ran = g_hash_table_new(NULL, NULL);
+	g_autoptr(GHashTable) dumpers = g_hash_table_new(NULL, NULL);
+	g_autoptr(GPtrArray) processes = g_ptr_array_new();
+	GHashTableIter each;
+	void *pid, *value;
 
 	for (unsigned i = 0; i < slice->switches->len; i++)
 		switch_copy_list_pids(slice->switches->pdata[i], ran);
-	return jit_read(end, ran, slice->max_jit_size);
+	log_view_replay(slice->log, note_dumper, dumpers, NULL);
+	g_hash_table_iter_init(&each, end->processes);
+	while (g_hash_table_iter_next(&each, &pid, &value)) {
+		const struct process *process = value;
+
+		if (process->running.length || !process->forked ||
+		    g_hash_table_contains(dumpers, pid))
+			g_ptr_array_add(processes, value);
+	}
+	g_ptr_array_sort_with_data(processes, compare_latest_first, ran);
+	return jit_read(processes, slice->max_jit_size);
 }
 
 static struct state *final_state(const struct log_view *log)

@@ -285,10 +285,13 @@ static void apply_scan(struct state *state, const struct change *change)
 
 static void apply_cgroup(struct state *state, const struct change *change)
 {
-	struct process *process = state_process(state, change->pid);
+	struct process *process = state_process(state, change->pid), *parent;
 
 	if (!process || !change->text)
 		return;
+	parent = process->forked ? state_process(state, process->parent_pid) : NULL;
+	if (parent && g_strcmp0(parent->cgroup, change->text) != 0)
+		parent->launches = true;
 	g_clear_pointer(&process->cgroup, g_ref_string_release);
 	process->cgroup = g_ref_string_new_intern(change->text);
 }

@@ -23,6 +23,7 @@ struct process {
 	unsigned lives;	  /* that point here */
 	GQueue running;	  /* those of them that have not ended */
 	bool forked;	  /* its first version is its parent's */
+	bool launches;	  /* a child of it was found in another control group */
 	int64_t began_ns; /* its fork or last exec; TIME_MIN if not seen */
 	int64_t exit_ns;
 	int64_t thinned_ns; /* when one of its threads last ended; 0 if none has */

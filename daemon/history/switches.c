@@ -71,7 +71,15 @@ void switch_copy_list_pids(const struct switch_copy *copy, GHashTable *ran)
 {
 	struct sideband record;
 
-	for (size_t i = 0; i < copy->size / RECORD_SIZE; i++)
-		if (read_switch(copy, i, &record))
-			g_hash_table_add(ran, GINT_TO_POINTER(record.pid));
+	for (size_t i = 0; i < copy->size / RECORD_SIZE; i++) {
+		int64_t time_ns;
+
+		if (!read_switch(copy, i, &record))
+			continue;
+		/* The newest record is of the process that was still running. */
+		time_ns = i ? record.time_ns : copy->until_ns;
+		if ((int64_t)g_hash_table_lookup(ran, GINT_TO_POINTER(record.pid)) < time_ns)
+			g_hash_table_insert(ran, GINT_TO_POINTER(record.pid),
+					    GSIZE_TO_POINTER(time_ns));
+	}
 }

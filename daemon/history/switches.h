@@ -28,5 +28,5 @@ struct switch_copy *switch_ring_copy(const struct switch_ring *switches,
 /* Write the switches and their span. */
 bool switch_copy_write(const struct switch_copy *copy, struct history_writer *writer,
 		       GError **error);
-/* Add the pids that ran to the set @ran. */
+/* Raise each pid's value in @ran to the time at which it last ran. */
 void switch_copy_list_pids(const struct switch_copy *copy, GHashTable *ran);

@@ -26,6 +26,7 @@
 /* No record tells of a move to another control group, which mostly comes just before an exec. */
 #define CGROUP_BURST 200
 #define CGROUPS_PER_S 5
+#define LAUNCHES_PER_S 20
 
 struct tracker {
 	struct tracker_options options;
@@ -36,7 +37,7 @@ struct tracker {
 	struct feed *feed;
 	struct kernel_text *kernel;
 	sd_event_source *tick, *scan_timer, *findings, *file_changes;
-	struct allowance cgroup_reads;
+	struct allowance cgroup_reads, launch_reads;
 
 	bool scanning, scan_everything;
 	int64_t scan_began_ns, next_scan_ns;
@@ -151,6 +152,23 @@ static void take_ksymbol(struct tracker *tracker, const struct sideband *record)
 	image_release(image);
 }
 
+/* A storm of other programs must not hide which service a short process belonged to. */
+static bool is_launched(const struct state *state, int pid)
+{
+	const struct process *process = state_process(state, pid);
+	const struct process *parent = state_process(state, process->parent_pid);
+
+	return process->parent_pid == 1 || (parent && parent->launches);
+}
+
+static void take_exec(struct tracker *tracker, const struct change *change)
+{
+	if ((is_launched(tracker->log->head, change->pid) &&
+	     allowance_take(&tracker->launch_reads, change->at_ns)) ||
+	    allowance_take(&tracker->cgroup_reads, change->at_ns))
+		scanner_read_cgroup(tracker->scanner, change->pid);
+}
+
 static void take_record(void *context, enum sideband_type type, const struct sideband *record)
 {
 	struct tracker *tracker = context;
@@ -168,9 +186,8 @@ static void take_record(void *context, enum sideband_type type, const struct sid
 		take_map(tracker, record);
 	} else if (type == SIDEBAND_CHANGE) {
 		change_log_add(tracker->log, change, NULL);
-		if (change->kind == CHANGE_EXEC &&
-		    allowance_take(&tracker->cgroup_reads, change->at_ns))
-			scanner_read_cgroup(tracker->scanner, change->pid);
+		if (change->kind == CHANGE_EXEC)
+			take_exec(tracker, change);
 	}
 }
 
@@ -257,6 +274,7 @@ struct tracker *tracker_start(sd_event *loop, const struct store *store,
 	struct feed_reader reader = { tracker, begin_records, take_record };
 
 	tracker->log = change_log_new();
+	tracker->launch_reads = allowance_new(CGROUP_BURST, LAUNCHES_PER_S);
 	tracker->cgroup_reads = allowance_new(CGROUP_BURST, CGROUPS_PER_S);
 	if (!perf_clock_calibrate(&tracker->clock, error))
 		return NULL;
