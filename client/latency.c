@@ -3,6 +3,7 @@
 #include "client/explain.h"
 #include "client/verbs.h"
 
+#define NO_CALL INT64_MIN
 #define DEFAULT_LINES 5
 
 struct request {
@@ -160,6 +161,8 @@ static int run(struct view *view, const struct request *request)
 		return command_misused(view->command, "--by takes time or instructions");
 	if (request->lines < 1)
 		return command_misused(view->command, "--lines must be at least 1");
+	if (request->call < 0 && request->call != NO_CALL)
+		return command_misused(view->command, "--call takes a number from 0 on");
 	if (!view->filter->function == (view->command->argc < 3))
 		return command_misused(view->command, "expected SESSION and one FUNCTION");
 	view->filter->function = view->filter->function ?: g_strdup(view->command->argv[2]);
@@ -176,7 +179,7 @@ static int run(struct view *view, const struct request *request)
 
 int verb_latency(struct command *command)
 {
-	struct request request = { .lines = DEFAULT_LINES, .call = -1 };
+	struct request request = { .lines = DEFAULT_LINES, .call = NO_CALL };
 	const GOptionEntry options[] = {
 		{ "explain", 0, 0, G_OPTION_ARG_NONE, &request.explain,
 		  "Set the slowest call beside a typical one", NULL },

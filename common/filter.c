@@ -224,12 +224,18 @@ static bool ran_function(const struct filter *filter, struct session *session,
 {
 	struct call_query query = call_query_thread(thread);
 	AUTO_CURSOR struct call_cursor cursor = { 0 };
+	const struct call *call;
 
 	if (!filter->functions)
 		return true;
 	query.functions = filter->functions;
+	query.max_start_ns = filter->until_ns;
 	cursor = call_cursor_open(session, query);
-	return call_cursor_next(&cursor);
+	while ((call = call_cursor_next(&cursor)))
+		if (!filter_has_window(filter) ||
+		    (call->start_ns <= filter->until_ns && call_end(call) >= filter->since_ns))
+			return true;
+	return false;
 }
 
 /* In the order in which a thread is tested. */
@@ -279,7 +285,7 @@ static void explain_obstacle(const struct session *session, enum obstacle obstac
 		[BY_NAME] = "no thread matches --comm",
 		[BY_WINDOW] = "no thread matches --since and --until",
 		[BY_CPU] = "no thread matches --cpu",
-		[BY_FUNCTION] = "no thread matches --function",
+		[BY_FUNCTION] = "no call of the function matches the other filters",
 	};
 
 	set_error(error, ENOENT, "%s; `backtrail show %" PRId64 "` says what is covered",

@@ -6,11 +6,13 @@
  *   ENTER   position, less the last; index of the name; flags
  *   LEAVE   position, less the last; instructions; nanoseconds off the CPU
  *   GAP     position, less the last; length; index of the description
+ *   OFF_CPU position; length; index of the thread. These come after all threads.
  */
 #include <zlib.h>
 
 #include "client/export/axis.h"
 #include "client/walk.h"
+#include "common/thread_rank.h"
 
 #define BLOCK_SIZE (64 * KIB)
 /* Lengths are classed by their leading bits, to choose which calls are too short to keep. */
@@ -24,7 +26,7 @@ EMBED(page_html, "client/export/page.html");
 EMBED(page_model, "client/export/page_model.js");
 EMBED(page_views, "client/export/page_views.js");
 
-enum record { RECORD_THREAD, RECORD_ENTER, RECORD_LEAVE, RECORD_GAP };
+enum record { RECORD_THREAD, RECORD_ENTER, RECORD_LEAVE, RECORD_GAP, RECORD_OFF_CPU };
 
 struct page {
 	struct export_job *job;
@@ -111,6 +113,8 @@ static void enter(void *context, struct walk_frame *frame, const struct walk_fra
 {
 	struct page *page = context;
 	const struct call *call = &frame->call;
+	g_autofree char *detailed = NULL;
+	const char *name, *detail;
 
 	if ((parent && !parent->data) || axis_length(&page->axis, call) < page->min_length) {
 		page->left_out++;
@@ -118,8 +122,10 @@ static void enter(void *context, struct walk_frame *frame, const struct walk_fra
 	}
 	frame->data = page;
 	page->job->items++;
-	write_record(page, RECORD_ENTER, axis_enter(&page->axis, call),
-		     index_of(page, session_function(page->job->session, call->function_id)->name),
+	name = session_function(page->job->session, call->function_id)->name;
+	if ((detail = exception_detail(page->job->session, frame->id, call)))
+		name = detailed = g_strjoin(" ", name, detail, NULL);
+	write_record(page, RECORD_ENTER, axis_enter(&page->axis, call), index_of(page, name),
 		     call->flags);
 }
 
@@ -173,6 +179,50 @@ static void choose_min_length(struct page *page)
 	page->min_length = (uint64_t)(class - (shift << CLASS_BITS)) << shift;
 }
 
+static void write_absence(struct page *page, unsigned index, int64_t from_ns, int64_t until_ns)
+{
+	const struct session_thread *thread = page->job->threads->pdata[index];
+	const struct filter *filter = page->job->filter;
+	uint64_t from, until;
+
+	page->written = 0;
+	if (axis_place(&page->axis, MAX(from_ns, MAX(thread->from_ns, filter->since_ns)), &from) &&
+	    axis_place(&page->axis, MIN(until_ns, MIN(thread->until_ns, filter->until_ns)),
+		       &until) &&
+	    until > from)
+		write_record(page, RECORD_OFF_CPU, from, until - from, index);
+}
+
+/* One pass over the switches, which have no index by thread. */
+static void write_absences(struct page *page)
+{
+	const struct export_job *job = page->job;
+	g_autoptr(sqlite3_stmt) query =
+		session_query(job->session,
+			      "SELECT threads.id, at_ns, back_ns FROM"
+			      " (SELECT tid, leaves, at_ns, lead(at_ns) OVER (PARTITION BY tid "
+			      "ORDER BY at_ns, leaves DESC) AS back_ns"
+			      "  FROM (SELECT prev_tid AS tid, 1 AS leaves, at_ns FROM switches"
+			      "   UNION ALL SELECT next_tid, 0, at_ns FROM switches) WHERE tid > 0)"
+			      " JOIN threads USING (tid) WHERE leaves ORDER BY 1, 2",
+			      "");
+	int64_t thread_id = 0;
+	bool is_exported = false;
+	unsigned index = 0;
+
+	while (session_next(job->session, query)) {
+		if (thread_id != sql_int64(query, 0, 0)) {
+			thread_id = sql_int64(query, 0, 0);
+			is_exported =
+				g_ptr_array_find((GPtrArray *)job->threads,
+						 session_thread(job->session, thread_id), &index);
+		}
+		if (is_exported)
+			write_absence(page, index, sql_int64(query, 1, TIME_MAX),
+				      sql_int64(query, 2, TIME_MAX));
+	}
+}
+
 static void write_calls(struct page *page)
 {
 	static const struct walk_visitor visitor = { enter, leave, write_gap };
@@ -185,6 +235,7 @@ static void write_calls(struct page *page)
 		write_record(page, RECORD_THREAD, 0, 0, 0);
 		walk_thread(page, i, &visitor);
 	}
+	write_absences(page);
 	drain(page, Z_FINISH);
 	deflateEnd(&page->deflater);
 	fputs("</script>\n", page->job->output->stream);
@@ -204,6 +255,13 @@ static void describe_session(json_object *about, const struct page *page)
 		    axis_place(&page->axis, session->trigger.event_ns, &position)
 			    ? (int64_t)position
 			    : -1);
+	json_set_bool(about, "startsWithTriggering",
+		      page->job->threads->len && page->job->threads->pdata[0] ==
+							 triggering_thread(page->job->session));
+	json_set_bool(about, "startsWithKernel",
+		      page->job->threads->len &&
+			      filter_names_kernel(page->job->filter, page->job->session,
+						  page->job->threads->pdata[0]));
 	json_set_text(about, "caveat", times_caveat(session));
 	json_set_bool(about, "isTime", page->axis.is_time);
 	json_set_int(about, "origin", page->axis.origin);

@@ -3,8 +3,10 @@
 "use strict";
 
 const about = JSON.parse(document.getElementById("about").textContent);
-const [THREAD, ENTER, LEAVE, GAP] = [0, 1, 2, 3];
+const [THREAD, ENTER, LEAVE, GAP, OFF_CPU] = [0, 1, 2, 3, 4];
 const flagBit = name => 1 << about.flags.indexOf(name);
+const KERNEL = flagBit("kernel"), EXCEPTION = flagBit("exception");
+const OPEN_THREADS = 8;
 
 async function unpack() {
   const element = document.getElementById("calls");
@@ -26,15 +28,39 @@ function forEachRecord(bytes, take) {
       if (!(byte & 128)) return value;
     }
   };
-  while (at < bytes.length) take(next(), next(), next(), next());
+  let position = 0;
+  while (at < bytes.length) {
+    const kind = next(), step = next();
+    position = kind === THREAD || kind === OFF_CPU ? step : position + step;
+    take(kind, position, next(), next());
+  }
+}
+
+// Without the kernel, what it did is part of the call by which the thread entered it. Returns how
+// many calls that hides.
+function forEachShownRecord(bytes, withKernel, take) {
+  const [USER, IN_KERNEL, FOLDS, HIDDEN] = [0, 1, 2, 3], stack = [];
+  let hidden = 0;
+  forEachRecord(bytes, (kind, position, first, second) => {
+    if (kind === ENTER) {
+      const caller = stack[stack.length - 1];
+      if (!(second & KERNEL)) stack.push(USER);
+      else if (caller >= FOLDS) return stack.push(HIDDEN), hidden++;
+      else stack.push(!withKernel && (second & EXCEPTION || caller === USER) ? FOLDS : IN_KERNEL);
+    } else if (kind === LEAVE && stack.pop() === HIDDEN) {
+      return;
+    }
+    take(kind, position, first, second);
+  });
+  return hidden;
 }
 
 // A thread's calls are columns, ordered by lane and then by time. Lane d is the rows from
 // lanes[d] up to lanes[d + 1].
-function allocateThreads(bytes) {
+function allocateThreads(bytes, withKernel) {
   const sizes = [];
   let counts, depth;
-  forEachRecord(bytes, kind => {
+  forEachShownRecord(bytes, withKernel, kind => {
     if (kind === THREAD) sizes.push(counts = []), depth = 0;
     else if (kind === ENTER) counts[depth] = (counts[depth++] || 0) + 1;
     else if (kind === LEAVE) depth--;
@@ -44,40 +70,57 @@ function allocateThreads(bytes) {
     for (const count of perLane) lanes.push(lanes[lanes.length - 1] + count);
     const rows = lanes[perLane.length];
     return {
-      title: about.threads[index], lanes, depth: perLane.length, gaps: [], collapsed: index >= 8,
+      title: about.threads[index], lanes, depth: perLane.length, lanesInView: perLane.length,
+      collapsed: index >= OPEN_THREADS, gaps: [], absences: { start: [], end: [] },
       start: new Float64Array(rows), end: new Float64Array(rows), instructions: new Float64Array(rows),
       offCpu: new Float64Array(rows), name: new Uint32Array(rows), flags: new Uint16Array(rows),
-      parent: new Int32Array(rows),
+      parent: new Int32Array(rows), path: new Uint32Array(rows),
     };
   });
 }
 
-async function loadModel() {
-  const bytes = await unpack();
-  const model = { threads: allocateThreads(bytes), end: about.trigger || 1, calls: 0 };
-  let index = 0, thread, free, position, stack;
-  forEachRecord(bytes, (kind, step, first, second) => {
+// A path is the names from a thread's outermost call down to one call. Path 0 is the empty one.
+function findPath(paths, parent, name, flags) {
+  parent.children ??= new Map();
+  let path = parent.children.get(name);
+  if (!path) {
+    path = { id: paths.length, name, flags, parent, children: null };
+    paths.push(path);
+    parent.children.set(name, path);
+  }
+  return path;
+}
+
+function loadModel(bytes, withKernel) {
+  const paths = [{ id: 0, name: -1, flags: 0, parent: null, children: null }];
+  const model = { threads: allocateThreads(bytes, withKernel), paths, end: about.trigger || 1, calls: 0 };
+  let index = 0, thread, free, path = paths[0], top = -1, depth = 0;
+  model.hidden = forEachShownRecord(bytes, withKernel, (kind, position, first, second) => {
     if (kind === THREAD) {
       thread = model.threads[index++];
-      [free, position, stack] = [thread.lanes.slice(), 0, []];
-      return;
-    }
-    position += step;
-    if (kind === ENTER) {
-      const row = free[stack.length]++;
+      free = thread.lanes.slice();
+    } else if (kind === ENTER) {
+      const row = free[depth++]++;
+      path = findPath(paths, path, first, second);
       thread.start[row] = position;
       thread.name[row] = first;
       thread.flags[row] = second;
-      thread.parent[row] = stack.length ? stack[stack.length - 1] : -1;
-      stack.push(row);
+      thread.path[row] = path.id;
+      thread.parent[row] = top;
+      top = row;
       model.calls++;
     } else if (kind === LEAVE) {
-      const row = stack.pop();
-      thread.end[row] = position;
-      thread.instructions[row] = first;
-      thread.offCpu[row] = second;
+      thread.end[top] = position;
+      thread.instructions[top] = first;
+      thread.offCpu[top] = second;
+      top = thread.parent[top];
+      path = path.parent;
+      depth--;
     } else if (kind === GAP) {
       thread.gaps.push({ start: position, end: position + first, text: about.texts[second] });
+    } else {
+      model.threads[second].absences.start.push(position);
+      model.threads[second].absences.end.push(position + first);
     }
     if (position > model.end) model.end = position;
   });
@@ -118,32 +161,35 @@ function search(model, query) {
   return found;
 }
 
-// Calls within a range, merged by their path of names.
-function buildFlame(threads, from, until) {
-  const newNode = (name, parent, flags) => ({ name, parent, flags, size: 0, calls: 0, children: null });
-  const root = newNode(-1, null, 0);
-  let depth = 0;
-  for (const thread of threads) {
-    let above = [], aboveFirst = 0;
-    for (let lane = 0; lane < thread.depth && (lane === 0 || above.length); lane++) {
-      const first = lowerBound(thread.end, thread.lanes[lane], thread.lanes[lane + 1], from);
-      const last = lowerBound(thread.start, first, thread.lanes[lane + 1], until);
-      const nodes = new Array(last - first);
-      for (let row = first; row < last; row++) {
-        const parent = lane ? above[thread.parent[row] - aboveFirst] : root;
-        const name = thread.name[row];
-        parent.children ??= new Map();
-        let node = parent.children.get(name);
-        if (!node) parent.children.set(name, node = newNode(name, parent, thread.flags[row]));
-        const size = Math.min(thread.end[row], until) - Math.max(thread.start[row], from);
-        node.size += size;
-        node.calls++;
-        if (!lane) root.size += size;
-        nodes[row - first] = node;
-      }
-      [above, aboveFirst] = [nodes, first];
-      if (nodes.length) depth = Math.max(depth, lane + 1);
-    }
+// The rows of a lane that reach into a range: the first, and the one after the last.
+function rowsWithin(thread, lane, from, until) {
+  const first = lowerBound(thread.end, thread.lanes[lane], thread.lanes[lane + 1], from);
+  return [first, lowerBound(thread.start, first, thread.lanes[lane + 1], until + 1e-6)];
+}
+
+function lanesWithin(thread, from, until) {
+  let lane = 0;
+  for (; lane < thread.depth; lane++) {
+    const [first, last] = rowsWithin(thread, lane, from, until);
+    if (first === last) break;
   }
-  return { root, depth };
+  return lane;
+}
+
+// For each path, how much of a range its calls take, and how many they are.
+function buildFlame(model, threads, from, until) {
+  const flame = { sizes: new Float64Array(model.paths.length), calls: new Uint32Array(model.paths.length), depth: 0 };
+  const { sizes, calls } = flame;
+  for (const thread of threads) {
+    const { start, end, path } = thread, depth = lanesWithin(thread, from, until);
+    for (let lane = 0; lane < depth; lane++) {
+      for (let [row, last] = rowsWithin(thread, lane, from, until); row < last; row++) {
+        sizes[path[row]] += Math.min(end[row], until) - Math.max(start[row], from);
+        calls[path[row]]++;
+      }
+    }
+    flame.depth = Math.max(flame.depth, depth);
+  }
+  for (const path of model.paths[0].children?.values() ?? []) sizes[0] += sizes[path.id];
+  return flame;
 }

@@ -1,10 +1,14 @@
 // Drawing and input. A frame costs what is on the screen, not what is in the session. Names reach
 // the page only through textContent and fillText.
 const ROW = 17, RULER = 22, HEADING = 22, MIN_SPAN = 8;
-const KERNEL = flagBit("kernel") | flagBit("exception"), NO_CODE = flagBit("no-code");
+const NO_CODE = flagBit("no-code");
 const byId = id => document.getElementById(id);
 const count = number => Math.round(number).toLocaleString("en-US");
-const state = { model: null, from: 0, until: 1, found: null, visited: 0, selected: null, flame: null, focus: null, boxes: [] };
+const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const state = {
+  model: null, from: 0, until: 1, found: null, visited: 0, selected: null, flame: null, focus: null, boxes: [],
+  anchor: null, // the thread that stays in place when others change their height
+};
 
 function lengthText(length) {
   if (!about.isTime) return `${count(length)} instructions`;
@@ -21,11 +25,12 @@ function positionText(position, step = 1) {
 const hues = about.texts.map(text => [...text].reduce((hash, letter) => (hash * 31 + letter.codePointAt(0)) % 997, 7));
 const userColors = hues.map(hue => `hsl(${95 + hue % 170} 52% ${72 + hue % 3 * 4}%)`);
 const kernelColors = hues.map(hue => `hsl(${24 + hue % 22} 80% 76%)`);
+const paleColors = hues.map(hue => `hsl(${95 + hue % 170} 28% 89%)`);
 
 function colorOf(name, flags) {
-  if (state.found) return state.found.names[name] ? "#f06fd0" : "#dfe3e9";
+  if (state.found) return state.found.names[name] ? "#f06fd0" : paleColors[name];
   if (flags & NO_CODE) return "#f3a5a5";
-  return (flags & KERNEL ? kernelColors : userColors)[name];
+  return (flags & (KERNEL | EXCEPTION) ? kernelColors : userColors)[name];
 }
 
 // A pane scrolls over its whole height, while its canvas stays in place and draws what is in view.
@@ -38,6 +43,8 @@ function beginDrawing(pane, height) {
   canvas.height = pane.clientHeight * scale;
   const pen = canvas.getContext("2d");
   pen.scale(scale, scale);
+  pen.fillStyle = "#fff";
+  pen.fillRect(0, 0, pane.clientWidth, pane.clientHeight);
   pen.font = "11px monospace";
   pen.textBaseline = "middle";
   pen.letterWidth = pen.measureText("m").width;
@@ -55,22 +62,21 @@ function drawBox(pen, x, y, width, color, label) {
 
 const timeline = byId("timeline");
 const perPixel = () => (state.until - state.from) / timeline.clientWidth;
-const threadHeight = thread => HEADING + (thread.collapsed ? 0 : thread.depth * ROW + 6);
+const threadHeight = thread => HEADING + (thread.collapsed || !thread.lanesInView ? 0 : thread.lanesInView * ROW + 6);
 
 function pixelSpan(start, end, scale) {
-  const left = Math.max((start - state.from) / scale, 0);
-  return [left, Math.max(Math.min((end - state.from) / scale, 1e5) - left, 1)];
+  const left = Math.max(Math.floor((start - state.from) / scale), 0);
+  return [left, Math.max(Math.min(Math.floor((end - state.from) / scale), 1e5) - left, 1)];
 }
 
 // Returns how many calls in view were not drawn by themselves.
 function drawLane(pen, thread, lane, y, scale) {
-  const last = lowerBound(thread.start, thread.lanes[lane], thread.lanes[lane + 1], state.until + 1e-6);
   let merged = 0;
-  for (let row = lowerBound(thread.end, thread.lanes[lane], last, state.from); row < last;) {
+  for (let [row, last] = rowsWithin(thread, lane, state.from, state.until); row < last;) {
     const [left, width] = pixelSpan(thread.start[row], thread.end[row], scale);
     const name = thread.name[row];
     drawBox(pen, left, y, width, colorOf(name, thread.flags[row]), about.texts[name]);
-    const next = lowerBound(thread.end, row + 1, last, state.from + (left + width + 1) * scale);
+    const next = lowerBound(thread.end, row + 1, last, state.from + (left + width) * scale);
     merged += next - row - 1;
     row = next;
   }
@@ -103,19 +109,43 @@ function drawGaps(pen, thread, top, scale) {
   }
 }
 
+function drawAbsences(pen, thread, top, scale) {
+  const { start, end } = thread.absences;
+  for (let i = lowerBound(end, 0, end.length, state.from); i < end.length && start[i] < state.until;) {
+    const [left, width] = pixelSpan(start[i], end[i], scale);
+    const visible = Math.min(width, timeline.clientWidth - left);
+    if (end[i] - start[i] >= scale) {
+      pen.globalCompositeOperation = "saturation";
+      pen.fillStyle = "rgba(128, 128, 128, 0.7)";
+      pen.fillRect(left, top + HEADING, visible, threadHeight(thread) - HEADING);
+      pen.globalCompositeOperation = "source-over";
+      pen.fillStyle = "#8793a5";
+      pen.fillRect(left, top + HEADING - 4, width, 3);
+    }
+    if (visible > 120 && left + visible > thread.titleWidth + 120) {
+      pen.fillStyle = "#586577";
+      pen.fillText("off the CPU", left + visible - 12 * pen.letterWidth, top + 9);
+    }
+    i = lowerBound(end, i + 1, end.length, state.from + (left + width) * scale);
+  }
+}
+
 function drawThread(pen, thread, top, scale) {
   const firstLane = Math.max(0, Math.floor((-top - HEADING) / ROW));
-  const lastLane = thread.collapsed ? 0 : Math.min(thread.depth, Math.ceil((timeline.clientHeight - top - HEADING) / ROW));
+  const lastLane = thread.collapsed ? 0 : Math.min(thread.lanesInView, Math.ceil((timeline.clientHeight - top - HEADING) / ROW));
   let merged = 0;
   pen.fillStyle = "#f4f6f9";
   pen.fillRect(0, top, timeline.clientWidth, HEADING - 1);
   pen.fillStyle = "#1c2430";
-  const gaps = thread.gaps.length ? `, ${count(thread.gaps.length)} gaps in red` : "";
-  pen.fillText(`${thread.collapsed ? "\u25b8" : "\u25be"} ${thread.title}: ${count(thread.name.length)} calls${gaps}`, 8, top + 9);
+  const gaps = thread.gaps.length ? `, ${counted(thread.gaps.length, "gap")} in red` : "";
+  const title = `${thread.collapsed ? "\u25b8" : "\u25be"} ${thread.title}: ${counted(thread.name.length, "call")}${gaps}`;
+  pen.fillText(title, 8, top + 9);
+  thread.titleWidth = title.length * pen.letterWidth;
   for (let lane = firstLane; lane < lastLane; lane++) {
     merged += drawLane(pen, thread, lane, top + HEADING + lane * ROW, scale);
     if (state.found) drawMatches(pen, thread, lane, top + HEADING + lane * ROW, scale);
   }
+  drawAbsences(pen, thread, top, scale);
   drawGaps(pen, thread, top, scale);
   if (state.selected?.thread === thread && !thread.collapsed) {
     const { row } = state.selected;
@@ -156,15 +186,15 @@ function drawTimeline() {
     top += threadHeight(thread);
   }
   drawRuler(pen, scale);
-  byId("range").textContent = `${positionText(state.from)} to ${positionText(state.until)} (${lengthText(state.until - state.from)})`;
-  byId("merged").textContent = merged ? `${count(merged)} calls here are too narrow to draw; zoom in` : "";
+  byId("range").textContent = `${positionText(state.from, scale)} to ${positionText(state.until, scale)} (${lengthText(state.until - state.from)})`;
+  byId("merged").textContent = merged ? `Too narrow to draw: ${counted(merged, "call")}. Zoom in to see all.` : "";
 }
 
 const flame = byId("flame");
 
 function drawFlame() {
   const pen = beginDrawing(flame, (state.flame.depth + 1) * ROW + 4);
-  const width = flame.clientWidth, pending = [];
+  const width = flame.clientWidth, pending = [], { sizes } = state.flame;
   let level = 0;
   state.boxes = [];
   const draw = (node, x, depth, size) => {
@@ -179,9 +209,10 @@ function drawFlame() {
   for (pending.push([state.focus, 0, level, width]); pending.length;) {
     let [node, x, depth, size] = pending.pop();
     if (!draw(node, x, depth, size) || !node.children) continue;
-    for (const child of [...node.children.values()].sort((a, b) => b.size - a.size)) {
-      const part = size * child.size / node.size;
-      if (part >= 0.5) pending.push([child, x, depth + 1, part]);
+    for (const child of [...node.children.values()].sort((a, b) => sizes[b.id] - sizes[a.id])) {
+      const part = size * sizes[child.id] / sizes[node.id];
+      if (!(part >= 0.5)) break;
+      pending.push([child, x, depth + 1, part]);
       x += part;
     }
   }
@@ -189,9 +220,36 @@ function drawFlame() {
 
 function rebuildFlame() {
   const chosen = byId("flame-thread").value, { threads } = state.model;
-  state.flame = buildFlame(chosen === "" ? threads : [threads[chosen]], state.from, state.until);
-  state.focus = state.flame.root;
+  state.flame = buildFlame(state.model, chosen === "" ? threads : [threads[chosen]], state.from, state.until);
+  state.focus = state.model.paths[0];
   drawFlame();
+  flame.scrollTop = (trunkHeight() - 2) * ROW;
+}
+
+// How many frames at the top hold nearly everything, and so say nothing.
+function trunkHeight() {
+  const { sizes } = state.flame, isTrunk = path => sizes[path.id] > 0.9 * sizes[0];
+  let height = 0;
+  for (let path = state.focus; path; path = [...path.children?.values() ?? []].find(isTrunk)) height++;
+  return height;
+}
+
+// Give each thread the lanes that the range needs. While the range is moving they only grow.
+function fitLanes(mayShrink) {
+  const before = state.anchor ? threadTop(state.anchor) : 0;
+  for (const thread of state.model.threads) {
+    if (!thread.collapsed)
+      thread.lanesInView = Math.max(lanesWithin(thread, state.from, state.until), mayShrink ? 0 : thread.lanesInView);
+  }
+  const shift = state.anchor ? threadTop(state.anchor) - before : 0;
+  if (shift) drawTimeline(), timeline.scrollTop += shift;
+}
+
+function settle() {
+  clearTimeout(flameTimer);
+  fitLanes(true);
+  drawTimeline();
+  rebuildFlame();
 }
 
 let frameRequest = 0, flameTimer = 0;
@@ -208,9 +266,10 @@ function setRange(from, until) {
   const span = Math.min(Math.max(until - from, MIN_SPAN), Math.max(state.model.end + 2 * margin, MIN_SPAN));
   state.from = Math.max(-margin, Math.min((from + until - span) / 2, state.model.end + margin - span));
   state.until = state.from + span;
+  fitLanes(false);
   redraw();
   clearTimeout(flameTimer);
-  flameTimer = setTimeout(rebuildFlame, 200);
+  flameTimer = setTimeout(settle, 200);
 }
 
 function zoom(factor, around = (state.from + state.until) / 2) {
@@ -236,7 +295,7 @@ function hitTimeline(event) {
       const lane = Math.floor((y - HEADING) / ROW), limit = thread.lanes[lane + 1];
       const gap = thread.gaps.find(({ start, end }) => start <= at + 2 * scale && end >= at - 2 * scale);
       if (lane < 0) return y > HEADING - 7 && gap ? { thread, gap } : { thread, heading: true };
-      const row = lane < thread.depth ? lowerBound(thread.end, thread.lanes[lane], limit, at - scale) : -1;
+      const row = lane < thread.lanesInView ? lowerBound(thread.end, thread.lanes[lane], limit, at - scale) : -1;
       return row >= 0 && row < limit && thread.start[row] <= at + scale ? { thread, row } : { thread, gap };
     }
     y -= threadHeight(thread);
@@ -266,8 +325,9 @@ function select(hit) {
 function fit({ thread, row }) {
   const margin = (thread.end[row] - thread.start[row]) / 20;
   thread.collapsed = false;
+  state.anchor = thread;
   setRange(thread.start[row] - margin, thread.end[row] + margin);
-  drawTimeline();
+  settle();
   const y = threadTop(thread) + HEADING + laneOf(thread, row) * ROW;
   if (y < timeline.scrollTop + RULER || y > timeline.scrollTop + timeline.clientHeight - 4 * ROW)
     timeline.scrollTop = y - timeline.clientHeight / 3;
@@ -295,7 +355,9 @@ function listenToTimeline() {
     canvas.setPointerCapture(event.pointerId);
   };
   canvas.onpointermove = event => {
-    showTip(event, event.buttons ? "" : describe(hitTimeline(event)));
+    const hit = hitTimeline(event);
+    state.anchor = hit.thread;
+    showTip(event, event.buttons ? "" : describe(hit));
     if (!event.buttons) return;
     dragged += Math.abs(event.movementX) + Math.abs(event.movementY);
     timeline.scrollTop -= event.movementY;
@@ -304,7 +366,7 @@ function listenToTimeline() {
   canvas.onclick = event => {
     const hit = hitTimeline(event);
     if (dragged > 4) return;
-    if (hit.heading) hit.thread.collapsed = !hit.thread.collapsed;
+    if (hit.heading) hit.thread.collapsed = !hit.thread.collapsed, fitLanes(true);
     select(hit);
   };
   canvas.ondblclick = () => state.selected && fit(state.selected);
@@ -317,12 +379,13 @@ function listenToFlame() {
   const hit = ({ offsetX, offsetY }) =>
     state.boxes.find(({ x, y, size }) => offsetX >= x && offsetX < x + size && offsetY >= y && offsetY < y + ROW)?.node;
   const text = node => node?.parent
-    ? `${about.texts[node.name]}: ${lengthText(node.size)} in ${count(node.calls)} calls, ${(100 * node.size / state.flame.root.size).toFixed(1)}%`
+    ? `${about.texts[node.name]}: ${lengthText(state.flame.sizes[node.id])} in ${counted(state.flame.calls[node.id], "call")}, `
+      + `${(100 * state.flame.sizes[node.id] / state.flame.sizes[0]).toFixed(1)}%`
     : "";
   canvas.onpointermove = event => showTip(event, text(hit(event)));
   canvas.onpointerleave = event => showTip(event, "");
   canvas.onclick = event => {
-    state.focus = hit(event) ?? state.flame.root;
+    state.focus = hit(event) ?? state.model.paths[0];
     byId("details").textContent = text(state.focus);
     drawFlame();
   };
@@ -334,7 +397,8 @@ function runSearch() {
   const query = byId("search").value.trim();
   state.found = query ? search(state.model, query) : null;
   state.visited = 0;
-  byId("matches").textContent = query ? `${count(state.found.count)} ${state.found.count === 1 ? "call" : "calls"}` : "";
+  byId("matches").textContent = query
+    ? counted(state.found.count, "call") + (state.model.hidden && !state.found.count ? " outside the kernel" : "") : "";
   redraw();
   drawFlame();
 }
@@ -361,7 +425,7 @@ function listenToControls() {
   byId("to-trigger").hidden = about.trigger === null;
   byId("to-trigger").onclick = () => setRange(about.trigger - step() * 0.9, about.trigger + step() * 0.1);
   onkeydown = event => {
-    if (event.target.matches("input, select") || event.ctrlKey || event.metaKey || !Object.hasOwn(keys, event.key)) return;
+    if (event.target.matches("#search, select") || event.ctrlKey || event.metaKey || !Object.hasOwn(keys, event.key)) return;
     event.preventDefault();
     keys[event.key]();
   };
@@ -369,27 +433,50 @@ function listenToControls() {
 }
 
 function introduce() {
-  const known = [about.host, about.wallTime, about.rule && `trigger ${about.rule}: ${about.reason ?? "no reason given"}`];
+  const { model } = state;
+  const known = [
+    about.rule && `${about.rule}: ${about.reason ?? "no reason given"}`, counted(model.calls + model.hidden, "call"),
+    about.host, about.wallTime,
+  ];
   const leftOut = about.leftOut
     && `${count(about.leftOut)} calls shorter than ${lengthText(about.minLength)} are left out of this page. `
     + "Export a part, with --since, --until or --tid, to see them.";
   document.title = byId("title").textContent = `Backtrail session ${about.id}`;
-  byId("subtitle").textContent = [`${count(state.model.calls)} calls`, ...known].filter(Boolean).join(" \u00b7 ");
+  byId("subtitle").textContent = byId("subtitle").title = known.filter(Boolean).join(" \u00b7 ");
   byId("notice").textContent = [leftOut, about.caveat].filter(Boolean).join(" ");
+  byId("kernel-choice").hidden = !model.hidden && !about.startsWithKernel;
   about.threads.forEach((title, index) => byId("flame-thread").add(new Option(title, index)));
 }
 
-loadModel().then(model => {
-  state.model = model;
+function switchKernel(bytes) {
+  const earlier = state.model.threads;
+  state.model = loadModel(bytes, byId("kernel").checked);
+  state.model.threads.forEach((thread, index) => thread.collapsed = earlier[index].collapsed);
+  state.selected = state.anchor = null;
+  state.found &&= search(state.model, byId("search").value.trim());
+  settle();
+  runSearch();
+}
+
+// The page opens on the triggering thread's part of the trace, or else on all of it.
+function showStart() {
+  const [first] = state.model.threads, { end } = state.model;
+  const from = about.startsWithTriggering && first.depth ? first.start[0] : 0;
+  byId("flame-thread").value = about.startsWithTriggering ? "0" : "";
+  setRange(from - (end - from) / 100, end + (end - from) / 100);
+  settle();
+}
+
+unpack().then(bytes => {
+  byId("kernel").checked = about.startsWithKernel;
+  byId("kernel").onchange = () => switchKernel(bytes);
+  state.model = loadModel(bytes, about.startsWithKernel);
   introduce();
   listenToTimeline();
   listenToFlame();
   listenToControls();
-  setRange(-model.end, 2 * model.end);
-  clearTimeout(flameTimer);
-  rebuildFlame();
-  drawTimeline();
+  showStart();
   document.body.dataset.ready = "yes";
-}, error => {
+}).catch(error => {
   byId("notice").textContent = `The calls could not be read: ${error}`;
 });

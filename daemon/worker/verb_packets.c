@@ -100,7 +100,7 @@ int verb_packets(struct command *command)
 	gint64 stream = ALL_STREAMS, limit = 0;
 	const GOptionEntry entries[] = {
 		{ "stream", 0, 0, G_OPTION_ARG_INT64, &stream, "Only this row of 'streams'", "ID" },
-		{ "limit", 'n', 0, G_OPTION_ARG_INT64, &limit, "Stop after this many packets",
+		{ "lines", 'n', 0, G_OPTION_ARG_INT64, &limit, "Stop after this many packets",
 		  "N" },
 		{ 0 },
 	};
@@ -112,7 +112,7 @@ int verb_packets(struct command *command)
 	if (!command_parse(command, entries, 1, 1))
 		return EXIT_USAGE;
 	if (limit < 0)
-		return command_misused(command, "--limit cannot be negative");
+		return command_misused(command, "--lines cannot be negative");
 	return list_packets(command, stream, limit, &error) ? EXIT_SUCCESS
 							    : worker_failed(command, error);
 }

@@ -14,8 +14,11 @@ from support.programs import TOP, Backtrail
 
 SERVER, BATCH = 1000, 2000  # thread ids
 REQUESTS = {SERVER: 100, BATCH: 1000}
+BOTH, TRIGGERED, GAP, NO_CODE, TIMELESS, HOSTILE = range(1, 7)  # sessions
 SLOW, REHASHES = 33, 2000
 OVERFLOW = b"\x00\x05"
+HOSTILE_NAME = "</script><img src=x onerror=alert(1)>\"';DROP TABLE calls;--\x1b[31m\x9b\n%s%n\\"
+HOSTILE_COMM = b"</script>';\x1b\n\xff\""
 
 
 @functools.cache
@@ -55,12 +58,19 @@ def load_with_gap(backtrail: Backtrail) -> int:
     return load(backtrail, {SERVER: SYNC.join(parts[:-3]) + OVERFLOW + SYNC + SYNC.join(parts[-2:])}, program())
 
 
-def load_renamed(backtrail: Backtrail, name: str, comm: bytes) -> int:
-    """The server alone, with another name for itself and for `rebuild`."""
+def load_hostile(backtrail: Backtrail) -> int:
+    """The server alone, with hostile text for its own name, for that of `rebuild`, and wherever else a user's goes."""
     binary = backtrail.store.parent / "renamed/program"
     binary.parent.mkdir(exist_ok=True)
-    subprocess.run(["aarch64-linux-gnu-objcopy", f"--redefine-sym=rebuild={name}", program(), binary], check=True)
-    return load(backtrail, {SERVER: run_of(SERVER).trace.read_bytes()}, binary, comm)
+    name = HOSTILE_NAME.encode()
+    subprocess.run(["aarch64-linux-gnu-objcopy", f"--redefine-sym=rebuild={'R' * len(name)}", program(), binary],
+                   check=True)
+    binary.write_bytes(binary.read_bytes().replace(b"R" * len(name), name))
+    session = load(backtrail, {SERVER: run_of(SERVER).trace.read_bytes()}, binary, HOSTILE_COMM)
+    add_trigger(backtrail, session, in_rebuild(backtrail, session), HOSTILE_NAME, HOSTILE_NAME)
+    for table, column in (("session", "host"), ("threads", "unit"), ("mappings", "path"), ("functions", "image")):
+        amend(backtrail, session, f"UPDATE {table} SET {column} = ?", HOSTILE_NAME)
+    return session
 
 
 def amend(backtrail: Backtrail, session: int, statement: str, *values: object) -> None:
@@ -75,13 +85,28 @@ def add_trigger(backtrail: Backtrail, session: int, at_ns: int, rule: str = "slo
     amend(backtrail, session, "INSERT INTO triggers VALUES (?, ?, ?, 0, ?, ?)", rule, reason, SERVER, at_ns, at_ns + 60)
 
 
+def in_rebuild(backtrail: Backtrail, session: int) -> int:
+    """A time in the server's `rebuild`, just after a `rehash` has returned."""
+    return backtrail.value(session, f"""
+        SELECT start_ns + duration_ns FROM calls WHERE function = 'rehash' AND tid = {SERVER} LIMIT 1 OFFSET 999""")
+
+
 def load_triggered(backtrail: Backtrail) -> int:
-    """Both processes, with a trigger in the server's `rebuild`, just after a `rehash` has returned."""
     session = load_both(backtrail)
-    add_trigger(backtrail, session, backtrail.value(session, f"""
-        SELECT start_ns + duration_ns FROM calls WHERE function = 'rehash' AND tid = {SERVER} LIMIT 1 OFFSET 999"""))
+    add_trigger(backtrail, session, in_rebuild(backtrail, session))
     return session
 
 
 def load_timeless(backtrail: Backtrail) -> int:
     return load(backtrail, {SERVER: run_of(SERVER, clock=0).trace.read_bytes()}, program())
+
+
+def load_all(backtrail: Backtrail) -> Backtrail:
+    """The sessions from BOTH to HOSTILE."""
+    load_both(backtrail)
+    load_triggered(backtrail)
+    load_with_gap(backtrail)
+    backtrail.import_(run_of(SERVER).perf_data)
+    load_timeless(backtrail)
+    load_hostile(backtrail)
+    return backtrail

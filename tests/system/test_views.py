@@ -10,20 +10,15 @@ from collections import Counter
 import pytest
 
 from support import scene
-from support.scene import BATCH, REHASHES, REQUESTS, SERVER, SLOW
+from support.scene import (BATCH, BOTH, GAP, HOSTILE, HOSTILE_NAME, NO_CODE, REHASHES, REQUESTS, SERVER, SLOW, TIMELESS,
+                           TRIGGERED)
 
-BOTH, TRIGGERED, GAP, NO_CODE, TIMELESS = 1, 2, 3, 4, 5
 VIEWS = [["show"], ["tail"], ["tree"], ["stack"], ["top"], ["maps"], ["insns"], ["latency", "serve"]]
 
 
 @pytest.fixture(scope="module")
 def client(module_backtrail):
-    scene.load_both(module_backtrail)
-    scene.load_triggered(module_backtrail)
-    scene.load_with_gap(module_backtrail)
-    module_backtrail.import_(scene.run_of(SERVER).perf_data)
-    scene.load_timeless(module_backtrail)
-    return module_backtrail
+    return scene.load_all(module_backtrail)
 
 
 @pytest.fixture(scope="module")
@@ -202,7 +197,10 @@ def test_a_trace_without_times_invents_none(client):
 @pytest.mark.parametrize("status, cause, command", [
     (1, "no session 99", "tail 99"), (2, "nonsense", "tail nonsense"), (2, "SESSION", "tree"),
     (1, "did you mean 'serve'", "latency 1 Serv"), (2, "FUNCTION", "latency 1"),
-    (1, "no call", "latency 1 serve --call 5000"), (1, "no thread matches", "top 1 --tid 5"),
+    (1, "no call", "latency 1 serve --call 5000"), (1, "no thread matches --tid", "top 1 --tid 5"),
+    (1, "no thread matches --comm", "tail 1 --pid 1000 --comm batch"), (1, "--since", "tree 1 --since 1s"),
+    (1, "no thread matches --cpu", "stack 1 --cpu 7"), (2, "--lines", "tail 1 -n 0"), (2, "--by", "latency 1 f --by x"),
+    (2, "--call", "latency 1 serve --call -3"), (2, "unexpected", "show 1 2"), (2, "--bogus", "maps 1 --bogus"),
     (2, "not a number", "tail 1 --pid x"), (2, "later than", "tail 1 --since 2ms --until 1ms"),
     (2, "--at", "stack 1 --at noon"), (1, "begins later", "stack 1 --at -1s"), (2, "--depth", "tree 1 --depth 0"),
     (2, "--sort", "top 1 --sort name"), (2, "no verb", "tial 1")])
@@ -244,3 +242,32 @@ def test_a_bundle_is_viewed_like_its_session(client, tmp_path):
     client.run("export", BOTH, "--format", "bundle", "-o", tmp_path / "bundle")
     for view, *rest in VIEWS[1:]:
         assert client.json(view, tmp_path / "bundle", *rest) == client.json(view, BOTH, *rest), view
+
+
+@pytest.mark.parametrize("command", [
+    *VIEWS, ["tail", "--kernel"], ["latency", "serve", "--explain"], ["latency", HOSTILE_NAME],
+    ["insns", "--function", HOSTILE_NAME], ["sql", "SELECT * FROM functions"], ["list"]], ids=lambda words: words[0])
+def test_hostile_names_stay_text(client, command):
+    command = command if command == ["list"] else [command[0], HOSTILE, *command[1:]]
+    text = client.run(*command).stdout
+
+    assert "</script>" in text and not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\udc80-\udcff]", text)
+    assert "\n%s%n" not in text
+    assert "\x1b" not in client.run("--json", *command).stdout
+    assert "</script>" in repr(client.json(*command))
+
+
+def test_a_hostile_name_comes_back_whole_in_json(client):
+    assert client.json("stack", HOSTILE)[0]["function"] == HOSTILE_NAME
+    assert "\x1b" not in client.run("latency", HOSTILE, "onerror", status=1).stderr
+
+
+def test_a_session_of_counts_has_a_top_and_no_order(client, backtrail, tmp_path):
+    client.run("export", TIMELESS, "--format", "branch-list", "-o", tmp_path / "counts")
+    backtrail.import_(tmp_path / "counts", "--symfs", scene.program().parent)
+
+    assert [(row["calls"], row["total_instructions"]) for row in backtrail.json("top", 1, "--function", "rehash")] == \
+        [(REHASHES, None)]
+    assert '"name":"rehash"' in backtrail.run("export", 1, "--format", "ndjson").stdout
+    assert "no thread's trace" in backtrail.run("tail", 1, status=1).stderr
+    assert "counts only" in backtrail.run("export", 1, "--format", "folded", status=1).stderr

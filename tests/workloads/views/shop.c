@@ -17,7 +17,7 @@
 #include <unistd.h>
 
 #define PLANTED 40
-#define STALL_MS 800
+#define STALL_MS 900
 #define FUNCTION __attribute__((noipa)) static
 
 struct order {
@@ -25,8 +25,8 @@ struct order {
 	void (*on_paid)(struct order *order);
 };
 
-static const char *incident;
-static bool strikes;
+static const char *const incident_names[] = { "none", "crash", "slow", "lock", "preempt" };
+static enum { NONE, CRASH, SLOW, LOCK, PREEMPT } incident, striking;
 static volatile unsigned long sink;
 static pthread_mutex_t stock_lock = PTHREAD_MUTEX_INITIALIZER;
 static sem_t report_due, report_begun;
@@ -34,11 +34,6 @@ static struct {
 	sem_t due;
 	volatile bool begun;
 } * backup;
-
-static bool planted(const char *name)
-{
-	return strikes && strcmp(incident, name) == 0;
-}
 
 static inline __attribute__((always_inline)) long now_ms(void)
 {
@@ -84,7 +79,7 @@ FUNCTION void copy_note(struct order *order, const char *note)
 FUNCTION void parse_order(struct order *order)
 {
 	order->on_paid = send_receipt;
-	copy_note(order, planted("crash") ? "leave it at the door" : "ring twice");
+	copy_note(order, striking == CRASH ? "leave it at the door" : "ring twice");
 }
 
 FUNCTION void parse_price(void)
@@ -99,7 +94,7 @@ FUNCTION void reload_prices(void)
 
 FUNCTION void find_price(void)
 {
-	if (planted("slow"))
+	if (striking == SLOW)
 		reload_prices();
 	work(2);
 }
@@ -115,7 +110,7 @@ FUNCTION void sign_order(void)
 {
 	do
 		work(4);
-	while (planted("preempt") && !backup->begun);
+	while (striking == PREEMPT && !backup->begun);
 }
 
 FUNCTION void take_payment(struct order *order)
@@ -177,12 +172,12 @@ FUNCTION void run_backup(void)
 FUNCTION void serve(void)
 {
 	for (int number = 0; number <= PLANTED; number++) {
-		strikes = number == PLANTED;
-		if (planted("lock")) {
+		striking = number == PLANTED ? incident : NONE;
+		if (striking == LOCK) {
 			sem_post(&report_due);
 			sem_wait(&report_begun);
 		}
-		if (planted("preempt"))
+		if (striking == PREEMPT)
 			sem_post(&backup->due);
 		handle_request();
 	}
@@ -192,18 +187,20 @@ int main(int argc, char **argv)
 {
 	pthread_t thread;
 
-	if (argc != 2)
+	for (incident = PREEMPT;
+	     incident && (argc != 2 || strcmp(argv[1], incident_names[incident]) != 0);)
+		incident--;
+	if (!incident)
 		errx(2, "which incident?");
-	incident = argv[1];
 	pin(1);
 	backup = mmap(NULL, sizeof(*backup), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		      0);
 	sem_init(&backup->due, true, 0);
 	sem_init(&report_due, false, 0);
 	sem_init(&report_begun, false, 0);
-	if (strcmp(incident, "preempt") == 0 && fork() == 0)
+	if (incident == PREEMPT && fork() == 0)
 		run_backup();
-	if (strcmp(incident, "lock") == 0)
+	if (incident == LOCK)
 		pthread_create(&thread, NULL, reporter, NULL);
 	serve();
 	return 0;
