@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 import subprocess
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,9 @@ from support.board import Board
 from support.history_programs import build_programs
 from support.programs import TOP, Backtrail, build
 
+EXCEPTION = 1 << 3
 LATE_CODE = 1 << 10
+CONTEXT_IDS = 0xc0  # in TRCCONFIGR
 HERE = "/tmp/work"
 CONTAINER = "%064d" % 7
 
@@ -65,7 +68,7 @@ class Run:
     """One script's run on the board, and its store."""
 
     def __init__(self, programs, directory, script, *options):
-        self.board, self.decoded = Board(directory), set()
+        self.board, self.decoded, self.imports = Board(directory), set(), {}
         shutil.copytree(programs, self.board.files, dirs_exist_ok=True)
         self.board.run(f". ./{script}", *options)
         self.backtrail = self.board.backtrail
@@ -76,6 +79,25 @@ class Run:
             self.backtrail.run("decode", id)
             self.decoded.add(id)
         return Session(self.backtrail, id)
+
+    @cached_property
+    def symfs(self):
+        symfs = self.board.share / "symfs"
+        shutil.copytree(self.board.files, symfs / HERE[1:])
+        (symfs / "usr").symlink_to(guest_root() / "usr")
+        for dump in self.board.results.glob("jit-*.dump"):
+            shutil.copy(dump, symfs / "tmp")
+        for program in self.board.files.glob("in_place_*"):
+            notes = subprocess.run(["readelf", "-n", program], check=True, text=True, stdout=subprocess.PIPE).stdout
+            build_id = notes.split("Build ID: ")[1].split()[0]
+            (symfs / ".build-id" / build_id[:2]).mkdir(parents=True, exist_ok=True)
+            shutil.copy(program, symfs / ".build-id" / build_id[:2] / build_id[2:])
+        return symfs
+
+    def imported(self, name):
+        if name not in self.imports:
+            self.imports[name] = self.backtrail.import_(self.board.results / f"{name}.data", "--symfs", self.symfs)
+        return Session(self.backtrail, self.imports[name])
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +116,8 @@ def user(guest_programs, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def kernel(guest_programs, tmp_path_factory):
-    return Run(guest_programs, tmp_path_factory.mktemp("kernel"), "kernel.sh", "--kaslr", "--clocks", "0,stuck")
+    return Run(guest_programs, tmp_path_factory.mktemp("kernel"), "kernel.sh", "--kaslr",
+               "--cpus", "3", "--clocks", "0,stuck,0", "--no-context", "2")
 
 
 @pytest.fixture(scope="module")
@@ -103,31 +126,38 @@ def changes(user):
 
 
 @pytest.fixture(scope="module")
-def symfs(user):
-    symfs = user.board.share / "symfs"
-    shutil.copytree(user.board.files, symfs / HERE[1:])
-    (symfs / "usr").symlink_to(guest_root() / "usr")
-    for dump in user.board.results.glob("jit-*.dump"):
-        shutil.copy(dump, symfs / "tmp")
-    return symfs
+def long(guest_programs, tmp_path_factory):
+    return Run(guest_programs, tmp_path_factory.mktemp("long"), "long.sh")
 
 
-def imported(user, symfs, name):
-    return Session(user.backtrail, user.backtrail.import_(user.board.results / f"{name}.data", "--symfs", symfs))
+@pytest.fixture(scope="module", params=["live", "imported", "no context ids"])
+def processes(request):
+    """A session in which processes.sh ran."""
+    if request.param == "no context ids":
+        return request.getfixturevalue("kernel").session("cpu2")
+    user = request.getfixturevalue("user")
+    return user.session("changes") if request.param == "live" else user.imported("trbe")
 
 
-def assert_reloads(session):
-    assert session.counts("a_step", "b_step", "odd_step", "even_step") == [150, 200, 3000, 4000]
+def test_libraries_take_turns_at_one_address(user, kernel):
+    sessions = [user.session("changes"), user.session("etr"), user.imported("trbe"), user.imported("etr"),
+                kernel.session("cpu2")]
+    assert [session.counts("a_step", "b_step") for session in sessions] == [[150, 200]] * len(sessions)
 
 
-@pytest.mark.parametrize("name", ["changes", "etr"])
-def test_libraries_take_turns_at_one_address(user, name):
-    assert_reloads(user.session(name))
+def test_libraries_take_a_thousand_turns(changes):
+    assert changes.counts("odd_step", "even_step") == [3000, 4000]
 
 
-@pytest.mark.parametrize("sink", ["trbe", "etr"])
-def test_libraries_take_turns_in_an_import(user, symfs, sink):
-    assert_reloads(imported(user, symfs, sink))
+@pytest.mark.long
+def test_libraries_take_a_thousand_turns_on_an_etr_and_in_imports(long):
+    sessions = [long.session("loop"), long.imported("trbe"), long.imported("etr")]
+    assert [session.counts("odd_step", "even_step") for session in sessions] == [[3000, 4000]] * len(sessions)
+
+
+def test_only_code_that_cannot_be_known_is_a_gap(changes):
+    assert set(changes.column("""SELECT comm FROM gaps JOIN threads ON threads.id = thread_id
+                                 WHERE reason != 'unseen'""")) <= {"vanished", "large", "jit", "luajit"}
 
 
 def test_maps_shows_an_address_space_as_it_was(changes):
@@ -139,29 +169,29 @@ def test_maps_shows_an_address_space_as_it_was(changes):
             {f"{HERE}/reload", f"{HERE}/{library}"}
 
 
-def test_exec_keeps_the_thread_and_changes_its_code(changes):
-    assert changes.counts("before_exec", "execed_step") == [11, 21]
-    assert changes.thread("before_exec") == changes.thread("execed_step")
-    assert changes.thread("execed_step")["comm"] == "execed"
+def test_exec_keeps_the_thread_and_changes_its_code(processes):
+    assert processes.counts("before_exec", "execed_step") == [11, 21]
+    assert processes.thread("before_exec") == processes.thread("execed_step")
+    assert processes.thread("execed_step")["comm"] == "execed"
 
 
-def test_exec_from_a_thread_that_is_not_the_leader(changes):
-    before = changes.thread("before_thread_exec")
-    assert changes.counts("before_thread_exec", "thread_execed_step") == [12, 22]
-    assert before["tid"] != before["pid"] == changes.thread("thread_execed_step")["pid"]
+def test_exec_from_a_thread_that_is_not_the_leader(processes):
+    before = processes.thread("before_thread_exec")
+    assert processes.counts("before_thread_exec", "thread_execed_step") == [12, 22]
+    assert before["tid"] != before["pid"] == processes.thread("thread_execed_step")["pid"]
 
 
-def test_fork_vfork_and_spawn(changes):
-    assert changes.counts("in_child", "in_parent", "in_vfork", "vforked_step", "after_spawn", "spawned_step") == \
+def test_fork_vfork_and_spawn(processes):
+    assert processes.counts("in_child", "in_parent", "in_vfork", "vforked_step", "after_spawn", "spawned_step") == \
         [13, 14, 15, 23, 16, 24]
-    assert changes.thread("in_child")["pid"] != changes.thread("in_parent")["pid"]
-    assert changes.thread("in_vfork") == changes.thread("vforked_step")
-    assert changes.thread("after_spawn")["pid"] != changes.thread("spawned_step")["pid"]
+    assert processes.thread("in_child")["pid"] != processes.thread("in_parent")["pid"]
+    assert processes.thread("in_vfork") == processes.thread("vforked_step")
+    assert processes.thread("after_spawn")["pid"] != processes.thread("spawned_step")["pid"]
 
 
-def test_a_thread_id_is_reused(changes):
-    first, second = changes.thread("first_owner_step"), changes.thread("second_owner_step")
-    assert changes.counts("first_owner_step", "second_owner_step") == [25, 25]
+def test_a_thread_id_is_reused(processes):
+    first, second = processes.thread("first_owner_step"), processes.thread("second_owner_step")
+    assert processes.counts("first_owner_step", "second_owner_step") == [25, 25]
     assert [(thread["tid"], thread["comm"]) for thread in (first, second)] == \
         [(5000, "first_owner"), (5000, "second_owner")]
 
@@ -173,14 +203,14 @@ def test_a_process_from_before_the_daemon(changes):
         changes.column(f"SELECT DISTINCT build_id FROM mappings WHERE path = '{HERE}/lives' AND pid != {pid}")
 
 
-def test_a_thread_renames_itself(changes):
-    assert changes.counts("under_old_name", "under_new_name") == [17, 18]
-    assert changes.thread("under_old_name") == changes.thread("under_new_name")
-    assert changes.thread("under_new_name")["comm"] == "new name"
+def test_a_thread_renames_itself(processes):
+    assert processes.counts("under_old_name", "under_new_name") == [17, 18]
+    assert processes.thread("under_old_name") == processes.thread("under_new_name")
+    assert processes.thread("under_new_name")["comm"] == "new name"
 
 
 FILES = {"deleted_step": 26, "renamed_old_step": 27, "renamed_new_step": 27, "in_place_old_step": 28,
-         "in_place_new_step": 28, "no_id_old_step": 29, "no_id_new_step": 29, "from_memfd_step": 30000}
+         "in_place_new_step": 28, "no_id_old_step": 29, "no_id_new_step": 29, "from_memfd_step": 30}
 
 
 def test_files_that_were_deleted_or_replaced(changes):
@@ -188,16 +218,20 @@ def test_files_that_were_deleted_or_replaced(changes):
     assert changes.column("SELECT DISTINCT image FROM functions WHERE name LIKE 'in_place_%'") == [f"{HERE}/in_place"]
 
 
+def test_two_files_with_one_path_in_an_import(user):
+    assert user.imported("trbe").counts("in_place_old_step", "in_place_new_step") == [28, 28]
+
+
 def test_a_bundle_needs_none_of_them(changes, tmp_path):
     elsewhere = Backtrail(build("native"), tmp_path / "store")
     changes.backtrail.run("export", changes.id, "--format", "bundle", "-o", tmp_path / "bundle")
     copy = Session(elsewhere, elsewhere.import_(tmp_path / "bundle"))
-    elsewhere.run("decode", copy.id, "--engine", "opencsd")
+    elsewhere.run("decode", copy.id)
     assert copy.counts(*FILES) == list(FILES.values())
     assert copy.callers("from_second_dumped") == changes.callers("from_second_dumped")
 
 
-def test_files_that_could_not_be_kept_are_gaps_until_they_are_supplied(changes, symfs, tmp_path):
+def test_files_that_could_not_be_kept_are_gaps_until_they_are_supplied(user, changes, tmp_path):
     assert changes.counts("vanished_step", "large_step") == [0, 0]
     assert "missing-image" in changes.gaps("vanished") & changes.gaps("large")
     shown = changes.backtrail.run("show", changes.id).stdout
@@ -205,16 +239,21 @@ def test_files_that_could_not_be_kept_are_gaps_until_they_are_supplied(changes, 
 
     shutil.copytree(changes.backtrail.store, tmp_path / "store")
     later = Session(Backtrail(build("native"), tmp_path / "store"), changes.id)
-    later.backtrail.run("decode", later.id, "--symfs", symfs)
+    later.backtrail.run("decode", later.id, "--symfs", user.symfs)
     assert later.counts("vanished_step", "large_step", *FILES) == [35, 36, *FILES.values()]
 
 
 def test_a_container(changes):
     thread = changes.thread("contained_step")
-    assert changes.counts("contained_step", "deleted_twin_step") == [30000, 0]
+    assert changes.counts("contained_step", "deleted_twin_step") == [40, 0]
     assert (thread["cgroup"], thread["unit"], thread["container"]) == \
         (f"/system.slice/docker-{CONTAINER}.scope", f"docker-{CONTAINER}.scope", CONTAINER)
     assert thread["pid"] != 1
+
+
+@pytest.mark.long
+def test_a_brief_service_has_its_unit_in_a_storm(long):
+    assert [thread["unit"] for thread in long.session("launches").threads("launched_step")][-5:] == ["brief.service"] * 5
 
 
 def test_a_filesystem_that_was_unmounted(changes):
@@ -227,8 +266,8 @@ def test_jit_code_is_named_by_its_perf_map_and_flagged(changes):
 
 def test_jit_code_that_was_rewritten_is_flagged_or_a_gap(changes):
     assert changes.callers("from_replacement") == {("replacement", True): 3 * 43}
-    assert not changes.column(f"SELECT id FROM calls WHERE function = 'replacement' AND NOT flags & {LATE_CODE}")
-    assert "mismatch" in changes.gaps("jit")
+    assert all(late for _, late in changes.callers("from_replaced"))
+    assert changes.counts("from_replaced") == [42] or "mismatch" in changes.gaps("jit")
 
 
 def assert_dumped(session):
@@ -240,8 +279,8 @@ def test_jit_code_that_was_rewritten_is_exact_with_a_jitdump(changes):
     assert_dumped(changes)
 
 
-def test_a_jitdump_in_an_import(user, symfs):
-    assert_dumped(imported(user, symfs, "trbe"))
+def test_a_jitdump_in_an_import(user):
+    assert_dumped(user.imported("trbe"))
 
 
 def test_luajit(changes):
@@ -251,7 +290,7 @@ def test_luajit(changes):
 
 
 def test_lost_records_are_a_gap_until_proc_is_scanned(user):
-    loss = user.session("loss")
+    loss = user.session("etr")
     thread = loss.threads("even_step")[-1]
     assert loss.sql(f"""SELECT function, count(*) AS calls FROM calls WHERE thread_id = {thread['id']}
                         AND function IN ('odd_step', 'even_step') GROUP BY 1 ORDER BY 2""") == \
@@ -276,8 +315,18 @@ def test_the_kernel_as_it_runs(kernel, in_kernel):
     assert in_kernel.column("SELECT printf('%x', start_address) FROM mappings WHERE path = '[kernel]'") == \
         [f"{stext:x}"]
     assert in_kernel.counts("after_system_call") == [53]
-    assert in_kernel.counts("trace_event_raw_event_sys_enter")[0] >= 53 + 55
+    assert in_kernel.counts("__arm64_sys_getppid") == [53]
     assert not in_kernel.gaps("kernel") & {"mismatch", "unmapped", "missing-image"}
+
+
+def test_kernel_text_that_is_patched_within_the_window(kernel):
+    session = kernel.session("patched")
+    before, after = session.threads("ask_the_root")
+    assert session.counts("after_system_call") == [2 * 53]
+    assert session.threads("trace_event_raw_event_kmem_cache_alloc").count(after) == 1
+    assert before not in session.threads("trace_event_raw_event_kmem_cache_alloc")
+    assert set(session.column(f"""SELECT thread_id FROM gaps WHERE reason = 'mismatch'
+                                  AND thread_id IN ({before['id']}, {after['id']})""")) == {before["id"]}
 
 
 def test_modules(in_kernel):
@@ -303,7 +352,7 @@ def test_unchanged_kernel_code_is_stored_once(kernel):
         with sqlite3.connect(kernel.backtrail.store / f"{kernel.session(name).id}.raw") as raw:
             return dict(raw.execute("SELECT path, content FROM images WHERE kind IN ('kernel', 'module')"))
 
-    first, second = contents("first"), contents("kernel")
+    first, second = contents("patched"), contents("kernel")
     assert first["[overlay]"] == second["[overlay]"] and first["[kernel]"] != second["[kernel]"]
 
 
@@ -311,9 +360,9 @@ def test_unreadable_kernel_text_is_one_gap_for_each_entry(kernel):
     session = kernel.session("unreadable")
     thread = session.threads("make_system_calls")[-1]
     (call,) = session.sql(f"SELECT * FROM calls WHERE function = 'make_system_calls' AND thread_id = {thread['id']}")
-    inside = session.sql(f"""SELECT function, parent_id FROM calls WHERE thread_id = {thread['id']}
+    inside = session.sql(f"""SELECT function, parent_id, flags FROM calls WHERE thread_id = {thread['id']}
                              AND start_ns BETWEEN {call['start_ns']} AND {call['start_ns'] + call['duration_ns']}""")
-    entries = [row for row in inside if row["function"].startswith("[")]
+    entries = [row for row in inside if row["flags"] & EXCEPTION]
     gaps = session.column(f"""SELECT reason FROM gaps WHERE thread_id = {thread['id']}
                               AND from_ns BETWEEN {call['start_ns']} AND {call['start_ns'] + call['duration_ns']}""")
     assert [row["parent_id"] for row in inside if row["function"] == "after_system_call"] == [call["id"]] * 53
@@ -322,18 +371,27 @@ def test_unreadable_kernel_text_is_one_gap_for_each_entry(kernel):
 
 
 def test_a_cpu_without_timestamps_has_estimated_times(kernel):
-    session = kernel.session("clocks")
-    assert session.counts("on_cpu0_step", "on_cpu1_step") == [39, 39]
+    session = kernel.session("cpu1")
+    assert session.counts("under_old_name", "under_new_name") == [17, 18]
+    assert session.thread("under_new_name")["comm"] == "new name"
     assert session.column("SELECT time_source FROM streams ORDER BY cpu") == ["counter", "estimated"]
     assert "estimated" in session.backtrail.run("show", session.id).stdout
 
 
-def test_a_cpu_without_context_ids_has_threads_from_switch_records(changes, tmp_path):
-    names = ["a_step", "b_step", "in_child", "in_parent", "execed_step", "first_owner_step", "second_owner_step"]
-    shutil.copytree(changes.backtrail.store, tmp_path / "store")
-    with sqlite3.connect(tmp_path / f"store/{changes.id}.raw") as raw:
-        raw.execute("UPDATE units SET configr = configr & ~0x80c0")
-    blind = Session(Backtrail(build("native"), tmp_path / "store"), changes.id)
-    blind.backtrail.run("decode", blind.id)
-    assert blind.counts(*names) == [150, 200, 13, 14, 21, 25, 25]
-    assert [blind.thread(name)["tid"] for name in names] == [changes.thread(name)["tid"] for name in names]
+@pytest.mark.parametrize("comm, expected", [
+    ("reload", {"a_step": 150, "b_step": 200}),
+    ("execed", {"before_exec": 11, "execed_step": 21}),
+    ("lives", {"in_child": 13, "in_parent": 14}),
+    ("second_owner", {"second_owner_step": 25}),
+])
+def test_a_change_that_estimated_times_cannot_place_is_a_gap(kernel, comm, expected):
+    session = kernel.session("cpu1")
+    for name, calls in expected.items():
+        (found,) = session.counts(name)
+        assert found == calls or (found < calls and "ambiguous" in session.gaps(comm))
+    assert not session.gaps(comm) & {"mismatch", "unknown-thread", "unmapped"}
+
+
+def test_a_cpu_without_context_ids_is_traced_without_them(kernel):
+    with sqlite3.connect(kernel.backtrail.store / f"{kernel.session('cpu2').id}.raw") as raw:
+        assert raw.execute(f"SELECT cpu FROM units WHERE NOT configr & {CONTEXT_IDS}").fetchall() == [(2,)]

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -16,6 +17,8 @@
 
 #define FILE_SIZE (64 * KIB)
 #define MAX_IMAGE_SIZE MIB
+#define BACKLOG_FILES 10
+#define BACKLOG_FILE_SIZE (32 * MIB)
 
 static struct {
 	sd_event *loop;
@@ -254,6 +257,36 @@ static void test_limits(void)
 	assert_missing(shot, over_quota, "quota");
 }
 
+static void test_new_file_passes_a_backlog(void)
+{
+	AUTO_FD int watcher = inotify_init1(IN_NONBLOCK);
+	struct tracker_options roomy = bench.options;
+	g_autofree char *path = path_of("urgent");
+	AUTO(shot) struct shot *shot = NULL;
+	struct inotify_event opened;
+	int64_t at_ns;
+
+	roomy.max_image_size = BACKLOG_FILE_SIZE;
+	tracker_set_options(bench.tracker, &roomy);
+	for (int i = 0; i < BACKLOG_FILES; i++) {
+		AUTO_FD int fd = memfd_create("backlog", 0);
+
+		g_assert_no_errno(ftruncate(fd, BACKLOG_FILE_SIZE));
+		g_assert_true(mmap(NULL, 1, PROT_EXEC, MAP_PRIVATE, fd, 0) != MAP_FAILED);
+	}
+	write_file("urgent", 't', FILE_SIZE);
+	at_ns = map_file("urgent");
+	g_assert_no_errno(inotify_add_watch(watcher, path, IN_OPEN));
+	while (read(watcher, &opened, sizeof(opened)) < 0)
+		sd_event_run(bench.loop, 1000);
+	g_assert_cmpuint(status().images_pending, >, 1);
+	map_slot(PROT_NONE, -1);
+	remove_file("urgent");
+	shot = take_shot();
+	tracker_set_options(bench.tracker, &bench.options);
+	assert_code(shot, getpid(), at_ns, 't');
+}
+
 static void test_child_that_is_gone(void)
 {
 	AUTO(thread_facts) struct thread_facts *facts = NULL;
@@ -472,6 +505,7 @@ int main(int argc, char **argv)
 		g_test_add_func("/tracker/gone-or-changed",
 				test_gone_or_changed_before_it_is_opened);
 		g_test_add_func("/tracker/limits", test_limits);
+		g_test_add_func("/tracker/backlog", test_new_file_passes_a_backlog);
 		g_test_add_func("/tracker/child-that-is-gone", test_child_that_is_gone);
 		g_test_add_func("/tracker/anonymous-code", test_anonymous_code);
 		g_test_add_func("/tracker/switches", test_switches);

@@ -1,4 +1,4 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2154 # tests/support/board.sh sets the variables
 # What the scripts beside this one add to tests/support/board.sh.
 
 # history_figure NAME
@@ -28,4 +28,29 @@ meet() {
 	true >"$1"
 }
 
+# held COMMAND...: keep a program of step.c alive for the daemon, however loaded the host is.
+held() {
+	"$@" wait <hold >holding &
+	exec 3>hold
+	read -r _ <holding
+	await has_copied_all
+	exec 3>&-
+	wait $!
+}
+
+# reconfigure YAML
+reconfigure() {
+	reload_daemon "$1
+triggers: []"
+}
+
+# import_of NAME SINK [PERF-OPTION...] COMMAND: record NAME.data with perf.
+import_of() {
+	name=$1 sink=$2
+	shift 2
+	taskset -c 0 perf record -q -N --no-bpf-event -o "$results/$name.data" -m 4M,32M -e "cs_etm/@$sink/u" -C 0 "$@" 2>/dev/null
+	chmod a+r "$results/$name.data"
+}
+
+mkfifo hold holding
 remove_worker

@@ -1,5 +1,6 @@
 # shellcheck shell=sh disable=SC2154 # tests/support/board.sh sets the variables
-# The kernel's own code, on a board with KASLR whose CPU 1 has a trace clock that stands still.
+# The kernel's own code, on a board with KASLR. Then CPU 1, whose trace clock stands still, and
+# CPU 2, which has no context ids.
 # shellcheck source=common.sh
 . ./common.sh
 mkfifo loaded run end passing
@@ -11,33 +12,35 @@ meet loaded
 record_with 'capture: {sink: trbe, cpus: 0, kernel: true, memory: 64M}'
 taskset -a -p 2 "$daemon" >/dev/null
 taskset -p 2 $$ >/dev/null
-snapshot first
 
-# A module that is new, and text that is patched, since the daemon last looked.
-taskset -c 0 insmod coresight-funnel.ko
-echo 1 >/sys/kernel/tracing/events/raw_syscalls/sys_enter/enable
+# The allocator is patched between two runs. Its tracepoint is a branch where a NOP was.
+patch=/sys/kernel/tracing/events/kmem/kmem_cache_alloc/enable
+taskset -c 0 ./kernel calls
+echo 1 >$patch
+taskset -c 0 ./kernel calls
+snapshot patched
+echo 0 >$patch
 backtrail pause
 backtrail resume
-rmmod coresight_funnel
+
 taskset -c 0 insmod coresight-funnel.ko
 meet run
 taskset -c 0 ./kernel passing passing &
 taskset -c 0 ./kernel calls
 await has_copied_all
 meet passing
-meet end
 wait $!
 snapshot kernel
-echo 0 >/sys/kernel/tracing/events/raw_syscalls/sys_enter/enable
+meet end
 
 mount --bind /dev/null /proc/kcore
 taskset -c 0 ./kernel calls
 snapshot unreadable
-stop_daemon
 
-record_with 'capture: {sink: trbe, kernel: false, memory: 64M}'
-for cpu in 0 1; do
-	taskset -c $cpu ./on_cpu$cpu 39
+taskset -p 1 $$ >/dev/null
+for cpu in 1 2; do
+	reconfigure "capture: {sink: trbe, cpus: '0,$cpu', kernel: false, memory: 64M}"
+	taskset -c $cpu sh -ec './reload; sh processes.sh'
+	snapshot cpu$cpu
 done
-snapshot clocks
 stop_daemon

@@ -1,7 +1,9 @@
 /* A function named STEP, as a library or as a program that calls it as often as its argument says.
+ * With a second argument it then prints a line, and waits for the end of its input.
  * SHAPE changes its branches, so that one build cannot pass for another.
  */
 #include <stdlib.h>
+#include <unistd.h>
 
 #ifndef STEP
 #define STEP step
@@ -24,5 +26,5 @@ int main(int argc, char **argv)
 {
 	for (long i = argc > 1 ? strtol(argv[1], NULL, 10) : 0; i > 0; i--)
 		STEP((int)i);
-	return 0;
+	return argc > 2 && (write(STDOUT_FILENO, "\n", 1) != 1 || read(STDIN_FILENO, &argc, 1) != 0);
 }

@@ -4,25 +4,6 @@
 . ./common.sh
 mkfifo early mapped rewritten lua_done lua_end before_loss after_scan end
 
-change_libraries() {
-	./reload
-	./lives reload-loop
-}
-
-change_processes() {
-	./lives exec ./execed 21
-	./lives thread-exec ./thread_execed 22
-	./lives fork
-	./lives vfork ./vforked 23
-	./lives spawn ./spawned 24
-	./lives rename 'new name'
-	meet early
-	for program in first_owner second_owner; do
-		echo 4999 >/proc/sys/kernel/ns_last_pid
-		./$program 25
-	done
-}
-
 # The daemon has to see each file within its grace period, however loaded the host is.
 change_files() {
 	./deleted 26
@@ -34,7 +15,7 @@ change_files() {
 	mv renamed_new renamed && ./renamed 27
 	cat in_place_new >in_place && ./in_place 28
 	cat no_id_new >no_id && ./no_id 29
-	./lives memfd from_memfd 30000
+	held ./lives memfd from_memfd 30
 }
 
 # Only the container sees its root, and the host has another file at the program's path.
@@ -42,10 +23,11 @@ run_container() {
 	group=/sys/fs/cgroup/system.slice/docker-$(printf %064d 7).scope
 	mkdir -p "$group" /tmp/root
 	cp deleted_twin /program
-	sh -c 'echo $$ >"$0/cgroup.procs" && exec "$@"' "$group" unshare --mount --pid --fork sh -ec '
+	# shellcheck disable=SC2016 # for the inner shells
+	held sh -c 'echo $$ >"$0/cgroup.procs" && exec "$@"' "$group" unshare --mount --pid --fork sh -ec '
 		mount -t tmpfs tmpfs /tmp/root
 		cp contained /tmp/root/program
-		exec chroot /tmp/root /program 30000'
+		exec chroot /tmp/root /program 40 "$1"' sh
 }
 
 run_and_unmount() {
@@ -106,35 +88,33 @@ outlive_the_log() {
 ./lives wait early &
 record_with 'capture: {sink: trbe, kernel: false, memory: 256M}
 history: {max_image_size: 4M}'
-for change in change_libraries change_processes change_files run_container run_and_unmount run_compilers lose_files; do
-	step "before_$change" true
-	$change
-done
+./reload
+./lives reload-loop
+sh processes.sh
+meet early
+change_files
+run_container
+run_and_unmount
+run_compilers
+lose_files
 rm renamed in_place no_id from_memfd
 snapshot changes
 meet end
 meet lua_end
-stop_daemon
 
-record_with 'capture: {sink: etr, kernel: false, memory: 64M}'
-change_libraries
-snapshot etr
+reconfigure 'capture: {sink: etr, kernel: false, memory: 64M}'
+./reload
 lose_records
-snapshot loss
-stop_daemon
+snapshot etr
 
-record_with 'capture: {sink: trbe, kernel: false, memory: 64M}
+reconfigure 'capture: {sink: trbe, kernel: false, memory: 64M}
 history: {max_age: 1s}'
 outlive_the_log
 snapshot old
 stop_daemon
 
-record() {
-	name=$1 sink=$2
-	shift 2
-	taskset -c 0 perf record -q -N --no-bpf-event -o "$results/$name.data" -m 4M,32M -e "cs_etm/@$sink/u" -C 0 "$@" 2>/dev/null
-}
-record trbe trbe0 sh -c './reload; ./lives reload-loop; ./jit dumped slowly'
-record etr tmc_etr0 sh -c './reload; ./lives reload-loop'
+import_of trbe trbe0 --buildid-mmap sh -ec './reload; sh processes.sh; ./jit dumped slowly
+	for version in old new; do cp in_place_$version upgraded; ./upgraded 28; done'
+import_of etr tmc_etr0 ./reload
 cp /tmp/jit-*.dump "$results"
 chmod a+r "$results"/*
