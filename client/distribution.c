@@ -71,10 +71,13 @@ static void read_thread(struct distribution *distribution, const struct view *vi
 	}
 }
 
+/* A probe's gap is one instruction, and hides no call. */
 static uint64_t count_gaps(const struct view *view, const struct session_thread *thread)
 {
-	g_autoptr(sqlite3_stmt) query = session_query(
-		view->session, "SELECT count(*) FROM gaps WHERE thread_id = ?", "l", thread->id);
+	g_autoptr(sqlite3_stmt) query =
+		session_query(view->session,
+			      "SELECT count(*) FROM gaps WHERE thread_id = ? AND reason <> 'probe'",
+			      "l", thread->id);
 
 	return session_next(view->session, query) ? (uint64_t)sql_int64(query, 0, 0) : 0;
 }

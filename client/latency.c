@@ -135,6 +135,8 @@ static void report(struct view *view, const struct request *request,
 		json_print(stdout, json);
 		return;
 	}
+	if (distribution->gaps)
+		putchar('\n');
 	say_gap_count(distribution->gaps);
 	view_say_notes(view);
 }

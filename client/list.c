@@ -6,6 +6,8 @@
 #include "client/view.h"
 #include "common/thread_rank.h"
 
+#define ANY_PID INT32_MIN
+
 struct choice {
 	char *since, *until, *rule, *comm, *unit, *function;
 	int pid;
@@ -100,7 +102,8 @@ static bool takes_process(const struct choice *choice, struct session *session)
 	return false;
 }
 
-static bool takes(const struct choice *choice, const struct listing *listing)
+/* Counts in @undecoded a session that might match if it were decoded. */
+static bool takes(const struct choice *choice, const struct listing *listing, unsigned *undecoded)
 {
 	bool by_process = choice->pid >= 0 || choice->comm || choice->unit;
 	g_autoptr(GArray) functions = NULL;
@@ -111,8 +114,12 @@ static bool takes(const struct choice *choice, const struct listing *listing)
 		return false;
 	if (choice->rule && !(listing->rule && g_pattern_match_simple(choice->rule, listing->rule)))
 		return false;
-	if (!listing->session)
-		return !by_process && !choice->function;
+	if (!by_process && !choice->function)
+		return true;
+	if (!listing->session) {
+		*undecoded += strcmp(listing->state, "damaged") != 0;
+		return false;
+	}
 	if (choice->function)
 		functions = session_match_functions(listing->session, choice->function);
 	return (!functions || functions->len) &&
@@ -172,6 +179,7 @@ static void print_sessions(const struct command *command, const struct choice *c
 {
 	AUTO(table) struct table *table = NULL;
 	struct json_stream rows = { .out = stdout };
+	unsigned undecoded = 0;
 	bool any = false;
 
 	terminal_begin(command);
@@ -181,7 +189,7 @@ static void print_sessions(const struct command *command, const struct choice *c
 	for (unsigned i = 0; i < ids->len; i++) {
 		AUTO(listing)
 		struct listing *listing = listing_open(store, g_array_index(ids, int64_t, i));
-		bool taken = listing && takes(choice, listing);
+		bool taken = listing && takes(choice, listing, &undecoded);
 
 		any |= taken;
 		if (taken)
@@ -191,6 +199,9 @@ static void print_sessions(const struct command *command, const struct choice *c
 			log_warning("session %" PRId64 " is damaged, and was not searched",
 				    listing->id);
 	}
+	if (undecoded)
+		log_warning("%u %s not decoded, and so not searched", undecoded,
+			    undecoded == 1 ? "session is" : "sessions are");
 	if (command->json)
 		json_stream_end(&rows);
 	else if (!ids->len)
@@ -202,7 +213,7 @@ static void print_sessions(const struct command *command, const struct choice *c
 
 int verb_list(struct command *command)
 {
-	__attribute__((cleanup(choice_clear))) struct choice choice = { .pid = -1,
+	__attribute__((cleanup(choice_clear))) struct choice choice = { .pid = ANY_PID,
 									.since_us = INT64_MIN,
 									.until_us = INT64_MAX };
 	const GOptionEntry options[] = {
@@ -233,6 +244,10 @@ int verb_list(struct command *command)
 	if ((choice.since && !parse_wall_time(choice.since, &choice.since_us, &error)) ||
 	    (choice.until && !parse_wall_time(choice.until, &choice.until_us, &error)))
 		return command_misused(command, "%s", error->message);
+	if (choice.since_us > choice.until_us)
+		return command_misused(command, "--since is later than --until");
+	if (choice.pid < 0 && choice.pid != ANY_PID)
+		return command_misused(command, "--pid cannot be negative");
 	path = store_choose(command->store, false);
 	store = store_open(path, false, &error);
 	if (!store || !(ids = store_list(store, &error)))

@@ -97,8 +97,8 @@ static size_t first_listed(struct listing *listing, const struct process *proces
 	return first;
 }
 
-static bool list_process(struct listing *listing, const struct process *process,
-			 layer_fn *layer, GError **error)
+static bool list_process(struct listing *listing, const struct process *process, layer_fn *layer,
+			 GError **error)
 {
 	struct version exit = { .at_ns = process->exit_ns, .end = UINT64_MAX };
 	const struct space *before = NULL;

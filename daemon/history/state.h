@@ -27,7 +27,7 @@ struct process {
 	int64_t began_ns; /* its fork or last exec; TIME_MIN if not seen */
 	int64_t exit_ns;
 	int64_t thinned_ns; /* when one of its threads last ended; 0 if none has */
-	char *cgroup; /* a GRefString, or NULL */
+	char *cgroup;	    /* a GRefString, or NULL */
 	struct version now;
 	GArray *past;  /* of struct version, before `now`; NULL if none are kept */
 	GArray *execs; /* of their times; NULL if none are kept */

@@ -21,6 +21,12 @@ class Browser:
         options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
         self.driver = webdriver.Chrome(service=Service("/usr/bin/chromedriver"), options=options)
 
+    def __enter__(self) -> "Browser":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.driver.quit()
+
     def open(self, page: Path) -> None:
         self.driver.get(page.as_uri())
         WebDriverWait(self.driver, 120, 0.05).until(lambda _: self.script("return document.body.dataset.ready"))

@@ -20,9 +20,8 @@ def client(module_backtrail):
 
 @pytest.fixture(scope="module")
 def browser():
-    browser = Browser()
-    yield browser
-    browser.driver.quit()
+    with Browser() as browser:
+        yield browser
 
 
 @pytest.fixture

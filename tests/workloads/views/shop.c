@@ -32,7 +32,7 @@ static pthread_mutex_t stock_lock = PTHREAD_MUTEX_INITIALIZER;
 static sem_t report_due, report_begun;
 static struct {
 	sem_t due;
-	volatile bool begun;
+	volatile bool is_signing, begun;
 } * backup;
 
 static inline __attribute__((always_inline)) long now_ms(void)
@@ -108,6 +108,7 @@ FUNCTION void reserve_stock(void)
 
 FUNCTION void sign_order(void)
 {
+	backup->is_signing = striking == PREEMPT;
 	do
 		work(4);
 	while (striking == PREEMPT && !backup->begun);
@@ -163,7 +164,9 @@ FUNCTION void run_backup(void)
 	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 }) < 0)
 		err(1, "cannot get real-time priority");
 	sem_wait(&backup->due);
-	usleep(30000);
+	do
+		usleep(30000);
+	while (!backup->is_signing);
 	backup->begun = true;
 	stall(compress_block);
 	_exit(0);

@@ -1,0 +1,121 @@
+"""The views against perf, and against the size of a session and of a store. Wall time, the best of several runs."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from bench.bench_decode import measure, row
+from support.browser import Browser
+from support.generated import compile_static, generate
+from support.programs import SHARED, Argument, Backtrail, build
+
+BENCH = SHARED / "traces/bench"
+RUNS, SESSIONS = 15, 1000
+USUAL, TENFOLD = 1, 2
+VIEWS = [["tail"], ["top"], ["stack"], ["latency", "handle_request"], ["latency", "handle_request", "--explain"]]
+# Each step is one turn of the wheel: the page's own drawing, and reading a pixel back so that it is done.
+ZOOM = """
+    const pen = document.querySelector("#timeline canvas").getContext("2d"), times = [];
+    for (let step = 0; step < 40; step++) {
+      const start = performance.now();
+      zoom(0.7), drawTimeline(), pen.getImageData(0, 0, 1, 1);
+      times.push(performance.now() - start);
+    }
+    return times;"""
+
+
+def seconds(command: list[str], environment: dict[str, str], runs: int = RUNS) -> float:
+    def once() -> float:
+        start = time.perf_counter()
+        subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        return time.perf_counter() - start
+
+    return min(once() for _ in range(runs))
+
+
+def answer(backtrail: Backtrail, *arguments: Argument) -> float:
+    return seconds(backtrail.command(*arguments), backtrail.environment)
+
+
+def ms(duration: float) -> str:
+    return f"{duration * 1000:.1f} ms"
+
+
+def compare_with_perf(backtrail: Backtrail) -> None:
+    peer = seconds(["perf", "script", "-i", f"{BENCH}/perf.data", "--symfs", f"{BENCH}/symfs", "--itrace=b"],
+                   backtrail.environment, runs=1)
+    for view, *rest in VIEWS:
+        ours = answer(backtrail, view, USUAL, *rest)
+        row(" ".join([view, *rest[1:], "/ perf script"]), ms(ours), f"{peer:.2f} s", peer / ours, "200")
+
+
+def compare_sizes(backtrail: Backtrail) -> None:
+    for view in ("tail", "stack"):
+        small, large = (answer(backtrail, view, session) for session in (USUAL, TENFOLD))
+        row(f"{view}, ten times the session", ms(large), ms(small), large / small, "at most 2")
+
+
+def compare_export_memory(backtrail: Backtrail, scratch: Path) -> None:
+    for name in ("html", "perfetto", "folded", "ndjson", "sqlite"):
+        output = scratch / "export" if name == "sqlite" else os.devnull
+        small, large = (measure([*backtrail.command("export", session, "--format", name, "-o", output)],
+                                backtrail.environment) for session in (USUAL, TENFOLD))
+        row(f"{name} ({small.cpu:.1f} s), ten times: peak memory", f"{large.peak_mib:.0f} MiB",
+            f"{small.peak_mib:.0f} MiB", large.peak_mib / small.peak_mib, "bounded")
+    (scratch / "export").unlink()
+
+
+def compare_with_opening(backtrail: Backtrail, scratch: Path) -> None:
+    """The sessions are links to one, so that both sides find them in memory."""
+    many = Backtrail(backtrail.programs, scratch / "many")
+    many.store.mkdir()
+    for session in range(1, SESSIONS + 1):
+        for suffix in ("raw", "db"):
+            os.link(backtrail.store / f"{USUAL}.{suffix}", many.store / f"{session}.{suffix}")
+    (scratch / "open.sql").write_text("".join(f".open file:{path}?immutable=1\nSELECT id FROM session;\n"
+                                              for path in many.store.glob("*.db")))
+    peer = seconds(["sqlite3", "-bail", ":memory:", f".read {scratch}/open.sql"], many.environment)
+    for function, found in (("rare_path", SESSIONS), ("never_path", 0)):
+        assert len(many.json("list", "--function", function)) == found
+        ours = answer(many, "list", "--function", function)
+        row(f"list --function, {found} found / opening them", ms(ours), ms(peer), ours / peer, "at most 3")
+
+
+def use_page(backtrail: Backtrail, page: Path) -> None:
+    backtrail.run("export", USUAL, "--format", "html", "-o", page)
+    with Browser() as browser:
+        start = time.perf_counter()
+        browser.open(page)
+        loading = time.perf_counter() - start
+        flame = browser.script("const start = performance.now(); rebuildFlame(); return performance.now() - start")
+        frames = browser.script(ZOOM)
+    print(f"  html in Chromium, without a GPU: {page.stat().st_size / 1e6:.1f} MB, loaded in {loading:.1f} s; a frame "
+          f"takes {statistics.median(frames):.0f} ms, at most {max(frames):.0f} ms; the flame graph {flame:.0f} ms")
+
+
+def main(scratch: Path) -> None:
+    backtrail = Backtrail(build("native"), scratch / "store")
+    backtrail.import_(BENCH / "perf.data", "--symfs", BENCH / "symfs")
+    compile_static([BENCH / "workload.c"], scratch / "tenfold/symfs/program")
+    tenfold = generate(scratch / "tenfold", 20000, options="ts=2000")
+    backtrail.import_(tenfold.perf_data, "--symfs", tenfold.symfs)
+    shutil.rmtree(tenfold.directory)
+    usual, large = (backtrail.value(session, "SELECT sum(calls) FROM threads") for session in (USUAL, TENFOLD))
+    print(f"Views of traces/bench: {usual:,} calls; ten times that: {large:,}")
+    compare_with_perf(backtrail)
+    compare_sizes(backtrail)
+    compare_with_opening(backtrail, scratch)
+    compare_export_memory(backtrail, scratch)
+    use_page(backtrail, scratch / "page.html")
+
+
+if __name__ == "__main__":
+    if BENCH.is_dir():
+        with tempfile.TemporaryDirectory() as directory:
+            main(Path(directory))
+    else:
+        print("The views are skipped: traces/bench is not in ../shared")
