@@ -183,6 +183,8 @@ static void take_detour(struct reducer *reducer, const struct mark *mark)
 	event->address = mark->place.address;
 	event->function = mark->place.function;
 	event->flags = event[-1].flags;
+	if (mark->probed)
+		event->emulated = (uint8_t)departure(step_of(mark->probed, true));
 	reducer->last = NULL;
 	reducer->in_missing_code = !is_exception;
 }

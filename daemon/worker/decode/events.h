@@ -46,6 +46,8 @@ struct event {
 	uint8_t kind;
 	uint8_t flags; /* of an arrival, enum place_flag */
 	uint16_t detail;
+	uint8_t emulated; /* of an exception: the kind of branch that it took the place of, if any
+			   */
 };
 
 struct events {

@@ -27,7 +27,8 @@ static bool is_kernel(const struct image *image)
 /* The kernel rewrites its own branches as it runs, so its files would give wrong paths. */
 static bool may_be_a_file(const struct image *image)
 {
-	return strcmp(image->public.kind, "file") == 0 || strcmp(image->public.kind, "vdso") == 0;
+	return (strcmp(image->public.kind, "file") == 0 && image->public.path[0] != '[') ||
+	       strcmp(image->public.kind, "vdso") == 0;
 }
 
 static void add_by_build_id(GPtrArray *paths, const char *root, const char *id, const char *leaf)
@@ -95,6 +96,9 @@ static char *absence_advice(const struct image *image)
 				       "on the traced machine: "
 				       "copy that directory and run " SUPPLY,
 				       why);
+	if (image_is_probe_page(image))
+		return g_strdup(
+			"each gap in [uprobes] is the one instruction that a probe replaced");
 	if (!may_be_a_file(image))
 		return g_strdup_printf("the code of %s is missing%s", path, why);
 	return g_strdup_printf("%s is missing%s; put it at DIR/%s and run " SUPPLY, path, why,

@@ -57,6 +57,8 @@ struct mark {
 		struct {
 			struct place place;
 			unsigned type; /* of an exception */
+			const struct block
+				*probed; /* the branch that a breakpoint stood in for, or NULL */
 			enum gap_reason reason;
 			enum gap_scope scope;
 		};

@@ -66,6 +66,9 @@ struct frame *stack_push(struct stack *stack, struct function *function, uint64_
 			flags & CALL_TAIL && stack->depth > 1 ? frame[-1].tail_chain + 1 : 0;
 		frame->exception = flags & CALL_EXCEPTION ? stack->depth : frame->exception;
 		frame->signal = flags & CALL_SIGNAL ? stack->depth : frame->signal;
+		/* A probe diverts the thread as a signal does, but is none. */
+		if (function->role == ROLE_PROBE)
+			frame->flags = flags &= ~(uint32_t)CALL_SIGNAL;
 	}
 	*rows_add(&stack->rows) = (struct call){
 		.start_ns =

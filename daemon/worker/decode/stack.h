@@ -34,6 +34,7 @@ struct frame {
 	uint64_t resume_address; /* of a signal handler: where the thread was interrupted */
 	uint64_t stub_return_address;
 	uint8_t stub_kind; /* enum event_kind: how it entered the stub that it is in, if any */
+	uint8_t emulated;  /* as in an exception's event */
 	bool stub_is_lazy, is_resolver, from_user;
 };
 

@@ -398,7 +398,12 @@ static void take_exception_return(struct thread *thread, const struct event *pla
 	stack_pop_to(stack, depth - 1, 0);
 	if (resumes(exception.return_address, place->address))
 		return;
-	if (to_user)
+	/* The kernel itself takes a branch that has a probe on it. */
+	if (exception.emulated == EVENT_CALL)
+		take_call(thread, place, exception.return_address + A64_SIZE);
+	else if (exception.emulated == EVENT_RETURN)
+		take_return(thread, place);
+	else if (to_user && !exception.emulated)
 		return_elsewhere(thread, place, &exception);
 	else
 		take_jump(thread, place, EVENT_INDIRECT_JUMP);
@@ -408,12 +413,14 @@ static void take_exception(struct thread *thread, const struct event *event)
 {
 	const bool bare_metal = thread->stack.world->source->bare_metal;
 	struct event place = *event;
+	struct frame *frame;
 
 	place.function = images_exception(thread->stack.world->source->images, event->detail,
 					  thread->piece->stream->unit.profile);
 	place.flags = bare_metal ? 0 : PLACE_KERNEL;
-	push(thread, &place, event->address, CALL_EXCEPTION)->from_user =
-		!(event->flags & PLACE_KERNEL) && !bare_metal;
+	frame = push(thread, &place, event->address, CALL_EXCEPTION);
+	frame->from_user = !(event->flags & PLACE_KERNEL) && !bare_metal;
+	frame->emulated = event->emulated;
 	thread_close_gap(thread);
 	thread->suspense = SUSPENSE_EXCEPTION;
 }

@@ -7,6 +7,7 @@
 #include "daemon/worker/decode/switches.h"
 
 #define GUEST_KERNEL_LEVEL 1
+#define EXCEPTION_BREAKPOINT 6
 
 void walker_init(struct walker *walker, const struct source *source)
 {
@@ -324,6 +325,9 @@ void walker_exception(struct walker *walker, unsigned type, uint64_t address)
 
 	mark.place = block ? (struct place){ address, block->function, block->place }
 			   : place_without_code(walker, address, &mark.reason);
+	if (type == EXCEPTION_BREAKPOINT && block && block->a64 && block->instructions == 1 &&
+	    block->ending != ENDING_NONE)
+		mark.probed = block;
 	add_mark(walker, mark);
 }
 
