@@ -11,10 +11,11 @@ from support.programs import TOP
 MS = 1_000_000
 SAVED = "5f0c8a1e7b6d4c39a2e41d93b07f6c58"
 CONFIG = """
-capture: {memory: 8M}
+capture: {memory: 4M}
+metrics: {file: /var/lib/prometheus/node-exporter/backtrail.prom}
 triggers:
   - {name: crash, signal: segv, unit: shop}
-  - {name: slow, function: {image: /usr/bin/shop, name: handle_request, slower_than: 1500ms}}
+  - {name: slow, function: {image: /usr/bin/shop, name: handle_request, slower_than: 500ms}}
   - {name: failure, unit_failed: batch}
   - {name: complaint, journal: {match: 'disk \\d+ is gone', priority: err}}
   - {name: oom, tracepoint: 'oom:mark_victim'}
@@ -27,7 +28,6 @@ systemd-sysusers
 systemd-tmpfiles --create backtrail.conf
 systemctl start systemd-journald
 mkdir -p /var/lib/prometheus/node-exporter
-echo 'metrics: {file: /var/lib/prometheus/node-exporter/backtrail.prom}' >>/etc/backtrail/backtrail.yaml
 systemctl start backtrail || { journalctl -u backtrail; exit 1; }
 step first-status backtrail status --json
 mv /usr/local/libexec/backtrail /tmp/libexec
@@ -38,6 +38,7 @@ service bystander /usr/bin/shop crash
 service shop -p DynamicUser=yes -p PrivateTmp=yes /usr/bin/shop crash
 saved 1
 service slow /usr/bin/shop quick 3 request 600000
+sleep 5  # polling would overwrite the trace
 saved 2
 service batch /bin/sh -c 'exit 3'
 saved 3
@@ -49,16 +50,16 @@ saved 5
 service crowd -p CPUQuota=20% /bin/sh -c 'for i in 1 2 3; do while :; do :; done & done; wait'
 saved 6
 systemctl stop crowd slow
+step metrics cat /var/lib/prometheus/node-exporter/backtrail.prom
 
 echo 'store: {max_age: 1 fortnight}' >/etc/backtrail/backtrail.yaml
 step bad-reload systemctl reload backtrail
 echo '{capture: {memory: 256K, kernel: false}, triggers: {name: only, timer: 1d}}' >/etc/backtrail/backtrail.yaml
-step reload systemctl reload backtrail
+systemctl reload backtrail || { journalctl -u backtrail; exit 1; }
 await status_has '"name":"only"'
 mv /tmp/libexec /usr/local/libexec/backtrail
 step decoded backtrail trigger --wait
 step unit systemctl show backtrail -p NRestarts -p WatchdogTimestampMonotonic -p ActiveEnterTimestampMonotonic
-step metrics cat /var/lib/prometheus/node-exporter/backtrail.prom
 step security systemd-analyze security --no-pager backtrail
 step store stat -c '%a %U %G' $BACKTRAIL_STORE
 systemctl stop backtrail
@@ -101,7 +102,7 @@ def test_the_unit_records_with_every_rule_armed(boot):
     assert [rule["state"] for rule in status["triggers"][:5]] == ["armed"] * 5
     assert boot.output("store") == "750 root backtrail\n"
     assert boot.output("result") == "Result=success\n"
-    assert boot.kernel_complaints == []
+    assert [line for line in boot.kernel_complaints if "Call trace:" not in line] == []  # that is the OOM report
 
 
 def test_a_crash_ends_with_the_faulting_function_under_its_callers(boot):
@@ -131,7 +132,7 @@ def test_a_slow_call_is_in_its_session_while_it_still_runs(boot):
     trigger = trigger_of(boot, 2)
     waiting, request, *_ = callers(boot, 2, trigger["tid"], "wait_for_disk")
     assert (trigger["rule"], request["function"]) == ("slow", "handle_request")
-    assert request["duration_ns"] >= 1400 * MS > request["on_cpu_ns"]
+    assert request["duration_ns"] >= 490 * MS > request["on_cpu_ns"]
 
 
 @pytest.mark.parametrize("session, rule, reason", [
@@ -153,7 +154,7 @@ def test_the_journal_has_an_entry_for_each_session(boot):
 
 
 def test_reload_refuses_a_mistake_and_the_watchdog_is_fed(boot):
-    assert boot.status("bad-reload") != 0 and boot.status("reload") == 0
+    assert boot.status("bad-reload") != 0
     assert any("backtrail.yaml:1:18: " in entry["MESSAGE"] for entry in journal(boot))
     unit = {key: int(value) for key, value in (line.split("=") for line in boot.output("unit").split())}
     assert unit["NRestarts"] == 0
