@@ -6,7 +6,6 @@ from support.board import Board
 from support.programs import TOP
 
 MS = 1_000_000
-PROBE_PAGE = "0xfffffffff"
 SCRIPT = """
 capture() {
     start_daemon "{capture: {memory: 4M, kernel: $1},
@@ -48,7 +47,7 @@ def test_a_probed_function_keeps_its_calls_and_its_callers(boot, session, functi
         ON parent.id = call.parent_id WHERE call.tid = {tid} AND call.function = '{function}' ORDER BY call.id""")
     assert [row["parent"] for row in rows] == ["main"] * calls
     assert rows[-1]["duration_ns"] >= 990 * MS
-    gaps = boot.backtrail.sql(session, f"SELECT address FROM gaps WHERE tid = {tid} AND reason != 'wrap'")
-    assert {gap["address"][:-3] for gap in gaps} == {PROBE_PAGE}
+    gaps = boot.backtrail.sql(session, f"SELECT reason FROM gaps WHERE tid = {tid} AND reason != 'wrap'")
+    assert {gap["reason"] for gap in gaps} == {"probe"}
     assert "signal" not in boot.backtrail.run("tail", session).stdout
     assert "DIR/[uprobes]" not in boot.backtrail.run("show", session).stdout

@@ -96,9 +96,6 @@ static char *absence_advice(const struct image *image)
 				       "on the traced machine: "
 				       "copy that directory and run " SUPPLY,
 				       why);
-	if (image_is_probe_page(image))
-		return g_strdup(
-			"each gap in [uprobes] is the one instruction that a probe replaced");
 	if (!may_be_a_file(image))
 		return g_strdup_printf("the code of %s is missing%s", path, why);
 	return g_strdup_printf("%s is missing%s; put it at DIR/%s and run " SUPPLY, path, why,

@@ -255,11 +255,6 @@ static enum function_role role_of(const struct symbol *symbol)
 	return g_strv_contains(switches, name) ? ROLE_SWITCH : ROLE_PLAIN;
 }
 
-bool image_is_probe_page(const struct image *image)
-{
-	return strcmp(image->public.path, "[uprobes]") == 0;
-}
-
 struct function *images_function(struct images *images, struct image *image, uint64_t offset)
 {
 	struct image *owner = image ?: &images->nowhere;
@@ -279,8 +274,6 @@ struct function *images_function(struct images *images, struct image *image, uin
 	if (bounded) {
 		function->symbol = symbol.name;
 		function->role = role_of(&symbol);
-	} else if (image && image_is_probe_page(image)) {
-		function->role = ROLE_PROBE;
 	}
 	g_hash_table_insert(owner->functions, &function->offset, function);
 	return function;

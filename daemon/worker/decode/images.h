@@ -16,7 +16,6 @@ enum function_role {
 	ROLE_LAZY_STUB,
 	ROLE_SETJMP,
 	ROLE_SWITCH, /* it leaves one stack for another */
-	ROLE_PROBE,  /* where the kernel runs an instruction that a uprobe replaced */
 };
 
 struct function {
@@ -83,5 +82,3 @@ struct function *images_function(struct images *images, struct image *image, uin
 struct function *images_exception(struct images *images, unsigned type, char profile);
 
 char *function_name(const struct function *function);
-
-bool image_is_probe_page(const struct image *image);

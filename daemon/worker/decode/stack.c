@@ -36,7 +36,7 @@ static inline struct frame *new_frame(struct stack *stack, struct function *func
 	frame->tally_ns = tally->ns;
 	frame->tail_chain = frame->exception = frame->signal = 0;
 	frame->return_address = frame->resume_address = frame->stub_return_address = 0;
-	frame->stub_kind = EVENT_RESUME;
+	frame->stub_kind = frame->emulated = EVENT_RESUME;
 	frame->stub_is_lazy = frame->is_resolver = frame->from_user = false;
 	return frame;
 }
@@ -66,9 +66,6 @@ struct frame *stack_push(struct stack *stack, struct function *function, uint64_
 			flags & CALL_TAIL && stack->depth > 1 ? frame[-1].tail_chain + 1 : 0;
 		frame->exception = flags & CALL_EXCEPTION ? stack->depth : frame->exception;
 		frame->signal = flags & CALL_SIGNAL ? stack->depth : frame->signal;
-		/* A probe diverts the thread as a signal does, but is none. */
-		if (function->role == ROLE_PROBE)
-			frame->flags = flags &= ~(uint32_t)CALL_SIGNAL;
 	}
 	*rows_add(&stack->rows) = (struct call){
 		.start_ns =
