@@ -9,6 +9,7 @@
 
 #define MAX_VARINT 10
 #define COMPRESSION_LEVEL 1
+#define RECALLED_DEPTHS 256
 
 enum column {
 	COLUMN_FUNCTION,
@@ -60,6 +61,19 @@ static inline uint64_t get(struct reader *reader)
 	}
 	reader->overrun = true;
 	return 0;
+}
+
+/* Nearly all values take one byte or two, and which is too random for a branch. */
+static inline uint64_t get_short(struct reader *reader)
+{
+	const uint8_t *at = reader->at;
+	uint64_t is_longer;
+
+	if (G_UNLIKELY(reader->end - at < 2 || at[0] & at[1] & 0x80))
+		return get(reader);
+	is_longer = at[0] >> 7;
+	reader->at += 1 + is_longer;
+	return (at[0] & 0x7fU) | ((uint64_t)at[1] << 7 & -is_longer);
 }
 
 static struct reader reader_of(const void *data, size_t size)
@@ -268,25 +282,65 @@ static inline uint64_t find_parent(const struct call *calls, size_t row)
 	return 0;
 }
 
-static inline void unpack_call(struct reader in[N_COLUMNS], struct call *calls, size_t row,
-			       const struct call *before)
+/* @latest has the last row at each depth, modulo its size. */
+static inline uint64_t recall_parent(const struct call *calls, size_t row, const uint16_t *latest)
 {
-	uint64_t shape = get(&in[COLUMN_SHAPE]), duration = get(&in[COLUMN_DURATION]);
-	struct reader *rare = &in[COLUMN_RARE];
-	struct call *call = &calls[row];
+	const int64_t depth = (int64_t)calls[row].depth - 1;
+	const size_t parent = latest[(uint64_t)depth % RECALLED_DEPTHS];
 
-	call->function_id = (uint32_t)get(&in[COLUMN_FUNCTION]);
-	call->depth = (int32_t)(before->depth + unzigzag(shape >> SHAPE_BITS));
-	call->start_instruction = before->start_instruction + get(&in[COLUMN_START_INSTRUCTION]);
-	call->instructions = get(&in[COLUMN_INSTRUCTIONS]);
-	call->start_ns = (int64_t)((uint64_t)before->start_ns + get(&in[COLUMN_START]));
-	call->duration_ns = (int64_t)duration;
-	call->flags = shape & SHAPE_FLAGS ? (uint32_t)get(rare) : 0;
-	call->on_cpu_ns = (int64_t)(duration - (shape & SHAPE_OFF_CPU ? get(rare) : 0));
-	call->cpu = shape & SHAPE_NEW_CPU ? (int32_t)unzigzag(get(rare)) : before->cpu;
-	call->parent_distance = shape & SHAPE_PARENT_OUTSIDE ? get(rare) : find_parent(calls, row);
-	if (!call->depth)
-		call->parent_distance = 0;
+	return G_LIKELY(calls[parent].depth == depth) ? row - parent : find_parent(calls, row);
+}
+
+/* A few columns at a time, so that their readers stay in registers. */
+static void unpack_pair(struct reader *starts, struct reader *lengths, struct call *calls,
+			size_t count, bool is_time)
+{
+	struct reader start_reader = *starts, length_reader = *lengths;
+	uint64_t start = 0;
+
+	for (struct call *call = calls; call < calls + count; call++) {
+		uint64_t length = get_short(&length_reader);
+
+		start += get_short(&start_reader);
+		if (is_time) {
+			call->start_ns = (int64_t)start;
+			call->duration_ns = call->on_cpu_ns = (int64_t)length;
+		} else {
+			call->start_instruction = start;
+			call->instructions = length;
+		}
+	}
+	*starts = start_reader;
+	*lengths = length_reader;
+}
+
+static void unpack_shapes(struct reader in[N_COLUMNS], int32_t depth, struct call *calls,
+			  size_t count)
+{
+	struct reader shapes = in[COLUMN_SHAPE], functions = in[COLUMN_FUNCTION];
+	struct reader *rare = &in[COLUMN_RARE];
+	uint16_t latest[RECALLED_DEPTHS] = { 0 };
+	int32_t cpu = 0;
+
+	for (size_t row = 0; row < count; row++) {
+		uint64_t shape = get_short(&shapes);
+		struct call *call = &calls[row];
+
+		call->function_id = (uint32_t)get_short(&functions);
+		call->depth = depth = (int32_t)(depth + unzigzag(shape >> SHAPE_BITS));
+		call->flags = shape & SHAPE_FLAGS ? (uint32_t)get(rare) : 0;
+		if (shape & SHAPE_OFF_CPU)
+			call->on_cpu_ns = (int64_t)((uint64_t)call->duration_ns - get(rare));
+		call->cpu = cpu = shape & SHAPE_NEW_CPU ? (int32_t)unzigzag(get(rare)) : cpu;
+		call->parent_distance = shape & SHAPE_PARENT_OUTSIDE
+						? get(rare)
+						: recall_parent(calls, row, latest);
+		if (!depth)
+			call->parent_distance = 0;
+		latest[(uint32_t)depth % RECALLED_DEPTHS] = (uint16_t)row;
+	}
+	in[COLUMN_SHAPE] = shapes;
+	in[COLUMN_FUNCTION] = functions;
 }
 
 static bool split_columns(struct reader *whole, struct reader in[N_COLUMNS])
@@ -306,14 +360,14 @@ static bool split_columns(struct reader *whole, struct reader in[N_COLUMNS])
 
 static bool unpack_data(struct blob data, int32_t depth_base, struct call *calls, size_t count)
 {
-	const struct call first = { .depth = depth_base };
 	struct reader whole, in[N_COLUMNS];
 	g_autofree uint8_t *bytes = decompress(data, &whole);
 
 	if (!bytes || !split_columns(&whole, in))
 		return false;
-	for (size_t row = 0; row < count; row++)
-		unpack_call(in, calls, row, row ? &calls[row - 1] : &first);
+	unpack_pair(&in[COLUMN_START], &in[COLUMN_DURATION], calls, count, true);
+	unpack_pair(&in[COLUMN_START_INSTRUCTION], &in[COLUMN_INSTRUCTIONS], calls, count, false);
+	unpack_shapes(in, depth_base, calls, count);
 	for (size_t column = 0; column < N_COLUMNS; column++)
 		if (in[column].overrun || in[column].at != in[column].end)
 			return false;

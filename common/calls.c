@@ -264,7 +264,15 @@ static inline const struct call *next_in_chunk(struct call_cursor *cursor)
 	int64_t high = MIN(entry->first_id + entry->count - 1, cursor->query.last_id);
 	int64_t id, step = cursor->query.backward ? -1 : 1;
 
-	for (id = cursor->next_id; id >= low && id <= high; id += step) {
+	id = cursor->next_id;
+	if (functions && functions->len == 1) {
+		const uint32_t wanted = g_array_index(functions, uint32_t, 0);
+
+		while (id >= low && id <= high &&
+		       cursor->chunk->calls[id - entry->first_id].function_id != wanted)
+			id += step;
+	}
+	for (; id >= low && id <= high; id += step) {
 		const struct call *call = &cursor->chunk->calls[id - entry->first_id];
 
 		if (!functions || functions_hold(functions, call->function_id)) {

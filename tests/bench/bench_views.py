@@ -1,4 +1,4 @@
-"""The views against perf, and against the size of a session and of a store. Wall time, the best of several runs."""
+"""The views against perf, and against the size of a session and of a store. CPU time, the best of several runs."""
 
 import os
 import shutil
@@ -30,9 +30,10 @@ ZOOM = """
 
 def seconds(command: list[str], environment: dict[str, str], runs: int = RUNS) -> float:
     def once() -> float:
-        start = time.perf_counter()
-        subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        return time.perf_counter() - start
+        child = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(child.pid, 0)
+        assert status == 0, command
+        return usage.ru_utime + usage.ru_stime
 
     return min(once() for _ in range(runs))
 

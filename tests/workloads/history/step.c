@@ -26,5 +26,6 @@ int main(int argc, char **argv)
 {
 	for (long i = argc > 1 ? strtol(argv[1], NULL, 10) : 0; i > 0; i--)
 		STEP((int)i);
-	return argc > 2 && (write(STDOUT_FILENO, "\n", 1) != 1 || read(STDIN_FILENO, &argc, 1) != 0);
+	return argc > 2 &&
+	       (write(STDOUT_FILENO, "\n", 1) != 1 || read(STDIN_FILENO, &argc, 1) != 0);
 }
