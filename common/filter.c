@@ -5,6 +5,7 @@
 
 #include "common/thread_rank.h"
 #include "common/units.h"
+#include "common/samples.h"
 
 #define COMM_LENGTH 15
 
@@ -241,6 +242,29 @@ static bool ran_function(const struct filter *filter, struct session *session,
 /* In the order in which a thread is tested. */
 enum obstacle { NO_THREADS, BY_PID, BY_TID, BY_NAME, BY_WINDOW, BY_CPU, BY_FUNCTION, NO_OBSTACLE };
 
+static bool has_sample(struct filter filter, struct session *session,
+		       const struct session_thread *thread)
+{
+	g_autoptr(GArray) samples = samples_read(session, thread, &filter);
+
+	return samples->len;
+}
+
+static enum obstacle find_sampled_obstacle(const struct filter *filter, struct session *session,
+					   const struct session_thread *thread)
+{
+	struct filter looser = *filter;
+
+	if ((!filter->cpus && !filter->functions && !filter_has_window(filter)) ||
+	    has_sample(looser, session, thread))
+		return NO_OBSTACLE;
+	looser.functions = NULL;
+	if (has_sample(looser, session, thread))
+		return BY_FUNCTION;
+	looser.cpus = NULL;
+	return has_sample(looser, session, thread) ? BY_CPU : BY_WINDOW;
+}
+
 static enum obstacle find_obstacle(const struct filter *filter, struct session *session,
 				   const struct session_thread *thread)
 {
@@ -250,6 +274,8 @@ static enum obstacle find_obstacle(const struct filter *filter, struct session *
 		return BY_TID;
 	if (!takes_name(filter, thread))
 		return BY_NAME;
+	if (session->sample_hz)
+		return find_sampled_obstacle(filter, session, thread);
 	if (!ran_in_window(filter, thread))
 		return BY_WINDOW;
 	if (!ran_on_cpu(filter, session, thread))
@@ -289,7 +315,7 @@ static void explain_obstacle(const struct session *session, enum obstacle obstac
 	};
 
 	set_error(error, ENOENT, "%s; `backtrail show %" PRId64 "` says what is covered",
-		  causes[obstacle], session->id);
+		  obstacle == NO_THREADS && session->sample_hz ? "no thread was sampled" : causes[obstacle], session->id);
 }
 
 static bool prepare(struct filter *filter, struct session *session, GError **error)

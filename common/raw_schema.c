@@ -30,6 +30,18 @@ const struct sql_format raw_format = {
 		" length INTEGER, count INTEGER);"
 		"CREATE INDEX branch_lists_by_image ON branch_lists(image);"
 
+		/* In place of trace: see sample_format.h. A ring holds every sample between its times;
+		 * `throttles` counts the kernel's pauses of it.
+		 */
+		"CREATE TABLE sampling(frequency INTEGER, machine TEXT);"
+		"CREATE TABLE sample_rings(cpu INTEGER, event TEXT, from_ns INTEGER, until_ns INTEGER,"
+		" wrapped INTEGER, throttles INTEGER);"
+		"CREATE TABLE sample_chunks(cpu INTEGER, data BLOB);"
+
+		/* What was counted in an interval, unscaled. `count` is NULL if it did not run. */
+		"CREATE TABLE counters(cpu INTEGER, name TEXT, from_ns INTEGER, until_ns INTEGER,"
+		" count INTEGER, enabled_ns INTEGER, running_ns INTEGER);"
+
 		/* The history's log: see daemon/history/change.h. A NULL time is the earliest. */
 		"CREATE TABLE changes(at_ns INTEGER, since_ns INTEGER, kind INTEGER, pid INTEGER,"
 		" tid INTEGER, parent_pid INTEGER, parent_tid INTEGER, start_address INTEGER,"

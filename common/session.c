@@ -76,7 +76,7 @@ static void read_summary(struct session *session)
 	g_autoptr(sqlite3_stmt) query = session_query(
 		session,
 		"SELECT host, wall_time, source, origin, time_source, rule, reason, tid, cpu,"
-		" event_ns, freeze_ns FROM session LEFT JOIN triggers LIMIT 1",
+		" event_ns, freeze_ns, sample_hz FROM session LEFT JOIN triggers LIMIT 1",
 		"");
 
 	if (!session_next(session, query)) {
@@ -89,6 +89,7 @@ static void read_summary(struct session *session)
 	session->origin = session_text(session, query, 3);
 	session->time_source = session_text(session, query, 4) ?: "none";
 	session->has_times = strcmp(session->time_source, "none") != 0;
+	session->sample_hz = MAX(sql_int(query, 11, 0), 0);
 	session->trigger = (struct session_trigger){
 		.rule = session_text(session, query, 5),
 		.reason = session_text(session, query, 6),
@@ -136,6 +137,7 @@ void session_free(struct session *session)
 	sqlite3_close_v2(session->db);
 	g_clear_pointer(&session->functions, g_hash_table_unref);
 	g_clear_pointer(&session->threads, g_array_unref);
+	g_clear_pointer(&session->frames, g_array_unref);
 	g_string_chunk_free(session->strings);
 	g_clear_error(&session->error);
 	store_free(session->store);
@@ -157,6 +159,15 @@ bool session_check(const struct session *session, GError **error)
 				  ? ""
 				  : "; `backtrail decode` makes it again");
 	return false;
+}
+
+bool session_check_exact(const struct session *session, GError **error)
+{
+	return !session->sample_hz ||
+	       fail(error,
+		    "session %" PRId64 " is sampled, and this needs exact trace; top, tree, stack and "
+		    "tail work with samples, and `backtrail doctor` says how to get trace",
+		    session->id);
 }
 
 GError **session_error(struct session *session)
@@ -190,7 +201,8 @@ const GArray *session_threads(struct session *session)
 	session->threads = g_array_new(false, false, sizeof(struct session_thread));
 	query = session_query(session,
 			      "SELECT id, tid, pid, comm, unit, instructions, from_ns, until_ns,"
-			      " first_call_id, calls FROM threads ORDER BY id",
+			      " first_call_id, calls, (SELECT count(*) FROM sample_rows"
+" WHERE thread_id = threads.id) FROM threads ORDER BY id",
 			      "");
 	while (session_next(session, query)) {
 		struct session_thread thread = {
@@ -204,6 +216,7 @@ const GArray *session_threads(struct session *session)
 			.until_ns = sql_int64(query, 7, NO_TIME),
 			.first_call_id = sql_int64(query, 8, 1),
 			.calls = sql_int64(query, 9, 0),
+			.samples = (uint64_t)sql_int64(query, 10, 0),
 		};
 
 		g_array_append_val(session->threads, thread);

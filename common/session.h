@@ -15,6 +15,7 @@ struct session_thread {
 	uint64_t instructions;
 	int64_t from_ns, until_ns;
 	int64_t first_call_id, calls;
+	uint64_t samples;
 };
 
 struct session_function {
@@ -35,6 +36,7 @@ struct session {
 
 	const char *host, *wall_time, *source, *origin, *time_source;
 	bool has_times;
+	int sample_hz; /* 0 unless the session is sampled */
 	struct session_trigger
 		trigger; /* the one that froze the rings; `rule` is NULL if none did */
 
@@ -44,6 +46,7 @@ struct session {
 	GHashTable *functions;
 	sqlite3_stmt *function_query;
 	struct call_index *calls;
+	GArray *frames;
 };
 
 /* The store and the id of the session that @name stands for: an id, "last", or the path of a
@@ -63,6 +66,8 @@ DEFINE_AUTO(session)
 char *session_failure(const struct store *store, int64_t id);
 
 bool session_check(const struct session *session, GError **error);
+/* Fails if the session is sampled, saying what works with it. */
+bool session_check_exact(const struct session *session, GError **error);
 /* Where a read that may fail puts its error: NULL once there is one. */
 GError **session_error(struct session *session);
 

@@ -10,12 +10,12 @@ const struct sql_format session_format = {
 	.id = 0x42546462, /* "BTdb" */
 	.version = 1,
 	.schema =
-		/* time_source: counter, estimated (from switch records), ticks (of unknown length)
-		 * or none. origin_ns is time 0 on the clock of ID.raw.
+		/* time_source: counter, estimated (from switch records), ticks (of unknown length),
+		 * kernel (of samples) or none. origin_ns is time 0 on the clock of ID.raw.
 		 */
 	"CREATE TABLE session(id INTEGER, host TEXT, boot_id TEXT, wall_time TEXT,"
 	" source TEXT, schema_version INTEGER, decoder_version TEXT, engine TEXT,"
-	" time_source TEXT, origin TEXT, origin_ns INTEGER);"
+	" time_source TEXT, origin TEXT, origin_ns INTEGER, sample_hz INTEGER);"
 	"CREATE TABLE triggers(rule TEXT, reason TEXT, tid INTEGER, cpu INTEGER,"
 	" event_ns INTEGER, freeze_ns INTEGER);"
 	"CREATE TABLE notes(text TEXT);"
@@ -50,6 +50,27 @@ const struct sql_format session_format = {
 	" reason TEXT, address INTEGER, thread_id INTEGER, at_instruction INTEGER,"
 	" next_call_id INTEGER, image_id INTEGER);"
 	"CREATE INDEX gaps_by_thread ON gaps(thread_id, at_instruction);"
+
+	/* What lies behind `samples`: the stacks, merged by their callers. A frame's id is above its
+	 * parent's. `cut` says why the stack's outer end is not known.
+	 */
+	"CREATE TABLE frames(id INTEGER PRIMARY KEY, parent_id INTEGER, function_id INTEGER,"
+	" kernel INTEGER);"
+	"CREATE TABLE sample_rows(thread_id INTEGER, at_ns INTEGER, cpu INTEGER, frame_id INTEGER,"
+	" at_signal INTEGER, cut TEXT);"
+	"CREATE INDEX samples_by_thread ON sample_rows(thread_id, at_ns);"
+	"CREATE VIEW samples AS SELECT at_ns, cpu, tid, name AS function,"
+	" (WITH RECURSIVE outward(next, text) AS (SELECT frames.parent_id, functions.name UNION ALL"
+	"  SELECT caller.parent_id, its.name || ';' || text FROM outward"
+	"  JOIN frames AS caller ON caller.id = next AND coalesce(caller.parent_id < next, 1)"
+	"  JOIN functions AS its ON its.id = caller.function_id)"
+	"  SELECT text FROM outward WHERE next IS NULL) AS stack,"
+	" thread_id, function_id, at_signal, cut FROM sample_rows"
+	" JOIN threads ON threads.id = thread_id JOIN frames ON frames.id = frame_id"
+	" JOIN functions ON functions.id = function_id;"
+
+	"CREATE TABLE counters(cpu INTEGER, name TEXT, from_ns INTEGER, until_ns INTEGER,"
+	" value INTEGER, enabled_ns INTEGER, running_ns INTEGER, scaled INTEGER);"
 
 	/* What lies behind `calls`: see call_chunk.h. The from_ columns are those of the
 	 * first entry, and the until_ ones those of the last exit.

@@ -71,7 +71,7 @@ static int compare_threads(const void *a, const void *b, void *ranking)
 	const struct session_thread *x = *(void *const *)a, *y = *(void *const *)b;
 
 	return classify(ranking, x) - classify(ranking, y)
-		       ?: (x->instructions < y->instructions) - (x->instructions > y->instructions);
+		       ?: COMPARE(y->instructions, x->instructions) ?: COMPARE(y->samples, x->samples);
 }
 
 void threads_rank(struct session *session, GPtrArray *threads)

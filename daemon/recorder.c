@@ -214,7 +214,7 @@ void recorder_trigger(struct recorder *recorder, const char *reason, uint64_t ti
 		      recorder_answer_fn *answer, void *context)
 {
 	const struct trigger trigger = {
-		g_strdup(MANUAL_RULE), *reason ? g_strdup(reason) : NULL, -1, -1, now_ns(), ticket
+		g_strdup(MANUAL_RULE), *reason ? g_strdup(reason) : NULL, -1, -1, now_ns(), ticket, false
 	};
 
 	submit(recorder->freezer, request_snapshot,

@@ -13,8 +13,8 @@
 #include <unistd.h>
 
 #include "common/content.h"
+#include "common/sysfs.h"
 #include "daemon/log.h"
-#include "daemon/sysfs.h"
 #include "daemon/trigger/incident.h"
 
 /* Whoever adds an image to the pool claims it a moment later. */

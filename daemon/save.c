@@ -2,9 +2,10 @@
 
 #include <sys/utsname.h>
 
+#include "common/sysfs.h"
 #include "daemon/retention.h"
-#include "daemon/sysfs.h"
 #include "daemon/thread.h"
+#include "daemon/capture/sampled/samples.h"
 
 struct clock_reading clock_reading_at(const struct tracker *tracker, int64_t monotonic_ns)
 {
@@ -41,17 +42,16 @@ static bool write_session(const struct incident *incident, const struct clock_re
 		.host = uname(&machine) == 0 ? machine.nodename : NULL,
 		.boot_id = boot_id,
 		.wall_time = time,
-		.source = "trace",
+		.source = incident->snapshot->samples ? SAMPLED_SOURCE : "trace",
 		.origin_ns = perf_time(clocks, origin),
 	};
 
 	return raw_add_session(raw, &session, error);
 }
 
-static bool write_triggers(struct incident *incident, const struct clock_reading *clocks,
+static bool write_triggers(const struct incident *incident, const struct clock_reading *clocks,
 			   sqlite3 *raw, GError **error)
 {
-	incident_close(incident);
 	for (unsigned i = 0; i < incident_count(incident); i++) {
 		const struct trigger *trigger = &incident->triggers[i];
 		const struct raw_trigger row = {
@@ -69,18 +69,38 @@ static bool write_triggers(struct incident *incident, const struct clock_reading
 	return true;
 }
 
+void keep_signal_stacks(const struct incident *incident)
+{
+	for (unsigned i = 0; i < incident_count(incident); i++)
+		if (incident->triggers[i].is_signal)
+			samples_keep_signal(incident->snapshot->samples, incident->triggers[i].tid,
+					    incident->triggers[i].event_ns);
+}
+
+/* Each trigger of a sampled session may bring a stack, so there the list ends before the rest. */
+static bool write_snapshot(struct incident *incident, sqlite3 *raw, GError **error)
+{
+	if (incident->snapshot->samples)
+		incident_close(incident);
+	keep_signal_stacks(incident);
+	if (!snapshot_write(incident->snapshot, raw, error))
+		return false;
+	incident_close(incident);
+	return true;
+}
+
 /* The triggers come last, to take in as many as possible of those that found the memory in use. */
 bool save_incident(struct incident *incident, struct tracker_slice *slice,
 		   const struct clock_reading *clocks, const struct stage *stage, GError **error)
 {
 	const struct snapshot *snapshot = incident->snapshot;
 	const struct slice_options options = { snapshot->kernel,
-					       snapshot->has_clock ? &snapshot->clock : NULL };
+					       snapshot->has_clock ? &snapshot->clock : NULL, .symbols_only = snapshot->samples };
 	g_autoptr(sqlite3) raw = raw_create(stage->raw, error);
 
 	return raw && write_session(incident, clocks, stage->id, raw, error) &&
 	       tracker_slice_write(slice, stage, raw, &options, error) &&
-	       snapshot_write(snapshot, raw, error) &&
+	       write_snapshot(incident, raw, error) &&
 	       write_triggers(incident, clocks, raw, error) &&
 	       sql_finish(g_steal_pointer(&raw), error) &&
 	       retention_label(stage->store, stage->id, incident->triggers[0].rule, error) &&

@@ -320,6 +320,7 @@ void sessions_save(struct sessions *sessions, struct incident *incident)
 	task->limited = incident->limited;
 	task->clocks = clock_reading_at(sessions->tracker, incident->freeze_ns);
 	task->slice = tracker_cut(sessions->tracker);
+	keep_signal_stacks(incident);
 	thread_run(sessions->writer, take_id, id_taken, task);
 }
 

@@ -5,9 +5,9 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "common/sysfs.h"
 #include "daemon/log.h"
 #include "daemon/metrics.h"
-#include "daemon/sysfs.h"
 
 #define MIN_INTERVAL_NS (20 * NS_PER_MS)
 #define METRICS_INTERVAL_NS (15 * NS_PER_S)

@@ -4,9 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/sysfs.h"
 #include "daemon/capture/group.h"
 #include "daemon/log.h"
-#include "daemon/sysfs.h"
+#include "daemon/capture/sampled/sampler.h"
 
 #define TICK_NS (2 * NS_PER_S)
 /* Each check interrupts a CPU, and a freeze waits for it. */
@@ -19,6 +20,7 @@ struct capture {
 	struct capture_config config;
 	struct hardware *hardware;
 	struct ring_setup setup;
+	struct sampler *sampler; /* if set, it records, and there are no rings */
 	char *problem;	    /* why nothing can be traced */
 	struct ring *rings; /* one for each source, traceable or not */
 	unsigned n_rings, next_check;
@@ -280,6 +282,12 @@ struct capture *capture_new(const char *sys, const struct capture_config *config
 	capture->setup.kernel = config->kernel;
 	capture->groups = g_ptr_array_new_with_free_func(group_free);
 	capture->awake_fd = -1;
+	if (!problem && (config->mode == MODE_SAMPLED ||
+			 (config->mode == MODE_AUTO && capture->hardware->problem))) {
+		capture->sampler = sampler_new(sys, config, &setup,
+					       config->mode == MODE_AUTO ? capture->problem : NULL);
+		return capture;
+	}
 	if (!capture->problem && (!timer_open(&capture->tick, tick, capture, &error) ||
 				  !timer_open(&capture->gauge, end_gauging, capture, &error)))
 		capture->problem = g_strdup(error->message);
@@ -303,6 +311,10 @@ static void keep_awake(struct capture *capture, bool wanted)
 
 void capture_start(struct capture *capture, bool paused)
 {
+	if (capture->sampler) {
+		sampler_set_paused(capture->sampler, paused);
+		return;
+	}
 	capture->paused = paused;
 	if (!capture->problem) {
 		watch_start(&capture->tick.watch, capture->setup.thread);
@@ -317,6 +329,7 @@ void capture_free(struct capture *capture)
 {
 	if (!capture)
 		return;
+	sampler_free(capture->sampler);
 	timer_close(&capture->tick);
 	timer_close(&capture->gauge);
 	close_fd(&capture->awake_fd);
@@ -331,6 +344,10 @@ void capture_free(struct capture *capture)
 
 void capture_set_paused(struct capture *capture, bool paused)
 {
+	if (capture->sampler) {
+		sampler_set_paused(capture->sampler, paused);
+		return;
+	}
 	if (paused == capture->paused) {
 		for (unsigned i = 0; i < capture->n_rings; i++)
 			capture->rings[i].retry_at = 0;
@@ -345,6 +362,8 @@ void capture_set_paused(struct capture *capture, bool paused)
 
 bool capture_cpu_changed(struct capture *capture, int cpu, bool online)
 {
+	if (capture->sampler)
+		return sampler_cpu_changed(capture->sampler, cpu, online);
 	for (unsigned i = 0; i < capture->n_rings; i++) {
 		struct ring *ring = &capture->rings[i];
 
@@ -364,6 +383,8 @@ bool capture_cpu_changed(struct capture *capture, int cpu, bool online)
 
 bool capture_lacks_hardware(const struct capture *capture)
 {
+	if (capture->config.mode == MODE_SAMPLED)
+		return false;
 	for (unsigned i = 0; i < capture->n_rings; i++)
 		if (capture->rings[i].source->problem)
 			return true;
@@ -388,7 +409,7 @@ static void read_clock(const struct capture *capture, struct snapshot *snapshot)
 			snapshot->has_clock = ring_read_clock(&capture->rings[i], &snapshot->clock);
 }
 
-struct snapshot *capture_collect(struct capture *capture)
+static struct snapshot *collect_trace(struct capture *capture)
 {
 	struct snapshot *snapshot = snapshot_new(capture->memory);
 	g_autofree char *reason = capture_reason(capture);
@@ -404,6 +425,11 @@ struct snapshot *capture_collect(struct capture *capture)
 			snapshot, "%s%s",
 			snapshot->buffers->len ? "" : "this session has no trace: ", reason);
 	return snapshot;
+}
+
+struct snapshot *capture_collect(struct capture *capture)
+{
+	return capture->sampler ? sampler_collect(capture->sampler) : collect_trace(capture);
 }
 
 static void add_ring_status(const struct capture *capture, const struct ring *ring,
@@ -436,7 +462,7 @@ static const char *overall_state(const struct capture *capture)
 	return count_recording(capture) ? "recording" : ring_state_name(idle->state);
 }
 
-json_object *capture_status(struct capture *capture)
+static json_object *trace_status(struct capture *capture)
 {
 	json_object *status = json_object_new_object(), *cpus;
 	const struct group *measured = NULL;
@@ -448,6 +474,7 @@ json_object *capture_status(struct capture *capture)
 	json_set_bool(status, "recording", count_recording(capture));
 	json_set_text(status, "state", overall_state(capture));
 	json_set_text(status, "reason", reason);
+	json_set_text(status, "mode", "trace");
 	json_set_bool(status, "kernel", capture->config.kernel);
 	json_set_count(status, "snapshot_bytes", capture->memory ? capture->memory->size : 0);
 	cpus = json_set_array(status, "cpus");
@@ -462,4 +489,9 @@ json_object *capture_status(struct capture *capture)
 		json_set_time(row, "covers_ns", ring->state == RING_RECORDING ? coverage : NO_TIME);
 	}
 	return status;
+}
+
+json_object *capture_status(struct capture *capture)
+{
+	return capture->sampler ? sampler_status(capture->sampler) : trace_status(capture);
 }

@@ -1,6 +1,6 @@
 #include "daemon/capture/etr.h"
 
-#include "daemon/sysfs.h"
+#include "common/sysfs.h"
 #include "daemon/thread.h"
 
 #define STATUS_FULL 1

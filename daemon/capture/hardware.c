@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/sysfs.h"
+#include "common/sysfs.h"
 
 #define PMU "%s/bus/event_source/devices/cs_etm"
 #define DEVICES "%s/bus/coresight/devices"

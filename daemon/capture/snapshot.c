@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "common/units.h"
+#include "daemon/capture/sampled/samples.h"
 
 /* Saving competes with the work that is being recorded. */
 #define COMPRESSION_THREADS(cpus) CLAMP((cpus) / 8, 1, 8)
@@ -66,6 +67,7 @@ void snapshot_free(struct snapshot *snapshot)
 	if (!snapshot)
 		return;
 	snapshot_memory_free(snapshot->memory);
+	samples_free(snapshot->samples);
 	g_ptr_array_unref(snapshot->buffers);
 	g_ptr_array_unref(snapshot->notes);
 	g_free(snapshot);
@@ -154,5 +156,5 @@ bool snapshot_write(const struct snapshot *snapshot, sqlite3 *raw, GError **erro
 	for (unsigned i = 0; i < snapshot->buffers->len; i++)
 		if (!write_buffer(snapshot, snapshot->buffers->pdata[i], raw, error))
 			return false;
-	return true;
+	return !snapshot->samples || samples_write(snapshot->samples, raw, error);
 }

@@ -25,6 +25,7 @@ struct snapshot {
 	struct snapshot_memory *memory; /* NULL if nothing is traced */
 	size_t used;
 	GPtrArray *buffers;
+	struct samples *samples; /* in place of buffers, or NULL */
 	GPtrArray *notes;
 	bool kernel, has_clock;
 	struct raw_clock clock;
@@ -42,5 +43,5 @@ void snapshot_add_run(struct snapshot *snapshot, struct snapshot_buffer *buffer,
 		      const uint8_t *ring, size_t ring_size);
 void snapshot_add_note(struct snapshot *snapshot, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
-/* Add the clock, the notes, and the buffers with their units and runs. */
+/* Add the clock, the notes, and the samples or the buffers with their units and runs. */
 bool snapshot_write(const struct snapshot *snapshot, sqlite3 *raw, GError **error);

@@ -5,10 +5,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/sysfs.h"
 #include "daemon/config/values.h"
-#include "daemon/sysfs.h"
 
 #define GIB ((uint64_t)1 << 30)
+/* A prime, so that samples do not fall in step with periodic work. */
+#define DEFAULT_FREQUENCY 199
+#define MAX_FREQUENCY 20000
 
 #define DEFAULT_RULES                                                           \
 	"- {name: crash, signal: [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT]}\n" \
@@ -24,6 +27,36 @@ static bool read_sink(const struct node *node, void *target, GError **error)
 	if (!read_choice(node, names, &sink, error))
 		return false;
 	*(enum sink_choice *)target = (enum sink_choice)sink;
+	return true;
+}
+
+static bool read_mode(const struct node *node, void *target, GError **error)
+{
+	static const char *const names[] = {
+		[MODE_AUTO] = "auto", [MODE_TRACE] = "trace", [MODE_SAMPLED] = "sampled", NULL
+	};
+	int mode;
+
+	if (!read_choice(node, names, &mode, error))
+		return false;
+	*(enum capture_mode *)target = (enum capture_mode)mode;
+	return true;
+}
+
+static bool read_frequency(const struct node *node, void *target, GError **error)
+{
+	const char *text = node_text(node, error);
+	guint64 hertz;
+	char *unit;
+
+	if (!text)
+		return false;
+	hertz = g_ascii_strtoull(text, &unit, 10);
+	unit += strspn(unit, " ");
+	if (hertz < 1 || hertz > MAX_FREQUENCY || (*unit && g_ascii_strcasecmp(unit, "Hz") != 0))
+		return fail_at(node, error, "frequency takes 1 to %d samples a second, not '%s'",
+			       MAX_FREQUENCY, text);
+	*(unsigned *)target = (unsigned)hertz;
 	return true;
 }
 
@@ -62,6 +95,8 @@ static bool read_capture_memory(const struct node *node, void *target, GError **
 static bool read_capture(const struct node *node, void *target, GError **error)
 {
 	static const struct key keys[] = {
+		{ "mode", read_mode, offsetof(struct capture_config, mode) },
+		{ "frequency", read_frequency, offsetof(struct capture_config, frequency) },
 		{ "sink", read_sink, offsetof(struct capture_config, sink) },
 		{ "cpus", read_cpus, 0 },
 		{ "memory", read_capture_memory, offsetof(struct capture_config, memory) },
@@ -233,7 +268,7 @@ static struct config *config_new(void)
 	struct config *config = g_atomic_rc_box_new(struct config);
 
 	*config = (struct config){
-		.capture = { .all_cpus = true, .memory = 256 * MIB, .kernel = true },
+		.capture = { .frequency = DEFAULT_FREQUENCY, .all_cpus = true, .memory = 256 * MIB, .kernel = true },
 		.store = { .max_size = { 10, 20 * GIB },
 			   .keep_free = { 15, 4 * GIB },
 			   .max_age_ns = NS_PER_HOUR * 24 * 14 },
@@ -296,7 +331,7 @@ void config_free(struct config *config)
 
 bool capture_config_equal(const struct capture_config *a, const struct capture_config *b)
 {
-	return a->sink == b->sink && a->all_cpus == b->all_cpus &&
+	return a->mode == b->mode && a->frequency == b->frequency && a->sink == b->sink && a->all_cpus == b->all_cpus &&
 	       (a->all_cpus || CPU_EQUAL(&a->cpus, &b->cpus)) && a->memory == b->memory &&
 	       a->kernel == b->kernel && a->keep_awake == b->keep_awake;
 }

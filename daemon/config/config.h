@@ -10,7 +10,11 @@
 
 enum sink_choice { SINK_AUTO, SINK_TRBE, SINK_ETR };
 
+enum capture_mode { MODE_AUTO, MODE_TRACE, MODE_SAMPLED };
+
 struct capture_config {
+	enum capture_mode mode;
+	unsigned frequency; /* of samples, on each CPU */
 	enum sink_choice sink;
 	bool all_cpus;
 	cpu_set_t cpus; /* unless all_cpus */

@@ -247,3 +247,39 @@ bool kernel_text_write(struct kernel_text *text, const struct slice_output *outp
 		return write_unreadable(output, cause, error);
 	return write_regions(text, kcore, output, error);
 }
+
+static bool write_symbols(struct kernel_text *text, const struct region *region,
+			  const struct slice_output *output, GError **error)
+{
+	const struct history_image image = {
+		.kind = region->kind == REGION_KERNEL ? "kernel" : "module",
+		.path = region->name,
+		.symbols = region->symbols,
+		.symbols_format = "kallsyms",
+		.address = region->start,
+	};
+
+	if (stage_link_image(output->stage, region->symbols, NULL))
+		return add_code(output, history_add_image(output->writer, &image, error),
+				region->start, region->end, 0, error);
+	g_clear_pointer(&text->signature, g_free);
+	return true;
+}
+
+bool kernel_symbols_write(struct kernel_text *text, const struct slice_output *output,
+			  int64_t last_loss_ns, GError **error)
+{
+	g_autoptr(GError) cause = NULL;
+
+	if (!update_regions(text, last_loss_ns, &cause)) {
+		g_prefix_error(&cause, "The kernel's functions have no names: ");
+		return raw_add_note(output->raw, cause->message, error);
+	}
+	for (unsigned i = 0; i < text->regions->len; i++) {
+		const struct region *region = &g_array_index(text->regions, struct region, i);
+
+		if (region->symbols && !write_symbols(text, region, output, error))
+			return false;
+	}
+	return true;
+}

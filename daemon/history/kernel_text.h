@@ -19,3 +19,6 @@ void kernel_text_free(struct kernel_text *text);
  */
 bool kernel_text_write(struct kernel_text *text, const struct slice_output *output,
 		       int64_t last_loss_ns, GError **error);
+/* The same without the code: images that have only their list of symbols. */
+bool kernel_symbols_write(struct kernel_text *text, const struct slice_output *output,
+			  int64_t last_loss_ns, GError **error);

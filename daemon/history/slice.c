@@ -159,8 +159,9 @@ bool tracker_slice_write(struct tracker_slice *slice, const struct stage *stage,
 	struct jit_clocks clocks = { slice->log->start_ns, slice->monotonic_offset_ns,
 				     options->counter };
 
-	if (!writer || (options->kernel && !kernel_text_write(slice->kernel, &writing.output,
-							      end->last_loss.until_ns, error)))
+	if (!writer || (options->kernel &&
+			!(options->symbols_only ? kernel_symbols_write : kernel_text_write)(
+				slice->kernel, &writing.output, end->last_loss.until_ns, error)))
 		return false;
 	writing.rows = rows = image_rows_new(&writing.output, slice->copier);
 	return for_each_change(slice->log, need_image, &writing, error) &&

@@ -73,6 +73,7 @@ struct tracker_slice *tracker_cut(struct tracker *tracker);
 struct slice_options {
 	bool kernel;			 /* the kernel was traced, so its text is needed */
 	const struct raw_clock *counter; /* as given to raw_add_clock(), or NULL */
+	bool symbols_only; /* of the kernel: samples need its names, and not its text */
 };
 
 /* The slow step, for the saving thread, one slice at a time: write history, switches, images and

@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 
 #include "common/control.h"
+#include "common/sysfs.h"
 #include "daemon/access.h"
-#include "daemon/sysfs.h"
 #include "daemon/trigger/source.h"
 #include "daemon/trigger/subject.h"
 #include "include/backtrail.h"

@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/sysfs.h"
 #include "common/units.h"
 #include "daemon/sandbox.h"
-#include "daemon/sysfs.h"
 #include "daemon/trigger/function_reply.h"
 #include "daemon/trigger/slow_calls.h"
 #include "daemon/trigger/subject.h"

@@ -69,6 +69,7 @@ static struct trigger make_trigger(const struct rule *rule, const struct event *
 		.cpu = event->cpu,
 		.event_ns = event->at_ns,
 		.ticket = rule->ticket,
+		.is_signal = rule->config->kind == RULE_SIGNAL,
 	};
 }
 

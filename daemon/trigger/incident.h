@@ -14,6 +14,7 @@ struct trigger {
 	int tid, cpu; /* -1 if none */
 	int64_t event_ns;
 	uint64_t ticket; /* by which a client waits for the session, or 0 */
+	bool is_signal;
 };
 
 void trigger_clear(struct trigger *trigger);

@@ -5,8 +5,8 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "common/sysfs.h"
 #include "common/units.h"
-#include "daemon/sysfs.h"
 #include "daemon/trigger/source.h"
 #include "daemon/trigger/subject.h"
 

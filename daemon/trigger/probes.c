@@ -7,7 +7,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "daemon/sysfs.h"
+#include "common/sysfs.h"
 
 #ifdef __aarch64__
 #define STACK_POINTER PERF_REG_ARM64_SP

@@ -3,8 +3,8 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "common/sysfs.h"
 #include "daemon/sandbox.h"
-#include "daemon/sysfs.h"
 
 /* The kernel keeps this much of a process's name. */
 #define COMM_LENGTH 15

@@ -6,7 +6,7 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
-#include "daemon/sysfs.h"
+#include "common/sysfs.h"
 
 #define TRACEFS "/sys/kernel/tracing"
 #define FIELD_PATTERN \

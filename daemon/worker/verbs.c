@@ -18,10 +18,11 @@ bool has_counts_only(const struct session *session)
 
 bool check_has_trace(const struct session *session, GError **error)
 {
-	return !has_counts_only(session) ||
-	       fail(error,
-		    "session %" PRId64 " came from a branch list, and has counts but no trace",
-		    session->id);
+	if (has_counts_only(session))
+		return fail(error,
+			    "session %" PRId64 " came from a branch list, and has counts but no trace",
+			    session->id);
+	return session_check_exact(session, error);
 }
 
 bool check_stream(struct session *session, int64_t stream, GError **error)

@@ -7,6 +7,7 @@
 #include "daemon/worker/decode/clock.h"
 #include "daemon/worker/decode/guard.h"
 #include "daemon/worker/decode/output.h"
+#include "daemon/worker/sampled/decode.h"
 
 /* Damage spoils a sync period here and there; a wrong build spoils many of those that it ran in. */
 #define MIN_MISMATCHES 3
@@ -75,13 +76,16 @@ static bool attempt(void *context, struct verdicts *verdicts, GError **error)
 	unlink(path);
 	source = open_source(job, verdicts, error);
 	db = source ? sql_create(path, &session_format, error) : NULL;
+	if (db && chmod(path, 0644) < 0)
+		return fail_errno(error, "cannot write %s", path);
+	if (db && source->sampled)
+		return samples_decode(source, db, error) && images_check(source->images, error) &&
+		       sql_finish(g_steal_pointer(&db), error);
 	joined = db ? join_all(source, job->options, db, error) : NULL;
 	if (!joined || !images_check(source->images, error))
 		return false;
 	if (reject_wrong_builds(source, verdicts))
 		return true;
-	if (chmod(path, 0644) < 0)
-		return fail_errno(error, "cannot write %s", path);
 	return output_write(db, source, joined, job->options->engine, error) &&
 	       sql_finish(g_steal_pointer(&db), error);
 }

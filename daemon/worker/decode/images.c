@@ -218,6 +218,14 @@ static void open_image(struct images *images, struct image *image)
 		g_clear_pointer(&image->content, g_free);
 		return;
 	}
+	if (!image->content && image->symbol_list && !image->why_absent) {
+		g_autofree char *list = g_build_filename(images->directory, image->symbol_list, NULL);
+
+		image->public.symbols = symbols_from_list(list, image->symbol_format, image->address,
+							  -image->address);
+		image->state = IMAGE_OK;
+		return;
+	}
 	if (!image->content && !image_search(image, images->directory, &images->options, &error)) {
 		HOLD(&images->error_lock);
 

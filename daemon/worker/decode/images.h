@@ -72,7 +72,9 @@ bool images_check(struct images *images, GError **error);
 const GPtrArray *images_all(const struct images *images);
 /* NULL if there is no such image. It is not read. */
 struct image *images_find(const struct images *images, int64_t id);
-/* Read @image if that has not been tried. It has bytes if its state is then IMAGE_OK. */
+/* Read @image if that has not been tried. It has bytes if its state is then IMAGE_OK, except
+ * that the kernel of a sampled session has only symbols.
+ */
 void images_open(struct images *images, struct image *image);
 
 /* The function that a call to @offset enters. With a NULL @image, @offset is an address. */

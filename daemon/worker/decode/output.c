@@ -63,6 +63,11 @@ static bool write_sideband(sqlite3 *db, const struct source *source, GError **er
 			 "SELECT cpu, at_ns - ?, prev_tid, next_tid FROM switches ORDER BY at_ns, "
 			 "cpu, rowid",
 			 "INSERT INTO switches VALUES (?, ?, ?, ?)", error) &&
+	       copy_rows(db, source,
+			 "SELECT cpu, name, from_ns - ?1, until_ns - ?1, iif(running_ns < enabled_ns,"
+			 " round(1.0 * count * enabled_ns / running_ns), count), enabled_ns, running_ns,"
+			 " count IS NOT NULL AND running_ns < enabled_ns FROM counters",
+			 "INSERT INTO counters VALUES (?, ?, ?, ?, ?, ?, ?, ?)", error) &&
 	       history_write_mappings(source->history, db, sideband_origin(source), error);
 }
 
@@ -257,4 +262,10 @@ bool output_write(sqlite3 *db, const struct source *source, const struct joined 
 	       output_write_images(db, source->images, error) &&
 	       write_functions(db, source, joined->world.functions, error) &&
 	       write_threads(db, source, joined, error);
+}
+
+bool output_write_untraced(sqlite3 *db, const struct source *source, GError **error)
+{
+	return write_session(db, source, ENGINE_FAST, error) && write_sideband(db, source, error) &&
+	       output_write_images(db, source->images, error);
 }

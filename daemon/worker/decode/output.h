@@ -5,5 +5,7 @@
 
 bool output_write(sqlite3 *db, const struct source *source, const struct joined *joined,
 		  enum engine engine, GError **error);
+/* Only what does not come from trace: the session, its sideband and its images. */
+bool output_write_untraced(sqlite3 *db, const struct source *source, GError **error);
 /* Only the rows of `images`. */
 bool output_write_images(sqlite3 *db, const struct images *all, GError **error);

@@ -8,6 +8,7 @@
 #include "daemon/worker/decode/images.h"
 #include "daemon/worker/decode/spool.h"
 #include "daemon/worker/decode/switches.h"
+#include "common/sample_format.h"
 
 static bool load_session(struct source *source, GError **error)
 {
@@ -24,6 +25,7 @@ static bool load_session(struct source *source, GError **error)
 	source->trigger_ns = sql_int64(query, 0, NO_TIME);
 	source->ordinal_times = sql_int(query, 1, 0);
 	source->bare_metal = strcmp(sql_text(query, 2, ""), "snapshot") == 0;
+	source->sampled = strcmp(sql_text(query, 2, ""), SAMPLED_SOURCE) == 0;
 	source->clock = (struct raw_clock){
 		.zero = (uint64_t)sql_int64(query, 3, 0),
 		.mult = (uint64_t)sql_int64(query, 4, 0),

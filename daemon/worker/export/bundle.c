@@ -57,7 +57,7 @@ static bool add_found(struct session *session, sqlite3 *bundle, GHashTable *debu
 			     "UPDATE images SET content = ?, missing = NULL WHERE id = ?", "sl",
 			     content, sql_int64(found, 0, 0)))
 			return false;
-		if (debug_file && elf_identify(debug_file, &build_id))
+		if (debug_file && (elf_identify(debug_file, &build_id) || build_id))
 			g_hash_table_insert(debug_files, g_strdup(content), g_strdup(debug_file));
 	}
 	return session_check(session, error);

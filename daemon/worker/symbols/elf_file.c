@@ -148,7 +148,7 @@ bool elf_identify(const char *path, char **ret_build_id)
 	elf = fd < 0 ? NULL : elf_begin(fd, ELF_C_READ_MMAP, NULL);
 	is_arm = gelf_getehdr(elf, &header) &&
 		 (header.e_machine == EM_AARCH64 || header.e_machine == EM_ARM);
-	if (is_arm)
+	if (elf_kind(elf) == ELF_K_ELF)
 		*ret_build_id = build_id_of(elf);
 	elf_end(elf);
 	return is_arm;

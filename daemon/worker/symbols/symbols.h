@@ -54,5 +54,7 @@ void symbols_source(struct symbols *symbols, uint64_t offset, GArray *frames);
 /* A C++ or Rust name as people write it; any other name unchanged. */
 char *symbol_demangle(const char *name);
 
-/* Returns false unless @path is an ELF file for Arm. The id is hexadecimal, or NULL if absent. */
+/* Returns false unless @path is an ELF file for Arm. The id, which is set for any ELF file, is
+ * hexadecimal, or NULL if absent.
+ */
 bool elf_identify(const char *path, char **ret_build_id);

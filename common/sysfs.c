@@ -1,4 +1,4 @@
-#include "daemon/sysfs.h"
+#include "common/sysfs.h"
 
 #include <string.h>
 #include <unistd.h>

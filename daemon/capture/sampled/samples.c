@@ -1,0 +1,133 @@
+#include "daemon/capture/sampled/samples.h"
+
+#include <zstd.h>
+
+#include "common/sysfs.h"
+#include "daemon/capture/sampled/stack_ring.h"
+
+#ifdef __aarch64__
+#define MACHINE "aarch64"
+#else
+#define MACHINE "x86_64"
+#endif
+
+struct writer {
+	sqlite3 *raw;
+	unsigned max_frames;
+	GByteArray *chunk;
+};
+
+struct samples *samples_new(unsigned frequency, struct signal_stacks *signals)
+{
+	struct samples *samples = g_new0(struct samples, 1);
+
+	samples->frequency = frequency;
+	samples->cpus = g_array_new(false, false, sizeof(struct cpu_samples));
+	samples->signals = signal_stacks_ref(signals);
+	samples->at_signal = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
+	return samples;
+}
+
+void samples_free(struct samples *samples)
+{
+	if (!samples)
+		return;
+	g_array_unref(samples->cpus);
+	signal_stacks_free(samples->signals);
+	g_hash_table_unref(samples->at_signal);
+	g_free(samples);
+}
+
+void samples_keep_signal(struct samples *samples, int tid, int64_t event_ns)
+{
+	GBytes *record;
+
+	if (!samples || !samples->signals || tid <= 0 ||
+	    g_hash_table_contains(samples->at_signal, GINT_TO_POINTER(tid)))
+		return;
+	record = signal_stacks_find(samples->signals, tid, event_ns);
+	if (record)
+		g_hash_table_insert(samples->at_signal, GINT_TO_POINTER(tid), record);
+}
+
+static bool flush(struct writer *writer, int cpu, GError **error)
+{
+	size_t room = ZSTD_compressBound(writer->chunk->len), size;
+	g_autofree void *packed = g_malloc(room);
+
+	if (!writer->chunk->len)
+		return true;
+	size = ZSTD_compress(packed, room, writer->chunk->data, writer->chunk->len, 1);
+	g_byte_array_set_size(writer->chunk, 0);
+	if (ZSTD_isError(size))
+		return fail(error, "cannot compress samples: %s", ZSTD_getErrorName(size));
+	return sql_run(writer->raw, error, "INSERT INTO sample_chunks VALUES (?, ?)", "nb", cpu,
+		       packed, size);
+}
+
+static const struct stack_record *record_at(const struct cpu_samples *cpu, size_t offset)
+{
+	const struct stack_record *record = (const void *)(cpu->records + offset);
+	size_t left = cpu->size - offset;
+
+	return left >= sizeof(*record) && record->header.size && record->header.size <= left
+		       ? record
+		       : NULL;
+}
+
+static bool write_cpu(struct writer *writer, const struct cpu_samples *cpu, GError **error)
+{
+	int64_t from_ns = MAX(cpu->from_ns, cpu->until_ns - SAMPLES_MAX_AGE_NS);
+	int64_t oldest_ns = cpu->until_ns;
+	const struct stack_record *record;
+	uint64_t throttles = 0;
+
+	for (size_t at = 0; oldest_ns >= from_ns && (record = record_at(cpu, at));
+	     at += record->header.size) {
+		throttles += record->header.type == PERF_RECORD_THROTTLE;
+		if (record->header.type != PERF_RECORD_SAMPLE)
+			continue;
+		oldest_ns = record->at_ns;
+		if (!record->tid || record->at_ns < from_ns || record->at_ns > cpu->until_ns)
+			continue;
+		if (writer->chunk->len > RAW_CHUNK_SIZE / 2 && !flush(writer, cpu->cpu, error))
+			return false;
+		stack_record_store(record, record->at_ns, 0, writer->max_frames, writer->chunk);
+	}
+	return flush(writer, cpu->cpu, error) &&
+	       sql_run(writer->raw, error, "INSERT INTO sample_rings VALUES (?, ?, ?, ?, ?, ?)",
+		       "isllil", cpu->cpu, cpu->event, cpu->wrapped ? MAX(oldest_ns, from_ns) : from_ns,
+		       cpu->until_ns, cpu->wrapped && oldest_ns >= from_ns, throttles);
+}
+
+static bool write_signals(struct writer *writer, const struct samples *samples, GError **error)
+{
+	GHashTableIter each;
+	void *bytes;
+
+	g_hash_table_iter_init(&each, samples->at_signal);
+	while (g_hash_table_iter_next(&each, NULL, &bytes)) {
+		const struct stack_record *record = g_bytes_get_data(bytes, NULL);
+
+		stack_record_store(record, record->at_ns + samples->monotonic_offset_ns,
+				   SAMPLE_AT_SIGNAL, writer->max_frames, writer->chunk);
+		if (!flush(writer, record->cpu, error))
+			return false;
+	}
+	return true;
+}
+
+bool samples_write(const struct samples *samples, sqlite3 *raw, GError **error)
+{
+	g_autoptr(GByteArray) chunk = g_byte_array_new();
+	int64_t max_frames =
+		sysfs_number(PERF_MAX_STACK_DEPTH, "/proc/sys/kernel/perf_event_max_stack");
+	struct writer writer = { raw, (unsigned)max_frames, chunk };
+
+	for (unsigned i = 0; i < samples->cpus->len; i++)
+		if (!write_cpu(&writer, &g_array_index(samples->cpus, struct cpu_samples, i), error))
+			return false;
+	return write_signals(&writer, samples, error) &&
+	       sql_run(raw, error, "INSERT INTO sampling VALUES (?, '" MACHINE "')", "i",
+		       (int)samples->frequency);
+}

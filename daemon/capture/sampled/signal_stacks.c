@@ -1,0 +1,105 @@
+#include "daemon/capture/sampled/signal_stacks.h"
+
+#include <signal.h>
+
+#include "common/sysfs.h"
+#include "daemon/capture/sampled/stack_ring.h"
+#include "daemon/trigger/tracefs.h"
+
+#define RING_SIZE (256 * KIB)
+/* The rule's own record of the delivery may be written first; a signal that is sent comes later. */
+#define EARLIEST_NS (20 * NS_PER_MS)
+#define LATEST_NS NS_PER_S
+
+#define DUMPS_CORE "((sig >= 3 && sig <= 8) || sig == 11 || sig == 24 || sig == 25 || sig == 31)"
+G_STATIC_ASSERT(SIGQUIT == 3 && SIGFPE == 8 && SIGKILL == 9 && SIGSEGV == 11 && SIGXCPU == 24 &&
+		SIGXFSZ == 25 && SIGSYS == 31);
+
+/* Any other fatal signal is delivered as SIGKILL, to every thread of a process that exits too. That
+ * and handled signals are common, so they cost less and cannot overwrite a crash. The handlers 0
+ * and 1 are SIG_DFL and SIG_IGN.
+ */
+static const struct {
+	const char *filter;
+	uint32_t stack_size;
+} kinds[] = {
+	{ DUMPS_CORE " && sa_handler == 0", 32 * KIB },
+	{ "sig == 9 || (" DUMPS_CORE " && sa_handler > 1)", 2 * KIB },
+};
+
+struct signal_stacks {
+	GArray *rings;
+};
+
+static void close_ring(void *ring)
+{
+	perf_event_close(&((struct stack_ring *)ring)->event);
+}
+
+static bool add_rings(GArray *rings, uint64_t tracepoint, int cpu, GError **error)
+{
+	const struct perf_event_attr attr = {
+		.type = PERF_TYPE_TRACEPOINT,
+		.config = tracepoint,
+		.sample_period = 1,
+		.exclude_callchain_kernel = true,
+		.use_clockid = true,
+		.clockid = CLOCK_MONOTONIC,
+	};
+	struct stack_ring ring;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++) {
+		if (!stack_ring_open(&ring, attr, kinds[i].filter, cpu, RING_SIZE,
+				     kinds[i].stack_size, error))
+			return false;
+		g_array_append_val(rings, ring);
+	}
+	return true;
+}
+
+struct signal_stacks *signal_stacks_open(const cpu_set_t *cpus, GError **error)
+{
+	AUTO(tracepoint) struct tracepoint *point = tracepoint_find("signal:signal_deliver", error);
+	g_autoptr(GArray) rings = g_array_new(false, false, sizeof(struct stack_ring));
+	struct signal_stacks *stacks;
+
+	if (!point)
+		return NULL;
+	g_array_set_clear_func(rings, close_ring);
+	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+		if (cpu_in(cpu, cpus) && !add_rings(rings, point->id, cpu, error))
+			return NULL;
+	stacks = g_atomic_rc_box_new(struct signal_stacks);
+	stacks->rings = g_steal_pointer(&rings);
+	return stacks;
+}
+
+struct signal_stacks *signal_stacks_ref(struct signal_stacks *stacks)
+{
+	return stacks ? g_atomic_rc_box_acquire(stacks) : NULL;
+}
+
+static void stacks_clear(void *stacks)
+{
+	g_array_unref(((struct signal_stacks *)stacks)->rings);
+}
+
+void signal_stacks_free(struct signal_stacks *stacks)
+{
+	if (stacks)
+		g_atomic_rc_box_release_full(stacks, stacks_clear);
+}
+
+GBytes *signal_stacks_find(const struct signal_stacks *stacks, int tid, int64_t event_ns)
+{
+	for (unsigned kind = 0; kind < G_N_ELEMENTS(kinds); kind++)
+		for (unsigned i = kind; i < stacks->rings->len; i += G_N_ELEMENTS(kinds)) {
+			GBytes *found =
+				stack_ring_find(&g_array_index(stacks->rings, struct stack_ring, i),
+						tid, event_ns - EARLIEST_NS, event_ns + LATEST_NS);
+
+			if (found)
+				return found;
+		}
+	return NULL;
+}

@@ -1,0 +1,32 @@
+/* Where a function keeps its return address at one instruction, by its image's unwind tables. */
+#pragma once
+
+#include "daemon/worker/symbols/elf_file.h"
+
+enum frame_kind {
+	FRAME_UNKNOWN, /* no table covers the instruction */
+	FRAME_SIMPLE,
+	FRAME_COMPLEX, /* it takes registers that a sample lacks */
+	FRAME_OUTERMOST,
+};
+
+/* A register that is not saved still holds the caller's value. */
+struct saved_register {
+	bool is_saved;
+	int64_t offset; /* from the caller's stack pointer */
+};
+
+struct frame_rule {
+	enum frame_kind kind;
+	bool from_fp;	/* the caller's stack pointer is `offset` above that, or else above sp */
+	int64_t offset;
+	struct saved_register fp, return_address;
+	/* The frame pointer points at the caller's and the return address: a link of the chain. */
+	bool has_record;
+};
+
+/* For the instruction at @offset of @file, in the function that starts at @entry. */
+struct frame_rule frame_rule_at(const struct elf_file *file, uint64_t entry, uint64_t offset);
+
+/* What holds just after a call, on a machine with or without a link register. */
+struct frame_rule frame_rule_at_entry(bool has_link_register);
