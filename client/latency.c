@@ -168,7 +168,12 @@ static int run(struct view *view, const struct request *request)
 	if (!view->filter->function == (view->command->argc < 3))
 		return command_misused(view->command, "expected SESSION and one FUNCTION");
 	view->filter->function = view->filter->function ?: g_strdup(view->command->argv[2]);
-	if (!view_open(view, FILTER_TRIGGER_OR_ALL))
+	view_open(view, FILTER_TRIGGER_OR_ALL);
+	if (view->session && view->session->sample_hz) {
+		g_clear_error(&view->error);
+		session_check_exact(view->session, &view->error);
+	}
+	if (view->error)
 		return view_end(view);
 	if (by_time && !view->session->has_times)
 		set_error(&view->error, 0, "the trace has no times; use --by instructions");

@@ -8,9 +8,9 @@
 
 #include "common/calls_table.h"
 
-const char *const relation_names[] = { "session",   "triggers", "notes",    "streams",
-				       "threads",   "switches", "mappings", "images",
-				       "functions", "gaps",	"calls",    NULL };
+const char *const relation_names[] = { "session",  "triggers", "notes",	 "streams",   "threads",
+				       "switches", "mappings", "images", "functions", "gaps",
+				       "samples",  "counters", "calls",	 NULL };
 
 bool relation_create(sqlite3 *db, const char *name, sqlite3_stmt *rows, bool with_session_id,
 		     GError **error)
@@ -21,7 +21,9 @@ bool relation_create(sqlite3 *db, const char *name, sqlite3_stmt *rows, bool wit
 			with_session_id ? "session_id INTEGER, " : "");
 	for (int i = 0; i < sqlite3_column_count(rows); i++) {
 		const char *column = sqlite3_column_name(rows, i);
-		bool is_text = g_strcmp0(sqlite3_column_decltype(rows, i), "TEXT") == 0;
+		bool is_text =
+			g_strcmp0(sqlite3_column_decltype(rows, i), "TEXT") == 0 ||
+			strcmp(column, "stack") == 0; /* computed, so it has no declared type */
 		char *definition = sqlite3_mprintf(
 			"%s\"%w\" %s%s", i ? ", " : "", column, is_text ? "TEXT" : "INTEGER",
 			!with_session_id && strcmp(column, "id") == 0 ? " PRIMARY KEY" : "");

@@ -2,8 +2,10 @@
 #include <stdlib.h>
 
 #include "client/backtrace.h"
+#include "client/counters.h"
 #include "client/coverage.h"
 #include "client/listing.h"
+#include "client/sampled/views.h"
 #include "client/verbs.h"
 #include "client/view.h"
 
@@ -154,11 +156,16 @@ static void show_decoded(struct view *view, bool kernel, json_object *json)
 	if (json)
 		json_set_text(json, "time_source", view->session->time_source);
 	show_triggers(view->session, json);
-	if (view->threads) {
-		show_stack(view, kernel, json);
-		show_threads(view, json);
+	if (view->session->sample_hz) {
+		sampled_show(view, json);
+	} else {
+		if (view->threads) {
+			show_stack(view, kernel, json);
+			show_threads(view, json);
+		}
+		show_streams(view->session, json);
 	}
-	show_streams(view->session, json);
+	show_counters(view->session, view->filter, json);
 	show_missing(view->session, json);
 }
 

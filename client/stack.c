@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "client/backtrace.h"
+#include "client/sampled/views.h"
 #include "client/verbs.h"
 #include "client/view.h"
 
@@ -85,6 +86,8 @@ int verb_stack(struct command *command)
 	if (!view_open(&view, FILTER_ONE_THREAD) || (at && !check_time(&view, ns)))
 		return view_end(&view);
 	terminal_begin(command);
+	if (view.session->sample_hz)
+		return sampled_stack(&view, ns);
 	for (unsigned i = 0; i < view.threads->len; i++)
 		print_stack(&view, i,
 			    ns == TIME_MAX ? default_time(view.session, view_thread(&view, i)) : ns,

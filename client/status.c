@@ -43,7 +43,7 @@ int verb_status(struct command *command)
 	g_autoptr(GError) error = NULL;
 	g_autoptr(sd_bus) bus = NULL;
 
-	command->details = "Exits with 1 if no CPU is being traced.";
+	command->details = "Exits with 1 if no CPU is being traced or sampled.";
 	if (!command_parse(command, NULL, 0, 0))
 		return EXIT_USAGE;
 	bus = daemon_connect(command, &error);

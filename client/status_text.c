@@ -88,7 +88,8 @@ void status_print_headline(json_object *status)
 		print_line("Not recording: %s",
 			   strcmp(text_of(status, "state"), "paused") == 0 ? "paused" : reason);
 	else
-		print_line("Recording user%s code%s%s",
+		print_line("Recording %suser%s code%s%s",
+			   member(status, "frequency") ? "sampled stacks of " : "",
 			   json_object_get_boolean(member(status, "kernel")) ? " and kernel" : "",
 			   *reason ? "; " : "", reason);
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "client/gap.h"
+#include "client/sampled/views.h"
 #include "client/verbs.h"
 #include "client/view.h"
 
@@ -229,6 +230,8 @@ int verb_tail(struct command *command)
 	if (!view_open(&view, FILTER_ONE_THREAD))
 		return view_end(&view);
 	terminal_begin(command);
+	if (view.session->sample_hz)
+		return sampled_tail(&view, (unsigned)lines);
 	for (unsigned i = 0; i < view.threads->len; i++)
 		print_thread(&view, i, (unsigned)lines, view_folds_kernel(&view, kernel));
 	return view_end_rows(&view);

@@ -134,6 +134,12 @@ static json_object *entry_row(struct session *session, const struct profile *pro
 	json_object *row = json_object_new_object();
 
 	function_to_json(row, session, entry->function_id, NULL);
+	if (session->sample_hz) {
+		json_set_bool(row, "sampled", true);
+		json_set_int(row, "self_samples", entry->measures[SELF_INSTRUCTIONS]);
+		json_set_int(row, "total_samples", entry->measures[TOTAL_INSTRUCTIONS]);
+		return row;
+	}
 	json_set_int(row, "calls", entry->measures[CALLS]);
 	json_set_int(row, "self_instructions", entry->measures[SELF_INSTRUCTIONS]);
 	json_set_id(row, "total_instructions",
@@ -148,16 +154,18 @@ static void add_row(struct table *table, struct session *session, const struct p
 {
 	const struct session_function *function = session_function(session, entry->function_id);
 	g_autofree char *image = function->image ? g_path_get_basename(function->image) : NULL;
+	const int last_count = session->sample_hz ? TOTAL_INSTRUCTIONS : CALLS;
 
 	table_row(table, STYLE_PLAIN);
 	table_cell(table, "%.1f%%",
 		   100.0 * (double)entry->measures[SELF_INSTRUCTIONS] /
 			   (double)MAX(profile->instructions, 1));
-	for (int measure = SELF_INSTRUCTIONS; measure <= CALLS; measure++)
+	for (int measure = SELF_INSTRUCTIONS; measure <= last_count; measure++)
 		table_text(table, measure == TOTAL_INSTRUCTIONS && !profile->has_totals
 					  ? NULL
 					  : format_count((uint64_t)entry->measures[measure]).text);
-	for (int measure = SELF_NS; session->has_times && measure <= TOTAL_NS; measure++)
+	for (int measure = SELF_NS;
+	     session->has_times && !session->sample_hz && measure <= TOTAL_NS; measure++)
 		table_text(table, format_duration(entry->measures[measure]).text);
 	table_text(table, image);
 	table_text(table, function->name);
@@ -169,16 +177,17 @@ static void print_profile(struct view *view, const struct profile *profile, int 
 	g_autoptr(GPtrArray) ranked = rank(profile, view->filter->functions, order);
 	struct session *session = view->session;
 	struct table *table = table_with_columns(
-		session->has_times
+		session->sample_hz ? ">SHARE|>SELF|>TOTAL|IMAGE|FUNCTION"
+		: session->has_times
 			? ">SHARE|>SELF|>TOTAL|>CALLS|>SELF TIME|>TOTAL TIME|IMAGE|FUNCTION"
 			: ">SHARE|>SELF|>TOTAL|>CALLS|IMAGE|FUNCTION");
 
 	if (!view->command->json) {
 		if (view->threads->len)
 			view_say_scope(view);
-		say(STYLE_DIM,
-		    "%s instructions. SELF counts a function's own, and TOTAL its callees' too.\n",
-		    format_count(profile->instructions).text);
+		say(STYLE_DIM, "%s %s. SELF counts a function's own, and TOTAL its callees' too.\n",
+		    format_count(profile->instructions).text,
+		    session->sample_hz ? "samples" : "instructions");
 	}
 	if (!view->command->json && !profile->instructions && !profile->gaps) {
 		say(STYLE_DIM,
@@ -230,9 +239,11 @@ int verb_top(struct command *command)
 				       "--sort takes self, total, calls, self-time or total-time");
 	if (!view_open_or_counts(&view, FILTER_TRIGGER_OR_ALL))
 		return view_end(&view);
+	if (order == CALLS && !session_check_exact(view.session, &view.error))
+		return view_end(&view);
 	profile.has_totals = view.threads->len;
 	if (view.threads->len == session_threads(view.session)->len &&
-	    !filter_has_window(view.filter) && !view.filter->cpus)
+	    !filter_has_window(view.filter) && !view.filter->cpus && !view.session->sample_hz)
 		read_totals(&profile, view.session);
 	else
 		measure_by_walking(&profile, &view);

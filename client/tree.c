@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "client/call_tree.h"
+#include "client/sampled/views.h"
 #include "client/verbs.h"
 #include "client/view.h"
 
@@ -98,7 +99,7 @@ int verb_tree(struct command *command)
 		call_tree_add(tree,
 			      (struct walk){ view.session, view_thread(&view, i), view.filter,
 					     .fold_kernel = view_folds_kernel(&view, kernel) });
-		print_tree(&view, i, tree);
+		(view.session->sample_hz ? sampled_tree : print_tree)(&view, i, tree);
 	}
 	return view_end_rows(&view);
 }

@@ -1,6 +1,7 @@
 #include "client/walk.h"
 
 #include "client/describe.h"
+#include "client/sampled/spans.h"
 
 struct walker {
 	const struct walk *walk;
@@ -196,6 +197,10 @@ void walk_run(const struct walk *walk)
 {
 	struct walker walker = { .walk = walk };
 
+	if (walk->session->sample_hz) {
+		walk_spans(walk);
+		return;
+	}
 	choose_window(&walker);
 	walker.gaps = gap_reader_open(walk->session, walk->thread, walker.from.instruction,
 				      walker.until.instruction);

@@ -3,7 +3,7 @@
  *
  * Calls that reach beyond the window are cut to it. With a function in the filter, the walk covers
  * its calls and all beneath them. With CPUs, it covers the calls entered on them, and their callers
- * as mere context.
+ * as mere context. A sampled session is walked by its spans: see sampled/spans.h.
  */
 #pragma once
 

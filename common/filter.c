@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <string.h>
 
+#include "common/samples.h"
 #include "common/thread_rank.h"
 #include "common/units.h"
-#include "common/samples.h"
 
 #define COMM_LENGTH 15
 
@@ -315,7 +315,9 @@ static void explain_obstacle(const struct session *session, enum obstacle obstac
 	};
 
 	set_error(error, ENOENT, "%s; `backtrail show %" PRId64 "` says what is covered",
-		  obstacle == NO_THREADS && session->sample_hz ? "no thread was sampled" : causes[obstacle], session->id);
+		  obstacle == NO_THREADS && session->sample_hz ? "no thread was sampled"
+							       : causes[obstacle],
+		  session->id);
 }
 
 static bool prepare(struct filter *filter, struct session *session, GError **error)

@@ -15,9 +15,10 @@ struct raw_session {
 	int64_t id;
 	const char *host, *boot_id; /* NULL if unknown */
 	const char *wall_time;	    /* ISO 8601 in UTC, at origin_ns; NULL if unknown */
-	const char *source;	    /* live: "trace" or "sampled"; else "perf", "snapshot" or "branch-list" */
-	const char *origin;	    /* the imported path, or NULL */
-	int64_t origin_ns;	    /* the trigger; NO_TIME in an import */
+	const char
+		*source; /* live: "trace" or "sampled"; else "perf", "snapshot" or "branch-list" */
+	const char *origin; /* the imported path, or NULL */
+	int64_t origin_ns;  /* the trigger; NO_TIME in an import */
 	bool ordinal_times; /* the times only count records: they order, and measure nothing */
 };
 

@@ -30,11 +30,12 @@ const struct sql_format raw_format = {
 		" length INTEGER, count INTEGER);"
 		"CREATE INDEX branch_lists_by_image ON branch_lists(image);"
 
-		/* In place of trace: see sample_format.h. A ring holds every sample between its times;
-		 * `throttles` counts the kernel's pauses of it.
+		/* In place of trace: see sample_format.h. A ring holds every sample between its
+		 * times; `throttles` counts the kernel's pauses of it.
 		 */
 		"CREATE TABLE sampling(frequency INTEGER, machine TEXT);"
-		"CREATE TABLE sample_rings(cpu INTEGER, event TEXT, from_ns INTEGER, until_ns INTEGER,"
+		"CREATE TABLE sample_rings(cpu INTEGER, event TEXT, from_ns INTEGER, until_ns "
+		"INTEGER,"
 		" wrapped INTEGER, throttles INTEGER);"
 		"CREATE TABLE sample_chunks(cpu INTEGER, data BLOB);"
 

@@ -9,11 +9,12 @@ static const GArray *read_frames(struct session *session)
 		return frames;
 	frames = session->frames = g_array_new(false, true, sizeof(struct sample_frame));
 	g_array_set_size(frames, 1);
-	query = session_query(session,
-			      "SELECT id, parent_id, function_id, kernel FROM frames ORDER BY id", "");
+	query = session_query(
+		session, "SELECT id, parent_id, function_id, kernel FROM frames ORDER BY id", "");
 	while (session_next(session, query)) {
 		struct sample_frame frame = { (uint32_t)sql_int64(query, 1, 0),
-					      (uint32_t)sql_int64(query, 2, 0), 0, sql_int(query, 3, 0) };
+					      (uint32_t)sql_int64(query, 2, 0), 0,
+					      sql_int(query, 3, 0) };
 
 		if (sql_int64(query, 0, 0) != frames->len || frame.parent >= frames->len) {
 			set_error(session_error(session), 0, "its stacks are out of order");

@@ -165,7 +165,8 @@ bool session_check_exact(const struct session *session, GError **error)
 {
 	return !session->sample_hz ||
 	       fail(error,
-		    "session %" PRId64 " is sampled, and this needs exact trace; top, tree, stack and "
+		    "session %" PRId64
+		    " is sampled, and this needs exact trace; top, tree, stack and "
 		    "tail work with samples, and `backtrail doctor` says how to get trace",
 		    session->id);
 }
@@ -202,7 +203,7 @@ const GArray *session_threads(struct session *session)
 	query = session_query(session,
 			      "SELECT id, tid, pid, comm, unit, instructions, from_ns, until_ns,"
 			      " first_call_id, calls, (SELECT count(*) FROM sample_rows"
-" WHERE thread_id = threads.id) FROM threads ORDER BY id",
+			      " WHERE thread_id = threads.id) FROM threads ORDER BY id",
 			      "");
 	while (session_next(session, query)) {
 		struct session_thread thread = {

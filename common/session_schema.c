@@ -51,8 +51,8 @@ const struct sql_format session_format = {
 	" next_call_id INTEGER, image_id INTEGER);"
 	"CREATE INDEX gaps_by_thread ON gaps(thread_id, at_instruction);"
 
-	/* What lies behind `samples`: the stacks, merged by their callers. A frame's id is above its
-	 * parent's. `cut` says why the stack's outer end is not known.
+	/* What lies behind `samples`: the stacks, merged by their callers. A frame's id is above
+	 * its parent's. `cut` says why the stack's outer end is not known.
 	 */
 	"CREATE TABLE frames(id INTEGER PRIMARY KEY, parent_id INTEGER, function_id INTEGER,"
 	" kernel INTEGER);"

@@ -213,9 +213,13 @@ static void request_snapshot(void *context)
 void recorder_trigger(struct recorder *recorder, const char *reason, uint64_t ticket, bool limited,
 		      recorder_answer_fn *answer, void *context)
 {
-	const struct trigger trigger = {
-		g_strdup(MANUAL_RULE), *reason ? g_strdup(reason) : NULL, -1, -1, now_ns(), ticket, false
-	};
+	const struct trigger trigger = { g_strdup(MANUAL_RULE),
+					 *reason ? g_strdup(reason) : NULL,
+					 -1,
+					 -1,
+					 now_ns(),
+					 ticket,
+					 false };
 
 	submit(recorder->freezer, request_snapshot,
 	       (struct request){ recorder, .answer = answer, .context = context, .trigger = trigger,

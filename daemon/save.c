@@ -2,10 +2,11 @@
 
 #include <sys/utsname.h>
 
+#include "common/sample_format.h"
 #include "common/sysfs.h"
+#include "daemon/capture/sampled/samples.h"
 #include "daemon/retention.h"
 #include "daemon/thread.h"
-#include "daemon/capture/sampled/samples.h"
 
 struct clock_reading clock_reading_at(const struct tracker *tracker, int64_t monotonic_ns)
 {
@@ -95,7 +96,8 @@ bool save_incident(struct incident *incident, struct tracker_slice *slice,
 {
 	const struct snapshot *snapshot = incident->snapshot;
 	const struct slice_options options = { snapshot->kernel,
-					       snapshot->has_clock ? &snapshot->clock : NULL, .symbols_only = snapshot->samples };
+					       snapshot->has_clock ? &snapshot->clock : NULL,
+					       .symbols_only = snapshot->samples };
 	g_autoptr(sqlite3) raw = raw_create(stage->raw, error);
 
 	return raw && write_session(incident, clocks, stage->id, raw, error) &&

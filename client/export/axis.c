@@ -1,8 +1,19 @@
 #include "client/export/axis.h"
 
+/* Counters reach further back than trace, to show their usual level. */
+static int64_t counters_start(const struct export_job *job)
+{
+	g_autoptr(sqlite3_stmt) query =
+		session_query(job->session, "SELECT min(from_ns) FROM counters", "");
+
+	return session_next(job->session, query)
+		       ? MAX(sql_int64(query, 0, TIME_MAX), job->filter->since_ns)
+		       : TIME_MAX;
+}
+
 struct axis axis_new(const struct export_job *job)
 {
-	struct axis axis = { .origin = TIME_MAX };
+	struct axis axis = { .origin = counters_start(job) };
 
 	for (unsigned i = 0; i < job->threads->len; i++) {
 		const struct session_thread *thread = job->threads->pdata[i];

@@ -122,8 +122,11 @@ static const char *why_empty(const struct view *view, const struct request *requ
 static void write_export(struct view *view, const struct format *format,
 			 const struct request *request)
 {
+	bool is_possible = g_strcmp0(request->weight, "instructions") != 0 ||
+			   session_check_exact(view->session, &view->error);
 	AUTO(output_file)
-	struct output_file *output = output_file_open(request->output, format->flags, &view->error);
+	struct output_file *output =
+		is_possible ? output_file_open(request->output, format->flags, &view->error) : NULL;
 	struct export_job job = {
 		.session = view->session,
 		.filter = view->filter,

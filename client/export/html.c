@@ -10,6 +10,7 @@
  */
 #include <zlib.h>
 
+#include "client/counters.h"
 #include "client/export/axis.h"
 #include "client/walk.h"
 #include "common/thread_rank.h"
@@ -260,13 +261,41 @@ static void describe_session(json_object *about, const struct page *page)
 							 triggering_thread(page->job->session));
 	json_set_bool(about, "startsWithKernel",
 		      page->job->threads->len &&
-			      filter_names_kernel(page->job->filter, page->job->session,
-						  page->job->threads->pdata[0]));
+			      (session->sample_hz ||
+			       filter_names_kernel(page->job->filter, page->job->session,
+						   page->job->threads->pdata[0])));
 	json_set_text(about, "caveat", times_caveat(session));
+	json_set_bool(about, "sampled", session->sample_hz);
 	json_set_bool(about, "isTime", page->axis.is_time);
 	json_set_int(about, "origin", page->axis.origin);
 	json_set_count(about, "leftOut", page->left_out);
 	json_set_count(about, "minLength", page->min_length);
+}
+
+/* A level is [from, until, rate]. */
+static void describe_counters(json_object *rows, const struct page *page)
+{
+	g_autoptr(GPtrArray) counters = counters_read(page->job->session, page->job->filter);
+
+	for (unsigned i = 0; i < counters->len; i++) {
+		const struct counter_series *series = counters->pdata[i];
+		json_object *row = json_append_object(rows),
+			    *levels = json_set_array(row, "levels");
+		g_autofree char *title = counter_title(series);
+
+		json_set_text(row, "title", title);
+		for (unsigned k = 0; k < series->levels->len; k++) {
+			const struct counter_level *level = counter_level(series, k);
+			json_object *fields = json_object_new_array();
+
+			json_object_array_add(fields, json_real((double)level->from_ns -
+								(double)page->axis.origin));
+			json_object_array_add(fields, json_real((double)level->until_ns -
+								(double)page->axis.origin));
+			json_object_array_add(fields, json_real(level->rate));
+			json_object_array_add(levels, fields);
+		}
+	}
 }
 
 static void write_description(const struct page *page)
@@ -277,6 +306,7 @@ static void write_description(const struct page *page)
 	g_autoptr(GString) text = NULL;
 
 	describe_session(about, page);
+	describe_counters(json_set_array(about, "counters"), page);
 	json_set(about, "texts", json_object_get(page->texts));
 	for (unsigned i = 0; i < page->job->threads->len; i++) {
 		g_autofree char *name = thread_describe(page->job->threads->pdata[i]);

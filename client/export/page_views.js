@@ -1,6 +1,9 @@
 // Drawing and input. A frame costs what is on the screen, not what is in the session. Names reach
 // the page only through textContent and fillText.
 const ROW = 17, RULER = 22, HEADING = 22, MIN_SPAN = 8;
+const COUNTER_ROW = 34;
+// Samples tell where a thread was, and not how often it went there.
+const CALL = about.sampled ? "span" : "call";
 const NO_CODE = flagBit("no-code");
 const byId = id => document.getElementById(id);
 const count = number => Math.round(number).toLocaleString("en-US");
@@ -138,7 +141,7 @@ function drawThread(pen, thread, top, scale) {
   pen.fillRect(0, top, timeline.clientWidth, HEADING - 1);
   pen.fillStyle = "#1c2430";
   const gaps = thread.gaps.length ? `, ${counted(thread.gaps.length, "gap")} in red` : "";
-  const title = `${thread.collapsed ? "\u25b8" : "\u25be"} ${thread.title}: ${counted(thread.name.length, "call")}${gaps}`;
+  const title = `${thread.collapsed ? "\u25b8" : "\u25be"} ${thread.title}: ${counted(thread.name.length, CALL)}${gaps}`;
   pen.fillText(title, 8, top + 9);
   thread.titleWidth = title.length * pen.letterWidth;
   for (let lane = firstLane; lane < lastLane; lane++) {
@@ -176,8 +179,27 @@ function drawRuler(pen, scale) {
   pen.fillText("trigger", x - 52, RULER / 2);
 }
 
+// Each counter is scaled to its own peak. Where it did not count, nothing is drawn.
+function drawCounters(scale) {
+  const pane = byId("counters");
+  pane.style.height = `${about.counters.length * COUNTER_ROW}px`;
+  const pen = beginDrawing(pane, about.counters.length * COUNTER_ROW);
+  about.counters.forEach(({ title, levels }, index) => {
+    const peak = Math.max(0, ...levels.map(([, , rate]) => rate)), bottom = (index + 1) * COUNTER_ROW - 1;
+    pen.fillStyle = "#a9c8ee";
+    for (const [from, until, rate] of levels.filter(([, until]) => until >= state.from)) {
+      const [left, width] = pixelSpan(from, until, scale), height = 1 + Math.round((COUNTER_ROW - 4) * rate / (peak || 1));
+      pen.fillRect(left, bottom - height, width, height);
+    }
+    pen.fillStyle = "#1c2430";
+    pen.fillText(`${title}: ${levels.length ? `up to ${count(peak)}` : "not counted"}`, 8, bottom - COUNTER_ROW + 10);
+  });
+}
+
 function drawTimeline() {
   const { threads } = state.model;
+  byId("counters").hidden = !about.counters.length;
+  if (about.counters.length) drawCounters(perPixel());
   const pen = beginDrawing(timeline, threads.reduce((sum, thread) => sum + threadHeight(thread), RULER));
   const scale = perPixel();
   let top = RULER - timeline.scrollTop, merged = 0;
@@ -187,7 +209,7 @@ function drawTimeline() {
   }
   drawRuler(pen, scale);
   byId("range").textContent = `${positionText(state.from, scale)} to ${positionText(state.until, scale)} (${lengthText(state.until - state.from)})`;
-  byId("merged").textContent = merged ? `Too narrow to draw: ${counted(merged, "call")}. Zoom in to see all.` : "";
+  byId("merged").textContent = merged ? `Too narrow to draw: ${counted(merged, CALL)}. Zoom in to see all.` : "";
 }
 
 const flame = byId("flame");
@@ -306,7 +328,7 @@ function hitTimeline(event) {
 function describe({ thread, row, gap }) {
   if (gap) return `${gap.text} from ${positionText(gap.start)}, for ${lengthText(gap.end - gap.start)}`;
   if (row === undefined) return "";
-  const parts = [`from ${positionText(thread.start[row])}`, `${count(thread.instructions[row])} instructions`];
+  const parts = [`from ${positionText(thread.start[row])}`, `${count(thread.instructions[row])} ${about.sampled ? "samples" : "instructions"}`];
   if (about.isTime) parts.unshift(lengthText(thread.end[row] - thread.start[row]));
   if (thread.offCpu[row]) parts.push(`${lengthText(thread.offCpu[row])} off the CPU`);
   parts.push(...about.flags.filter((name, bit) => thread.flags[row] & 1 << bit));
@@ -379,7 +401,7 @@ function listenToFlame() {
   const hit = ({ offsetX, offsetY }) =>
     state.boxes.find(({ x, y, size }) => offsetX >= x && offsetX < x + size && offsetY >= y && offsetY < y + ROW)?.node;
   const text = node => node?.parent
-    ? `${about.texts[node.name]}: ${lengthText(state.flame.sizes[node.id])} in ${counted(state.flame.calls[node.id], "call")}, `
+    ? `${about.texts[node.name]}: ${lengthText(state.flame.sizes[node.id])} in ${counted(state.flame.calls[node.id], CALL)}, `
       + `${(100 * state.flame.sizes[node.id] / state.flame.sizes[0]).toFixed(1)}%`
     : "";
   canvas.onpointermove = event => showTip(event, text(hit(event)));
@@ -398,7 +420,7 @@ function runSearch() {
   state.found = query ? search(state.model, query) : null;
   state.visited = 0;
   byId("matches").textContent = query
-    ? counted(state.found.count, "call") + (state.model.hidden && !state.found.count ? " outside the kernel" : "") : "";
+    ? counted(state.found.count, CALL) + (state.model.hidden && !state.found.count ? " outside the kernel" : "") : "";
   redraw();
   drawFlame();
 }
@@ -435,11 +457,11 @@ function listenToControls() {
 function introduce() {
   const { model } = state;
   const known = [
-    about.rule && `${about.rule}: ${about.reason ?? "no reason given"}`, counted(model.calls + model.hidden, "call"),
+    about.rule && `${about.rule}: ${about.reason ?? "no reason given"}`, counted(model.calls + model.hidden, CALL),
     about.host, about.wallTime,
   ];
   const leftOut = about.leftOut
-    && `${count(about.leftOut)} calls shorter than ${lengthText(about.minLength)} are left out of this page. `
+    && `${counted(about.leftOut, CALL)} shorter than ${lengthText(about.minLength)} are left out of this page. `
     + "Export a part, with --since, --until or --tid, to see them.";
   document.title = byId("title").textContent = `Backtrail session ${about.id}`;
   byId("subtitle").textContent = byId("subtitle").title = known.filter(Boolean).join(" \u00b7 ");
@@ -461,7 +483,8 @@ function switchKernel(bytes) {
 // The page opens on the triggering thread's part of the trace, or else on all of it.
 function showStart() {
   const [first] = state.model.threads, { end } = state.model;
-  const from = about.startsWithTriggering && first.depth ? first.start[0] : 0;
+  const earliest = state.model.threads.reduce((least, thread) => Math.min(least, thread.start[0] ?? end), end);
+  const from = about.startsWithTriggering && first.depth ? first.start[0] : about.counters.length ? earliest : 0;
   byId("flame-thread").value = about.startsWithTriggering ? "0" : "";
   setRange(from - (end - from) / 100, end + (end - from) / 100);
   settle();

@@ -1,16 +1,26 @@
 /* Each thread is a track of nested slices, with its gaps as instants. Each CPU is a track of the
  * threads that it ran.
  */
+#include "client/counters.h"
 #include "client/export/axis.h"
 #include "client/export/perfetto.pb-c.h"
 #include "client/walk.h"
+#include "common/samples.h"
 
 #define SEQUENCE_ID 1
 #define STATE_CLEARED 1
 #define NEEDS_STATE 2
 
 /* A track's uuid is its kind above its number. */
-enum track_kind { TRACK_THREAD = 1, TRACK_PROCESS, TRACK_CPU, TRACK_TRIGGER };
+#define TRACK_KIND_MASK 7
+enum track_kind {
+	TRACK_THREAD = 1,
+	TRACK_PROCESS,
+	TRACK_CPU,
+	TRACK_TRIGGER,
+	TRACK_COUNTER,
+	TRACK_NOTE
+};
 enum annotation {
 	NOTE_INSTRUCTIONS = 1,
 	NOTE_FLAGS,
@@ -70,11 +80,13 @@ static void write_track(struct writer *writer, uint64_t id, const char *name,
 {
 	Perfetto__Packet packet = PERFETTO__PACKET__INIT;
 	Perfetto__Track track = PERFETTO__TRACK__INIT;
+	Perfetto__Counter counter = PERFETTO__COUNTER__INIT;
 
 	track.uuid = writer->track = id;
 	track.name = (char *)name;
 	track.process = process;
 	track.thread = thread;
+	track.counter = (id & TRACK_KIND_MASK) == TRACK_COUNTER ? &counter : NULL;
 	packet.track = &track;
 	write_packet(writer, &packet);
 }
@@ -264,6 +276,46 @@ static void write_triggers(struct writer *writer)
 	}
 }
 
+static void write_level(struct writer *writer, int64_t ns, double level)
+{
+	Perfetto__Event event = PERFETTO__EVENT__INIT;
+	uint64_t position;
+
+	event.has_level = true;
+	event.level = level;
+	if (axis_place(&writer->axis, MAX(ns, writer->axis.origin), &position))
+		write_event(writer, position, PERFETTO__EVENT__TYPE__COUNTER, &event);
+}
+
+/* Perfetto holds a level until the next, and has no way to draw that one is unknown. */
+static void write_counters(struct writer *writer)
+{
+	g_autoptr(GPtrArray) counters = counters_read(writer->job->session, writer->job->filter);
+
+	for (unsigned i = 0; i < counters->len; i++) {
+		const struct counter_series *series = counters->pdata[i];
+		g_autofree char *title = counter_title(series),
+				*name = g_utf8_make_valid(title, -1);
+
+		if (series->levels->len)
+			write_track(writer, track_id(TRACK_COUNTER, i), name, NULL, NULL);
+		for (unsigned k = 0; k < series->levels->len; k++) {
+			const struct counter_level *level = counter_level(series, k);
+
+			write_level(writer, level->from_ns, level->rate);
+			if (k + 1 == series->levels->len)
+				write_level(writer, level->until_ns, level->rate);
+		}
+	}
+}
+
+static void write_sampled_note(struct writer *writer)
+{
+	write_track(writer, track_id(TRACK_NOTE, 0), "Slices are sampled", NULL, NULL);
+	write_instant(writer, 0, "note", "sampled", times_caveat(writer->job->session),
+		      note(NOTE_DURATION, sample_period(writer->job->session), NULL));
+}
+
 bool export_perfetto(struct export_job *job, UNUSED GError **error)
 {
 	static const char *const note_names[N_NOTES] = { NULL,	   "instructions",
@@ -274,11 +326,19 @@ bool export_perfetto(struct export_job *job, UNUSED GError **error)
 	struct writer writer = { job, axis_new(job), 0, buffer, named };
 
 	for (unsigned id = NOTE_INSTRUCTIONS; id < N_NOTES; id++)
-		intern(&writer, id, note_names[id], true);
+		intern(&writer, id,
+		       id == NOTE_INSTRUCTIONS && job->session->sample_hz ? "samples"
+									  : note_names[id],
+		       true);
 	for (unsigned i = 0; i < job->threads->len; i++)
 		write_thread(&writer, job->threads->pdata[i]);
 	write_switches(&writer);
 	write_triggers(&writer);
+	write_counters(&writer);
+	if (job->session->sample_hz) {
+		write_sampled_note(&writer);
+		log_warning("the session is sampled, so slices are runs of samples, and not calls");
+	}
 	if (!writer.axis.is_time)
 		log_warning("the trace has no times, so each instruction is drawn as 1 ns");
 	return true;

@@ -47,12 +47,20 @@ static sqlite3_stmt *select_rows(const struct export_job *job, const char *relat
 {
 	g_autoptr(GString) sql = g_string_new(NULL);
 	bool is_calls = strcmp(relation, "calls") == 0;
+	bool is_samples = strcmp(relation, "samples") == 0;
+	bool is_counters = strcmp(relation, "counters") == 0;
 
 	g_string_printf(sql, "SELECT * FROM %s WHERE 1", relation);
 	if (is_calls) {
 		add_threads(sql, job, "thread_id");
 		add_window(sql, job->filter, "start_ns", "start_ns + duration_ns");
 		add_functions(sql, job->filter->functions);
+	} else if (is_samples) {
+		add_threads(sql, job, "thread_id");
+		add_window(sql, job->filter, "at_ns", "at_ns");
+		add_functions(sql, job->filter->functions);
+	} else if (is_counters) {
+		add_window(sql, job->filter, "from_ns", "until_ns");
 	} else if (strcmp(relation, "threads") == 0) {
 		add_threads(sql, job, "id");
 	} else if (strcmp(relation, "gaps") == 0) {
@@ -60,7 +68,8 @@ static sqlite3_stmt *select_rows(const struct export_job *job, const char *relat
 	} else if (strcmp(relation, "switches") == 0) {
 		add_window(sql, job->filter, "at_ns", "at_ns");
 	}
-	if (job->filter->cpus && (is_calls || strcmp(relation, "switches") == 0))
+	if (job->filter->cpus &&
+	    (is_calls || is_samples || is_counters || strcmp(relation, "switches") == 0))
 		g_string_append(sql, " AND takes_cpu(cpu)");
 	return session_query(job->session, sql->str, "");
 }
@@ -73,7 +82,10 @@ static bool prepare(struct export_job *job, GError **error)
 				takes_cpu, NULL, NULL);
 	if (!calls_table_add(job->session, error))
 		return false;
-	rows = select_rows(job, job->relation ?: job->threads->len ? "calls" : "functions");
+	rows = select_rows(job, job->relation		  ? job->relation
+				: job->session->sample_hz ? "samples"
+				: job->threads->len	  ? "calls"
+							  : "functions");
 	job->items = session_next(job->session, rows);
 	return true;
 }

@@ -6,8 +6,8 @@
 
 #include "common/sysfs.h"
 #include "daemon/capture/group.h"
-#include "daemon/log.h"
 #include "daemon/capture/sampled/sampler.h"
+#include "daemon/log.h"
 
 #define TICK_NS (2 * NS_PER_S)
 /* Each check interrupts a CPU, and a freeze waits for it. */
@@ -21,8 +21,8 @@ struct capture {
 	struct hardware *hardware;
 	struct ring_setup setup;
 	struct sampler *sampler; /* if set, it records, and there are no rings */
-	char *problem;	    /* why nothing can be traced */
-	struct ring *rings; /* one for each source, traceable or not */
+	char *problem;		 /* why nothing can be traced */
+	struct ring *rings;	 /* one for each source, traceable or not */
 	unsigned n_rings, next_check;
 	GPtrArray *groups;
 	struct group *group_of_cpu[CPU_SETSIZE];

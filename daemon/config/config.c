@@ -268,7 +268,10 @@ static struct config *config_new(void)
 	struct config *config = g_atomic_rc_box_new(struct config);
 
 	*config = (struct config){
-		.capture = { .frequency = DEFAULT_FREQUENCY, .all_cpus = true, .memory = 256 * MIB, .kernel = true },
+		.capture = { .frequency = DEFAULT_FREQUENCY,
+			     .all_cpus = true,
+			     .memory = 256 * MIB,
+			     .kernel = true },
 		.store = { .max_size = { 10, 20 * GIB },
 			   .keep_free = { 15, 4 * GIB },
 			   .max_age_ns = NS_PER_HOUR * 24 * 14 },
@@ -331,7 +334,7 @@ void config_free(struct config *config)
 
 bool capture_config_equal(const struct capture_config *a, const struct capture_config *b)
 {
-	return a->mode == b->mode && a->frequency == b->frequency && a->sink == b->sink && a->all_cpus == b->all_cpus &&
-	       (a->all_cpus || CPU_EQUAL(&a->cpus, &b->cpus)) && a->memory == b->memory &&
-	       a->kernel == b->kernel && a->keep_awake == b->keep_awake;
+	return a->mode == b->mode && a->frequency == b->frequency && a->sink == b->sink &&
+	       a->all_cpus == b->all_cpus && (a->all_cpus || CPU_EQUAL(&a->cpus, &b->cpus)) &&
+	       a->memory == b->memory && a->kernel == b->kernel && a->keep_awake == b->keep_awake;
 }

@@ -133,7 +133,8 @@ void gate_checked_event(struct rule *rule, const struct event *event)
 						  event->tid,
 						  event->cpu,
 						  event->at_ns,
-						  0 };
+						  0,
+						  false };
 		timer_set(&rule->delay, event->at_ns + rule->config->delay_ns);
 	}
 }

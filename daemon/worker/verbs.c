@@ -20,7 +20,8 @@ bool check_has_trace(const struct session *session, GError **error)
 {
 	if (has_counts_only(session))
 		return fail(error,
-			    "session %" PRId64 " came from a branch list, and has counts but no trace",
+			    "session %" PRId64
+			    " came from a branch list, and has counts but no trace",
 			    session->id);
 	return session_check_exact(session, error);
 }

@@ -1,4 +1,4 @@
-"""Running the daemon natively. Without trace hardware its sessions hold history and triggers only."""
+"""Running the daemon natively. Without trace hardware its sessions are sampled."""
 
 import json
 import os

@@ -40,7 +40,7 @@ def parse(text: str) -> Message:
         else:
             key, value = line.split(": ", 1)
             stack[-1].setdefault(key, []).append(
-                ast.literal_eval("b" + value).decode() if value[0] == '"' else value if value.isalpha() else int(value))
+                ast.literal_eval("b" + value).decode() if value[0] == '"' else value if value.isalpha() else ast.literal_eval(value))
     return stack[0]
 
 
@@ -79,6 +79,7 @@ def read(path: Path) -> dict[Any, Track]:
             name = names["event_names", event["name_id"][0]] if "name_id" in event else event.get("name", [""])[0]
             notes = {names["annotation_names", note["name_id"][0]]: note.get("text", note.get("number"))[0]
                      for note in event.get("annotations", [])}
+            notes.update({"level": level for level in event.get("level", [])})
             add_event(track, event["type"][0], Slice(name, len(track.open), time, time, notes))
     assert not any(track.open for track in tracks.values()), "every slice ends"
     return tracks

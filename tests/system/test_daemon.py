@@ -30,7 +30,7 @@ def public(programs, open_path):
 
 @no_hardware
 def test_it_stays_up_keeps_history_and_says_what_is_missing(daemon, service):
-    daemon.start()
+    daemon.start(capture={"mode": "trace"})
     assert "no CoreSight trace hardware" in daemon.backtrail.run("status", status=1).stdout
     pid = subprocess.Popen([service, "quick", "1"]).pid
     os.waitpid(pid, 0)

@@ -36,8 +36,8 @@ struct sampler {
 	bool paused;
 };
 
-#define FOR_EACH_CPU(each, sampler)                                                   \
-	for (struct sampled_cpu *each = (struct sampled_cpu *)(sampler)->cpus->data;  \
+#define FOR_EACH_CPU(each, sampler)                                                             \
+	for (struct sampled_cpu *each = (struct sampled_cpu *)(sampler)->cpus->data;            \
 	     each && each < (struct sampled_cpu *)(sampler)->cpus->data + (sampler)->cpus->len; \
 	     each++)
 
@@ -87,8 +87,9 @@ struct sampler *sampler_new(const char *sys, const struct capture_config *config
 	cpu_set_t cpus;
 	unsigned count;
 
-	*sampler = (struct sampler){ *config, *setup, g_strdup(why_not_trace),
-				     .cpus = g_array_new(false, false, sizeof(struct sampled_cpu)) };
+	*sampler =
+		(struct sampler){ *config, *setup, g_strdup(why_not_trace),
+				  .cpus = g_array_new(false, false, sizeof(struct sampled_cpu)) };
 	g_array_set_clear_func(sampler->cpus, close_cpu);
 	cpus = choose_cpus(sampler, sys);
 	count = (unsigned)CPU_COUNT(&cpus);
@@ -159,12 +160,12 @@ static void open_cpu(const struct sampler *sampler, struct sampled_cpu *cpu)
 	close_cpu(cpu);
 	cpu->from_ns = sampler_now(sampler);
 	if (!open_event(sampler, cpu, true, &no_cycles) && !open_event(sampler, cpu, false, &error))
-		cpu->problem = g_strconcat(error->message,
-					   error->code == EINVAL
-						   ? "; is capture.frequency above "
-						     "kernel.perf_event_max_sample_rate?"
-						   : NULL,
-					   NULL);
+		cpu->problem =
+			g_strconcat(error->message,
+				    error->code == EINVAL ? "; is capture.frequency above "
+							    "kernel.perf_event_max_sample_rate?"
+							  : NULL,
+				    NULL);
 }
 
 static bool is_recording(const struct sampled_cpu *cpu)
@@ -186,7 +187,7 @@ static unsigned count_recording(const struct sampler *sampler)
 	unsigned count = 0;
 
 	FOR_EACH_CPU(cpu, sampler)
-		count += is_recording(cpu);
+	count += is_recording(cpu);
 	return count;
 }
 
@@ -198,12 +199,12 @@ static char *describe_problem(const struct sampler *sampler)
 	if (sampler->problem)
 		return g_strdup(sampler->problem);
 	FOR_EACH_CPU(cpu, sampler)
-		if (!is_recording(cpu))
-			return idle == sampler->cpus->len
-				       ? g_strdup(cpu_problem(sampler, cpu))
-				       : g_strdup_printf("%u of %u CPUs are not sampled; CPU %d: %s",
-							 idle, sampler->cpus->len, cpu->cpu,
-							 cpu_problem(sampler, cpu));
+	if (!is_recording(cpu))
+		return idle == sampler->cpus->len
+			       ? g_strdup(cpu_problem(sampler, cpu))
+			       : g_strdup_printf("%u of %u CPUs are not sampled; CPU %d: %s", idle,
+						 sampler->cpus->len, cpu->cpu,
+						 cpu_problem(sampler, cpu));
 	return NULL;
 }
 
@@ -230,28 +231,28 @@ void sampler_set_paused(struct sampler *sampler, bool paused)
 
 	sampler->paused = paused;
 	FOR_EACH_CPU(cpu, sampler)
-		if (paused)
-			close_cpu(cpu);
-		else if (!cpu->ring.event.page && !cpu->offline && !sampler->problem)
-			open_cpu(sampler, cpu);
+	if (paused)
+		close_cpu(cpu);
+	else if (!cpu->ring.event.page && !cpu->offline && !sampler->problem)
+		open_cpu(sampler, cpu);
 	reason = describe(sampler);
-	job_post(log_state, paused ? g_strdup("sampling is paused")
-				   : g_strdup_printf("sampling %u CPUs at %u Hz%s%s",
-						     count_recording(sampler),
-						     sampler->config.frequency, reason ? "; " : "",
-						     reason ?: ""));
+	job_post(log_state,
+		 paused ? g_strdup("sampling is paused")
+			: g_strdup_printf("sampling %u CPUs at %u Hz%s%s", count_recording(sampler),
+					  sampler->config.frequency, reason ? "; " : "",
+					  reason ?: ""));
 }
 
 /* A CPU that goes keeps its samples. One that comes needs memory, and rings for signals. */
 bool sampler_cpu_changed(struct sampler *sampler, int number, bool online)
 {
 	FOR_EACH_CPU(cpu, sampler)
-		if (cpu->cpu == number) {
-			if (!cpu->offline)
-				cpu->until_ns = sampler_now(sampler);
-			cpu->offline = true;
-			return !online;
-		}
+	if (cpu->cpu == number) {
+		if (!cpu->offline)
+			cpu->until_ns = sampler_now(sampler);
+		cpu->offline = true;
+		return !online;
+	}
 	return !online || !sampler->config.all_cpus;
 }
 
@@ -276,11 +277,12 @@ struct snapshot *sampler_collect(struct sampler *sampler)
 	snapshot->samples->monotonic_offset_ns = sampler_now(sampler) - now_ns();
 	snapshot->kernel = sampler->config.kernel;
 	FOR_EACH_CPU(cpu, sampler)
-		if (cpu->ring.event.page)
-			collect_cpu(cpu, now, snapshot);
+	if (cpu->ring.event.page)
+		collect_cpu(cpu, now, snapshot);
 	if (problem)
 		snapshot_add_note(snapshot, "%s%s",
-				  snapshot->samples->cpus->len ? "" : "this session has no samples: ",
+				  snapshot->samples->cpus->len ? ""
+							       : "this session has no samples: ",
 				  problem);
 	if (sampler->no_signals)
 		snapshot_add_note(snapshot, "no stack is recorded at a signal: %s",
@@ -322,7 +324,10 @@ json_object *sampler_status(const struct sampler *sampler)
 	bool recording = count_recording(sampler);
 
 	json_set_bool(status, "recording", recording);
-	json_set_text(status, "state", sampler->paused ? "paused" : recording ? "recording" : "failed");
+	json_set_text(status, "state",
+		      sampler->paused ? "paused"
+		      : recording     ? "recording"
+				      : "failed");
 	json_set_text(status, "reason", reason);
 	json_set_text(status, "mode", SAMPLED_SOURCE);
 	json_set_bool(status, "kernel", sampler->config.kernel);
@@ -331,6 +336,6 @@ json_object *sampler_status(const struct sampler *sampler)
 	json_set_count(status, "snapshot_bytes", sampler->memory ? sampler->memory->size : 0);
 	cpus = json_set_array(status, "cpus");
 	FOR_EACH_CPU(cpu, sampler)
-		add_cpu_status(sampler, cpu, json_append_object(cpus));
+	add_cpu_status(sampler, cpu, json_append_object(cpus));
 	return status;
 }

@@ -96,8 +96,9 @@ static bool write_cpu(struct writer *writer, const struct cpu_samples *cpu, GErr
 	}
 	return flush(writer, cpu->cpu, error) &&
 	       sql_run(writer->raw, error, "INSERT INTO sample_rings VALUES (?, ?, ?, ?, ?, ?)",
-		       "isllil", cpu->cpu, cpu->event, cpu->wrapped ? MAX(oldest_ns, from_ns) : from_ns,
-		       cpu->until_ns, cpu->wrapped && oldest_ns >= from_ns, throttles);
+		       "isllil", cpu->cpu, cpu->event,
+		       cpu->wrapped ? MAX(oldest_ns, from_ns) : from_ns, cpu->until_ns,
+		       cpu->wrapped && oldest_ns >= from_ns, throttles);
 }
 
 static bool write_signals(struct writer *writer, const struct samples *samples, GError **error)
@@ -125,7 +126,8 @@ bool samples_write(const struct samples *samples, sqlite3 *raw, GError **error)
 	struct writer writer = { raw, (unsigned)max_frames, chunk };
 
 	for (unsigned i = 0; i < samples->cpus->len; i++)
-		if (!write_cpu(&writer, &g_array_index(samples->cpus, struct cpu_samples, i), error))
+		if (!write_cpu(&writer, &g_array_index(samples->cpus, struct cpu_samples, i),
+			       error))
 			return false;
 	return write_signals(&writer, samples, error) &&
 	       sql_run(raw, error, "INSERT INTO sampling VALUES (?, '" MACHINE "')", "i",

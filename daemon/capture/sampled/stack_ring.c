@@ -26,7 +26,8 @@ static bool map_ring(struct perf_event *event, size_t ring_size, GError **error)
 	void *page = mmap(NULL, page_size() + ring_size, PROT_READ, MAP_SHARED, event->fd, 0);
 
 	if (page == MAP_FAILED)
-		return fail_errno(error, "cannot lock memory for samples, which needs CAP_IPC_LOCK");
+		return fail_errno(error,
+				  "cannot lock memory for samples, which needs CAP_IPC_LOCK");
 	event->page = page;
 	event->mapped = page_size() + ring_size;
 	return true;
@@ -35,8 +36,8 @@ static bool map_ring(struct perf_event *event, size_t ring_size, GError **error)
 bool stack_ring_open(struct stack_ring *ring, struct perf_event_attr attr, const char *filter,
 		     int cpu, size_t ring_size, uint32_t stack_size, GError **error)
 {
-	attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | PERF_SAMPLE_CALLCHAIN |
-			   PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+	attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU |
+			   PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
 	attr.sample_regs_user = REGISTERS;
 	attr.sample_stack_user = stack_size;
 	attr.write_backward = attr.disabled = true;

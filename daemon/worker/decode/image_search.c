@@ -123,9 +123,11 @@ bool image_search(struct image *image, const char *directory, const struct decod
 		const char *path = paths->pdata[i];
 		g_autofree char *found = NULL;
 
-		/* Samples come from other machines too, whose files only a build id can vouch for. */
+		/* Samples come from other machines too, whose files only a build id can vouch for.
+		 */
 		if (!g_file_test(path, G_FILE_TEST_IS_REGULAR) ||
-		    (!elf_identify(path, &found) && !(recorded && build_ids_match(recorded, found))))
+		    (!elf_identify(path, &found) &&
+		     !(recorded && build_ids_match(recorded, found))))
 			continue;
 		if (!recorded || build_ids_match(recorded, found))
 			return keep_file(image, path, directory, options->pool, error);

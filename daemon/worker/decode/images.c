@@ -219,10 +219,11 @@ static void open_image(struct images *images, struct image *image)
 		return;
 	}
 	if (!image->content && image->symbol_list && !image->why_absent) {
-		g_autofree char *list = g_build_filename(images->directory, image->symbol_list, NULL);
+		g_autofree char *list =
+			g_build_filename(images->directory, image->symbol_list, NULL);
 
-		image->public.symbols = symbols_from_list(list, image->symbol_format, image->address,
-							  -image->address);
+		image->public.symbols = symbols_from_list(list, image->symbol_format,
+							  image->address, -image->address);
 		image->state = IMAGE_OK;
 		return;
 	}

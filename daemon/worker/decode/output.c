@@ -63,11 +63,13 @@ static bool write_sideband(sqlite3 *db, const struct source *source, GError **er
 			 "SELECT cpu, at_ns - ?, prev_tid, next_tid FROM switches ORDER BY at_ns, "
 			 "cpu, rowid",
 			 "INSERT INTO switches VALUES (?, ?, ?, ?)", error) &&
-	       copy_rows(db, source,
-			 "SELECT cpu, name, from_ns - ?1, until_ns - ?1, iif(running_ns < enabled_ns,"
-			 " round(1.0 * count * enabled_ns / running_ns), count), enabled_ns, running_ns,"
-			 " count IS NOT NULL AND running_ns < enabled_ns FROM counters",
-			 "INSERT INTO counters VALUES (?, ?, ?, ?, ?, ?, ?, ?)", error) &&
+	       copy_rows(
+		       db, source,
+		       "SELECT cpu, name, from_ns - ?1, until_ns - ?1, iif(running_ns < enabled_ns,"
+		       " round(1.0 * count * enabled_ns / running_ns), count), enabled_ns, "
+		       "running_ns,"
+		       " count IS NOT NULL AND running_ns < enabled_ns FROM counters",
+		       "INSERT INTO counters VALUES (?, ?, ?, ?, ?, ?, ?, ?)", error) &&
 	       history_write_mappings(source->history, db, sideband_origin(source), error);
 }
 

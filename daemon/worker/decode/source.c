@@ -4,11 +4,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/sample_format.h"
 #include "daemon/worker/decode/estimate.h"
 #include "daemon/worker/decode/images.h"
 #include "daemon/worker/decode/spool.h"
 #include "daemon/worker/decode/switches.h"
-#include "common/sample_format.h"
 
 static bool load_session(struct source *source, GError **error)
 {

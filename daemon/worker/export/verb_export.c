@@ -105,7 +105,8 @@ static bool run_export(const struct command *command, const struct request *requ
 		session = session_open_id(store, export.id, NULL);
 	} else {
 		session = session_open_id(store, export.id, error);
-		if (!session || !session_check_exact(session, error) || !check_stream(session, request->stream, error) ||
+		if (!session || !session_check_exact(session, error) ||
+		    !check_stream(session, request->stream, error) ||
 		    (format->traits & NEEDS_TRACE && !check_has_trace(session, error)))
 			return false;
 	}

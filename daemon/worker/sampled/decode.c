@@ -10,7 +10,7 @@
 #define DAMAGED "the samples are damaged"
 
 /* A row of `frames`, as a key. */
-struct frame {
+struct frame_row {
 	uint32_t parent, function_id, kernel, id;
 };
 
@@ -28,14 +28,14 @@ struct decoder {
 
 static unsigned hash_frame(const void *key)
 {
-	const struct frame *frame = key;
+	const struct frame_row *frame = key;
 
 	return frame->parent * 2654435761U + frame->function_id;
 }
 
 static gboolean same_frame(const void *a, const void *b)
 {
-	return memcmp(a, b, offsetof(struct frame, id)) == 0;
+	return memcmp(a, b, offsetof(struct frame_row, id)) == 0;
 }
 
 /* These return an id, or 0 on failure. */
@@ -51,8 +51,9 @@ static uint32_t function_id(struct decoder *decoder, struct function *function, 
 	if (sql_run(decoder->db, error,
 		    "INSERT INTO functions(id, name, image, symbol, image_id, file_offset)"
 		    " VALUES (?, ?, ?, ?, nullif(?, 0), ?)",
-		    "lsssll", (int64_t)++decoder->functions, name, image ? image->public.path : NULL,
-		    function->symbol, image ? image->public.id : 0, function->offset))
+		    "lsssll", (int64_t)++decoder->functions, name,
+		    image ? image->public.path : NULL, function->symbol,
+		    image ? image->public.id : 0, function->offset))
 		function->id = decoder->functions;
 	return function->id;
 }
@@ -75,8 +76,8 @@ static uint32_t marker_id(struct decoder *decoder, const char *text, GError **er
 static uint32_t frame_id(struct decoder *decoder, uint32_t parent, uint32_t function, bool kernel,
 			 GError **error)
 {
-	struct frame key = { parent, function, kernel, g_hash_table_size(decoder->frames) + 1 };
-	const struct frame *known = g_hash_table_lookup(decoder->frames, &key);
+	struct frame_row key = { parent, function, kernel, g_hash_table_size(decoder->frames) + 1 };
+	const struct frame_row *known = g_hash_table_lookup(decoder->frames, &key);
 
 	if (known)
 		return known->id;
@@ -122,8 +123,8 @@ static uint32_t thread_id(struct decoder *decoder, const struct stored_sample *s
 	return sql_run(decoder->db, error,
 		       "INSERT INTO threads(id, tid, pid, comm, cgroup, unit, container)"
 		       " VALUES (?, ?, ?, ?, ?, ?, ?)",
-		       "lnnssss", (int64_t)id, sample->tid, thread->pid, thread->comm, thread->cgroup,
-		       thread->unit, thread->container)
+		       "lnnssss", (int64_t)id, sample->tid, thread->pid, thread->comm,
+		       thread->cgroup, thread->unit, thread->container)
 		       ? id
 		       : 0;
 }
@@ -138,8 +139,8 @@ static bool add_sample(struct decoder *decoder, const struct stored_sample *samp
 	uint32_t thread = frame ? thread_id(decoder, sample, known, error) : 0;
 
 	return thread && sql_insert(decoder->add_sample, error, "ltnlis", (int64_t)thread,
-				    session_time(decoder->source, sample->at_ns), cpu, (int64_t)frame,
-				    !!(sample->flags & SAMPLE_AT_SIGNAL), cut);
+				    session_time(decoder->source, sample->at_ns), cpu,
+				    (int64_t)frame, !!(sample->flags & SAMPLE_AT_SIGNAL), cut);
 }
 
 static size_t sample_size(const struct stored_sample *sample)
@@ -151,8 +152,8 @@ static size_t sample_size(const struct stored_sample *sample)
 static bool add_chunk(struct decoder *decoder, sqlite3_stmt *row, uint8_t *bytes, GError **error)
 {
 	const void *packed = sqlite3_column_blob(row, 1);
-	size_t size =
-		ZSTD_decompress(bytes, RAW_CHUNK_SIZE, packed, (size_t)sqlite3_column_bytes(row, 1));
+	size_t size = ZSTD_decompress(bytes, RAW_CHUNK_SIZE, packed,
+				      (size_t)sqlite3_column_bytes(row, 1));
 
 	if (ZSTD_isError(size))
 		return fail(error, DAMAGED ": %s", ZSTD_getErrorName(size));
@@ -174,10 +175,12 @@ static bool add_samples(const struct source *source, sqlite3 *db, bool is_arm, G
 	g_autoptr(sqlite3_stmt) chunks =
 		sql_query(source->raw, error, "SELECT cpu, data FROM sample_chunks", "");
 	g_autoptr(sqlite3_stmt) frames =
-		chunks ? sql_query(db, error, "INSERT INTO frames VALUES (?, nullif(?, 0), ?, ?)", "")
+		chunks ? sql_query(db, error, "INSERT INTO frames VALUES (?, nullif(?, 0), ?, ?)",
+				   "")
 		       : NULL;
 	g_autoptr(sqlite3_stmt) samples =
-		frames ? sql_query(db, error, "INSERT INTO sample_rows VALUES (?, ?, ?, ?, ?, ?)", "")
+		frames ? sql_query(db, error, "INSERT INTO sample_rows VALUES (?, ?, ?, ?, ?, ?)",
+				   "")
 		       : NULL;
 	AUTO(unwinder) struct unwinder *unwinder = unwinder_new(source, is_arm);
 	g_autoptr(GArray) stack = g_array_new(false, false, sizeof(struct unwound_frame));
@@ -185,7 +188,8 @@ static bool add_samples(const struct source *source, sqlite3 *db, bool is_arm, G
 	g_autoptr(GHashTable) threads = g_hash_table_new(NULL, NULL);
 	g_autoptr(GHashTable) markers = g_hash_table_new(g_str_hash, g_str_equal);
 	g_autofree uint8_t *bytes = g_malloc(RAW_CHUNK_SIZE);
-	struct decoder decoder = { source, db, unwinder, frames, samples, stack, known, threads, markers, 0 };
+	struct decoder decoder = { source, db,	  unwinder, frames,  samples,
+				   stack,  known, threads,  markers, 0 };
 
 	if (!samples)
 		return false;
@@ -212,7 +216,8 @@ static bool add_streams(const struct source *source, sqlite3 *db, GError **error
 			     session_time(source, sql_int64(rings, 3, NO_TIME))) ||
 		    (throttles &&
 		     !sql_run(db, error,
-			      "INSERT INTO notes VALUES (printf('The kernel paused the sampling of CPU"
+			      "INSERT INTO notes VALUES (printf('The kernel paused the sampling of "
+			      "CPU"
 			      " %d, %d times, to limit its cost; lower capture.frequency.', ?, ?))",
 			      "ii", cpu, throttles)))
 			return false;
@@ -256,7 +261,7 @@ bool samples_decode(struct source *source, sqlite3 *db, GError **error)
 			  error) &&
 	       output_write_untraced(db, source, error) &&
 	       sql_run(db, error,
-		       "UPDATE session SET sample_hz = ?, time_source = 'kernel', engine = NULL", "i",
-		       frequency) &&
+		       "UPDATE session SET sample_hz = ?, time_source = 'kernel', engine = NULL",
+		       "i", frequency) &&
 	       add_streams(source, db, error) && note_cuts(db, error);
 }

@@ -18,7 +18,7 @@ struct saved_register {
 
 struct frame_rule {
 	enum frame_kind kind;
-	bool from_fp;	/* the caller's stack pointer is `offset` above that, or else above sp */
+	bool from_fp; /* the caller's stack pointer is `offset` above that, or else above sp */
 	int64_t offset;
 	struct saved_register fp, return_address;
 	/* The frame pointer points at the caller's and the return address: a link of the chain. */

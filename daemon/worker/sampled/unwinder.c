@@ -29,7 +29,8 @@ struct unwinder {
 struct cursor {
 	const struct stored_sample *sample;
 	const uint64_t *stack;
-	const uint64_t *link, *chain_end; /* the return addresses that the kernel found from fp on */
+	const uint64_t *link,
+		*chain_end; /* the return addresses that the kernel found from fp on */
 	uint64_t pc, sp, fp, lr;
 	bool chain_is_lost, unchecked;
 };
@@ -150,7 +151,8 @@ static bool follow_rule(struct cursor *cursor, const struct frame_rule *rule)
 		return false;
 	if (!rule->return_address.is_saved)
 		cursor->pc = cursor->lr;
-	else if (!read_stack(cursor, caller_sp + (uint64_t)rule->return_address.offset, &cursor->pc))
+	else if (!read_stack(cursor, caller_sp + (uint64_t)rule->return_address.offset,
+			     &cursor->pc))
 		return false;
 	restore_fp(cursor, rule, caller_sp);
 	cursor->sp = caller_sp;
@@ -180,8 +182,8 @@ static bool starts_a_thread(const struct function *function)
 
 static const char *why_cut(const struct cursor *cursor, const struct site *last, unsigned frames)
 {
-	bool chain_ran_out = cursor->sample->flags & SAMPLE_CHAIN_FULL &&
-			     cursor->link == cursor->chain_end;
+	bool chain_ran_out =
+		cursor->sample->flags & SAMPLE_CHAIN_FULL && cursor->link == cursor->chain_end;
 
 	if (!last->function->image)
 		return CUT_UNKNOWN_CODE;
@@ -216,7 +218,8 @@ const char *unwind(struct unwinder *unwinder, const struct stored_sample *sample
 {
 	const uint64_t *kernel = (const uint64_t *)(sample + 1);
 	const uint64_t *user = kernel + sample->kernel_frames, *stack = user + sample->user_frames;
-	struct cursor cursor = { sample, stack, .sp = sample->sp, .fp = sample->fp, .lr = sample->lr };
+	struct cursor cursor = { sample, stack, .sp = sample->sp, .fp = sample->fp,
+				 .lr = sample->lr };
 
 	g_array_set_size(frames, 0);
 	for (unsigned i = 0; i < MIN(sample->kernel_frames, MAX_FRAMES); i++) {

@@ -1,0 +1,16 @@
+/* The views of a sampled session, where they differ from those of trace. Every row of their JSON
+ * has `sampled`.
+ */
+#pragma once
+
+#include "client/call_tree.h"
+#include "client/view.h"
+
+/* These end the view, and return its exit status. @ns is TIME_MAX for the trigger. */
+int sampled_tail(struct view *view, unsigned lines);
+int sampled_stack(struct view *view, int64_t ns);
+
+void sampled_tree(struct view *view, unsigned index, const struct call_tree *tree);
+
+/* The stack, the threads and what is covered: into @json, or printed if that is NULL. */
+void sampled_show(const struct view *view, json_object *json);
