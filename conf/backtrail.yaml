@@ -2,6 +2,8 @@
 # Check it with `backtraild --check-config`, and apply it with `systemctl reload backtrail`.
 
 # capture:
+#   mode: auto          # trace, sampled, or auto: samples where there is no trace hardware
+#   frequency: 199      # samples a second on each CPU
 #   sink: auto          # auto, trbe or etr
 #   cpus: all           # or a list: [0-15, 32]
 #   memory: 256M        # for all the rings and one snapshot of them

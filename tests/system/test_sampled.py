@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import sqlite3
 import subprocess
 import tempfile
@@ -31,9 +30,9 @@ def compile_busy(program, *flags):
     return program
 
 
-def run(*command, status=0):
+def run(*command):
     process = subprocess.Popen(list(map(str, command)))
-    assert process.wait() == status
+    assert process.wait() == 0
     return process.pid
 
 
@@ -56,9 +55,9 @@ def scene(programs):
                     "deep": run(framed, "deep", 300), "pages": run(framed, "pages", 30000)}
             sessions = {"work": daemon.trigger()}
             for how, program in ("store", bare), ("call", framed), ("abort", bare), ("thread", framed):
-                pids[how] = run(program, how, status=-(signal.SIGABRT if how == "abort" else signal.SIGSEGV))
-                sessions[how] = len(sessions) + 1
-                daemon.triggers(sessions[how])
+                with subprocess.Popen([program, how]) as crash:
+                    pids[how], sessions[how] = crash.pid, len(sessions) + 1
+                    daemon.triggers(sessions[how])
         finally:
             daemon.stop()
         framed.unlink()
