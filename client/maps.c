@@ -86,6 +86,19 @@ static void print_mappings(struct view *view, GHashTable *pids, int64_t since_ns
 		log_warning("no code is known to have been mapped there then");
 }
 
+static void warn_of_doubts(struct session *session, int64_t ns)
+{
+	g_autoptr(sqlite3_stmt) query =
+		session_query(session,
+			      "SELECT reason, until_ns FROM mapping_doubts"
+			      " WHERE ?1 < until_ns AND (from_ns IS NULL OR ?1 >= from_ns)",
+			      "l", ns);
+
+	while (session_next(session, query))
+		log_warning("other code may have been mapped then (%s until %s)",
+			    sql_text(query, 0, "?"), format_time(sql_int64(query, 1, 0)).text);
+}
+
 int verb_maps(struct command *command)
 {
 	g_autofree char *at = NULL;
@@ -105,6 +118,8 @@ int verb_maps(struct command *command)
 	view.session = session_open(command->store, command->argv[1], &view.error);
 	if (view.session)
 		pids = choose_processes(&view);
+	if (!view.error && at)
+		warn_of_doubts(view.session, ns);
 	if (!view.error)
 		print_mappings(&view, pids, at ? ns : view.filter->since_ns,
 			       at ? ns : view.filter->until_ns);

@@ -30,6 +30,8 @@ const struct sql_format session_format = {
 	" next_tid INTEGER);"
 	"CREATE TABLE mappings(pid INTEGER, start_address INTEGER, end_address INTEGER,"
 	" file_offset INTEGER, path TEXT, build_id TEXT, from_ns INTEGER, until_ns INTEGER);"
+	/* Times for which `mappings` may be wrong. A NULL from_ns is the start of time. */
+	"CREATE TABLE mapping_doubts(from_ns INTEGER, until_ns INTEGER, reason TEXT);"
 	/* Images that the trace reached, under their ids in ID.raw.
 	 * state: ok, missing or mismatch; `problem` then says why, and what to do.
 	 */

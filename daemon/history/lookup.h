@@ -62,3 +62,6 @@ bool history_execed(const struct history *history, const struct history_thread *
  */
 bool history_write_mappings(const struct history *history, sqlite3 *db, int64_t origin_ns,
 			    GError **error);
+/* The same for `mapping_doubts`. */
+bool history_write_doubts(const struct history *history, sqlite3 *db, int64_t origin_ns,
+			  GError **error);

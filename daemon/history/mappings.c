@@ -1,4 +1,5 @@
 /* The `mappings` relation: each mapping of each process, from when it came until it went. */
+#include "common/session_schema.h"
 #include "daemon/history/history.h"
 
 /* Forks share their mappings, but rows cannot. What a child inherits is listed only if it ran in
@@ -148,4 +149,29 @@ bool history_write_mappings(const struct history *history, sqlite3 *db, int64_t 
 	}
 	return list_process(&listing, &history->state->kernel, maps_layer, error) &&
 	       list_process(&listing, &history->state->kernel, code_layer, error);
+}
+
+static bool add_doubt(const struct listing *listing, struct loss span, enum gap_reason reason,
+		      GError **error)
+{
+	int64_t until_ns = session_time(listing, span.until_ns);
+
+	return until_ns == NO_TIME ||
+	       sql_insert(listing->insert, error, "tts", session_time(listing, span.from_ns),
+			  until_ns, gap_reason_name(reason));
+}
+
+bool history_write_doubts(const struct history *history, sqlite3 *db, int64_t origin_ns,
+			  GError **error)
+{
+	g_autoptr(sqlite3_stmt) insert =
+		sql_query(db, error, "INSERT INTO mapping_doubts VALUES(?, ?, ?)", "");
+	struct listing listing = { .history = history, .insert = insert, .origin_ns = origin_ns };
+	bool written = insert && add_doubt(&listing, (struct loss){ TIME_MIN, history->start_ns },
+					   GAP_BEFORE_HISTORY, error);
+
+	for (unsigned i = 0; written && i < history->losses->len; i++)
+		written = add_doubt(&listing, g_array_index(history->losses, struct loss, i),
+				    GAP_LOST_SIDEBAND, error);
+	return written;
 }

@@ -52,6 +52,9 @@ class Session:
         return set(self.column(f"""SELECT reason FROM gaps JOIN threads ON threads.id = thread_id
                                    WHERE comm = '{comm}'"""))
 
+    def maps_warning(self, at):
+        return self.backtrail.run("maps", self.id, f"--at={at}ns").stderr
+
     def callers(self, function):
         """Calls of a function by (caller's name, whether the caller's code was read late)."""
         return {(row["caller"], bool(row["late"])): row["calls"] for row in self.sql(f"""
@@ -295,13 +298,15 @@ def test_lost_records_are_a_gap_until_proc_is_scanned(user):
     assert loss.sql(f"""SELECT function, count(*) AS calls FROM calls WHERE thread_id = {thread['id']}
                         AND function IN ('odd_step', 'even_step') GROUP BY 1 ORDER BY 2""") == \
         [{"function": "odd_step", "calls": 31}, {"function": "even_step", "calls": 33}]
-    assert "lost-sideband" in loss.gaps("lives")
+    (lost_at,) = loss.column(f"SELECT max(from_ns) FROM gaps WHERE thread_id = {thread['id']} AND reason = 'lost-sideband'")
+    assert "lost-sideband" in loss.maps_warning(lost_at) and not loss.maps_warning(0)
 
 
 def test_trace_older_than_the_log(user):
     old = user.session("old")
     assert old.counts("too_old_step", "recent_step") == [0, 38]
-    assert "before-history" in old.column("SELECT reason FROM gaps")
+    (oldest,) = old.column("SELECT min(from_ns) FROM gaps WHERE reason = 'before-history'")
+    assert "before-history" in old.maps_warning(oldest) and not old.maps_warning(0)
 
 
 @pytest.fixture(scope="module")

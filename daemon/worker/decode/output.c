@@ -70,7 +70,8 @@ static bool write_sideband(sqlite3 *db, const struct source *source, GError **er
 		       "running_ns,"
 		       " count IS NOT NULL AND running_ns < enabled_ns FROM counters",
 		       "INSERT INTO counters VALUES (?, ?, ?, ?, ?, ?, ?, ?)", error) &&
-	       history_write_mappings(source->history, db, sideband_origin(source), error);
+	       history_write_mappings(source->history, db, sideband_origin(source), error) &&
+	       history_write_doubts(source->history, db, sideband_origin(source), error);
 }
 
 /* A live stream covers its runs, also where the CPU was idle; an imported one its timestamps. */
