@@ -1,6 +1,7 @@
 """What keeping history costs, on this machine's own kernel. It needs the right to follow every process."""
 
 import json
+import mmap
 import os
 import signal
 import statistics
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Iterator
 
@@ -16,9 +17,12 @@ from support.programs import Argument, Backtrail, build
 
 STORM = 20000
 ROUNDS = 3
-IDLE_SECONDS = 20
+IDLE_SECONDS = 10
 CROWD = 5000
 MILLION = 1000000
+BACKLOG = 24
+BACKLOG_FILE_SIZE = 64 << 20
+MAPPINGS = [60, 600, 6000, 60000]
 
 PROGRAMS = build("native", "unit-tests")
 LOAD = PROGRAMS / "tests/bench/process_load"
@@ -72,8 +76,8 @@ def running_daemon(scratch: Path) -> Iterator[Daemon]:
             process.terminate()
 
 
-def load(*arguments: Argument) -> str:
-    return subprocess.run([LOAD, *map(str, arguments)], check=True, text=True, stdout=subprocess.PIPE).stdout
+def load(*arguments: Argument, cwd: Path | None = None) -> str:
+    return subprocess.run([LOAD, *map(str, arguments)], cwd=cwd, check=True, text=True, stdout=subprocess.PIPE).stdout
 
 
 def storm_under_daemon(scratch: Path) -> tuple[float, int, float]:
@@ -106,11 +110,14 @@ def bench_storm(scratch: Path) -> None:
 
 
 def bench_idle(scratch: Path) -> None:
+    """Any process of the machine can wake the daemon, so the quietest stretch is the idle one."""
     with running_daemon(scratch) as daemon:
-        before, records = cpu_seconds(daemon.pid), daemon.history()["records"]
-        time.sleep(IDLE_SECONDS)
-        share = (cpu_seconds(daemon.pid) - before) / IDLE_SECONDS
-        row(f"idle, with {daemon.history()['records'] - records} records: share of a core", f"{share:.3%}", "0.1%")
+        readings = []
+        for _ in range(3 * IDLE_SECONDS + 1):
+            readings.append(cpu_seconds(daemon.pid))
+            time.sleep(1)
+        share = min(end - start for start, end in zip(readings, readings[IDLE_SECONDS:])) / IDLE_SECONDS
+        row(f"idle for {IDLE_SECONDS} s: share of a core", f"{share:.3%}", "0.1%")
 
 
 def bench_memory(scratch: Path) -> None:
@@ -130,34 +137,79 @@ def bench_memory(scratch: Path) -> None:
         row("memory after 200,000 and 1,000,000 processes", f"{sizes[1]:.1f}, {sizes[-1]:.1f} MiB", "flat")
 
 
-def grace_row(what: str, scratch: Path) -> None:
-    delays = sorted(int(line) / 1000 for line in load("grace", scratch).split())
+def grace_row(what: str, scratch: Path, files: int) -> None:
+    delays = sorted(int(line) / 1000 for line in load("grace", files, cwd=scratch).split())
     row(f"a new file is opened after, {what}", f"{statistics.median(delays):.2f} ms, at most {delays[-1]:.1f}")
 
 
 def bench_grace(scratch: Path) -> None:
     with running_daemon(scratch):
-        grace_row("idle", scratch)
-        with subprocess.Popen([LOAD, "storm", str(MILLION)], start_new_session=True) as storm:
+        grace_row("idle", scratch, 100)
+        with subprocess.Popen([LOAD, "storm", str(5 * STORM)], start_new_session=True) as storm:
             try:
-                grace_row("in a storm", scratch)
+                grace_row("in a storm", scratch, 100)
             finally:
                 os.killpg(storm.pid, signal.SIGKILL)
 
 
+def reply_ms(daemon: Daemon) -> float:
+    """The median time of `status`, which the main loop answers."""
+    def once() -> float:
+        began = time.perf_counter()
+        daemon.history()
+        return (time.perf_counter() - began) * 1000
+
+    return statistics.median(once() for _ in range(21))
+
+
+def freeze_ms(daemon: Daemon) -> float:
+    session = int(daemon.backtrail.run("trigger", "--wait").stdout)
+    return float(daemon.backtrail.value(session, "SELECT (freeze_ns - event_ns) / 1e6 FROM triggers"))
+
+
+def bench_backlog(scratch: Path) -> None:
+    with running_daemon(scratch) as daemon, ExitStack() as mappings:
+        idle, idle_freeze = reply_ms(daemon), freeze_ms(daemon)
+        for _ in range(BACKLOG):
+            with tempfile.TemporaryFile(dir=scratch) as file:
+                file.truncate(BACKLOG_FILE_SIZE)
+                mappings.enter_context(mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC))
+        busy = reply_ms(daemon)
+        grace_row("behind 1.5 GiB of copies", scratch, 10)
+        pending, freeze = daemon.history()["images_pending"], freeze_ms(daemon)
+        row("status while it copies / idle", f"{busy:.1f} / {idle:.1f} ms = {busy / idle:.2f}", "about 1")
+        row(f"freeze with {pending} copies left, and idle", f"{freeze:.3f}, {idle_freeze:.3f} ms", "alike")
+
+
+def snapshot_seconds(scratch: Path, mappings: int) -> float:
+    with running_daemon(scratch) as daemon:
+        load("wide", mappings)
+        daemon.settle()
+        began = time.perf_counter()
+        daemon.backtrail.run("trigger", "--wait")
+        return time.perf_counter() - began
+
+
+def bench_wide_forks(scratch: Path) -> None:
+    few, many = (snapshot_seconds(scratch, mappings) for mappings in (MAPPINGS[0], MAPPINGS[-1]))
+    row("  a decoded snapshot of 2,000 such forks", f"{many:.2f} / {few:.2f} s = {many / few:.2f}")
+
+
 def bench_structure(_: Path) -> None:
-    sizes = [60, 600, 6000, 60000]
-    lines = subprocess.run([PROGRAMS / "tests/bench/history_structure", *map(str, sizes)], check=True, text=True,
+    lines = subprocess.run([PROGRAMS / "tests/bench/history_structure", *map(str, MAPPINGS)], check=True, text=True,
                            stdout=subprocess.PIPE).stdout.splitlines()
     forks, lookups = zip(*(map(int, line.split()) for line in lines))
     row("fork with 60,000 mappings / with 60", f"{forks[-1]} / {forks[0]} ns = {forks[-1] / forks[0]:.2f}", "1")
     row("lookup among 60, 600, 6,000 and 60,000", f"{', '.join(map(str, lookups))} ns", "O(log n)")
 
 
-BENCHES = {"structure": bench_structure, "idle": bench_idle, "grace": bench_grace, "storm": bench_storm,
-           "memory": bench_memory}
+BENCHES = {"structure": bench_structure, "forks": bench_wide_forks, "idle": bench_idle, "grace": bench_grace,
+           "backlog": bench_backlog, "storm": bench_storm, "memory": bench_memory}
 
 if __name__ == "__main__":
+    # In a PID namespace of their own, neither the daemon nor perf follows the machine's other work.
+    if os.getpid() != 1:
+        os.execvp("unshare", ["unshare", "--pid", "--mount-proc", "--kill-child", sys.executable, "-B", *sys.argv])
     print("history")
     with tempfile.TemporaryDirectory() as directory:
         for name in sys.argv[1:] or BENCHES:

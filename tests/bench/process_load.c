@@ -1,8 +1,8 @@
 /* Usage: process_load storm PROCESSES    run that many short programs, on every CPU at once
  *        process_load forks PROCESSES    the same without exec
  *        process_load crowd PROCESSES    keep that many programs alive until standard input ends
- *        process_load grace DIRECTORY    map new files, and print the microseconds until each is
- * opened
+ *        process_load wide MAPPINGS      make that many, and then fork
+ *        process_load grace FILES        map new files; print the microseconds until each is opened
  */
 #include <err.h>
 #include <fcntl.h>
@@ -16,7 +16,8 @@
 
 #include "common/util.h"
 
-#define GRACE_FILES 100
+#define WIDE_FORKS 2000
+#define MAPPINGS_AT_ONCE 500
 #define GRACE_PATIENCE_MS 2000
 #define GRACE_PAUSE_US 100000
 
@@ -61,6 +62,26 @@ static void crowd(long count)
 	wait_for_all();
 }
 
+/* vfork spares the kernel the copy of the mappings, and is the same to the daemon. */
+static void wide(long mappings)
+{
+	AUTO_FD int fd = open("/bin/true", O_RDONLY);
+
+	for (long i = 0; i < mappings; i++) {
+		void *page = mmap(NULL, 1, PROT_EXEC, MAP_PRIVATE, fd, 0);
+
+		if (page == MAP_FAILED)
+			err(1, "mmap");
+		if (i % MAPPINGS_AT_ONCE == 0)
+			g_usleep(GRACE_PAUSE_US / 4);
+	}
+	for (int i = 0; i < WIDE_FORKS; i++) {
+		if (!vfork()) /* NOLINT(clang-analyzer-security.insecureAPI.vfork) */
+			_exit(0);
+		wait(NULL);
+	}
+}
+
 static int64_t time_until_opened(const char *path, int watcher)
 {
 	AUTO_FD int fd = open(path, O_RDWR | O_CREAT | O_EXCL, 0600);
@@ -80,12 +101,12 @@ static int64_t time_until_opened(const char *path, int watcher)
 	return g_get_monotonic_time() - mapped_us;
 }
 
-static void grace(const char *directory)
+static void grace(long files)
 {
 	AUTO_FD int watcher = inotify_init1(IN_NONBLOCK);
 
-	for (int i = 0; i < GRACE_FILES; i++) {
-		g_autofree char *path = g_strdup_printf("%s/new-%d-%d", directory, getpid(), i);
+	for (int i = 0; i < files; i++) {
+		g_autofree char *path = g_strdup_printf("new-%d-%d", getpid(), i);
 
 		g_usleep((gulong)g_random_int_range(GRACE_PAUSE_US / 2, GRACE_PAUSE_US));
 		printf("%" PRId64 "\n", time_until_opened(path, watcher));
@@ -99,7 +120,9 @@ int main(int argc, char **argv)
 	if (argc != 3)
 		return EXIT_USAGE;
 	if (strcmp(argv[1], "grace") == 0)
-		grace(argv[2]);
+		grace(count);
+	else if (strcmp(argv[1], "wide") == 0)
+		wide(count);
 	else if (strcmp(argv[1], "crowd") == 0)
 		crowd(count);
 	else
