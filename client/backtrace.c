@@ -67,7 +67,7 @@ char *backtrace_when(const struct session *session, const struct session_thread 
 	if (ns == TIME_MAX)
 		return g_strdup("at the end of its trace");
 	if (ns > thread->until_ns)
-		return g_strdup_printf("when it last ran, at %s",
+		return g_strdup_printf("where its trace ends, at %s",
 				       format_time(thread->until_ns).text);
 	if (ns == session->trigger.event_ns)
 		return g_strdup("at the trigger");

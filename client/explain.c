@@ -193,7 +193,18 @@ static void append_ratio(GString *text, uint64_t slow, uint64_t typical)
 	g_string_append(text, " times as long as a typical call");
 }
 
-static char *summarise(const struct comparison *comparison, const struct call *call)
+static void append_cut(GString *text, struct session *session, const struct session_thread *thread,
+		       const struct call *call)
+{
+	uint64_t end = call->start_instruction + call->instructions;
+	AUTO_GAPS struct gap_reader gaps = gap_reader_open(session, thread, end, end);
+
+	if (call->flags & CALL_NO_EXIT && gaps.has_gap && end < thread->instructions)
+		g_string_append_printf(text, " Its end is lost in a gap (%s).", gaps.gap.reason);
+}
+
+static char *summarise(const struct comparison *comparison, const struct session_thread *thread,
+		       const struct call *call)
 {
 	const struct sample *slow = comparison->samples[SLOW],
 			    *typical = comparison->samples[TYPICAL];
@@ -212,6 +223,7 @@ static char *summarise(const struct comparison *comparison, const struct call *c
 	if (typical && typical->value)
 		append_ratio(text, slow->value, typical->value);
 	g_string_append(text, typical ? "." : "; there is no other whole call to set beside it.");
+	append_cut(text, comparison->session, thread, call);
 	if (extra(comparison, comparison->root) > 0)
 		append_culprit(text, comparison);
 	append_only(text, comparison);
@@ -377,7 +389,7 @@ void explain(struct session *session, const struct distribution *distribution,
 	choose_rows(&comparison);
 	for (enum side side = SLOW; typical && side <= TYPICAL; side++)
 		find_only(&comparison, side);
-	summary = summarise(&comparison, &call);
+	summary = summarise(&comparison, thread, &call);
 	if (json)
 		comparison_to_json(json_set_object(json, "explanation"), &comparison, summary);
 	else

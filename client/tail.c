@@ -110,6 +110,14 @@ static void print_remark(struct tail *tail, int64_t level, const char *text)
 	table_indented(tail->table, tail->view->filter->functions ? 0 : level, text);
 }
 
+static void print_ellipsis(struct tail *tail, int64_t level)
+{
+	table_row(tail->table, STYLE_DIM);
+	for (int cell = 0; tail->view->session->has_times && cell < 2; cell++)
+		table_text(tail->table, "");
+	print_remark(tail, level, "...");
+}
+
 /* Under the innermost call that holds it, going up from @before, which may be NULL. */
 static int64_t gap_level(const struct tail *tail, const struct gap *gap, const struct line *before)
 {
@@ -169,16 +177,14 @@ static void print_lines(struct tail *tail)
 	AUTO_GAPS struct gap_reader gaps =
 		gap_reader_open(tail->view->session, tail->thread, start, tail->until.instruction);
 
+	if (tail->callers && lines[tail->lines->len - 1].call.depth)
+		print_ellipsis(tail, 0);
 	for (unsigned i = tail->lines->len; i-- > 0; before = &lines[i]) {
 		if (i < calls)
 			print_gaps(tail, &gaps, lines[i].id, before);
 		print_call(tail, &lines[i], i >= calls);
-		if (i == calls && calls && lines[i].id + 1 < lines[i - 1].id) {
-			table_row(tail->table, STYLE_DIM);
-			for (int cell = 0; tail->view->session->has_times && cell < 2; cell++)
-				table_text(tail->table, "");
-			print_remark(tail, lines[i].call.depth + 1 - tail->min_depth, "...");
-		}
+		if (i == calls && calls && lines[i].id + 1 < lines[i - 1].id)
+			print_ellipsis(tail, lines[i].call.depth + 1 - tail->min_depth);
 	}
 	print_gaps(tail, &gaps, tail->until.next_call_id, before);
 }

@@ -88,6 +88,22 @@ static void drop_separator(struct command *command)
 	}
 }
 
+/* GLib does not take -n20, which is how people type it for tail(1). */
+static void spell_out_lines(struct command *command, const GOptionEntry *options)
+{
+	while (options && options->long_name && options->short_name != 'n')
+		options++;
+	for (int i = 1; options && options->long_name && i < command->argc; i++) {
+		const char *word = command->argv[i];
+		g_autofree char *spelt = NULL;
+
+		if (!g_str_has_prefix(word, "-n") || !g_ascii_isdigit(word[2]))
+			continue;
+		spelt = g_strdup_printf("--%s=%s", options->long_name, word + 2);
+		command->argv[i] = (char *)g_intern_string(spelt);
+	}
+}
+
 bool command_parse(struct command *command, const GOptionEntry *options, int min, int max)
 {
 	g_autofree char *name = g_strconcat("backtrail ", command->verb->name, NULL);
@@ -100,6 +116,7 @@ bool command_parse(struct command *command, const GOptionEntry *options, int min
 		g_option_context_add_main_entries(parser, options, NULL);
 	g_option_context_set_summary(parser, command->verb->summary);
 	g_option_context_set_description(parser, command->details);
+	spell_out_lines(command, options);
 	g_set_prgname(name);
 	parsed = run_parser(command, parser);
 	g_set_prgname("backtrail");

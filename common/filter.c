@@ -302,7 +302,8 @@ static GPtrArray *matching_threads(const struct filter *filter, struct session *
 	return threads;
 }
 
-static void explain_obstacle(const struct session *session, enum obstacle obstacle, GError **error)
+static void explain_obstacle(const struct filter *filter, const struct session *session,
+			     enum obstacle obstacle, GError **error)
 {
 	static const char *const causes[NO_OBSTACLE] = {
 		[NO_THREADS] = "the session holds no thread's trace",
@@ -313,11 +314,13 @@ static void explain_obstacle(const struct session *session, enum obstacle obstac
 		[BY_CPU] = "no thread matches --cpu",
 		[BY_FUNCTION] = "no call of the function matches the other filters",
 	};
+	const bool lacks_sign =
+		obstacle == BY_WINDOW && session->trigger.rule && filter->since_ns > 0;
 
-	set_error(error, ENOENT, "%s; `backtrail show %" PRId64 "` says what is covered",
+	set_error(error, ENOENT, "%s%s; `backtrail show %" PRId64 "` says what is covered",
 		  obstacle == NO_THREADS && session->sample_hz ? "no thread was sampled"
 							       : causes[obstacle],
-		  session->id);
+		  lacks_sign ? " (times before the trigger are negative)" : "", session->id);
 }
 
 static bool prepare(struct filter *filter, struct session *session, GError **error)
@@ -343,7 +346,7 @@ GPtrArray *filter_threads(struct filter *filter, struct session *session,
 	if (!session_check(session, error))
 		return NULL;
 	if (!threads->len) {
-		explain_obstacle(session, obstacle, error);
+		explain_obstacle(filter, session, obstacle, error);
 		return NULL;
 	}
 	if (!filter_chooses_threads(filter) && fallback != FILTER_ALL_THREADS &&

@@ -13,6 +13,7 @@ from support.programs import TOP
 TUTORIAL = (TOP / "docs/tutorial.md").read_text()
 CRASH, SLOW, LOCK, PREEMPT = 1, 2, 3, 4
 PLANTED = 40
+# Each incident starts with empty rings, so that none has the gap of a wrap in its middle.
 SCRIPT = """
 cp shop /usr/local/bin/shop
 start_daemon 'capture: {memory: 16M}
@@ -25,6 +26,8 @@ await status_has '"images_pending":0'
 remove_worker
 session=0
 for incident in crash slow lock preempt; do
+    backtrail pause
+    backtrail resume
     step $incident shop $incident
     await_session $((session += 1))
 done

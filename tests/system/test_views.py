@@ -10,6 +10,7 @@ from collections import Counter
 import pytest
 
 from support import scene
+from support.generated import compile_static, generate
 from support.scene import (BATCH, BOTH, GAP, HOSTILE, HOSTILE_NAME, NO_CODE, REHASHES, REQUESTS, SERVER, SLOW, TIMELESS,
                            TRIGGERED)
 
@@ -56,7 +57,7 @@ def test_show_says_when_the_event_is_outside_the_trace(backtrail):
 
 
 def test_tail_ends_at_the_trigger_or_else_with_the_trace(client):
-    assert names(client.json("tail", BOTH, "-n", 9)) == \
+    assert names(client.json("tail", BOTH, "-n9")) == \
         ["serve", "parse", "lookup", "lookup", "lookup", "stop", "quit", "_exit", "[syscall]"]
     assert names(client.json("tail", TRIGGERED)) == ["rehash"] * 40
     assert re.search(r" serve\n.* rebuild\n +\.\.\.\n.* rehash\n", client.run("tail", TRIGGERED).stdout)
@@ -175,7 +176,8 @@ def test_a_gap_is_shown_in_its_place(client):
     assert SLOW < at < len(calls) - 1 and "no-exit" in calls[at - 1]["flags"]
     assert names(client.json("tree", GAP, "--depth", 1)) == ["_start", "gap: overflow", "main"]
     assert names(client.json("stack", GAP))[-1] == "main", "callers from before the gap are not known after it"
-    assert client.json("latency", GAP, "serve")["partial_calls"] >= 1
+    assert "lost in a gap (overflow)" in \
+        client.json("latency", GAP, "serve", "--call", at - 1)["explanation"]["summary"]
     for view in (["top"], ["latency", "serve"]):
         assert "what ran in 1 gap" in client.run(view[0], GAP, *view[1:]).stdout
     assert "what ran in 1 gap" in client.run("top", GAP, "--json").stderr
@@ -200,6 +202,7 @@ def test_a_trace_without_times_invents_none(client):
     (1, "no call", "latency 1 serve --call 5000"), (1, "no thread matches --tid", "top 1 --tid 5"),
     (1, "no thread matches --comm", "tail 1 --pid 1000 --comm batch"), (1, "--since", "tree 1 --since 1s"),
     (1, "no thread matches --cpu", "stack 1 --cpu 7"), (2, "--lines", "tail 1 -n 0"), (2, "--by", "latency 1 f --by x"),
+    (1, "before the trigger are negative", "tail 2 --since 1s"),
     (2, "--call", "latency 1 serve --call -3"), (2, "unexpected", "show 1 2"), (2, "--bogus", "maps 1 --bogus"),
     (2, "not a number", "tail 1 --pid x"), (2, "later than", "tail 1 --since 2ms --until 1ms"),
     (2, "--at", "stack 1 --at noon"), (1, "begins later", "stack 1 --at -1s"), (2, "--depth", "tree 1 --depth 0"),
@@ -271,3 +274,20 @@ def test_a_session_of_counts_has_a_top_and_no_order(client, backtrail, tmp_path)
     assert '"name":"rehash"' in backtrail.run("export", 1, "--format", "ndjson").stdout
     assert "no thread's trace" in backtrail.run("tail", 1, status=1).stderr
     assert "counts only" in backtrail.run("export", 1, "--format", "folded", status=1).stderr
+
+
+def test_recursion_a_hundred_thousand_deep(backtrail, tmp_path):
+    (tmp_path / "deep.c").write_text("""
+        #include <unistd.h>
+        volatile int sink;
+        __attribute__((noipa)) void dive(int depth) { if (depth) dive(depth - 1); else _exit(0); sink++; }
+        int main(void) { dive(99999); }""")
+    compile_static([tmp_path / "deep.c"], tmp_path / "symfs/program")
+    backtrail.import_(generate(tmp_path).perf_data, "--symfs", tmp_path / "symfs")
+
+    assert backtrail.run("stack", 1).stdout.count(" dive\n") == 100000
+    assert backtrail.json("top", 1, "--function", "dive", "--since", 0)[0]["calls"] == 100000
+    for view, *rest in (["show"], ["tail"], ["latency", "dive", "--explain"], ["export", "--format", "folded"]):
+        assert len(backtrail.run(view, 1, *rest).stdout) < 1_000_000, view
+    assert backtrail.run("tail", 1).stdout.splitlines()[2].strip() == "...", "for the callers that are left out"
+    assert max(map(len, backtrail.run("tree", 1).stdout.splitlines())) < 200
