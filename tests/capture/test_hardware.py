@@ -10,7 +10,7 @@ MIB = 1 << 20
 SCRIPT = """
 remove_worker
 small='memory: 4M, kernel: false'
-all_recording() { status_has '"state":"recording","reason":null,"kernel"'; }
+all_recording() { status_has '"state":"recording","reason":null,"mode"'; }
 offline() { echo 0 >/sys/devices/system/cpu/cpu$1/online; }
 online() { echo 1 >/sys/devices/system/cpu/cpu$1/online; }
 record() { perf record -q -N --no-bpf-event -o /tmp/perf.data -e cs_etm//u "$@"; }
