@@ -11,7 +11,7 @@ from support.scene import (BATCH, BOTH, GAP, HOSTILE, HOSTILE_NAME, NO_CODE, REH
                            TRIGGERED)
 
 FORMATS = ["html", "perfetto", "folded", "ndjson", "sqlite"]
-RELATIONS = "session triggers notes streams threads switches mappings images functions gaps calls".split()
+RELATIONS = "session triggers notes streams threads switches mappings images functions gaps samples counters calls".split()
 
 
 @pytest.fixture(scope="module")
