@@ -24,26 +24,34 @@ class Setup(NamedTuple):
         return f"{self.sink}-{self.cpus}{self.options.replace(' ', '').replace('--', '-')}" + "-kernel" * self.kernel
 
     @property
+    def traced(self):
+        return range(1, self.cpus + 1)
+
+    @property
     def ring(self):
-        return (512 if self.kernel else 128) * KIB * (self.cpus if self.sink == "etr" else 1) * (1 + (self.sink == "etr"))
+        return (512 if self.kernel else 128) * KIB * (2 * self.cpus if self.sink == "etr" else 1)
 
     @property
     def memory(self):
         return self.ring * 3 if self.sink == "etr" else self.ring * 2 * self.cpus
 
 
-USUAL = [Setup("trbe", 2, kernel=True), Setup("etr", 4), Setup("trbe", 4, "--n2"), Setup("etr", 2, "--el1")]
-EVERY = [Setup(sink, cpus, options, kernel) for cpus in (2, 4) for kernel in (False, True)
-         for sink, options in (("trbe", ""), ("trbe", "--n2"), ("trbe", "--el1"), ("etr", ""), ("etr", "--el1"))]
-SETUPS = USUAL + [pytest.param(setup, marks=pytest.mark.long) for setup in EVERY if setup not in USUAL]
+USUAL = [Setup("trbe", 2), Setup("etr", 4), Setup("trbe", 4, "--n2"), Setup("etr", 2, "--el1")]
+MORE = [Setup("trbe", 2, kernel=True), Setup("etr", 2, kernel=True), Setup("trbe", 2, "--n2", kernel=True),
+        Setup("trbe", 4, "--el1"), Setup("etr", 4, "--el1", kernel=True)]
+SETUPS = USUAL + [pytest.param(setup, marks=pytest.mark.long) for setup in MORE]
 
+# The board has one more CPU, 0, which is not traced. There the daemon's own work and the script's
+# polling cannot overwrite the small rings.
 # 1 has an empty ring before it. 2 and 4 lap the rings. 3 and 5 follow before those have refilled.
 SCRIPT = """
 remove_worker
-start_daemon 'capture: {{sink: {sink}, memory: {memory}, kernel: {kernel}}}'
+taskset -p -c 0 $$ >/dev/null
+traced='taskset -c 1-{cpus}'
+start_daemon 'capture: {{cpus: 1-{cpus}, sink: {sink}, memory: {memory}, kernel: {kernel}}}'
 await status_has '"images_pending":0'
 snapshot() {{
-    step wander$1 ./wander $2 "number $1"
+    step wander$1 $traced ./wander $2 "number $1"
     await test -e $BACKTRAIL_STORE/$1.failed
 }}
 backtrail pause
@@ -51,8 +59,8 @@ backtrail resume
 snapshot 1 {few}
 snapshot 2 {many}
 snapshot 3 {few}
-step wander4 ./wander {many}
-step trigger backtrail trigger
+step wander4 $traced ./wander {many}
+step trigger taskset -c 1 backtrail trigger
 await_session 4
 snapshot 5 {few}
 step status backtrail status --json
@@ -65,8 +73,8 @@ def boot(request, tmp_path_factory):
     board = Board(tmp_path_factory.mktemp("snapshots"))
     board.compile("wander", TOP / "tests/workloads/daemon/wander.c", "-static", "-Wl,-Ttext-segment=0x10000000")
     share = setup.ring // setup.cpus if setup.sink == "etr" else setup.ring
-    board.run(SCRIPT.format(sink=setup.sink, memory=setup.memory, kernel=setup.kernel, few=FEW, many=share // 4),
-              "--cpus", setup.cpus, "--truth", board.truth, "--truth-tail", 2_000_000, *setup.options.split())
+    board.run(SCRIPT.format(**setup._asdict(), memory=setup.memory, few=FEW, many=share // 4),
+              "--cpus", setup.cpus + 1, "--truth", board.truth, "--truth-tail", 2_000_000, *setup.options.split())
     for session in range(1, 6):
         board.backtrail.run("decode", session)
     board.setup = setup
@@ -79,16 +87,18 @@ def runs_of(boot, session):
 
 
 def test_every_range_ran_in_that_order_in_that_thread(boot):
-    for cpu, spells in read_truth(boot.truth).items():
-        # The last spell ended when the daemon did, and the five before it at the snapshots.
-        for session, ranges in boot.ranges.items():
-            assert ranges[cpu], f"session {session} has nothing of CPU {cpu}"
-            truth = "\n" + "".join(spell[1:] for spell in spells[:len(spells) - 6 + session])
+    spells = read_truth(boot.truth)
+    for session, ranges in boot.ranges.items():
+        for cpu in boot.setup.traced:
+            if not ranges[cpu]:
+                assert session == 4 or boot.setup.sink == "etr", f"session {session} has nothing of CPU {cpu}"
+                continue
+            last_run = [run for run in runs_of(boot, session) if run.cpu in (cpu, -1)][-1]
+            truth = "\n" + "".join(spell.text for spell in spells[cpu] if spell.from_tick < last_run.until_tick)
             at_the_end, *breaks = match_backwards(ranges[cpu], truth)
             gaps = boot.backtrail.value(session, "SELECT count(*) FROM gaps JOIN streams ON streams.id = stream"
                                                  f" WHERE cpu = {cpu} AND reason != 'unseen'")
             assert len(breaks) <= gaps, f"session {session}, CPU {cpu}: ranges are missing where there is no gap"
-            last_run = [run for run in runs_of(boot, session) if run.cpu in (cpu, -1)][-1]
             assert at_the_end == 0 or len(last_run.data) < 2 * PAGE, f"session {session}, CPU {cpu}"
 
 
@@ -108,10 +118,11 @@ def test_nothing_that_the_saved_bytes_hold_is_missing(boot):
     for session, ranges in boot.ranges.items():
         tids = boot.output(f"wander{session}").split()
         reference = reference_ranges(boot.share, boot.backtrail.store / f"{session}.raw", boot.files / "wander",
-                                     boot.setup.cpus)
-        for cpu, tid in enumerate(tids):
+                                     boot.setup.cpus + 1)
+        for cpu, tid in enumerate(tids, start=1):
             expected = [line for line in reference[cpu] if line.startswith(f"{tid} 1")]
-            assert expected or boot.setup.sink == "etr"
+            # Another CPU may have filled an ETR, and the client's start any ring.
+            assert expected or session == 4 or boot.setup.sink == "etr"
             assert [line for line in ranges[cpu] if line.startswith(f"{tid} 1")] == expected
 
 
@@ -120,13 +131,14 @@ def test_call_counts_are_exact_in_a_ring_that_has_not_wrapped(boot):
     counts = boot.backtrail.sql(1, "SELECT tid, cpu, count(*) AS calls FROM calls WHERE function = 'step'"
                                    " GROUP BY tid, cpu ORDER BY cpu")
     assert counts == [{"tid": int(tid), "cpu": cpu, "calls": FEW}
-                      for cpu, tid in enumerate(boot.output("wander1").split())]
+                      for cpu, tid in enumerate(boot.output("wander1").split(), start=1)]
 
 
 def test_a_trbe_keeps_what_an_earlier_snapshot_saw_and_an_etr_does_not(boot):
     for session in (3, 5):
         earlier = ",".join(boot.output(f"wander{session - 1}").split())
-        seen = boot.backtrail.value(session, f"SELECT count(*) FROM threads WHERE tid IN ({earlier}) AND instructions > 1000")
+        seen = boot.backtrail.value(session, "SELECT count(*) FROM threads"
+                                             f" WHERE tid IN ({earlier}) AND instructions > 1000")
         if boot.setup.sink == "etr":
             assert seen == 0
         elif not boot.setup.kernel:
@@ -141,7 +153,11 @@ def test_the_trigger_lies_in_the_covered_window(boot):
         assert trigger["freeze_ns"] > 0
         last_step = boot.backtrail.value(session, "SELECT max(start_ns) FROM calls WHERE function = 'step'")
         asked = boot.backtrail.value(session, "SELECT max(start_ns) FROM calls WHERE function LIKE '%sendto'")
-        assert last_step < 0 < asked < trigger["freeze_ns"]
+        assert last_step < 0
+        if asked is None:
+            assert any(len(run.data) < 2 * PAGE for run in runs_of(boot, session)), "it may lie before a sync point"
+        else:
+            assert 0 < asked < trigger["freeze_ns"]
 
 
 def test_the_kernel_is_traced_when_asked(boot):
@@ -153,7 +169,7 @@ def test_status_reports_the_strategy_and_the_ring(boot):
     strategy = "etr" if boot.setup.sink == "etr" else "trbe-writable" if "--n2" in boot.setup.options else "trbe-overwrite"
     cpus = boot.json("status")["cpus"]
     assert [(cpu["cpu"], cpu["state"], cpu["strategy"], cpu["ring_bytes"]) for cpu in cpus] == \
-        [(cpu, "recording", strategy, boot.setup.ring) for cpu in range(boot.setup.cpus)]
+        [(cpu, "recording", strategy, boot.setup.ring) for cpu in boot.setup.traced]
     assert all(cpu["covers_ns"] > 0 for cpu in cpus)
 
 

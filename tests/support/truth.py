@@ -20,18 +20,28 @@ class Run(NamedTuple):
     cpu: int  # -1 for formatter frames
     loss: int
     data: bytes
+    until_tick: int
 
 
-def read_truth(path: Path) -> dict[int, list[str]]:
-    """For each CPU, the text "\\nTID START END\\n..." of each time that its trace unit was on."""
-    squeeze = '$2 == "off" { print "off" >(path "." $1) } NF > 2 { print $3, $4, $5 >(path "." $1) }'
+class Spell(NamedTuple):
+    """A time for which a trace unit was on."""
+    from_tick: int
+    text: str  # a line "TID START END" for each range
+
+
+def read_truth(path: Path) -> dict[int, list[Spell]]:
+    """Each CPU's spells. The log is large, and is removed."""
+    squeeze = """$2 == "on" { fresh[$1] = 1 }
+                 NF > 2 && fresh[$1] { print "on", $7 >(path "." $1); fresh[$1] = 0 }
+                 NF > 2 { print $3, $4, $5 >(path "." $1) }"""
     subprocess.run(["awk", "-v", f"path={path}", squeeze, path], check=True)
     path.unlink()
-    texts = {}
+    spells = {}
     for part in path.parent.glob(f"{path.name}.*"):
-        texts[int(part.suffix[1:])] = ["\n" + text for text in part.read_text().split("off\n")[:-1]]
+        pieces = (piece.partition("\n") for piece in part.read_text().split("on ")[1:])
+        spells[int(part.suffix[1:])] = [Spell(int(tick), text) for tick, _, text in pieces]
         part.unlink()
-    return texts
+    return spells
 
 
 def user_ranges(backtrail: Backtrail, session: int) -> dict[int, list[str]]:
@@ -64,12 +74,14 @@ def match_backwards(lines: list[str], truth: str) -> list[int]:
 def read_runs(raw: Path) -> list[Run]:
     runs = []
     with closing(sqlite3.connect(f"file:{raw}?immutable=1", uri=True)) as db:
-        for run, buffer, cpu, loss in db.execute(
-                "SELECT runs.id, name, coalesce(cpu, -1), loss FROM runs JOIN buffers ON buffers.id = runs.buffer"
-                " LEFT JOIN units ON units.id = unit ORDER BY runs.id").fetchall():
-            packed = b"".join(data for data, in db.execute("SELECT data FROM chunks WHERE run = ? ORDER BY number", [run]))
+        zero, mult, shift = db.execute("SELECT zero, mult, shift FROM clock").fetchone()
+        for run, buffer, cpu, loss, until_ns in db.execute(
+                "SELECT runs.id, name, coalesce(cpu, -1), loss, until_ns FROM runs"
+                " JOIN buffers ON buffers.id = runs.buffer LEFT JOIN units ON units.id = unit ORDER BY 1").fetchall():
+            chunks = db.execute("SELECT data FROM chunks WHERE run = ? ORDER BY number", [run])
+            packed = b"".join(data for data, in chunks)
             data = packed and subprocess.run(["zstd", "-dc"], input=packed, stdout=subprocess.PIPE, check=True).stdout
-            runs.append(Run(buffer, cpu, loss, data))
+            runs.append(Run(buffer, cpu, loss, data, (until_ns - zero << shift) // mult))
     return runs
 
 
