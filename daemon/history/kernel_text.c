@@ -9,6 +9,9 @@
 #define KERNEL_HALF (UINT64_C(1) << 63)
 #define SMALLEST_PAGE (4 * KIB)
 
+/* The BRK with which arm64 fills the room around BPF programs. */
+#define BPF_FILLER 0xd4202000
+
 struct region {
 	enum region_kind kind;
 	char *name;
@@ -20,7 +23,7 @@ struct kernel_text {
 	struct holdings *holdings;
 	GArray *regions; /* empty until the symbols were read */
 	char *signature;
-	int64_t last_loss_ns;
+	int64_t stale_ns;
 };
 
 static void region_clear(void *data)
@@ -96,19 +99,19 @@ static bool keep_regions(struct kernel_text *text, const GPtrArray *found, GErro
 	return kept;
 }
 
-static bool update_regions(struct kernel_text *text, int64_t last_loss_ns, GError **error)
+static bool update_regions(struct kernel_text *text, int64_t stale_ns, GError **error)
 {
 	g_autofree char *signature = modules_signature();
 	g_autoptr(GPtrArray) found = NULL;
 
-	if (g_strcmp0(signature, text->signature) == 0 && last_loss_ns == text->last_loss_ns)
+	if (g_strcmp0(signature, text->signature) == 0 && stale_ns == text->stale_ns)
 		return true;
 	g_clear_pointer(&text->signature, g_free);
 	found = kallsyms_read(error);
 	if (!found || !keep_regions(text, found, error))
 		return false;
 	text->signature = g_steal_pointer(&signature);
-	text->last_loss_ns = last_loss_ns;
+	text->stale_ns = stale_ns;
 	return true;
 }
 
@@ -179,6 +182,37 @@ static bool write_region(struct kernel_text *text, struct region *region, const 
 			region->start + size, 0, error);
 }
 
+/* A program that a record told of is kept with its times, unless records were lost since. */
+static bool is_recorded(const struct state *end, uint64_t start, uint64_t until)
+{
+	SPACE_FOR_EACH_IN(mapping, end->kernel.now.maps, start, until)
+		if (mapping->since_ns > end->last_loss.until_ns)
+			return true;
+	return false;
+}
+
+/* Only the first program of @region is the one that it is named after. Classic filters, such as
+ * those of seccomp, lie among the others and have no symbols.
+ */
+static void pack_programs(const struct region *region, const uint32_t *words, size_t count,
+			  const struct state *end, struct code_pack *pack, GArray *places)
+{
+	for (size_t first = 0, last = 0; first < count; first = ++last) {
+		struct change place = { .start = region->start + first * sizeof(*words) };
+		g_autofree char *name = NULL;
+
+		while (last < count && words[last] != BPF_FILLER)
+			last++;
+		place.end = region->start + last * sizeof(*words);
+		if (last == first || is_recorded(end, place.start, place.end))
+			continue;
+		name = first ? g_strdup_printf("bpf_unnamed_%" PRIx64, place.start)
+			     : g_strdup(region->name);
+		place.offset = code_pack_add(pack, name, words + first, place.end - place.start);
+		g_array_append_val(places, place);
+	}
+}
+
 static bool write_programs(const struct code_pack *pack, const GArray *places,
 			   const struct slice_output *output, GError **error)
 {
@@ -211,7 +245,8 @@ static bool write_unreadable(const struct slice_output *output, const GError *ca
 }
 
 static bool write_regions(struct kernel_text *text, const struct kcore *kcore,
-			  const struct slice_output *output, GError **error)
+			  const struct state *end, const struct slice_output *output,
+			  GError **error)
 {
 	g_autoptr(GArray) places = g_array_new(false, false, sizeof(struct change));
 	AUTO(code_pack) struct code_pack *programs = code_pack_new();
@@ -223,29 +258,27 @@ static bool write_regions(struct kernel_text *text, const struct kcore *kcore,
 			kcore_read(kcore, region->start, region->end - region->start, &cause);
 		const uint8_t *bytes = code ? g_bytes_get_data(code, NULL) : NULL;
 		size_t size = bytes ? used_size(region, bytes, g_bytes_get_size(code)) : 0;
-		struct change place = { .start = region->start, .end = region->start + size };
 
 		if (!code && region->kind == REGION_KERNEL)
 			return write_unreadable(output, cause, error);
-		if (size && region->kind == REGION_BPF) {
-			place.offset = code_pack_add(programs, region->name, bytes, size);
-			g_array_append_val(places, place);
-		} else if (size && !write_region(text, region, bytes, size, output, error)) {
+		if (region->kind == REGION_BPF)
+			pack_programs(region, (const uint32_t *)bytes, size / sizeof(uint32_t), end,
+				      programs, places);
+		else if (size && !write_region(text, region, bytes, size, output, error))
 			return false;
-		}
 	}
 	return write_programs(programs, places, output, error);
 }
 
 bool kernel_text_write(struct kernel_text *text, const struct slice_output *output,
-		       int64_t last_loss_ns, GError **error)
+		       const struct state *end, int64_t stale_ns, GError **error)
 {
 	g_autoptr(GError) cause = NULL;
 	AUTO(kcore) struct kcore *kcore = kcore_open(&cause);
 
-	if (!kcore || !update_regions(text, last_loss_ns, &cause))
+	if (!kcore || !update_regions(text, stale_ns, &cause))
 		return write_unreadable(output, cause, error);
-	return write_regions(text, kcore, output, error);
+	return write_regions(text, kcore, end, output, error);
 }
 
 static bool write_symbols(struct kernel_text *text, const struct region *region,
@@ -267,11 +300,11 @@ static bool write_symbols(struct kernel_text *text, const struct region *region,
 }
 
 bool kernel_symbols_write(struct kernel_text *text, const struct slice_output *output,
-			  int64_t last_loss_ns, GError **error)
+			  int64_t stale_ns, GError **error)
 {
 	g_autoptr(GError) cause = NULL;
 
-	if (!update_regions(text, last_loss_ns, &cause)) {
+	if (!update_regions(text, stale_ns, &cause)) {
 		g_prefix_error(&cause, "The kernel's functions have no names: ");
 		return raw_add_note(output->raw, cause->message, error);
 	}

@@ -8,17 +8,18 @@
 
 #include "daemon/history/holdings.h"
 #include "daemon/history/output.h"
+#include "daemon/history/state.h"
 
 struct kernel_text;
 
 struct kernel_text *kernel_text_new(struct holdings *holdings);
 void kernel_text_free(struct kernel_text *text);
 
-/* Code that cannot be read is no failure: it becomes a missing image and a note. After records were
- * lost, at @last_loss_ns, BPF programs are listed anew.
+/* Code that cannot be read is no failure: it becomes a missing image and a note. @end is the state
+ * at the snapshot. BPF programs are listed anew whenever @stale_ns has changed.
  */
 bool kernel_text_write(struct kernel_text *text, const struct slice_output *output,
-		       int64_t last_loss_ns, GError **error);
+		       const struct state *end, int64_t stale_ns, GError **error);
 /* The same without the code: images that have only their list of symbols. */
 bool kernel_symbols_write(struct kernel_text *text, const struct slice_output *output,
-			  int64_t last_loss_ns, GError **error);
+			  int64_t stale_ns, GError **error);

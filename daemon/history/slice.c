@@ -148,6 +148,19 @@ static struct state *final_state(const struct log_view *log)
 	return state;
 }
 
+static bool write_kernel(const struct tracker_slice *slice, const struct slice_output *output,
+			 const struct state *end, const struct slice_options *options,
+			 GError **error)
+{
+	int64_t stale_ns = MAX(end->last_loss.until_ns, slice->unloaded_ns);
+
+	if (!options->kernel)
+		return true;
+	if (options->symbols_only)
+		return kernel_symbols_write(slice->kernel, output, stale_ns, error);
+	return kernel_text_write(slice->kernel, output, end, stale_ns, error);
+}
+
 bool tracker_slice_write(struct tracker_slice *slice, const struct stage *stage, sqlite3 *raw,
 			 const struct slice_options *options, GError **error)
 {
@@ -159,9 +172,7 @@ bool tracker_slice_write(struct tracker_slice *slice, const struct stage *stage,
 	struct jit_clocks clocks = { slice->log->start_ns, slice->monotonic_offset_ns,
 				     options->counter };
 
-	if (!writer || (options->kernel &&
-			!(options->symbols_only ? kernel_symbols_write : kernel_text_write)(
-				slice->kernel, &writing.output, end->last_loss.until_ns, error)))
+	if (!writer || !write_kernel(slice, &writing.output, end, options, error))
 		return false;
 	writing.rows = rows = image_rows_new(&writing.output, slice->copier);
 	return for_each_change(slice->log, need_image, &writing, error) &&

@@ -10,6 +10,7 @@ struct tracker_slice {
 	struct log_view *log;
 	GPtrArray *switches; /* of struct switch_copy */
 	int64_t cut_ns, monotonic_offset_ns;
+	int64_t unloaded_ns; /* when a BPF program that no record had told of last went */
 	uint64_t max_jit_size;
 	struct copier *copier;
 	struct kernel_text *kernel;

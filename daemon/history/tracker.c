@@ -36,6 +36,7 @@ struct tracker {
 	struct scanner *scanner;
 	struct feed *feed;
 	struct kernel_text *kernel;
+	int64_t unloaded_ns; /* as in a slice */
 	sd_event_source *tick, *scan_timer, *findings, *file_changes;
 	struct allowance cgroup_reads, launch_reads;
 
@@ -143,9 +144,14 @@ static void take_ksymbol(struct tracker *tracker, const struct sideband *record)
 {
 	struct sighting sighting = sighting_of(tracker, &record->change);
 	struct image_handle *image = NULL;
+	bool known = false;
 
-	SPACE_FOR_EACH_IN(old, tracker->log->head->kernel.now.maps, sighting.start, sighting.end)
+	SPACE_FOR_EACH_IN(old, tracker->log->head->kernel.now.maps, sighting.start, sighting.end) {
 		image_expire(image_of(old), sighting.at_ns);
+		known = true;
+	}
+	if (!record->file.path && !known)
+		tracker->unloaded_ns = sighting.at_ns;
 	if (record->file.path)
 		image = &keeper_add_bpf(tracker->keeper, record->file.path, &sighting)->handle;
 	change_log_add(tracker->log, &record->change, image);
@@ -387,6 +393,7 @@ struct tracker_slice *tracker_cut(struct tracker *tracker)
 	slice->monotonic_offset_ns = tracker_time_of_monotonic(tracker, 0);
 	slice->copier = tracker->keeper->copier;
 	slice->kernel = tracker->kernel;
+	slice->unloaded_ns = tracker->unloaded_ns;
 	slice->max_jit_size = tracker->options.max_jit_size;
 	return slice;
 }

@@ -345,6 +345,11 @@ def test_bpf_programs(in_kernel):
     assert in_kernel.column("SELECT calls FROM functions WHERE name GLOB 'bpf_prog_*_passing'") == [52]
 
 
+def test_a_seccomp_filter_is_not_taken_for_the_program_before_it(in_kernel):
+    assert in_kernel.column("SELECT calls FROM functions WHERE name GLOB 'bpf_unnamed_*'") == \
+        in_kernel.counts("__seccomp_filter") >= [56]
+
+
 def test_the_vdso(in_kernel):
     thread = in_kernel.thread("read_clocks")
     assert in_kernel.column(f"""

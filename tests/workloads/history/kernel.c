@@ -1,6 +1,10 @@
 /* Usage: kernel SCENARIO [FIFO]: runs code that belongs to the kernel, a known number of times. */
 #define _GNU_SOURCE
 #include <linux/bpf.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stddef.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <time.h>
@@ -61,6 +65,22 @@ static void run_passing(char **fifo)
 	meet(fifo[0]);
 }
 
+/* The filter looks at an argument, so the kernel cannot skip it. */
+static void run_filtered(char **fifos)
+{
+	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	struct sock_fprog filter = { sizeof(code) / sizeof(*code), code };
+
+	check(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), "seccomp");
+	for (int i = 0; i < 56; i++)
+		syscall(SYS_getpgid, 0);
+	meet(fifos[0]);
+	meet(fifos[1]);
+}
+
 __attribute__((noipa)) static void make_system_calls(void)
 {
 	for (int i = 0; i < 53; i++) {
@@ -98,6 +118,7 @@ int main(int argc __attribute__((unused)), char **argv)
 	static const struct scenario scenarios[] = {
 		{ "resident", run_resident },
 		{ "passing", run_passing },
+		{ "filtered", run_filtered },
 		{ "calls", run_calls },
 		{ 0 },
 	};

@@ -3,7 +3,7 @@
 # CPU 2, which has no context ids.
 # shellcheck source=common.sh
 . ./common.sh
-mkfifo loaded run end passing
+mkfifo loaded run end passing filtered unfilter
 grep ' _stext$' /proc/kallsyms >"$results/stext"
 
 rmmod coresight_funnel
@@ -25,6 +25,8 @@ backtrail resume
 
 taskset -c 0 insmod coresight-funnel.ko
 meet run
+taskset -c 0 ./kernel filtered filtered unfilter &
+meet filtered
 taskset -c 0 ./kernel passing passing &
 taskset -c 0 ./kernel calls
 await has_copied_all
@@ -32,6 +34,7 @@ meet passing
 wait $!
 snapshot kernel
 meet end
+meet unfilter
 
 mount --bind /dev/null /proc/kcore
 taskset -c 0 ./kernel calls
