@@ -119,6 +119,9 @@ static bool add_terms(const char *text, const char *at, bool bare_is_ns, int64_t
 	struct term term;
 	wide sum = 0;
 
+	/* To systemd it is months. */
+	if (g_regex_match_simple("[\\d\\s]M(?![a-zA-Z])", text, G_REGEX_RAW, 0))
+		return refuse(error, text, "is ambiguous: write min for minutes, or d for days");
 	do {
 		if (!read_term(&at, time_units, &term))
 			return refuse(error, text,

@@ -150,8 +150,8 @@ static bool node_is_null(const struct node *node)
 	       node->yaml->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
 }
 
-bool document_read(const char *file, const char *text, size_t size, read_fn *read, void *target,
-		   GError **error)
+static bool load(const char *file, const char *text, size_t size, read_fn *read, void *target,
+		 GError **error)
 {
 	g_auto(yaml_document_t) document = { 0 };
 	struct node top = { .file = file, .document = &document, .key = "the top level" };
@@ -167,6 +167,24 @@ bool document_read(const char *file, const char *text, size_t size, read_fn *rea
 		return fail_to_parse(file, text, &parser, error);
 	top.yaml = yaml_document_get_root_node(&document);
 	return !top.yaml || node_is_null(&top) || read(&top, target, error);
+}
+
+/* Text pasted from a web page has no-break spaces, and what YAML makes of them is baffling. */
+bool document_read(const char *file, const char *text, size_t size, read_fn *read, void *target,
+		   GError **error)
+{
+	const char *no_break = memmem(text, size, "\u00a0", strlen("\u00a0"));
+	g_autoptr(GError) cause = NULL;
+
+	if (load(file, text, size, read, target, &cause))
+		return true;
+	if (no_break)
+		set_error(error, cause->code,
+			  "%s (line %zu has a no-break space, which is no space to YAML)",
+			  cause->message, mark_of_offset(text, (size_t)(no_break - text)).line + 1);
+	else
+		g_propagate_error(error, g_steal_pointer(&cause));
+	return false;
 }
 
 const char *node_text(const struct node *node, GError **error)

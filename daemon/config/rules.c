@@ -29,28 +29,24 @@ static bool require(const struct node *node, const char *key, GError **error)
 
 static bool read_name(const struct node *node, void *target, GError **error)
 {
-	g_autofree char *safe = NULL;
 	char **name = target;
 
 	if (!read_text(node, name, error))
 		return false;
-	safe = text_escape(*name);
-	if (strlen(*name) > MAX_NAME || strcmp(safe, *name) != 0)
+	if (strlen(*name) > MAX_NAME ||
+	    g_regex_match_simple("[\\p{Cc}\\p{Zl}\\p{Zp}]", *name, 0, 0))
 		return fail_at(node, error, "a name is one line of at most %d bytes", MAX_NAME);
 	return true;
 }
 
-static bool add_signal(const struct node *node, void *target, GError **error)
+static bool add_signal(const struct node *node, const char *text, uint64_t *signals, GError **error)
 {
-	const char *text = node_text(node, error), *bare;
+	const char *bare = g_ascii_strncasecmp(text, "SIG", 3) == 0 ? text + 3 : text;
 	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
 	g_autofree char *hint = NULL, *full = NULL;
 	g_auto(GStrv) names = NULL;
 	guint64 number = 0;
 
-	if (!text)
-		return false;
-	bare = g_ascii_strncasecmp(text, "SIG", 3) == 0 ? text + 3 : text;
 	g_ascii_string_to_unsigned(text, 10, 1, 64, &number, NULL);
 	for (int i = 1; sigabbrev_np(i); i++) {
 		g_autofree char *name = g_strconcat("SIG", sigabbrev_np(i), NULL);
@@ -60,7 +56,7 @@ static bool add_signal(const struct node *node, void *target, GError **error)
 			number = (guint64)i;
 	}
 	if (number) {
-		*(uint64_t *)target |= UINT64_C(1) << (number - 1);
+		*signals |= UINT64_C(1) << (number - 1);
 		return true;
 	}
 	names = g_strv_builder_end(builder);
@@ -69,9 +65,21 @@ static bool add_signal(const struct node *node, void *target, GError **error)
 	return fail_at(node, error, "unknown signal '%s'%s", text, hint);
 }
 
+/* "segv, bus" is a list whose brackets were forgotten. */
+static bool add_signals(const struct node *node, void *target, GError **error)
+{
+	const char *text = node_text(node, error);
+	g_auto(GStrv) names = text ? g_strsplit_set(text, ", ", -1) : NULL;
+
+	for (char **name = names; name && *name; name++)
+		if (**name && !add_signal(node, *name, target, error))
+			return false;
+	return text;
+}
+
 static bool read_signals(const struct node *node, void *target, GError **error)
 {
-	if (!read_list(node, add_signal, target, error))
+	if (!read_list(node, add_signals, target, error))
 		return false;
 	return *(uint64_t *)target || fail_at(node, error, "signal needs at least one signal");
 }

@@ -41,6 +41,8 @@ VALID = {
     "no rules": ("triggers: []", 0),
     "one for a list": ("triggers: {signal: segv}", 1),
     "signals": ("triggers: [{signal: [Abrt, sigterm, 7]}, {signal: 34}]", 2),
+    "signals without brackets": ("triggers:\n- signal: SIGSEGV, bus", 1),
+    "emoji": ("triggers: {name: \U0001f468\u200d\U0001f3a8, timer: 1h}", 1),
     "cpus": ("capture: {cpus: [0-3, 8, '10, 12']}", 2),
     "rates": ("limits: {overall: none}\ntriggers: [{timer: 1h, limit: 10 per minute}, {timer: 1s, limit: 1/10m}]", 2),
     "aliases": ("triggers: [{signal: &fatal [segv, bus], process: a}, {signal: *fatal, unit: b}]", 2),
@@ -59,6 +61,9 @@ MISTAKES = {
     "misspelt section": ("trigers: []", "1:1: unknown key 'trigers' in the top level; did you mean 'triggers'?"),
     "far from any key": ("store: {zzzzzz: 1}", "1:9: unknown key 'zzzzzz' in store; the choices are max_size,"),
     "repeated key": ("store:\n  max_age: 1d\n  MAX-AGE: 2d", "3:3: repeated key 'max_age'; it was first given on line 2"),
+    "minutes or months": ("store: {max_age: 1M}", "1:18: max_age: '1M' is ambiguous"),
+    "no-break space": ("store:\n  max_age:\u00a01d\n  max_size: 1G", "3:11: mapping values are not allowed in this"
+                                                                  " context (line 2 has a no-break space"),
     "repeated name": ("triggers:\n- {name: a, timer: 1h}\n- {name: a, timer: 2h}", "3:10: there is already a rule"),
     "size": ("capture: {memory: lots}", "1:19: memory: "),
     "no unit": ("capture: {memory: 256}", "1:19: memory must be at least 64 KiB"),
