@@ -129,7 +129,8 @@ def test_a_cpu_that_was_offline_at_the_start_is_traced_when_it_comes(boot):
 
 def test_a_trbe_gives_no_trace_while_offline_and_goes_on_after(boot):
     assert steps_by_cpu(boot, "while-offline", "before-offline") == {0: 300}
-    assert boot.backtrail.value(boot.session("while-offline"), "SELECT count(*) FROM gaps WHERE reason = 'damaged'") == 0
+    assert boot.backtrail.value(boot.session("while-offline"),
+                                "SELECT count(*) FROM gaps WHERE reason = 'damaged'") == 0
     assert "offline" in boot.errors("while-offline")
     assert steps_by_cpu(boot, "trbe-online") == {0: 300, 1: 300}
 

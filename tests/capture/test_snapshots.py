@@ -166,7 +166,8 @@ def test_the_kernel_is_traced_when_asked(boot):
 
 
 def test_status_reports_the_strategy_and_the_ring(boot):
-    strategy = "etr" if boot.setup.sink == "etr" else "trbe-writable" if "--n2" in boot.setup.options else "trbe-overwrite"
+    strategy = "etr" if boot.setup.sink == "etr" else "trbe-writable" if "--n2" in boot.setup.options else \
+        "trbe-overwrite"
     cpus = boot.json("status")["cpus"]
     assert [(cpu["cpu"], cpu["state"], cpu["strategy"], cpu["ring_bytes"]) for cpu in cpus] == \
         [(cpu, "recording", strategy, boot.setup.ring) for cpu in boot.setup.traced]

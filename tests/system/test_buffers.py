@@ -15,7 +15,8 @@ from support.generated import path_hash, random_trace
 ENGINES = ["fast", "opencsd"]
 BARRIER = b"\xff\xff\xff\x7f" * 4
 PROGRAM_ADDRESS, NOP_ADDRESS = 0x400000, 0x10000000
-REGISTERS = "TRCCONFIGR=0x841\nTRCDEVARCH=0x47705a13\nTRCIDR0=0x2801cea1\nTRCIDR1=0x4100fff0\nTRCIDR2=0x488\nTRCIDR8=0\n"
+REGISTERS = ("TRCCONFIGR=0x841\nTRCDEVARCH=0x47705a13\n"
+             "TRCIDR0=0x2801cea1\nTRCIDR1=0x4100fff0\nTRCIDR2=0x488\nTRCIDR8=0\n")
 
 
 @pytest.fixture

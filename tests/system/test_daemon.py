@@ -80,7 +80,8 @@ def test_pause_stops_triggers_until_its_time_is_up(daemon):
 
 def test_triggers_at_the_same_time_are_all_in_a_session(daemon):
     daemon.start()
-    clients = [subprocess.Popen(daemon.backtrail.command("trigger", "--reason", number), text=True, stdout=subprocess.PIPE,
+    clients = [subprocess.Popen(daemon.backtrail.command("trigger", "--reason", number), text=True,
+                                stdout=subprocess.PIPE,
                                 stderr=subprocess.DEVNULL, env=daemon.backtrail.environment) for number in range(8)]
     for number, client in enumerate(clients):
         assert str(number) in [row["reason"] for row in daemon.triggers(int(client.communicate()[0]))]
@@ -90,7 +91,8 @@ def test_a_store_and_a_socket_have_one_daemon(daemon, open_path):
     daemon.start()
     for arguments, message in ((["--socket", open_path / "other"], "another daemon is using the store"),
                                (["--store", open_path / "other"], "another daemon is listening")):
-        second = subprocess.run(daemon.command() + arguments, env=daemon.backtrail.environment, capture_output=True, text=True)
+        second = subprocess.run(daemon.command() + arguments, env=daemon.backtrail.environment, capture_output=True,
+                                text=True)
         assert second.returncode == 1 and message in second.stderr
     assert daemon.trigger() == 1
 
@@ -130,7 +132,8 @@ def test_reading_triggering_and_administering_are_separate_rights(daemon, public
     daemon.trigger()
     calls = {"read": ["sql", "1", "SELECT 1"], "trigger": ["trigger"], "resume": ["resume"],
              "arm": ["trigger", "--when", "timer: 10ms"], "delete": ["delete", "1"]}
-    for groups, allowed in (((), ""), ((READERS,), "read"), ((TRIGGERERS,), "trigger"), ((ADMINS,), "trigger resume arm")):
+    for groups, allowed in \
+        (((), ""), ((READERS,), "read"), ((TRIGGERERS,), "trigger"), ((ADMINS,), "trigger resume arm")):
         for name, arguments in calls.items():
             done = public.run(*arguments, status=int(name not in allowed), **as_user(*groups))
             assert name in allowed or "ermission denied" in done.stderr

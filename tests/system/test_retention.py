@@ -74,7 +74,8 @@ def small_disk(daemon, programs, open_path):
     store = open_path / "store"
     store.mkdir()
     script = f"mount -t tmpfs -o size=40M tmpfs {store} && echo && read -r _"
-    with subprocess.Popen(["unshare", "--mount", "sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+    with subprocess.Popen(["unshare", "--mount", "sh", "-c", script], stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE) as holder:
         if not holder.stdout.readline():
             pytest.skip("cannot mount a filesystem in a namespace")
         inside = Daemon(Backtrail(programs, store), ("nsenter", f"--target={holder.pid}", "--mount"))
@@ -105,7 +106,8 @@ def test_a_full_disk_costs_only_the_new_session(small_disk):
     message = small_disk.backtrail.run("trigger", status=1).stderr
     assert "No space left" in message or "disk is full" in message
     status = small_disk.status()["store"]
-    assert status["save_failures"] == 1 and "could not be saved" in status["last_error"] and "could not be saved" in small_disk.log
+    assert status["save_failures"] == 1 and "could not be saved" in status["last_error"] and "could not be saved" in \
+        small_disk.log
     assert small_disk.sessions() == [1, 2] and not list((store / "staging").iterdir())
     (store / ".filler").unlink()
     assert small_disk.trigger() > 2

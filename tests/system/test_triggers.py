@@ -61,7 +61,8 @@ def test_a_signal_that_dumps_no_core_fires_for_its_target(daemon, service):
 
 def test_narrowing_by_cgroup_and_unit(daemon, service):
     rule = {"application": True, "limit": "0/h"}
-    daemon.start(triggers=[{**rule, "name": "everywhere", "cgroup": "/"}, {**rule, "name": "cgroup", "cgroup": "/no/such"},
+    daemon.start(triggers=[{**rule, "name": "everywhere", "cgroup": "/"},
+                           {**rule, "name": "cgroup", "cgroup": "/no/such"},
                            {**rule, "name": "unit", "unit": "no-such"}, {**rule, "name": "glob", "process": "s*"}])
     with start(daemon, service, "ask", "x", "wait"):
         eventually(lambda: daemon.rule("glob")["events"])
@@ -92,7 +93,8 @@ def test_a_tracepoint_with_a_filter(daemon, service):
     trigger = only_trigger(daemon, 1)
     assert trigger["tid"] == pid and f"oldcomm=other newcomm={service.name}!" in trigger["reason"]
     assert "no tracepoint no:such" in daemon.rule("absent")["reason"]
-    assert "refuses the filter 'colour == 1'" in daemon.backtrail.run("status", status=int(not daemon.status()["recording"])).stdout
+    assert "refuses the filter 'colour == 1'" in \
+        daemon.backtrail.run("status", status=int(not daemon.status()["recording"])).stdout
 
 
 def test_an_application_asks_from_its_own_thread(daemon, service):
@@ -103,7 +105,8 @@ def test_an_application_asks_from_its_own_thread(daemon, service):
     assert (trigger["reason"], trigger["tid"]) == ("deadline missed", process.pid)
 
 
-@pytest.mark.parametrize("compiler", [["gcc", "-xc", "-std=c99", "-D_POSIX_C_SOURCE=200809L"], ["g++", "-xc++"]], ids=["c", "c++"])
+@pytest.mark.parametrize("compiler", [["gcc", "-xc", "-std=c99", "-D_POSIX_C_SOURCE=200809L"], ["g++", "-xc++"]],
+                         ids=["c", "c++"])
 def test_the_header_stands_alone(compiler):
     subprocess.run([*compiler, "-Wall", "-Wextra", "-Wconversion", "-pedantic", "-Werror", "-fsyntax-only", "-"],
                    input=f'#include "{TOP}/include/backtrail.h"\n', text=True, check=True)
@@ -196,7 +199,8 @@ def test_a_function_that_cannot_be_probed_is_explained_and_the_rest_run(daemon, 
 
 @needs_uprobes
 def test_our_own_processes_never_trigger(daemon, open_path):
-    own = [shutil.copy(daemon.backtrail.programs / name, open_path) for name in ("backtraild", "backtrail-worker", "backtrail")]
+    own = [shutil.copy(daemon.backtrail.programs / name, open_path) for name in ("backtraild", "backtrail-worker",
+                                                                                 "backtrail")]
     daemon.backtrail.programs = open_path
     daemon.start(triggers=[{**function_rule(program, "sql_finish"), "name": program[-6:]} for program in own[:2]])
     assert [daemon.trigger(), daemon.trigger()] == [1, 2]
@@ -212,7 +216,9 @@ def test_when_arms_a_rule_once(daemon, service):
         assert client.communicate()[0] == "1\n"
     trigger = only_trigger(daemon, 1)
     assert trigger["tid"] == pid and trigger["reason"].startswith("hunt: SIGSEGV")
-    assert "did not fire within 100 ms" in daemon.backtrail.run("trigger", "--when", rule, "--timeout", "100ms", status=1).stderr
+    assert "did not fire within 100 ms" in \
+        daemon.backtrail.run("trigger", "--when", rule, "--timeout", "100ms", status=1).stderr
     eventually(lambda: not daemon.status()["triggers"])
-    assert "--when:1:2: unknown key 'signl'" in daemon.backtrail.run("trigger", "--when", "{signl: segv}", status=2).stderr
+    assert "--when:1:2: unknown key 'signl'" in \
+        daemon.backtrail.run("trigger", "--when", "{signl: segv}", status=2).stderr
     assert "no tracepoint" in daemon.backtrail.run("trigger", "--when", "tracepoint: no:such", status=1).stderr

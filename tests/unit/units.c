@@ -20,7 +20,9 @@ static void test_durations(void)
 {
 	static const char *const same[] = { "90s",     "1.5 min",	 "1m30s", "1 Minute 30 sec",
 					    "90000MS", "90000000\u00b5s" };
-	static const char *const bad[] = { "", "20", "-1s", "1m 30", "1 parsec", "300y", "s", "1M" };
+	static const char *const bad[] = {
+		"", "20", "-1s", "1m 30", "1 parsec", "300y", "s", "1M"
+	};
 	int64_t ns;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(same); i++) {
