@@ -16,7 +16,8 @@ PKG_CHECK_MODULES([DAEMON], [libsystemd yaml-0.1 libcap libseccomp])
 PKG_CHECK_MODULES([WORKER], [libopencsd libelf libdw inih capstone libprotobuf-c zlib])
 PKG_CHECK_MODULES([CLIENT], [libsystemd smartcols libprotobuf-c zlib])
 
-# OpenCSD's pkg-config file leaves out the C interface, and libiberty has none.
+# OpenCSD's pkg-config file leaves out the C interface; libiberty and libpfm4 have none.
+COMMON_LIBS="$COMMON_LIBS -lpfm"
 WORKER_LIBS="-lopencsd_c_api $WORKER_LIBS -liberty"
 
 # The libraries' headers are not held to our warnings.

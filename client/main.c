@@ -28,6 +28,9 @@ static const struct verb verbs[] = {
 	{ "insns", "SESSION", "Show instructions, with their source lines", verb_in_worker },
 	{ "packets", "SESSION", "Show the trace's packets", verb_in_worker },
 	{ "export", "SESSION --format FORMAT", "Write a session for another tool", verb_export },
+	{ "events", "[PATTERN]", "List what this CPU can count", verb_events },
+	{ "characterize", "-- COMMAND", "Count every event over runs of a command",
+	  verb_characterize },
 };
 
 static void print_help(FILE *out)
@@ -36,7 +39,7 @@ static void print_help(FILE *out)
 	      "Ask what ran just before something went wrong.\n\nVerbs:\n",
 	      out);
 	for (size_t i = 0; i < G_N_ELEMENTS(verbs); i++)
-		fprintf(out, "  %-9s %s\n", verbs[i].name, verbs[i].summary);
+		fprintf(out, "  %-13s %s\n", verbs[i].name, verbs[i].summary);
 	fputs("\nOptions, before or after the verb:\n", out);
 	command_print_globals(out);
 	fputs("  --help          Describe a verb\n"

@@ -8,6 +8,9 @@ int verb_trigger(struct command *command);
 int verb_pause(struct command *command);
 int verb_resume(struct command *command);
 
+int verb_events(struct command *command);
+int verb_characterize(struct command *command);
+
 int verb_list(struct command *command);
 int verb_show(struct command *command);
 int verb_keep(struct command *command);

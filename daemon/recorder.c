@@ -4,6 +4,7 @@
 
 #include "daemon/alarm.h"
 #include "daemon/capture/capture.h"
+#include "daemon/capture/counters.h"
 #include "daemon/hotplug.h"
 #include "daemon/log.h"
 #include "daemon/trigger/rules.h"
@@ -15,6 +16,7 @@
 struct recorder {
 	struct recorder_options options;
 	struct thread *freezer, *setup;
+	struct counters *counters;
 
 	/* The main thread's. */
 	struct hotplug *hotplug;
@@ -100,6 +102,8 @@ static void collect(void *context, struct incident *incident)
 
 	incident->snapshot =
 		recorder->capture ? capture_collect(recorder->capture) : snapshot_new(NULL);
+	incident->counters = recorder->counters;
+	counters_mark(recorder->counters);
 	job_post(hand_over, g_memdup2(&request, sizeof(request)));
 }
 
@@ -152,6 +156,7 @@ static void configure(void *context)
 	recorder->config = config_ref(request->config);
 	if (!old || !capture_config_equal(&old->capture, &recorder->config->capture))
 		rebuild_capture(recorder);
+	counters_configure(recorder->counters, recorder->config);
 	if (!recorder->rules)
 		recorder->rules = rules_new(&recorder->gate, recorder->setup,
 					    recorder->options.application_socket);
@@ -173,6 +178,7 @@ static void set_paused(void *context)
 	struct recorder *recorder = request->recorder;
 
 	recorder->paused = request->flag;
+	counters_set_paused(recorder->counters, recorder->paused);
 	if (recorder->capture)
 		capture_set_paused(recorder->capture, recorder->paused);
 	update_gate(recorder);
@@ -417,7 +423,8 @@ struct recorder *recorder_new(const struct recorder_options *options, GError **e
 	recorder->resume_at = TIME_MAX;
 	recorder->freezer = thread_new("freeze", error);
 	recorder->setup = recorder->freezer ? thread_new("setup", error) : NULL;
-	if (!recorder->setup) {
+	recorder->counters = recorder->setup ? counters_new(error) : NULL;
+	if (!recorder->counters) {
 		recorder_free(recorder);
 		return NULL;
 	}
@@ -453,6 +460,7 @@ void recorder_free(struct recorder *recorder)
 		return;
 	thread_free(recorder->setup);
 	thread_free(recorder->freezer);
+	counters_free(recorder->counters);
 	gate_clear(&recorder->gate);
 	config_free(recorder->config);
 	g_free(recorder);

@@ -250,6 +250,7 @@ static bool read_config(const struct node *node, void *target, GError **error)
 {
 	static const struct key keys[] = {
 		{ "capture", read_capture, offsetof(struct config, capture) },
+		{ "counters", read_counters, offsetof(struct config, counters) },
 		{ "store", read_store, offsetof(struct config, store) },
 		{ "triggers", read_triggers, offsetof(struct config, rules) },
 		{ "history", read_history, offsetof(struct config, history) },
@@ -275,6 +276,8 @@ static struct config *config_new(void)
 		.store = { .max_size = { 10, 20 * GIB },
 			   .keep_free = { 15, 4 * GIB },
 			   .max_age_ns = NS_PER_HOUR * 24 * 14 },
+		.counters.groups =
+			g_ptr_array_new_with_free_func((GDestroyNotify)g_ptr_array_unref),
 		.history = TRACKER_DEFAULTS,
 		.limits = { .overall = { 60, NS_PER_HOUR }, .daily_bytes = 8 * GIB },
 		.worker = { g_strdup("backtrail-worker"), 4 * GIB, NS_PER_HOUR },
@@ -318,6 +321,9 @@ static void config_clear(void *data)
 {
 	struct config *config = data;
 
+	g_ptr_array_unref(config->counters.groups);
+	pmu_catalog_free(config->counters.catalog);
+	g_free(config->counters.fingerprint);
 	g_free(config->worker.user);
 	g_free(config->access.read);
 	g_free(config->access.trigger);

@@ -3,6 +3,7 @@
 
 #include <sched.h>
 
+#include "common/pmu/catalog.h"
 #include "daemon/history/tracker.h"
 
 #define CONFIG_PATH SYSCONFDIR "/backtrail/backtrail.yaml"
@@ -20,6 +21,12 @@ struct capture_config {
 	cpu_set_t cpus; /* unless all_cpus */
 	uint64_t memory;
 	bool kernel, keep_awake;
+};
+
+struct counters_config {
+	struct pmu_catalog *catalog; /* NULL unless `counters` is given; so is the fingerprint */
+	char *fingerprint;
+	GPtrArray *groups; /* each a GPtrArray of struct pmu_event */
 };
 
 /* An amount of disk: `percent` of the filesystem but at most `bytes`, or else just `bytes`. */
@@ -107,6 +114,7 @@ extern const char *const rule_kind_names[];
 /* Counted by reference, and never changed once read. */
 struct config {
 	struct capture_config capture;
+	struct counters_config counters;
 	struct store_config store;
 	struct tracker_options history;
 	struct limits_config limits;

@@ -22,6 +22,7 @@ void trigger_clear(struct trigger *trigger);
 /* The freeze thread adds triggers while another thread saves the incident. */
 struct incident {
 	struct snapshot *snapshot;
+	struct counters *counters; /* the recorder's */
 	int64_t freeze_ns;
 	bool limited; /* it counts towards the daily budget */
 	atomic_uint state;

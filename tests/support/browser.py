@@ -55,16 +55,16 @@ class Browser:
         """In the first thread."""
         return self.point("timeline", across, RULER + HEADING + depth * ROW + ROW // 2)
 
-    def columns(self, color: tuple[int, int, int]) -> list[float]:
+    def columns(self, color: tuple[int, int, int], pane: str = "timeline") -> list[float]:
         """Where across the timeline a colour is painted, as shares of its width."""
         self.settle()
         return self.script("""
-            const canvas = document.querySelector("#timeline canvas"), [red, green, blue] = arguments;
+            const canvas = document.querySelector(`#${arguments[3]} canvas`), [red, green, blue] = arguments;
             const { data, width } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
             const found = new Set();
             for (let i = 0; i < data.length; i += 4)
               if (data[i] === red && data[i + 1] === green && data[i + 2] === blue) found.add(i / 4 % width / width);
-            return [...found].sort();""", *color)
+            return [...found].sort();""", *color, pane)
 
     def complaints(self) -> list[str]:
         """What the console has said since the last call."""

@@ -220,13 +220,18 @@ const char *unwind(struct unwinder *unwinder, const struct stored_sample *sample
 	const uint64_t *user = kernel + sample->kernel_frames, *stack = user + sample->user_frames;
 	struct cursor cursor = { sample, stack, .sp = sample->sp, .fp = sample->fp,
 				 .lr = sample->lr };
+	bool in_exec = false;
 
 	g_array_set_size(frames, 0);
 	for (unsigned i = 0; i < MIN(sample->kernel_frames, MAX_FRAMES); i++) {
 		const struct site *site = find_site(unwinder, NULL, sample->at_ns, kernel[i] - !!i);
 
 		g_array_append_vals(frames, &(struct unwound_frame){ site->function, true }, 1);
+		in_exec |= g_strcmp0(site->function->symbol, "load_elf_binary") == 0;
 	}
+	/* The registers may be those of one program, and the mappings those of the next. */
+	if (in_exec)
+		return CUT_UNKNOWN_CODE;
 	if (!sample->user_frames)
 		return sample->flags & SAMPLE_CHAIN_FULL ? CUT_TOO_DEEP : NULL;
 	cursor.pc = *user;

@@ -1,0 +1,27 @@
+/* Counters on every CPU, with a short ring of what each interval added.
+ *
+ * Reading them interrupts the CPUs one by one, so they have a thread of their own. Any thread may
+ * call here, except that the main one must not wait for counters_configure() or counters_write().
+ */
+#pragma once
+
+#include "daemon/config/config.h"
+
+struct counters;
+
+struct counters *counters_new(GError **error);
+/* After jobs_finish(). */
+void counters_free(struct counters *counters);
+
+/* The ring is emptied only if `counters` differs from last time. */
+void counters_configure(struct counters *counters, struct config *config);
+/* Leave the PMU to another tool, or take it back. */
+void counters_set_paused(struct counters *counters, bool paused);
+
+/* End the current interval now. */
+void counters_mark(struct counters *counters);
+/* Add the intervals that began before @freeze_ns. @offset_ns leads from now_ns() to the clock of
+ * ID.raw.
+ */
+bool counters_write(struct counters *counters, sqlite3 *raw, int64_t freeze_ns, int64_t offset_ns,
+		    GError **error);
