@@ -1,5 +1,5 @@
 AM_CPPFLAGS = -include config.h -I$(top_srcdir) $(DEPENDENCY_CFLAGS) \
-	-DPKGLIBEXECDIR='"$(pkglibexecdir)"' -DSYSCONFDIR='"$(sysconfdir)"'
+	-DPKGLIBEXECDIR='"$(pkglibexecdir)"' -DSBINDIR='"$(sbindir)"' -DSYSCONFDIR='"$(sysconfdir)"'
 AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wconversion -Wshadow -Wformat=2 \
 	-Wmissing-prototypes -Wstrict-prototypes -Wvla $(WERROR)
 AM_LDFLAGS = -Wl,--as-needed

@@ -80,3 +80,62 @@ sd_bus_message *daemon_call(sd_bus_message *request, int64_t timeout_ns, GError 
 			  "%s", cause.message ?: g_strerror(-result));
 	return NULL;
 }
+
+bool daemon_call_for_id(sd_bus_message *request, int64_t timeout_ns, int64_t *ret_id,
+			GError **error)
+{
+	g_autoptr(sd_bus_message) reply = daemon_call(request, timeout_ns, error);
+
+	return reply && (sd_bus_message_read(reply, "x", ret_id) > 0 ||
+			 fail(error, "the daemon gave no id"));
+}
+
+bool daemon_trigger(sd_bus *bus, const char *reason, int64_t *ret_id, GError **error)
+{
+	g_autoptr(sd_bus_message) request = daemon_request(bus, "Trigger");
+
+	daemon_request_add_text(request, reason);
+	return daemon_call_for_id(request, TIME_MAX, ret_id, error);
+}
+
+char *daemon_wait(sd_bus *bus, int64_t id, bool decoded, GError **error)
+{
+	g_autoptr(sd_bus_message) request = daemon_request(bus, "Wait"), reply = NULL;
+	const char *state = "", *message = "";
+
+	sd_bus_message_append(request, "xb", id, (int)decoded);
+	reply = daemon_call(request, TIME_MAX, error);
+	if (!reply)
+		return NULL;
+	sd_bus_message_read(reply, "ss", &state, &message);
+	if (strcmp(state, "failed") == 0 && decoded)
+		set_error(error, 0, "%s", message);
+	else if (*message)
+		log_warning("%s", message);
+	return g_strdup(state);
+}
+
+json_object *daemon_status(sd_bus *bus, GError **error)
+{
+	g_autoptr(sd_bus_message) request = daemon_request(bus, "Status");
+	g_autoptr(sd_bus_message) reply = daemon_call(request, DAEMON_PATIENCE_NS, error);
+	json_object *status = NULL;
+	const char *text;
+
+	if (reply && sd_bus_message_read(reply, "s", &text) > 0)
+		status = json_tokener_parse(text);
+	if (reply && !status)
+		set_error(error, 0, "the daemon's status cannot be read");
+	return status;
+}
+
+bool daemon_switch(sd_bus *bus, int64_t pause_ns, GError **error)
+{
+	g_autoptr(sd_bus_message) request = daemon_request(bus, pause_ns < 0 ? "Resume" : "Pause");
+	g_autoptr(sd_bus_message) reply = NULL;
+
+	if (pause_ns >= 0)
+		sd_bus_message_append(request, "x", pause_ns);
+	reply = daemon_call(request, DAEMON_PATIENCE_NS, error);
+	return reply;
+}

@@ -4,6 +4,7 @@
 #include <systemd/sd-bus.h>
 
 #include "common/command.h"
+#include "common/json.h"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(sd_bus, sd_bus_close_unref)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(sd_bus_message, sd_bus_message_unref)
@@ -22,3 +23,13 @@ sd_bus_message *daemon_call(sd_bus_message *request, int64_t timeout_ns, GError 
 
 /* For calls that the daemon answers without waiting for anything. */
 #define DAEMON_PATIENCE_NS (120 * NS_PER_S)
+
+bool daemon_call_for_id(sd_bus_message *request, int64_t timeout_ns, int64_t *ret_id,
+			GError **error);
+bool daemon_trigger(sd_bus *bus, const char *reason, int64_t *ret_id, GError **error);
+/* Until the session is saved, or @decoded. Returns its state, or NULL; @error may be set with both.
+ */
+char *daemon_wait(sd_bus *bus, int64_t id, bool decoded, GError **error);
+json_object *daemon_status(sd_bus *bus, GError **error);
+/* Pause for @pause_ns (0 for good), or resume with a negative one. */
+bool daemon_switch(sd_bus *bus, int64_t pause_ns, GError **error);

@@ -7,6 +7,7 @@
 
 static const struct verb verbs[] = {
 	{ "status", "", "Show what the daemon is recording", verb_status },
+	{ "doctor", "", "Say why this machine cannot trace, and try it", verb_doctor },
 	{ "trigger", "", "Take a snapshot, now or when a rule fires", verb_trigger },
 	{ "pause", "", "Give the trace hardware to another tool", verb_pause },
 	{ "resume", "", "Take the trace hardware back", verb_resume },

@@ -7,20 +7,6 @@
 #include "client/verbs.h"
 #include "common/units.h"
 
-static json_object *fetch_status(sd_bus *bus, GError **error)
-{
-	g_autoptr(sd_bus_message) request = daemon_request(bus, "Status");
-	g_autoptr(sd_bus_message) reply = daemon_call(request, DAEMON_PATIENCE_NS, error);
-	json_object *status = NULL;
-	const char *text;
-
-	if (reply && sd_bus_message_read(reply, "s", &text) > 0)
-		status = json_tokener_parse(text);
-	if (reply && !status)
-		set_error(error, 0, "the daemon's status cannot be read");
-	return status;
-}
-
 static bool is_recording(json_object *status)
 {
 	return json_object_get_boolean(json_object_object_get(status, "recording"));
@@ -47,7 +33,7 @@ int verb_status(struct command *command)
 	if (!command_parse(command, NULL, 0, 0))
 		return EXIT_USAGE;
 	bus = daemon_connect(command, &error);
-	status = bus ? fetch_status(bus, &error) : NULL;
+	status = bus ? daemon_status(bus, &error) : NULL;
 	if (!status && command->json)
 		print_no_daemon(error);
 	if (!status)
@@ -59,21 +45,15 @@ int verb_status(struct command *command)
 	return is_recording(status) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-/* Pause for @pause_ns (0 for good), or resume with a negative one. */
 static int switch_recording(const struct command *command, int64_t pause_ns)
 {
 	g_autoptr(GError) error = NULL;
 	g_autoptr(sd_bus) bus = daemon_connect(command, &error);
-	g_autoptr(sd_bus_message) request = NULL, reply = NULL;
 	g_autoptr(json_object) status = NULL;
 
 	if (!bus)
 		return command_failed(error);
-	request = daemon_request(bus, pause_ns < 0 ? "Resume" : "Pause");
-	if (pause_ns >= 0)
-		sd_bus_message_append(request, "x", pause_ns);
-	reply = daemon_call(request, DAEMON_PATIENCE_NS, &error);
-	status = reply ? fetch_status(bus, &error) : NULL;
+	status = daemon_switch(bus, pause_ns, &error) ? daemon_status(bus, &error) : NULL;
 	if (!status)
 		return command_failed(error);
 	if (command->json)

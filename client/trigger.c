@@ -1,6 +1,5 @@
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "client/daemon_link.h"
 #include "client/verbs.h"
@@ -18,24 +17,6 @@ static void trigger_options_clear(struct trigger_options *options)
 	g_free(options->reason);
 	g_free(options->when);
 	g_free(options->timeout);
-}
-
-static bool call_for_id(sd_bus_message *request, int64_t timeout_ns, int64_t *ret_id,
-			GError **error)
-{
-	g_autoptr(sd_bus_message) reply = daemon_call(request, timeout_ns, error);
-
-	return reply && (sd_bus_message_read(reply, "x", ret_id) > 0 ||
-			 fail(error, "the daemon gave no id"));
-}
-
-static bool trigger_now(sd_bus *bus, const struct trigger_options *options, int64_t *ret_id,
-			GError **error)
-{
-	g_autoptr(sd_bus_message) request = daemon_request(bus, "Trigger");
-
-	daemon_request_add_text(request, options->reason);
-	return call_for_id(request, TIME_MAX, ret_id, error);
 }
 
 static bool arm(sd_bus *bus, const struct trigger_options *options, GError **error)
@@ -59,31 +40,14 @@ static bool trigger_when(sd_bus *bus, const struct trigger_options *options, int
 {
 	g_autoptr(sd_bus_message) request = daemon_request(bus, "AwaitTrigger");
 
-	if (arm(bus, options, error) && call_for_id(request, options->timeout_ns, ret_id, error))
+	if (arm(bus, options, error) &&
+	    daemon_call_for_id(request, options->timeout_ns, ret_id, error))
 		return true;
 	if ((*error)->code != ETIMEDOUT)
 		return false;
 	g_clear_error(error);
 	return fail(error, "timed out: the rule did not fire within %s",
 		    format_duration(options->timeout_ns).text);
-}
-
-/* Returns the session's state, or NULL. */
-static char *wait_for(sd_bus *bus, int64_t id, bool decoded, GError **error)
-{
-	g_autoptr(sd_bus_message) request = daemon_request(bus, "Wait"), reply = NULL;
-	const char *state = "", *message = "";
-
-	sd_bus_message_append(request, "xb", id, (int)decoded);
-	reply = daemon_call(request, TIME_MAX, error);
-	if (!reply)
-		return NULL;
-	sd_bus_message_read(reply, "ss", &state, &message);
-	if (strcmp(state, "failed") == 0 && decoded)
-		set_error(error, 0, "%s", message);
-	else if (*message)
-		log_warning("%s", message);
-	return g_strdup(state);
 }
 
 static void print_session(const struct command *command, int64_t id, const char *state)
@@ -108,13 +72,14 @@ static bool trigger(const struct command *command, const struct trigger_options 
 	g_autofree char *saved = NULL, *decoded = NULL;
 	int64_t id = 0;
 
-	if (!bus || !(options->when ? trigger_when : trigger_now)(bus, options, &id, error))
+	if (!bus || !(options->when ? trigger_when(bus, options, &id, error)
+				    : daemon_trigger(bus, options->reason, &id, error)))
 		return false;
-	saved = wait_for(bus, id, false, error);
+	saved = daemon_wait(bus, id, false, error);
 	if (!saved)
 		return false;
 	if (options->wait)
-		decoded = wait_for(bus, id, true, error);
+		decoded = daemon_wait(bus, id, true, error);
 	print_session(command, id, decoded ?: saved);
 	return !*error;
 }

@@ -8,6 +8,7 @@ int verb_trigger(struct command *command);
 int verb_pause(struct command *command);
 int verb_resume(struct command *command);
 
+int verb_doctor(struct command *command);
 int verb_events(struct command *command);
 int verb_characterize(struct command *command);
 

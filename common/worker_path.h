@@ -2,3 +2,5 @@
 
 /* The backtrail-worker beside the running program, as in a build tree, else the installed one. */
 char *worker_path(void);
+/* The same for backtraild. */
+char *daemon_path(void);

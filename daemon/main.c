@@ -8,7 +8,7 @@
 
 struct arguments {
 	char *config, *store, *socket;
-	gboolean check_config, version;
+	gboolean check_config, trial, version;
 };
 
 static bool parse_arguments(int argc, char **argv, struct arguments *arguments, GError **error)
@@ -22,6 +22,8 @@ static bool parse_arguments(int argc, char **argv, struct arguments *arguments, 
 		  "Listen on PATH, not " SYSTEM_SOCKET, "PATH" },
 		{ "check-config", 0, 0, G_OPTION_ARG_NONE, &arguments->check_config,
 		  "Check the configuration and exit", NULL },
+		{ "trial", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &arguments->trial, NULL,
+		  NULL },
 		{ "version", 0, 0, G_OPTION_ARG_NONE, &arguments->version, "Print the version",
 		  NULL },
 		{ 0 },
@@ -34,6 +36,17 @@ static bool parse_arguments(int argc, char **argv, struct arguments *arguments, 
 	g_option_context_add_main_entries(parser, entries, NULL);
 	return g_option_context_parse(parser, &argc, &argv, error) &&
 	       (argc == 1 || fail(error, "unexpected argument '%s'", argv[1]));
+}
+
+/* `backtrail doctor` runs a daemon for a moment. It captures as configured, and does nothing else.
+ */
+static void keep_to_capture(struct config *config)
+{
+	g_ptr_array_set_size(config->rules, 0);
+	g_free(config->metrics_file);
+	config->metrics_file = g_strdup("");
+	config->history.image_quota = config->history.max_jit_size = 0;
+	config->store.keep_free = (struct disk_amount){ 0 };
 }
 
 static int serve(const struct arguments *arguments, struct config *config)
@@ -66,6 +79,8 @@ static int run(const struct arguments *arguments)
 		fprintf(stderr, "%s\n", safe);
 		return EXIT_FAILURE;
 	}
+	if (arguments->trial)
+		keep_to_capture(config);
 	if (!arguments->check_config)
 		return serve(arguments, config);
 	printf("The configuration is valid, with %u %s.\n", config->rules->len,

@@ -63,6 +63,11 @@ static struct group *group_for(struct capture *capture, const struct trace_sourc
 	return group;
 }
 
+static size_t ring_size_within(uint64_t bytes)
+{
+	return (size_t)1 << (g_bit_storage(CLAMP(bytes, group_min_size(), MAX_RING_SIZE)) - 1);
+}
+
 /* Every CPU has an equal share of the budget, and a ring is a power of two. Returns their sum. */
 static size_t size_rings(struct capture *capture, unsigned cpus)
 {
@@ -74,11 +79,11 @@ static size_t size_rings(struct capture *capture, unsigned cpus)
 		struct group *group = group_at(capture, i);
 		const struct ring *first = group->rings->pdata[0];
 		uint64_t share = capture->config.memory * group->rings->len / cpus;
-		uint64_t size = MIN(share / COPIES(group->strategy),
-				    first->source->sink_limit / MAX(etrs, 1));
 
-		size = CLAMP(size, group_min_size(), MAX_RING_SIZE);
-		group->wanted_size = (size_t)1 << (g_bit_storage(size) - 1);
+		group->asked_size = ring_size_within(share / COPIES(group->strategy));
+		group->wanted_size =
+			MIN(group->asked_size,
+			    ring_size_within(first->source->sink_limit / MAX(etrs, 1)));
 		total += group->wanted_size;
 	}
 	return total;
@@ -448,6 +453,7 @@ static void add_ring_status(const struct capture *capture, const struct ring *ri
 	json_set_text(row, "strategy", group ? strategy_name(group->strategy) : NULL);
 	json_set_count(row, "ring_bytes", recording ? group->size : 0);
 	json_set_count(row, "planned_bytes", group ? group->wanted_size : 0);
+	json_set_count(row, "asked_bytes", group ? group->asked_size : 0);
 	json_set_count(row, "restarts", ring->restarts);
 }
 

@@ -13,10 +13,11 @@
 struct group {
 	const char *sys, *sink;
 	enum strategy strategy;
-	size_t wanted_size;
-	size_t size;	  /* of the history that the sink really keeps */
-	size_t etr_size;  /* of the driver's buffer */
-	GPtrArray *rings; /* which belong to the caller */
+	size_t asked_size;  /* by the budget */
+	size_t wanted_size; /* within what the sink can get */
+	size_t size;	    /* of the history that the sink really keeps */
+	size_t etr_size;    /* of the driver's buffer */
+	GPtrArray *rings;   /* which belong to the caller */
 	struct ring *collector;
 	struct etr_gauge gauge;
 };

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/cpu_model.h"
 #include "common/sysfs.h"
 
 #define PMU "%s/bus/event_source/devices/cs_etm"
@@ -107,25 +108,6 @@ static void ask_for_timestamps(const char *sys, struct trace_source *source)
 		source->unit.configr |= CONFIGR_TIMESTAMP;
 }
 
-/* The driver's workarounds for errata 2139208, 2253138, 2119858 and 2224489 do not cover overwrite
- * mode, which then ends in a kernel warning.
- */
-static bool overwrite_is_broken(const char *sys, int cpu)
-{
-	int64_t midr = sysfs_number(-1, "%s/devices/system/cpu/cpu%d/regs/identification/midr_el1",
-				    sys, cpu);
-	uint32_t maker = FIELD((uint32_t)midr, 31, 24), part = FIELD((uint32_t)midr, 15, 4);
-	uint32_t revision = FIELD((uint32_t)midr, 23, 20) << 4 | FIELD((uint32_t)midr, 3, 0);
-
-	if (midr < 0)
-		return true;
-	if (maker == 0x6d)
-		return part == 0xd49; /* Cobalt 100 */
-	/* Neoverse N2, Cortex-A710 and Cortex-X2 */
-	return maker == 0x41 &&
-	       (part == 0xd49 || part == 0xd47 || (part == 0xd48 && revision <= 0x20));
-}
-
 static char *link_name(const char *path)
 {
 	g_autofree char *target = g_file_read_link(path, NULL);
@@ -199,8 +181,9 @@ static void choose_sink(const char *sys, enum sink_choice choice, struct trace_s
 	if (choice != SINK_ETR && sysfs_exists(PMU "/sinks/trbe%d", sys, source->cpu)) {
 		source->sink = g_strdup_printf("trbe%d", source->cpu);
 		source->sink_limit = UINT64_MAX;
-		source->strategy = overwrite_is_broken(sys, source->cpu) ? STRATEGY_TRBE_WRITABLE
-									 : STRATEGY_TRBE;
+		source->strategy = trbe_cannot_overwrite(cpu_midr(sys, source->cpu))
+					   ? STRATEGY_TRBE_WRITABLE
+					   : STRATEGY_TRBE;
 	} else if (choice != SINK_TRBE && (source->sink = find_etr(sys, source->cpu))) {
 		source->sink_limit = etr_limit(sys, source->sink);
 		source->strategy = STRATEGY_ETR;

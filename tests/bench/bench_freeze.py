@@ -31,7 +31,7 @@ def measure(daemon: Daemon) -> tuple[list[int], list[int]]:
 
 def main(scratch: Path) -> None:
     daemon = Daemon(Backtrail(build("native", "unit-tests"), scratch / "store"))
-    daemon.start(triggers=RULE, limits={"overall": "none", "daily_bytes": "none"},
+    daemon.start(capture={"mode": "trace"}, triggers=RULE, limits={"overall": "none", "daily_bytes": "none"},
                  store={"keep_free": 0, "max_size": "4M"})
     try:
         assert daemon.rule("tracepoint")["state"] == "armed", daemon.rule("tracepoint")["reason"]

@@ -313,6 +313,7 @@ static void add_cpu_status(const struct sampler *sampler, const struct sampled_c
 	json_set_text(row, "strategy", SAMPLED_SOURCE);
 	json_set_count(row, "ring_bytes", recording ? cpu->ring.event.page->data_size : 0);
 	json_set_count(row, "planned_bytes", sampler->ring_size);
+	json_set_count(row, "asked_bytes", sampler->ring_size);
 	json_set_count(row, "restarts", 0);
 	json_set_time(row, "covers_ns", recording ? coverage(sampler, cpu) : NO_TIME);
 }

@@ -1,0 +1,157 @@
+#include "client/doctor/overhead.h"
+
+#include <stdlib.h>
+
+#include "client/doctor/machine.h"
+#include "common/terminal.h"
+#include "common/units.h"
+
+#define PAIRS 15
+#define RUN_NS (100 * NS_PER_MS)
+#define SORTED 1024
+/* The daemon resumes by itself if doctor is killed. */
+#define PAUSE_NS (10 * NS_PER_S)
+#define MAX_FILL_NS (2 * NS_PER_S)
+#define EMULATED_RUN_DIVISOR 5
+
+struct overhead {
+	double percents[PAIRS]; /* sorted */
+	int64_t covers_ns;
+	bool ring_filled;
+	char *meaningless; /* why, or NULL */
+};
+
+static int64_t monotonic_ns(void)
+{
+	return g_get_monotonic_time() * NS_PER_US;
+}
+
+static int compare_numbers(const void *a, const void *b)
+{
+	return COMPARE(*(const double *)a, *(const double *)b);
+}
+
+/* Sorting is dense in branches and indirect calls, which is what makes trace. */
+static void sort_once(void)
+{
+	static double numbers[SORTED];
+	uint32_t seed = 1;
+
+	for (size_t i = 0; i < SORTED; i++)
+		numbers[i] = seed = seed * 1664525 + 1013904223;
+	qsort(numbers, SORTED, sizeof(*numbers), compare_numbers);
+}
+
+/* Returns the time that one sort took. */
+static double work_for(int64_t ns)
+{
+	int64_t start = monotonic_ns(), now, rounds = 0;
+
+	do {
+		sort_once();
+		rounds++;
+	} while ((now = monotonic_ns()) - start < ns);
+	return (double)(now - start) / (double)rounds;
+}
+
+static bool time_run(struct patient *patient, bool recorded, int64_t run_ns, double *ret_time,
+		     GError **error)
+{
+	if (!daemon_switch(patient->bus, recorded ? -1 : PAUSE_NS, error) ||
+	    !patient_refresh(patient, error))
+		return false;
+	if (recorded && !number_in(patient->status, "recording"))
+		return fail(error, "recording did not resume: %s",
+			    text_in(patient->status, "reason"));
+	work_for(run_ns / 10);
+	*ret_time = work_for(run_ns);
+	return true;
+}
+
+/* Which comes first alternates, so that a drift of the machine's speed cancels out. */
+static bool time_pairs(struct patient *patient, int64_t run_ns, double *percents, GError **error)
+{
+	for (int pair = 0; pair < PAIRS; pair++) {
+		bool first = pair % 2;
+		double times[2];
+
+		if (!time_run(patient, first, run_ns, &times[first], error) ||
+		    !time_run(patient, !first, run_ns, &times[!first], error))
+			return false;
+		percents[pair] = 100 * (times[true] / times[false] - 1);
+	}
+	qsort(percents, PAIRS, sizeof(*percents), compare_numbers);
+	return true;
+}
+
+/* The ring is full once it reaches clearly less far back than the work has run. */
+static bool fill_ring(struct patient *patient, int cpu, int64_t run_ns, struct overhead *overhead,
+		      GError **error)
+{
+	for (int64_t worked = run_ns; worked <= MAX_FILL_NS && !overhead->ring_filled;
+	     worked += run_ns) {
+		work_for(run_ns);
+		if (!patient_refresh(patient, error))
+			return false;
+		overhead->covers_ns = number_in(patient_cpu(patient, cpu), "covers_ns");
+		overhead->ring_filled = overhead->covers_ns < worked / 2;
+	}
+	return true;
+}
+
+static void overhead_to_json(json_object *json, const struct patient *patient,
+			     const struct overhead *overhead)
+{
+	json_set_text(json, "mode", text_in(patient->status, "mode"));
+	json_set_int(json, "pairs", PAIRS);
+	json_set(json, "median_percent", json_real(overhead->percents[PAIRS / 2]));
+	json_set(json, "lower_quartile_percent", json_real(overhead->percents[PAIRS / 4]));
+	json_set(json, "upper_quartile_percent", json_real(overhead->percents[PAIRS * 3 / 4]));
+	json_set_int(json, "covers_ns", overhead->covers_ns);
+	json_set_bool(json, "ring_filled", overhead->ring_filled);
+	json_set_text(json, "meaningless", overhead->meaningless);
+}
+
+static void print_overhead(const struct patient *patient, const struct overhead *overhead)
+{
+	say(STYLE_BOLD, "\n%s slows a CPU-bound workload by %.2f%%.\n",
+	    patient_is_sampled(patient) ? "Sampling" : "Tracing", overhead->percents[PAIRS / 2]);
+	say(STYLE_PLAIN,
+	    "That is the median of %d interleaved pairs; half lie between %.2f%% and %.2f%%.\n",
+	    PAIRS, overhead->percents[PAIRS / 4], overhead->percents[PAIRS * 3 / 4]);
+	say(STYLE_PLAIN, "The ring of its CPU covers %s %s.\n",
+	    overhead->ring_filled ? "about" : "at least",
+	    format_duration(overhead->covers_ns).text);
+	if (overhead->meaningless)
+		say(STYLE_ALERT, "%s\n", overhead->meaningless);
+}
+
+/* No hypervisor passes trace hardware on, so in a virtual machine it is a model. */
+static char *why_meaningless(const struct patient *patient)
+{
+	g_autofree char *sign = virtual_machine_sign("/");
+	bool is_emulated = sign && g_file_test("/sys/bus/event_source/devices/cs_etm/cpu0",
+					       G_FILE_TEST_EXISTS);
+
+	if (!sign || (patient_is_sampled(patient) && !is_emulated))
+		return NULL;
+	return g_strdup_printf("This figure means nothing: the machine is emulated (%s).", sign);
+}
+
+bool measure_overhead(struct patient *patient, json_object *json, GError **error)
+{
+	g_autofree char *meaningless = why_meaningless(patient);
+	struct overhead overhead = { .meaningless = meaningless };
+	int64_t run_ns = meaningless ? RUN_NS / EMULATED_RUN_DIVISOR : RUN_NS;
+	int cpu = patient_take_cpu(patient);
+	bool timed = time_pairs(patient, run_ns, overhead.percents, error);
+
+	if (!daemon_switch(patient->bus, -1, timed ? error : NULL) || !timed ||
+	    !fill_ring(patient, cpu, run_ns, &overhead, error))
+		return false;
+	if (json)
+		overhead_to_json(json, patient, &overhead);
+	else
+		print_overhead(patient, &overhead);
+	return true;
+}

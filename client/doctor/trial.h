@@ -1,0 +1,11 @@
+/* A short real capture and decode of calls that doctor makes itself. */
+#pragma once
+
+#include "client/doctor/findings.h"
+#include "client/doctor/patient.h"
+
+/* What the daemon's status shows to be wrong. */
+void check_patient(struct findings *findings, const struct patient *patient);
+
+/* Returns true if the session had the calls, or samples of them. */
+bool run_trial(struct findings *findings, const struct patient *patient);
