@@ -385,7 +385,8 @@ void explain(struct session *session, const struct distribution *distribution,
 	comparison.root = tree->root.first_child;
 	if (!thread || !comparison.root)
 		return;
-	comparison.off_cpu = off_cpu = off_cpu_study(session, thread, slow->id, &call);
+	off_cpu = off_cpu_study(session, thread, slow->id, &call);
+	comparison.off_cpu = off_cpu;
 	choose_rows(&comparison);
 	for (enum side side = SLOW; typical && side <= TYPICAL; side++)
 		find_only(&comparison, side);

@@ -173,7 +173,7 @@ static int run(struct view *view, const struct request *request)
 		g_clear_error(&view->error);
 		session_check_exact(view->session, &view->error);
 	}
-	if (view->error)
+	if (!view->session || view->error)
 		return view_end(view);
 	if (by_time && !view->session->has_times)
 		set_error(&view->error, 0, "the trace has no times; use --by instructions");

@@ -7,6 +7,7 @@
 #include "common/thread_rank.h"
 
 #define ANY_PID INT32_MIN
+#define NOT_A_TIME "'%s' is not a time, such as 2h, 14:30, yesterday or 2030-01-31T14:30"
 
 struct choice {
 	char *since, *until, *rule, *comm, *unit, *function;
@@ -45,7 +46,7 @@ static bool parse_date(const char *text, int64_t *ret_us)
 	return parse_iso(text, ret_us) || parse_iso(midnight, ret_us) || parse_iso(minute, ret_us);
 }
 
-static bool parse_wall_time(const char *given, int64_t *ret_us, GError **error)
+static bool parse_wall_time(const char *given, int64_t *ret_us)
 {
 	g_autofree char *text = g_strstrip(g_ascii_strup(given, -1));
 	g_autoptr(GDateTime) now = g_date_time_new_now_local();
@@ -62,9 +63,7 @@ static bool parse_wall_time(const char *given, int64_t *ret_us, GError **error)
 	if (g_str_has_suffix(text, "AGO"))
 		text[strlen(text) - strlen("AGO")] = '\0';
 	if (strcmp(text, "NOW") != 0 && !parse_duration(text + (*text == '-'), &ago_ns, NULL))
-		return fail(error,
-			    "'%s' is not a time, such as 2h, 14:30, yesterday or 2030-01-31T14:30",
-			    given);
+		return false;
 	*ret_us = g_get_real_time() - ago_ns / NS_PER_US;
 	return true;
 }
@@ -241,9 +240,10 @@ int verb_list(struct command *command)
 
 	if (!command_parse(command, options, 0, 0))
 		return EXIT_USAGE;
-	if ((choice.since && !parse_wall_time(choice.since, &choice.since_us, &error)) ||
-	    (choice.until && !parse_wall_time(choice.until, &choice.until_us, &error)))
-		return command_misused(command, "%s", error->message);
+	if (choice.since && !parse_wall_time(choice.since, &choice.since_us))
+		return command_misused(command, "--since: " NOT_A_TIME, choice.since);
+	if (choice.until && !parse_wall_time(choice.until, &choice.until_us))
+		return command_misused(command, "--until: " NOT_A_TIME, choice.until);
 	if (choice.since_us > choice.until_us)
 		return command_misused(command, "--since is later than --until");
 	if (choice.pid < 0 && choice.pid != ANY_PID)

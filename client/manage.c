@@ -20,8 +20,9 @@ static bool set_kept(const struct store *store, int64_t id, bool kept, GError **
 		return false;
 	if (store_state(store, id) == SESSION_ABSENT)
 		return fail(error, "session %" PRId64 " was deleted", id);
-	if (kept ? (fd = open(path, O_RDONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0644)) < 0
-		 : unlink(path) < 0 && errno != ENOENT)
+	if (kept)
+		fd = open(path, O_RDONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0644);
+	if (kept ? fd < 0 : unlink(path) < 0 && errno != ENOENT)
 		return fail_errno(error, "cannot change %s", path);
 	return sync_path(store->path, error);
 }

@@ -116,8 +116,9 @@ int verb_maps(struct command *command)
 	if (at && !parse_time(at, &ns, &view.error))
 		return command_misused(command, "--at: %s", view.error->message);
 	view.session = session_open(command->store, command->argv[1], &view.error);
-	if (view.session)
-		pids = choose_processes(&view);
+	if (!view.session)
+		return view_end(&view);
+	pids = choose_processes(&view);
 	if (!view.error && at)
 		warn_of_doubts(view.session, ns);
 	if (!view.error)

@@ -295,9 +295,10 @@ static GPtrArray *matching_threads(const struct filter *filter, struct session *
 		struct session_thread *thread = &g_array_index(all, struct session_thread, i);
 		enum obstacle obstacle = find_obstacle(filter, session, thread);
 
-		*ret_obstacle = MAX(*ret_obstacle, obstacle);
 		if (obstacle == NO_OBSTACLE)
 			g_ptr_array_add(threads, thread);
+		else
+			*ret_obstacle = MAX(*ret_obstacle, obstacle);
 	}
 	return threads;
 }

@@ -81,9 +81,6 @@ static char *describe_formats(void)
 static bool check_request(const struct request *request, const struct format *format,
 			  GError **error)
 {
-	if (!format)
-		return request->format ? fail(error, "there is no format '%s'", request->format)
-				       : fail(error, "expected --format FORMAT");
 	if (request->relation &&
 	    (format->write != export_ndjson || !g_strv_contains(relation_names, request->relation)))
 		return fail(error,
@@ -173,6 +170,10 @@ int verb_export(struct command *command)
 	command->details = details;
 	if (!view_parse(&view, command, options, 1))
 		return EXIT_USAGE;
+	if (!format && request.format)
+		return command_misused(command, "there is no format '%s'", request.format);
+	if (!format)
+		return command_misused(command, "expected --format FORMAT");
 	if (!check_request(&request, format, &view.error))
 		return command_misused(command, "%s", view.error->message);
 	if (view_open_or_counts(&view, FILTER_ALL_THREADS))

@@ -22,7 +22,7 @@
 
 #define EMBED(symbol, path)                                                                       \
 	__asm__(".pushsection .rodata\n" #symbol ": .incbin \"" path "\"\n.byte 0\n.popsection"); \
-	extern const char symbol[] __attribute__((visibility("hidden")))
+	extern const char(symbol)[] __attribute__((visibility("hidden")))
 EMBED(page_html, "client/export/page.html");
 EMBED(page_model, "client/export/page_model.js");
 EMBED(page_views, "client/export/page_views.js");
@@ -125,9 +125,9 @@ static void enter(void *context, struct walk_frame *frame, const struct walk_fra
 	page->job->items++;
 	name = session_function(page->job->session, call->function_id)->name;
 	if ((detail = exception_detail(page->job->session, frame->id, call)))
-		name = detailed = g_strjoin(" ", name, detail, NULL);
-	write_record(page, RECORD_ENTER, axis_enter(&page->axis, call), index_of(page, name),
-		     call->flags);
+		detailed = g_strjoin(" ", name, detail, NULL);
+	write_record(page, RECORD_ENTER, axis_enter(&page->axis, call),
+		     index_of(page, detailed ?: name), call->flags);
 }
 
 static void leave(void *context, const struct walk_frame *frame)

@@ -216,8 +216,8 @@ static bool list_threads(const struct command *command, struct filter *filter, u
 	if (!printer)
 		return false;
 	terminal_begin(command);
-	listing.functions = functions =
-		filter->functions ? locate_functions(session, filter->functions) : NULL;
+	functions = filter->functions ? locate_functions(session, filter->functions) : NULL;
+	listing.functions = functions;
 	listing.from_start = filter->since_ns != TIME_MIN && filter->until_ns == TIME_MAX;
 	for (unsigned i = 0; i < threads->len; i++)
 		if (!list_thread(&listing, threads->pdata[i], error))

@@ -62,7 +62,7 @@ def compare_sizes(backtrail: Backtrail) -> None:
 
 def compare_export_memory(backtrail: Backtrail, scratch: Path) -> None:
     for name in ("html", "perfetto", "folded", "ndjson", "sqlite"):
-        output = scratch / "export" if name == "sqlite" else os.devnull
+        output = f"{scratch}/export" if name == "sqlite" else os.devnull
         small, large = (measure([*backtrail.command("export", session, "--format", name, "-o", output)],
                                 backtrail.environment) for session in (USUAL, TENFOLD))
         row(f"{name} ({small.cpu:.1f} s), ten times: peak memory", f"{large.peak_mib:.0f} MiB",

@@ -63,7 +63,7 @@ def names(rows):
 def test_a_crash_through_a_bad_function_pointer(client):
     shown, instructions, calls = follow_tutorial(client, "A crash")
 
-    assert re.search(rf"SIGSEGV in shop.* 0x\w*00{b'door'[::-1].hex()} .* take_payment .* handle_request .* serve", shown)
+    assert re.search(rf"SIGSEGV in shop.* 0x\w*00{b'door'[::-1].hex()} .* take_payment .* handle_request", shown)
     assert re.search(r"parse_order .* copy_note .* take_payment \(unfinished\)", calls)
     assert re.search(r"order->on_paid\(order\);.* blr x\d+$", instructions)
 

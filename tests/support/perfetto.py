@@ -29,6 +29,12 @@ class Track:
     now: int = 0
 
 
+def parse_value(text: str) -> Any:
+    if text.startswith('"'):
+        return ast.literal_eval("b" + text).decode()
+    return text if text.isalpha() else int(text)
+
+
 def parse(text: str) -> Message:
     stack: list[Message] = [{}]
     for line in map(str.strip, text.splitlines()):
@@ -39,8 +45,7 @@ def parse(text: str) -> Message:
             stack[-2].setdefault(line[:-2], []).append(stack[-1])
         else:
             key, value = line.split(": ", 1)
-            stack[-1].setdefault(key, []).append(
-                ast.literal_eval("b" + value).decode() if value[0] == '"' else value if value.isalpha() else ast.literal_eval(value))
+            stack[-1].setdefault(key, []).append(parse_value(value))
     return stack[0]
 
 

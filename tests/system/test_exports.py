@@ -11,7 +11,8 @@ from support.scene import (BATCH, BOTH, GAP, HOSTILE, HOSTILE_NAME, NO_CODE, REH
                            TRIGGERED)
 
 FORMATS = ["html", "perfetto", "folded", "ndjson", "sqlite"]
-RELATIONS = "session triggers notes streams threads switches mappings images functions gaps samples counters calls".split()
+RELATIONS = ["session", "triggers", "notes", "streams", "threads", "switches", "mappings", "images", "functions",
+             "gaps", "samples", "counters", "calls"]
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +108,8 @@ def test_ndjson_and_sqlite_hold_every_row(client, export, session):
 
 
 def test_one_relation_of_ndjson(export):
-    assert output_of("jq", "-r", ".comm", export(BOTH, "ndjson", "--relation", "threads")).split() == ["server", "batch"]
+    threads = export(BOTH, "ndjson", "--relation", "threads")
+    assert output_of("jq", "-r", ".comm", threads).split() == ["server", "batch"]
 
 
 def requests_in(export, *options):

@@ -8,7 +8,7 @@ from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 
 from support import scene
 from support.browser import ROW, Browser
-from support.scene import BOTH, GAP, HOSTILE, HOSTILE_NAME, REHASHES, SERVER, SLOW, TIMELESS, TRIGGERED
+from support.scene import BOTH, HOSTILE, HOSTILE_NAME, REHASHES, SERVER, SLOW, TIMELESS, TRIGGERED
 
 TRIGGER_COLOR, GAP_COLOR, MATCH_COLOR, OFF_CPU_COLOR = (106, 31, 208), (214, 40, 40), (240, 111, 208), (135, 147, 165)
 
@@ -83,7 +83,8 @@ def test_search_counts_marks_and_visits_the_slowest(client, page):
     browser.element("#search").send_keys("QUIT")
     assert browser.text("#matches") == "1 call" and min(browser.columns(MATCH_COLOR)) > 0.97
     browser.element("#search").send_keys("\b" * 4 + "serve\n")
-    assert browser.text("#matches") == "100 calls" and f"{slow['instructions']:,} instructions" in browser.text("#details")
+    assert browser.text("#matches") == "100 calls"
+    assert f"{slow['instructions']:,} instructions" in browser.text("#details")
     assert 0 < across(browser, slow["start_ns"]) < 0.1
 
 
@@ -103,11 +104,12 @@ def test_the_trigger_gaps_and_time_off_the_cpu_are_marked(client, page, backtrai
     assert max(browser.columns(TRIGGER_COLOR)) == \
         pytest.approx(across(browser, client.value(TRIGGERED, "SELECT event_ns FROM triggers")), abs=0.005)
 
-    scene.amend(backtrail, scene.load_with_gap(backtrail), "INSERT INTO switches VALUES (0, 9000, ?1, 7), (0, 20000, 7, ?1)",
-                SERVER)
+    scene.load_with_gap(backtrail)
+    scene.amend(backtrail, 1, "INSERT INTO switches VALUES (0, 9000, ?1, 7), (0, 20000, 7, ?1)", SERVER)
     browser = page(1, backtrail=backtrail)
     gap, absent = browser.columns(GAP_COLOR), browser.columns(OFF_CPU_COLOR)
-    assert min(gap) == pytest.approx(across(browser, client.value(GAP, "SELECT from_ns FROM gaps WHERE tid")), abs=0.005)
+    gap_ns = backtrail.value(1, "SELECT from_ns FROM gaps WHERE tid")
+    assert min(gap) == pytest.approx(across(browser, gap_ns), abs=0.005)
     assert [min(absent), max(absent)] == pytest.approx([across(browser, 9000), across(browser, 20000)], abs=0.005)
     browser.point_at_call(min(gap), 0).move_by_offset(0, -ROW // 2 - 2).click().perform()
     assert browser.text("#details").startswith("gap: overflow")

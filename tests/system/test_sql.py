@@ -80,8 +80,8 @@ def test_calls_answer_as_a_plain_table_does(client, tmp_path):
             condition = chance.choice([" AND ", " AND ", " OR "]).join(
                 random_condition(chance, calls) for _ in range(chance.randint(1, 3)))
             session, scope = chance.choice([(TRIGGERED, "1"), ("all", f"session_id = {TRIGGERED}")])
-            query = ("SELECT count(*), sum(id), group_concat(iif(id % 97, NULL, id)) FROM (SELECT id FROM calls WHERE {} "
-                     f"AND ({condition}) ORDER BY id {chance.choice(['ASC', 'DESC'])} LIMIT 5000)")
+            query = ("SELECT count(*), sum(id), group_concat(iif(id % 97, NULL, id)) FROM (SELECT id FROM calls "
+                     f"WHERE {{}} AND ({condition}) ORDER BY id {chance.choice(['ASC', 'DESC'])} LIMIT 5000)")
             assert rows(client, session, query.format(scope)) == plain.execute(query.format(1)).fetchall(), query
 
 
@@ -111,8 +111,9 @@ def test_all_leaves_out_what_it_cannot_read_and_says_so(backtrail):
 @pytest.mark.parametrize("session", [TRIGGERED, "all"])
 @pytest.mark.parametrize("query, cause", [
     ("DELETE FROM threads", "read-only"), ("UPDATE threads SET tid = 0", "read-only"),
-    ("ATTACH 'made' AS other", "read-only"), ("VACUUM INTO 'made'", "read-only"), ("CREATE TEMP TABLE t(x)", "read-only"),
-    ("SELECT 1; SELECT 2", "one statement"), (" /* */ ", "empty"), ("SELECT x FROM calls", "no such column: x")])
+    ("ATTACH 'made' AS other", "read-only"), ("VACUUM INTO 'made'", "read-only"),
+    ("CREATE TEMP TABLE t(x)", "read-only"), ("SELECT 1; SELECT 2", "one statement"),
+    (" /* */ ", "empty"), ("SELECT x FROM calls", "no such column: x")])
 def test_what_is_refused(client, tmp_path, session, query, cause):
     done = client.run("sql", session, query, status=1, cwd=tmp_path)
     assert cause in done.stderr and not done.stdout and not list(tmp_path.iterdir())

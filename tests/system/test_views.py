@@ -260,8 +260,10 @@ def test_hostile_names_stay_text(client, command):
     assert "</script>" in repr(client.json(*command))
 
 
-def test_a_hostile_name_comes_back_whole_in_json(client):
-    assert client.json("stack", HOSTILE)[0]["function"] == HOSTILE_NAME
+def test_a_hostile_name_comes_back_whole_in_json(client, tmp_path):
+    client.run("export", HOSTILE, "--format", "bundle", "-o", tmp_path / "bundle")
+    for session in (HOSTILE, tmp_path / "bundle"):
+        assert client.json("stack", session, "--function", "rehash")[1]["function"] == HOSTILE_NAME
     assert "\x1b" not in client.run("latency", HOSTILE, "onerror", status=1).stderr
 
 
@@ -291,3 +293,13 @@ def test_recursion_a_hundred_thousand_deep(backtrail, tmp_path):
         assert len(backtrail.run(view, 1, *rest).stdout) < 1_000_000, view
     assert backtrail.run("tail", 1).stdout.splitlines()[2].strip() == "...", "for the callers that are left out"
     assert max(map(len, backtrail.run("tree", 1).stdout.splitlines())) < 200
+
+
+def test_the_verbs_that_change_a_store_answer_in_json(backtrail, tmp_path):
+    run = scene.run_of(SERVER)
+    for command in (["import", run.perf_data], ["decode", 1, "--symfs", run.symfs],
+                    *(["export", 1, "--format", name, "-o", tmp_path / name] for name in ("bundle", "folded"))):
+        assert backtrail.json(*command)["id"] == 1, command
+    assert backtrail.json("packets", 1, "-n2")[0]["offset"] == 0
+    assert [[row["id"] for row in backtrail.json(verb, "last")] for verb in ("keep", "delete")] == [[1], [1]]
+    assert backtrail.json("list") == []
