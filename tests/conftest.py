@@ -17,12 +17,18 @@ def pytest_generate_tests(metafunc):
     if "build_kind" in metafunc.fixturenames:
         everything = metafunc.config.getoption("everything")
         kinds = ["native", "sanitize"] if everything else metafunc.config.getoption("build") or ["native"]
-        metafunc.parametrize("build_kind", kinds, scope="session")
+        metafunc.parametrize("build_kind", kinds, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("everything"):
         items[:] = [item for item in items if not item.get_closest_marker("everything")]
+
+
+@pytest.fixture(scope="session")
+def build_kind(request):
+    """A fixture, since pytest would shuffle a plain parameter's tests and set their modules up again and again."""
+    return request.param
 
 
 @pytest.fixture(scope="session")
