@@ -451,7 +451,7 @@ static void add_ring_status(const struct capture *capture, const struct ring *ri
 	json_set_text(row, "reason", ring_problem(capture, ring));
 	json_set_text(row, "sink", group ? group->sink : NULL);
 	json_set_text(row, "strategy", group ? strategy_name(group->strategy) : NULL);
-	json_set_count(row, "ring_bytes", recording ? group->size : 0);
+	json_set_count(row, "ring_bytes", group && recording ? group->size : 0);
 	json_set_count(row, "planned_bytes", group ? group->wanted_size : 0);
 	json_set_count(row, "asked_bytes", group ? group->asked_size : 0);
 	json_set_count(row, "restarts", ring->restarts);

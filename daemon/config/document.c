@@ -295,11 +295,11 @@ static bool read_pair(const struct node *node, const yaml_node_pair_t *pair, con
 	return node_is_null(&value) || keys[i].read(&value, (char *)target + keys[i].offset, error);
 }
 
-#define FOR_EACH_PAIR(pair, node)                                                   \
-	for (const yaml_node_pair_t *pair = (node)->yaml->data.mapping.pairs.start; \
+#define FOR_EACH_PAIR(pair, node)                                                     \
+	for (const yaml_node_pair_t *(pair) = (node)->yaml->data.mapping.pairs.start; \
 	     (pair) < (node)->yaml->data.mapping.pairs.top; (pair)++)
-#define FOR_EACH_ITEM(item, node)                                                    \
-	for (const yaml_node_item_t *item = (node)->yaml->data.sequence.items.start; \
+#define FOR_EACH_ITEM(item, node)                                                      \
+	for (const yaml_node_item_t *(item) = (node)->yaml->data.sequence.items.start; \
 	     (item) < (node)->yaml->data.sequence.items.top; (item)++)
 
 bool read_mapping(const struct node *node, const struct key *keys, void *target, GError **error)
