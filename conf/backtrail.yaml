@@ -9,6 +9,9 @@
 #   memory: 256M        # for all the rings and one snapshot of them
 #   kernel: true
 
+# Counted on every CPU and saved with each session; none by default. `backtrail events` lists them.
+# counters: [cpu_cycles, inst_retired, l1d_cache_refill]
+
 # store:
 #   max_age: 14d
 #   max_size: 10%       # left unset, it is also at most 20G

@@ -103,7 +103,7 @@ static void collect(void *context, struct incident *incident)
 	incident->snapshot =
 		recorder->capture ? capture_collect(recorder->capture) : snapshot_new(NULL);
 	incident->counters = recorder->counters;
-	counters_mark(recorder->counters);
+	counters_freeze(recorder->counters);
 	job_post(hand_over, g_memdup2(&request, sizeof(request)));
 }
 

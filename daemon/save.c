@@ -103,8 +103,7 @@ bool save_incident(struct incident *incident, struct tracker_slice *slice,
 
 	return raw && write_session(incident, clocks, stage->id, raw, error) &&
 	       tracker_slice_write(slice, stage, raw, &options, error) &&
-	       counters_write(incident->counters, raw, incident->freeze_ns, perf_time(clocks, 0),
-			      error) &&
+	       counters_write(incident->counters, raw, perf_time(clocks, 0), error) &&
 	       write_snapshot(incident, raw, error) &&
 	       write_triggers(incident, clocks, raw, error) &&
 	       sql_finish(g_steal_pointer(&raw), error) &&

@@ -12,9 +12,10 @@
 /* The daemon resumes by itself if doctor is killed. */
 #define PAUSE_NS (10 * NS_PER_S)
 #define MAX_FILL_NS (2 * NS_PER_S)
-#define EMULATED_RUN_DIVISOR 5
+#define EMULATED_PAIRS 3
 
 struct overhead {
+	int pairs;
 	double percents[PAIRS]; /* sorted */
 	int64_t covers_ns;
 	bool ring_filled;
@@ -54,8 +55,7 @@ static double work_for(int64_t ns)
 	return (double)(now - start) / (double)rounds;
 }
 
-static bool time_run(struct patient *patient, bool recorded, int64_t run_ns, double *ret_time,
-		     GError **error)
+static bool time_run(struct patient *patient, bool recorded, double *ret_time, GError **error)
 {
 	if (!daemon_switch(patient->bus, recorded ? -1 : PAUSE_NS, error) ||
 	    !patient_refresh(patient, error))
@@ -63,34 +63,33 @@ static bool time_run(struct patient *patient, bool recorded, int64_t run_ns, dou
 	if (recorded && !number_in(patient->status, "recording"))
 		return fail(error, "recording did not resume: %s",
 			    text_in(patient->status, "reason"));
-	work_for(run_ns / 10);
-	*ret_time = work_for(run_ns);
+	work_for(RUN_NS / 10);
+	*ret_time = work_for(RUN_NS);
 	return true;
 }
 
 /* Which comes first alternates, so that a drift of the machine's speed cancels out. */
-static bool time_pairs(struct patient *patient, int64_t run_ns, double *percents, GError **error)
+static bool time_pairs(struct patient *patient, struct overhead *overhead, GError **error)
 {
-	for (int pair = 0; pair < PAIRS; pair++) {
+	for (int pair = 0; pair < overhead->pairs; pair++) {
 		bool first = pair % 2;
 		double times[2];
 
-		if (!time_run(patient, first, run_ns, &times[first], error) ||
-		    !time_run(patient, !first, run_ns, &times[!first], error))
+		if (!time_run(patient, first, &times[first], error) ||
+		    !time_run(patient, !first, &times[!first], error))
 			return false;
-		percents[pair] = 100 * (times[true] / times[false] - 1);
+		overhead->percents[pair] = 100 * (times[true] / times[false] - 1);
 	}
-	qsort(percents, PAIRS, sizeof(*percents), compare_numbers);
+	qsort(overhead->percents, (size_t)overhead->pairs, sizeof(double), compare_numbers);
 	return true;
 }
 
 /* The ring is full once it reaches clearly less far back than the work has run. */
-static bool fill_ring(struct patient *patient, int cpu, int64_t run_ns, struct overhead *overhead,
-		      GError **error)
+static bool fill_ring(struct patient *patient, int cpu, struct overhead *overhead, GError **error)
 {
-	for (int64_t worked = run_ns; worked <= MAX_FILL_NS && !overhead->ring_filled;
-	     worked += run_ns) {
-		work_for(run_ns);
+	for (int64_t worked = RUN_NS; worked <= MAX_FILL_NS && !overhead->ring_filled;
+	     worked += RUN_NS) {
+		work_for(RUN_NS);
 		if (!patient_refresh(patient, error))
 			return false;
 		overhead->covers_ns = number_in(patient_cpu(patient, cpu), "covers_ns");
@@ -103,10 +102,12 @@ static void overhead_to_json(json_object *json, const struct patient *patient,
 			     const struct overhead *overhead)
 {
 	json_set_text(json, "mode", text_in(patient->status, "mode"));
-	json_set_int(json, "pairs", PAIRS);
-	json_set(json, "median_percent", json_real(overhead->percents[PAIRS / 2]));
-	json_set(json, "lower_quartile_percent", json_real(overhead->percents[PAIRS / 4]));
-	json_set(json, "upper_quartile_percent", json_real(overhead->percents[PAIRS * 3 / 4]));
+	json_set_int(json, "pairs", overhead->pairs);
+	json_set(json, "median_percent", json_real(overhead->percents[overhead->pairs / 2]));
+	json_set(json, "lower_quartile_percent",
+		 json_real(overhead->percents[overhead->pairs / 4]));
+	json_set(json, "upper_quartile_percent",
+		 json_real(overhead->percents[overhead->pairs * 3 / 4]));
 	json_set_int(json, "covers_ns", overhead->covers_ns);
 	json_set_bool(json, "ring_filled", overhead->ring_filled);
 	json_set_text(json, "meaningless", overhead->meaningless);
@@ -115,10 +116,12 @@ static void overhead_to_json(json_object *json, const struct patient *patient,
 static void print_overhead(const struct patient *patient, const struct overhead *overhead)
 {
 	say(STYLE_BOLD, "\n%s slows a CPU-bound workload by %.2f%%.\n",
-	    patient_is_sampled(patient) ? "Sampling" : "Tracing", overhead->percents[PAIRS / 2]);
+	    patient_is_sampled(patient) ? "Sampling" : "Tracing",
+	    overhead->percents[overhead->pairs / 2]);
 	say(STYLE_PLAIN,
 	    "That is the median of %d interleaved pairs; half lie between %.2f%% and %.2f%%.\n",
-	    PAIRS, overhead->percents[PAIRS / 4], overhead->percents[PAIRS * 3 / 4]);
+	    overhead->pairs, overhead->percents[overhead->pairs / 4],
+	    overhead->percents[overhead->pairs * 3 / 4]);
 	say(STYLE_PLAIN, "The ring of its CPU covers %s %s.\n",
 	    overhead->ring_filled ? "about" : "at least",
 	    format_duration(overhead->covers_ns).text);
@@ -141,13 +144,13 @@ static char *why_meaningless(const struct patient *patient)
 bool measure_overhead(struct patient *patient, json_object *json, GError **error)
 {
 	g_autofree char *meaningless = why_meaningless(patient);
-	struct overhead overhead = { .meaningless = meaningless };
-	int64_t run_ns = meaningless ? RUN_NS / EMULATED_RUN_DIVISOR : RUN_NS;
+	struct overhead overhead = { meaningless ? EMULATED_PAIRS : PAIRS,
+				     .meaningless = meaningless };
 	int cpu = patient_take_cpu(patient);
-	bool timed = time_pairs(patient, run_ns, overhead.percents, error);
+	bool timed = time_pairs(patient, &overhead, error);
 
 	if (!daemon_switch(patient->bus, -1, timed ? error : NULL) || !timed ||
-	    !fill_ring(patient, cpu, run_ns, &overhead, error))
+	    !fill_ring(patient, cpu, &overhead, error))
 		return false;
 	if (json)
 		overhead_to_json(json, patient, &overhead);

@@ -27,6 +27,13 @@ struct interval {
 	struct pmu_reading added[];
 };
 
+/* The ring as it was at a freeze, since saving may take longer than the ring lasts. */
+struct held {
+	struct config *config;
+	GArray *posts;
+	GPtrArray *ring;
+};
+
 struct counters {
 	struct thread *thread;
 	struct timer tick;
@@ -36,6 +43,7 @@ struct counters {
 	struct pmu_reading *totals;
 	int64_t read_ns, retry_ns;
 	GPtrArray *ring;
+	struct held frozen;
 	bool paused, has_complained;
 };
 
@@ -171,8 +179,7 @@ static void add_posts(struct counters *counters, const GPtrArray *events)
 struct request {
 	struct counters *counters;
 	struct config *config;
-	GArray *posts;
-	GPtrArray *ring;
+	struct held held;
 };
 
 static void configure(void *context)
@@ -221,25 +228,42 @@ void counters_set_paused(struct counters *counters, bool paused)
 	thread_run(counters->thread, paused ? pause_counting : resume_counting, NULL, counters);
 }
 
-void counters_mark(struct counters *counters)
-{
-	thread_run(counters->thread, tick, NULL, counters);
-}
-
 static void *share_interval(const void *interval, UNUSED void *context)
 {
 	return g_atomic_rc_box_acquire((void *)interval);
 }
 
-static void copy(void *context)
+static void held_clear(struct held *held)
+{
+	g_clear_pointer(&held->ring, g_ptr_array_unref);
+	g_clear_pointer(&held->posts, g_array_unref);
+	g_clear_pointer(&held->config, config_free);
+}
+
+static void freeze(void *context)
+{
+	struct counters *counters = context;
+	struct held *held = &counters->frozen;
+
+	tick(counters);
+	held_clear(held);
+	held->config = counters->config ? config_ref(counters->config) : NULL;
+	held->posts = g_array_new(false, false, sizeof(struct post));
+	g_array_append_vals(held->posts, counters->posts->data, counters->posts->len);
+	held->ring = g_ptr_array_copy(counters->ring, share_interval, NULL);
+}
+
+void counters_freeze(struct counters *counters)
+{
+	thread_run(counters->thread, freeze, NULL, counters);
+}
+
+static void hand_over(void *context)
 {
 	struct request *request = context;
-	const struct counters *counters = request->counters;
 
-	request->config = counters->config ? config_ref(counters->config) : NULL;
-	request->posts = g_array_new(false, false, sizeof(struct post));
-	g_array_append_vals(request->posts, counters->posts->data, counters->posts->len);
-	request->ring = g_ptr_array_copy(counters->ring, share_interval, NULL);
+	request->held = request->counters->frozen;
+	request->counters->frozen = (struct held){ 0 };
 }
 
 static bool write_post(sqlite3_stmt *insert, const struct post *post,
@@ -258,26 +282,20 @@ static bool write_post(sqlite3_stmt *insert, const struct post *post,
 	return true;
 }
 
-bool counters_write(struct counters *counters, sqlite3 *raw, int64_t freeze_ns, int64_t offset_ns,
-		    GError **error)
+bool counters_write(struct counters *counters, sqlite3 *raw, int64_t offset_ns, GError **error)
 {
 	g_autoptr(sqlite3_stmt) insert = sql_query(
 		raw, error, "INSERT INTO counters VALUES (?, ?, ?, ?, iif(?, ?, NULL), ?, ?)", "");
-	struct request held = { .counters = counters };
+	struct request request = { .counters = counters };
+	struct held *held = &request.held;
 	bool written = insert;
 
-	thread_call(counters->thread, copy, &held);
-	for (unsigned i = 0; i < held.ring->len; i++) {
-		const struct interval *interval = held.ring->pdata[i];
-
-		for (unsigned k = 0;
-		     written && interval->from_ns < freeze_ns && k < held.posts->len; k++)
-			written = write_post(insert, post_at(held.posts, k), interval, offset_ns,
-					     error);
-	}
-	g_ptr_array_unref(held.ring);
-	g_array_unref(held.posts);
-	config_free(held.config);
+	thread_call(counters->thread, hand_over, &request);
+	for (unsigned i = 0; i < held->ring->len; i++)
+		for (unsigned k = 0; written && k < held->posts->len; k++)
+			written = write_post(insert, post_at(held->posts, k), held->ring->pdata[i],
+					     offset_ns, error);
+	held_clear(held);
 	return written;
 }
 
@@ -313,6 +331,7 @@ void counters_free(struct counters *counters)
 	timer_close(&counters->tick);
 	g_array_unref(counters->posts);
 	g_ptr_array_unref(counters->ring);
+	held_clear(&counters->frozen);
 	g_free(counters->totals);
 	config_free(counters->config);
 	g_free(counters);

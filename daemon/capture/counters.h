@@ -18,10 +18,7 @@ void counters_configure(struct counters *counters, struct config *config);
 /* Leave the PMU to another tool, or take it back. */
 void counters_set_paused(struct counters *counters, bool paused);
 
-/* End the current interval now. */
-void counters_mark(struct counters *counters);
-/* Add the intervals that began before @freeze_ns. @offset_ns leads from now_ns() to the clock of
- * ID.raw.
- */
-bool counters_write(struct counters *counters, sqlite3 *raw, int64_t freeze_ns, int64_t offset_ns,
-		    GError **error);
+/* End the current interval now, and keep the ring as it then is. */
+void counters_freeze(struct counters *counters);
+/* Add what the last freeze kept; once. @offset_ns leads from now_ns() to the clock of ID.raw. */
+bool counters_write(struct counters *counters, sqlite3 *raw, int64_t offset_ns, GError **error);

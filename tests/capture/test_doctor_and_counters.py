@@ -12,7 +12,8 @@ small='capture: {memory: 8M, kernel: false, mode: trace}'
 doctor healthy "$small" --overhead
 doctor small-ring 'capture: {sink: etr, memory: 400M, kernel: false}' --json
 mkfifo /tmp/hold
-perf record -q -N --no-bpf-event -o /tmp/perf.data -e cs_etm//u --per-thread sh -c 'touch /tmp/holding; read -r _ </tmp/hold' &
+perf record -q -N --no-bpf-event -o /tmp/perf.data -e cs_etm//u --per-thread \\
+    sh -c 'touch /tmp/holding; read -r _ </tmp/hold' &
 await test -e /tmp/holding
 doctor held "$small" --json
 echo >/tmp/hold
@@ -32,9 +33,16 @@ doctor no-sink "$small" --json
 rmmod coresight_etm4x
 doctor no-units "$small" --json
 
-start_daemon '{capture: {frequency: 499}, counters: [[cpu_cycles, inst_retired, r12, r13, r14, r15], [cycles, r16, r17, r18, r19]]}'
+start_daemon '{capture: {frequency: 499},
+    counters: [[cpu_cycles, inst_retired, r12, r13, r14, r15], [cycles, r16, r17, r18, r19]]}'
+echo 200 >/proc/sys/kernel/perf_event_max_sample_rate
+echo 0 >/sys/devices/system/cpu/cpu1/online
+await status_has '"state":"offline"'
+echo 1 >/sys/devices/system/cpu/cpu1/online
+await status_has '"state":"recording","reason":"not tracing'
+sleep 1
 step status backtrail status --json
-taskset 1 ./busy work 600
+taskset 2 ./busy work 600
 ./busy store || true
 await test -e $BACKTRAIL_STORE/1.raw
 """
@@ -87,7 +95,8 @@ def cycles_per_ns(boot):
 
 def test_characterize_agrees_with_perf_stat(boot):
     result = boot.json("characterize")
-    assert by_name(result["ratios"])["cycles per nanosecond (GHz)"]["value"] == pytest.approx(cycles_per_ns(boot), rel=0.05)
+    assert by_name(result["ratios"])["cycles per nanosecond (GHz)"]["value"] == pytest.approx(cycles_per_ns(boot),
+                                                                                              rel=0.05)
     assert by_name(result["events"])["inst_retired"]["value"] is None
 
 
@@ -98,7 +107,8 @@ def test_a_group_is_held_to_the_size_of_the_pmu(boot):
 
 
 def test_counters_that_take_turns_are_scaled_and_marked(boot):
-    rows = boot.backtrail.sql(1, "SELECT * FROM counters WHERE cpu = 0")
+    """On a CPU that has been offline."""
+    rows = boot.backtrail.sql(1, "SELECT * FROM counters WHERE cpu = 1 AND from_ns > -1e9")
     assert all(row["value"] is None for row in rows if row["name"] == "inst_retired" or not row["running_ns"])
     for name in "cpu_cycles", "cycles":
         shared = [row for row in rows if row["name"] == name and row["scaled"]]
@@ -111,6 +121,7 @@ def test_counters_that_take_turns_are_scaled_and_marked(boot):
 
 def test_without_trace_it_samples_by_cycles(boot):
     status = boot.json("status")
+    assert status["frequency"] <= 200
     assert [cpu["sink"] for cpu in status["cpus"]] == ["cycles"] * 2 and "no trace unit" in status["reason"]
     stacks = {row["stack"] for row in boot.backtrail.sql(1, "SELECT stack FROM samples WHERE function = 'leaf'")}
     assert stacks == {f"main;work;roomy;{caller};leaf" for caller in ("heavy", "light")}

@@ -40,7 +40,8 @@ def two_kinds(tmp_path):
         for path, text in files.items():
             (tmp_path / "pmus" / name / path).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / "pmus" / name / path).write_text(f"{text}\n")
-    return ("unshare", "--mount", "sh", "-c", f'mount --bind {tmp_path}/pmus /sys/bus/event_source/devices && exec "$@"', "-")
+    script = f'mount --bind {tmp_path}/pmus /sys/bus/event_source/devices && exec "$@"'
+    return ("unshare", "--mount", "sh", "-c", script, "-")
 
 
 def by_name(rows):
@@ -48,7 +49,8 @@ def by_name(rows):
 
 
 def perf_stat(event, *command):
-    done = subprocess.run(["perf", "stat", "-x,", "-e", event, *map(str, command)], capture_output=True, text=True, check=True)
+    done = subprocess.run(["perf", "stat", "-x,", "-e", event, *map(str, command)], capture_output=True, text=True,
+                          check=True)
     return float(done.stderr.split(",")[0])
 
 
@@ -122,7 +124,8 @@ def test_a_session_has_the_counts_and_draws_them(daemon, busy, tmp_path):
 
     each_second = len({row["cpu"] for row in clocks}) * 1e9
     shown = by_name(client.json("show", session)["counters"])["cpu-clock"]
-    assert (shown["before_per_second"], shown["usual_per_second"]) == pytest.approx((each_second, each_second), rel=0.05)
+    assert (shown["before_per_second"], shown["usual_per_second"]) == pytest.approx((each_second, each_second),
+                                                                                    rel=0.05)
     assert "page_faults" in client.run("show", session).stdout
 
     client.run("export", session, "--format", "perfetto", "-o", tmp_path / "trace")

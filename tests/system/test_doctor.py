@@ -12,8 +12,11 @@ from support.daemon import may_trace
 
 PMU, CPUS, KERNEL = "sys/bus/event_source/devices/cs_etm", "sys/devices/system/cpu", "proc/sys/kernel"
 DEVICES = "sys/bus/coresight/devices"
-PERFMON = 1 << 38
-no_hardware = pytest.mark.skipif(not may_trace() or Path(f"/{PMU}").exists(), reason="it needs root, and no trace hardware")
+EVERY, IPC_LOCK, SYS_ADMIN, PERFMON = 2**41 - 1, 1 << 14, 1 << 21, 1 << 38
+no_hardware = pytest.mark.skipif(not may_trace() or Path(f"/{PMU}").exists(),
+                                 reason="it needs root, and no trace hardware")
+
+Files = dict[str, object]
 
 
 def midr(value):
@@ -21,34 +24,38 @@ def midr(value):
 
 
 def capabilities(bits):
-    return {"proc/self/status": f"Name:\tbacktrail\nCapPrm:\t{2**41 - 1:016x}\nCapEff:\t{bits:016x}"}
+    return {"proc/self/status": f"Name:\tbacktrail\nCapPrm:\t{EVERY:016x}\nCapEff:\t{bits:016x}"}
 
 
 def logged(message):
     return {"dev/kmsg": f"6,1,100,-;Booting Linux\n3,2,200,-;arm_trbe: {message}\n SUBSYSTEM=platform"}
 
 
-HEALTHY = {
-    f"{CPUS}/online": "0-1", **midr(0x410fd4f0), f"{PMU}/type": 9, f"{PMU}/cpu0/nr_addr_cmp": 4, f"{PMU}/cpu1/nr_addr_cmp": 4,
+HEALTHY: Files = {
+    f"{CPUS}/online": "0-1", **midr(0x410fd4f0), f"{PMU}/type": 9, f"{PMU}/cpu0/nr_addr_cmp": 4,
+    f"{PMU}/cpu1/nr_addr_cmp": 4,
     f"{PMU}/sinks/trbe0": "0x1", f"{PMU}/sinks/trbe1": "0x2", f"{DEVICES}/ete0/enable_source": 0,
     **{f"sys/module/{name}/refcnt": 0 for name in ("coresight", "coresight_etm4x", "coresight_trbe")},
-    f"{KERNEL}/osrelease": "6.12.9-arm64", f"{KERNEL}/perf_event_paranoid": 3, f"{KERNEL}/kptr_restrict": 1, "proc/kcore": "",
-    "sys/firmware/acpi/tables/DSDT": "", **capabilities(2**41 - 1),
+    f"{KERNEL}/osrelease": "6.12.9-arm64", f"{KERNEL}/perf_event_paranoid": 3, f"{KERNEL}/kptr_restrict": 1,
+    "proc/kcore": "",
+    "sys/firmware/acpi/tables/DSDT": "", **capabilities(EVERY),
     "proc/self/limits": "Max locked memory         8388608              8388608              bytes",
 }
-NO_UNITS, NO_TRBE = {f"{PMU}/cpu0": None, f"{PMU}/cpu1": None}, {f"{PMU}/sinks": None}
-ETR = {f"{DEVICES}/tmc_etr0/enable_sink": 0}
-EC2 = {"sys/class/dmi/id/sys_vendor": "Amazon EC2"}
+NO_UNITS: Files = {f"{PMU}/cpu0": None, f"{PMU}/cpu1": None}
+NO_TRBE: Files = {f"{PMU}/sinks": None}
+ETR: Files = {f"{DEVICES}/tmc_etr0/enable_sink": 0}
+EC2: Files = {"sys/class/dmi/id/sys_vendor": "Amazon EC2"}
 
 # What differs from HEALTHY; then all that is not in order, as check: (verdict, words of the finding or remedy).
-CASES = {
+CASES: dict[str, tuple[Files, dict[str, tuple[str, str]]]] = {
     "healthy": ({}, {}),
     "not-arm": (midr(None), {"architecture": ("problem", "not an Arm machine")}),
     "guest": ({**NO_UNITS, **EC2, "sys/class/dmi/id/product_name": "c7g.large"},
               {"virtual-machine": ("problem", "bare-metal")}),
     "metal": ({**EC2, "sys/class/dmi/id/product_name": "c7g.metal"}, {}),
     "no-core-module": ({PMU: None}, {"modules": ("problem", "modprobe -a coresight ")}),
-    "no-unit-module": ({**NO_UNITS, "sys/module/coresight_etm4x": None}, {"modules": ("problem", "modprobe coresight-etm4x")}),
+    "no-unit-module": ({**NO_UNITS, "sys/module/coresight_etm4x": None},
+                       {"modules": ("problem", "modprobe coresight-etm4x")}),
     "hidden-units": (NO_UNITS, {"firmware": ("problem", "does not describe")}),
     "some-units": ({f"{PMU}/cpu1": None}, {"units": ("warning", "1 of 2")}),
     "offline-cpu": ({f"{CPUS}/online": "0", f"{PMU}/cpu1": None}, {}),
@@ -59,20 +66,24 @@ CASES = {
     "only-etr": ({**NO_TRBE, **ETR}, {}),
     "kpti": ({**NO_TRBE, **logged("TRBE wouldn't work if kernel gets unmapped at EL0")},
              {"sink": ("problem", "no sink"), "kpti": ("problem", "kpti=off")}),
-    "kpti-unlogged": ({**NO_TRBE, **ETR, f"{CPUS}/vulnerabilities/meltdown": "Mitigation: PTI"}, {"kpti": ("warning", "kpti=off")}),
+    "kpti-unlogged": ({**NO_TRBE, **ETR, f"{CPUS}/vulnerabilities/meltdown": "Mitigation: PTI"},
+                      {"kpti": ("warning", "kpti=off")}),
     "firmware-owns": ({**NO_TRBE, **ETR, **logged("TRBE is owned in higher exception level on cpu 0")},
                       {"firmware": ("warning", "keeps it")}),
     "a510": ({**NO_TRBE, **ETR, **midr(0x410fd461)}, {"errata": ("warning", "refuses")}),
     "n2": (midr(0x410fd490), {"errata": ("warning", "overwrite")}),
     "held": ({f"{DEVICES}/ete0/enable_source": 1}, {"busy": ("warning", "ete0/enable_source")}),
     "unprivileged": (capabilities(0), {"permission": ("problem", "perf_event_paranoid is 3"),
-                                       "locked-memory": ("warning", "8 MiB"), "kernel-text": ("warning", "CAP_SYS_RAWIO")}),
-    "perfmon-on-debian": (capabilities(2**41 - 1 - (1 << 21)), {"permission": ("problem", "CAP_SYS_ADMIN is missing")}),
-    "perfmon": ({**capabilities(2**41 - 1 - (1 << 21)), f"{KERNEL}/perf_event_paranoid": 2}, {}),
-    "unlimited-memory": ({**capabilities(2**41 - 1 - (1 << 14)), "proc/self/limits": "Max locked memory  unlimited  unlimited"}, {}),
-    "open-to-all": ({**capabilities(2**41 - 1 - (1 << 21) - (1 << 14) - PERFMON), f"{KERNEL}/perf_event_paranoid": -1}, {}),
+                                       "locked-memory": ("warning", "8 MiB"),
+                                       "kernel-text": ("warning", "CAP_SYS_RAWIO")}),
+    "perfmon-on-debian": (capabilities(EVERY - SYS_ADMIN), {"permission": ("problem", "CAP_SYS_ADMIN is missing")}),
+    "perfmon": ({**capabilities(EVERY - SYS_ADMIN), f"{KERNEL}/perf_event_paranoid": 2}, {}),
+    "unlimited-memory": ({**capabilities(EVERY - IPC_LOCK),
+                          "proc/self/limits": "Max locked memory  unlimited  unlimited"}, {}),
+    "open-to-all": ({**capabilities(EVERY - SYS_ADMIN - IPC_LOCK - PERFMON), f"{KERNEL}/perf_event_paranoid": -1}, {}),
     "no-kcore": ({"proc/kcore": None}, {"kernel-text": ("warning", "CONFIG_PROC_KCORE")}),
-    "lockdown": ({"sys/kernel/security/lockdown": "none integrity [confidentiality]"}, {"kernel-text": ("warning", "locked down")}),
+    "lockdown": ({"sys/kernel/security/lockdown": "none integrity [confidentiality]"},
+                 {"kernel-text": ("warning", "locked down")}),
     "hidden-addresses": ({f"{KERNEL}/kptr_restrict": 2}, {"kernel-text": ("warning", "kptr_restrict=1")}),
 }
 
@@ -98,8 +109,9 @@ def test_each_finding_has_its_remedy(backtrail, tmp_path, case):
     write_tree(tmp_path / "root", changes)
     findings = findings_of(backtrail.run("doctor", "--root", tmp_path / "root", "--json", status=1))
     wrong = {check: row for check, row in findings.items() if row["verdict"] != "ok"}
-    assert {check: row["verdict"] for check, row in wrong.items()} == {check: pair[0] for check, pair in expected.items()}
-    for check, (_, words) in expected.items():
+    assert set(wrong) == set(expected)
+    for check, (verdict, words) in expected.items():
+        assert wrong[check]["verdict"] == verdict
         assert words in f"{wrong[check]['finding']} {wrong[check]['remedy']}" and wrong[check]["remedy"]
 
 
@@ -108,8 +120,9 @@ def test_a_directory_that_is_no_copy_is_refused(backtrail, tmp_path):
 
 
 @no_hardware
-@pytest.mark.parametrize("mode, status, words", [("auto", 1, "sampled, and not traced"), ("sampled", 0, "Sampling works"),
-                                                 ("trace", 1, "capture failed: no CoreSight"), ("wrong", 1, "c.yaml:1:")])
+@pytest.mark.parametrize("mode, status, words",
+                         [("auto", 1, "sampled, and not traced"), ("sampled", 0, "Sampling works"),
+                          ("trace", 1, "capture failed: no CoreSight"), ("wrong", 1, "c.yaml:1:")])
 def test_it_ends_with_a_capture_and_leaves_nothing(backtrail, open_path, tmp_path, mode, status, words):
     (tmp_path / "c.yaml").write_text(f"capture: {{mode: {mode}}}")
     done = backtrail.run("doctor", "--config", tmp_path / "c.yaml", status=status,

@@ -137,7 +137,8 @@ def test_views_count_the_samples_of_the_relation(scene):
     assert (tree[0]["function"], tree[0]["samples"]) == ("light", count(stacks, ";light"))
     folded = client.run("export", 1, "--format", "folded", *thread)
     assert "sampled" in folded.stderr
-    assert {line.split(";", 1)[1].rsplit(" ", 1)[0]: int(line.split()[-1]) for line in folded.stdout.splitlines()} == stacks
+    assert {line.split(";", 1)[1].rsplit(" ", 1)[0]: int(line.split()[-1])
+            for line in folded.stdout.splitlines()} == stacks
 
 
 def test_tail_and_stack_choose_samples_by_time(scene):
@@ -226,6 +227,7 @@ def test_a_ring_that_wraps_keeps_the_newest_samples(daemon, scene):
     run("taskset", "-c", cpu, scene.bare, "work", 600)
     session = daemon.trigger()
     (ring,) = daemon.backtrail.sql(session, "SELECT cpu, from_ns, until_ns FROM streams")
-    (held,) = daemon.backtrail.sql(session, "SELECT count(*) AS n, min(at_ns) AS first, max(at_ns) AS last FROM samples")
+    (held,) = daemon.backtrail.sql(session,
+                                   "SELECT count(*) AS n, min(at_ns) AS first, max(at_ns) AS last FROM samples")
     assert ring["cpu"] == cpu and ring["from_ns"] <= held["first"] < held["last"] <= ring["until_ns"]
     assert 30 < held["n"] < 500 and ring["until_ns"] - ring["from_ns"] < time.monotonic_ns() - started - 300e6

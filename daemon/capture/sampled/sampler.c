@@ -29,6 +29,7 @@ struct sampler {
 	struct ring_setup setup;
 	char *why_not_trace, *problem;
 	GArray *cpus;
+	unsigned frequency; /* as configured, or as much as the kernel allows */
 	size_t ring_size;
 	struct snapshot_memory *memory;
 	struct signal_stacks *signals;
@@ -36,10 +37,14 @@ struct sampler {
 	bool paused;
 };
 
-#define FOR_EACH_CPU(each, sampler)                                                             \
-	for (struct sampled_cpu *each = (struct sampled_cpu *)(sampler)->cpus->data;            \
-	     each && each < (struct sampled_cpu *)(sampler)->cpus->data + (sampler)->cpus->len; \
-	     each++)
+/* The one after @cpu, or the first after NULL; NULL after the last. */
+static struct sampled_cpu *next_cpu(const struct sampler *sampler, const struct sampled_cpu *cpu)
+{
+	struct sampled_cpu *all = (struct sampled_cpu *)sampler->cpus->data;
+	size_t index = cpu ? (size_t)(cpu - all) + 1 : 0;
+
+	return index < sampler->cpus->len ? &all[index] : NULL;
+}
 
 static int64_t sampler_now(const struct sampler *sampler)
 {
@@ -135,7 +140,7 @@ static bool open_event(const struct sampler *sampler, struct sampled_cpu *cpu, b
 	const struct perf_event_attr attr = {
 		.type = cycles ? PERF_TYPE_HARDWARE : PERF_TYPE_SOFTWARE,
 		.config = cycles ? (uint64_t)PERF_COUNT_HW_CPU_CYCLES : PERF_COUNT_SW_CPU_CLOCK,
-		.sample_freq = sampler->config.frequency,
+		.sample_freq = sampler->frequency,
 		.freq = true,
 		.pinned = true,
 		.exclude_idle = !cycles,
@@ -160,12 +165,7 @@ static void open_cpu(const struct sampler *sampler, struct sampled_cpu *cpu)
 	close_cpu(cpu);
 	cpu->from_ns = sampler_now(sampler);
 	if (!open_event(sampler, cpu, true, &no_cycles) && !open_event(sampler, cpu, false, &error))
-		cpu->problem =
-			g_strconcat(error->message,
-				    error->code == EINVAL ? "; is capture.frequency above "
-							    "kernel.perf_event_max_sample_rate?"
-							  : NULL,
-				    NULL);
+		cpu->problem = g_strdup(error->message);
 }
 
 static bool is_recording(const struct sampled_cpu *cpu)
@@ -186,8 +186,8 @@ static unsigned count_recording(const struct sampler *sampler)
 {
 	unsigned count = 0;
 
-	FOR_EACH_CPU(cpu, sampler)
-	count += is_recording(cpu);
+	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
+		count += is_recording(cpu);
 	return count;
 }
 
@@ -198,11 +198,12 @@ static char *describe_problem(const struct sampler *sampler)
 
 	if (sampler->problem)
 		return g_strdup(sampler->problem);
-	FOR_EACH_CPU(cpu, sampler)
-	if (!is_recording(cpu))
-		return idle == sampler->cpus->len
-			       ? g_strdup(cpu_problem(sampler, cpu))
-			       : g_strdup_printf("%u of %u CPUs are not sampled; CPU %d: %s", idle,
+	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
+		if (!is_recording(cpu))
+			return idle == sampler->cpus->len
+				       ? g_strdup(cpu_problem(sampler, cpu))
+				       : g_strdup_printf(
+						 "%u of %u CPUs are not sampled; CPU %d: %s", idle,
 						 sampler->cpus->len, cpu->cpu,
 						 cpu_problem(sampler, cpu));
 	return NULL;
@@ -225,34 +226,43 @@ static void log_state(void *context)
 	log_message(LOG_NOTICE, "%s", text);
 }
 
+/* The kernel lowers its limit by itself where sampling proves slow. */
+static unsigned allowed_frequency(unsigned wanted)
+{
+	int64_t limit = sysfs_number(wanted, "/proc/sys/kernel/perf_event_max_sample_rate");
+
+	return (unsigned)CLAMP(limit, 1, wanted);
+}
+
 void sampler_set_paused(struct sampler *sampler, bool paused)
 {
 	g_autofree char *reason = NULL;
 
 	sampler->paused = paused;
-	FOR_EACH_CPU(cpu, sampler)
-	if (paused)
-		close_cpu(cpu);
-	else if (!cpu->ring.event.page && !cpu->offline && !sampler->problem)
-		open_cpu(sampler, cpu);
+	if (!count_recording(sampler))
+		sampler->frequency = allowed_frequency(sampler->config.frequency);
+	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
+		if (paused)
+			close_cpu(cpu);
+		else if (!cpu->ring.event.page && !cpu->offline && !sampler->problem)
+			open_cpu(sampler, cpu);
 	reason = describe(sampler);
 	job_post(log_state,
 		 paused ? g_strdup("sampling is paused")
 			: g_strdup_printf("sampling %u CPUs at %u Hz%s%s", count_recording(sampler),
-					  sampler->config.frequency, reason ? "; " : "",
-					  reason ?: ""));
+					  sampler->frequency, reason ? "; " : "", reason ?: ""));
 }
 
 /* A CPU that goes keeps its samples. One that comes needs memory, and rings for signals. */
 bool sampler_cpu_changed(struct sampler *sampler, int number, bool online)
 {
-	FOR_EACH_CPU(cpu, sampler)
-	if (cpu->cpu == number) {
-		if (!cpu->offline)
-			cpu->until_ns = sampler_now(sampler);
-		cpu->offline = true;
-		return !online;
-	}
+	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
+		if (cpu->cpu == number) {
+			if (!cpu->offline)
+				cpu->until_ns = sampler_now(sampler);
+			cpu->offline = true;
+			return !online;
+		}
 	return !online || !sampler->config.all_cpus;
 }
 
@@ -273,12 +283,12 @@ struct snapshot *sampler_collect(struct sampler *sampler)
 	g_autofree char *problem = describe_problem(sampler);
 	int64_t now = sampler_now(sampler);
 
-	snapshot->samples = samples_new(sampler->config.frequency, sampler->signals);
+	snapshot->samples = samples_new(sampler->frequency, sampler->signals);
 	snapshot->samples->monotonic_offset_ns = sampler_now(sampler) - now_ns();
 	snapshot->kernel = sampler->config.kernel;
-	FOR_EACH_CPU(cpu, sampler)
-	if (cpu->ring.event.page)
-		collect_cpu(cpu, now, snapshot);
+	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
+		if (cpu->ring.event.page)
+			collect_cpu(cpu, now, snapshot);
 	if (problem)
 		snapshot_add_note(snapshot, "%s%s",
 				  snapshot->samples->cpus->len ? ""
@@ -332,11 +342,11 @@ json_object *sampler_status(const struct sampler *sampler)
 	json_set_text(status, "reason", reason);
 	json_set_text(status, "mode", SAMPLED_SOURCE);
 	json_set_bool(status, "kernel", sampler->config.kernel);
-	json_set_count(status, "frequency", sampler->config.frequency);
+	json_set_count(status, "frequency", sampler->frequency);
 	json_set_text(status, "why_not_trace", sampler->why_not_trace);
 	json_set_count(status, "snapshot_bytes", sampler->memory ? sampler->memory->size : 0);
 	cpus = json_set_array(status, "cpus");
-	FOR_EACH_CPU(cpu, sampler)
-	add_cpu_status(sampler, cpu, json_append_object(cpus));
+	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
+		add_cpu_status(sampler, cpu, json_append_object(cpus));
 	return status;
 }

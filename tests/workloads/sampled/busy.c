@@ -9,6 +9,7 @@
 #define KEEP __attribute__((noipa))
 
 static volatile unsigned long sink;
+static void (*volatile nothing)(void);
 static long number;
 
 static inline __attribute__((always_inline)) long cpu_ms(void)
@@ -69,8 +70,6 @@ KEEP static void descend(long levels)
 
 KEEP static void fault(const char *how)
 {
-	void (*volatile nothing)(void) = NULL;
-
 	if (strcmp(how, "abort") == 0)
 		abort();
 	if (strcmp(how, "call") == 0)
