@@ -8,6 +8,7 @@ from selenium.webdriver import ActionChains
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.support.wait import WebDriverWait
 
+TIMEOUT = 60
 RULER, HEADING, ROW = 22, 22, 17  # heights on the canvases
 
 
@@ -20,6 +21,7 @@ class Browser:
             options.add_argument(option)
         options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
         self.driver = webdriver.Chrome(service=Service("/usr/bin/chromedriver"), options=options)
+        self.driver.set_page_load_timeout(TIMEOUT)
 
     def __enter__(self) -> "Browser":
         return self
@@ -29,7 +31,7 @@ class Browser:
 
     def open(self, page: Path) -> None:
         self.driver.get(page.as_uri())
-        WebDriverWait(self.driver, 120, 0.05).until(lambda _: self.script("return document.body.dataset.ready"))
+        WebDriverWait(self.driver, TIMEOUT, 0.05).until(lambda _: self.script("return document.body.dataset.ready"))
 
     def script(self, text: str, *arguments: Any) -> Any:
         return self.driver.execute_script(text, *arguments)

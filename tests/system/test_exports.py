@@ -132,6 +132,7 @@ def test_filters_choose_a_window_and_a_function(client, export):
                "--until", calls[-1]["start_ns"] + calls[-1]["duration_ns"]]
 
     assert requests_in(export, *options) == {5}
+    assert stock_sqlite(export(BOTH, "sqlite", *options), "SELECT * FROM calls") == calls
     stacks = stacks_in(export(BOTH, "folded", *options))
     assert {stack[1] for stack in stacks} == {"serve"}
     assert sum(stacks.values()) == sum(call["instructions"] for call in calls)
