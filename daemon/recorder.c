@@ -429,7 +429,7 @@ struct recorder *recorder_new(const struct recorder_options *options, GError **e
 		return NULL;
 	}
 	gate_init(&recorder->gate, recorder->freezer,
-		  (struct gate_target){ freeze, collect, recorder });
+		  (struct gate_target){ freeze, collect, recorder, options->tracker });
 	update_gate(recorder);
 	start_watching(recorder);
 	return recorder;

@@ -14,6 +14,7 @@ struct gate_target {
 	/* Fill in the snapshot, and see that gate_release() is called when it has been saved. */
 	void (*collect)(void *context, struct incident *incident);
 	void *context;
+	struct tracker *tracker; /* or NULL */
 };
 
 /* Every event ends up in exactly one of the other four. */
@@ -65,6 +66,7 @@ struct gate {
 	struct limits_config limits;
 	const char *closed; /* why nothing can be frozen now, or NULL */
 	GPtrArray *rules;
+	unsigned inquiries; /* to the tracker, that are not yet answered */
 	struct limiter overall;
 	struct budget budget;
 	struct event_counts manual, total;

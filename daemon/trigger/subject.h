@@ -4,7 +4,10 @@
 #include "daemon/history/facts.h"
 #include "daemon/trigger/gate.h"
 
-/* Is it a process that @rule is about, and none of our own? For the freeze thread. */
+/* Is it a process that @rule is about, and none of our own? For the freeze thread. If it has
+ * already gone the answer is no, and the event reaches the gate a moment later should the history
+ * differ.
+ */
 bool subject_matches(struct rule *rule, const struct event *event);
 
 /* Does @config's narrowing take in a thread with @facts, whose strings may be NULL? */

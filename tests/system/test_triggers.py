@@ -50,6 +50,18 @@ def test_a_fatal_signal_fires_and_a_handled_one_does_not(daemon, service):
     assert (daemon.rule("crash")["events"], daemon.rule("any")["events"]) == (2, 2)
 
 
+def test_a_process_that_is_gone_before_the_daemon_looks_still_counts(daemon, service):
+    daemon.start(triggers={"name": "crash", "signal": "segv", "process": service.name})
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        run(daemon, service, "name", "another", "crash")
+        pid = run(daemon, service, "crash").pid
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+    assert only_trigger(daemon, 1)["tid"] == pid
+    assert daemon.rule("crash")["events"] == 1
+
+
 def test_a_signal_that_dumps_no_core_fires_for_its_target(daemon, service):
     daemon.start(triggers={"signal": "term", "process": service.name})
     with start(daemon, service, "ask", "up", "wait") as target:
