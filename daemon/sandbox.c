@@ -142,17 +142,11 @@ G_GNUC_NORETURN static void become_worker(const struct launch *launch)
 	_exit(EXIT_NOT_CONFINED);
 }
 
-/* Nothing of the daemon's: in particular no DEBUGINFOD_URLS. */
+/* Nothing of the daemon's: in particular no DEBUGINFOD_URLS. A leak checker would need ptrace. */
 static char **worker_environment(void)
 {
-	static const char *const for_sanitizers[] = { "ASAN_OPTIONS", "UBSAN_OPTIONS", "G_SLICE",
-						      NULL };
-	char **environment = g_strsplit("TMPDIR=. SQLITE_TMPDIR=. HOME=/nonexistent", " ", -1);
-
-	for (const char *const *name = for_sanitizers; *name; name++)
-		if (g_getenv(*name))
-			environment = g_environ_setenv(environment, *name, g_getenv(*name), true);
-	return environment;
+	return g_strsplit("TMPDIR=. SQLITE_TMPDIR=. HOME=/nonexistent ASAN_OPTIONS=detect_leaks=0",
+			  " ", -1);
 }
 
 static atomic_int *enter_worker(pid_t pid)

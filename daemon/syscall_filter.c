@@ -35,11 +35,7 @@ static const char allowed[] =
 	"getpid "
 	"getppid getpriority getrandom getresgid getresuid getrlimit getrusage gettid getuid "
 	"prlimit64 "
-	"sched_getattr sched_setattr sysinfo uname"
-#ifdef __SANITIZE_ADDRESS__
-	" ptrace" /* for the leak checker */
-#endif
-	;
+	"sched_getattr sched_setattr sysinfo uname";
 
 static int add_rules(scmp_filter_ctx filter)
 {

@@ -27,7 +27,8 @@ class Backtrail:
         self.programs, self.store = programs, store
         self.environment = dict(os.environ, BACKTRAIL_STORE=str(store), BACKTRAIL_SOCKET=f"{store}.socket",
                                 XDG_CACHE_HOME=f"{store}.cache", G_SLICE="always-malloc",
-                                ASAN_OPTIONS="exitcode=99", UBSAN_OPTIONS="exitcode=99:print_stacktrace=1")
+                                ASAN_OPTIONS="exitcode=99", UBSAN_OPTIONS="exitcode=99:print_stacktrace=1",
+                                LSAN_OPTIONS=f"print_suppressions=0:suppressions={TOP}/tests/support/leaks.supp")
         self.environment.pop("DEBUGINFOD_URLS", None)
 
     def command(self, *arguments: Argument) -> list[str]:

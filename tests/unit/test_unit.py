@@ -1,6 +1,5 @@
 """Runs each C unit test program."""
 
-import os
 import subprocess
 from pathlib import Path
 
@@ -12,8 +11,12 @@ NAMES = sorted(path.stem for path in Path(__file__).parent.glob("*.c"))
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_unit(build_kind, name, tmp_path):
+def test_unit(build_kind, backtrail, name, tmp_path):
     program = build(build_kind, "unit-tests") / "tests/unit" / name
-    done = subprocess.run([program], cwd=tmp_path, env=dict(os.environ, G_SLICE="always-malloc", TMPDIR=str(tmp_path)),
+    environment = {key: value for key, value in backtrail.environment.items() if not key.startswith("BACKTRAIL_")}
+    if name == "store":
+        # Only the slow unwinder sees far enough into GLib for leaks.supp.
+        environment["ASAN_OPTIONS"] += ":fast_unwind_on_malloc=0"
+    done = subprocess.run([program], cwd=tmp_path, env=dict(environment, TMPDIR=str(tmp_path)),
                           stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace", timeout=300)
     assert done.returncode == 0 and "\nok " in done.stdout, done.stdout
