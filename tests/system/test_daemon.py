@@ -32,8 +32,8 @@ def public(programs, open_path):
 def test_it_stays_up_keeps_history_and_says_what_is_missing(daemon, service):
     daemon.start(capture={"mode": "trace"})
     assert "no CoreSight trace hardware" in daemon.backtrail.run("status", status=1).stdout
-    pid = subprocess.Popen([service, "quick", "1"]).pid
-    os.waitpid(pid, 0)
+    with subprocess.Popen([service, "quick", "1"]) as process:
+        pid = process.pid
     done = daemon.backtrail.run("trigger", "--wait", "--reason", "it's \x1b[2J slow")
     assert done.stdout == "1\n" and "this session has no trace" in done.stderr
     assert daemon.backtrail.value(1, f"SELECT count(*) FROM mappings WHERE pid = {pid} AND path = '{service}'") == 1
