@@ -22,7 +22,7 @@ def load(backtrail, generated, *options):
 
 
 def contents(backtrail, session):
-    return [backtrail.run("sql", session, f"SELECT * FROM {relation}").stdout for relation in RELATIONS]
+    return [backtrail.run("--json", "sql", session, f"SELECT * FROM {name}").stdout for name in RELATIONS]
 
 
 @pytest.mark.parametrize("engine", ENGINES)
