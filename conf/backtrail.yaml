@@ -3,7 +3,7 @@
 
 # capture:
 #   mode: auto          # trace, sampled, or auto: samples where there is no trace hardware
-#   frequency: 199      # samples a second on each CPU
+#   frequency: 97       # samples a second on each CPU
 #   sink: auto          # auto, trbe or etr
 #   cpus: all           # or a list: [0-15, 32]
 #   memory: 256M        # for all the rings and one snapshot of them

@@ -9,6 +9,7 @@
 
 #define CALLS 5000
 #define SAMPLES 20
+#define ATTEMPTS 3
 #define MAX_SPIN_NS (3 * NS_PER_S)
 #define STEPS_PER_CALL_IF_SAMPLED 100000
 
@@ -161,8 +162,12 @@ bool run_trial(struct findings *findings, const struct patient *patient)
 	const bool sampled = patient_is_sampled(patient);
 	g_autoptr(GError) error = NULL;
 	int64_t count = 0;
-	bool works = capture_probes(patient, &count, &error) &&
-		     (sampled ? count > 0 : count > 0 && count <= CALLS);
+	bool works;
+
+	/* On a busy machine a small ring may be overwritten while doctor waits for its CPU. */
+	for (int attempt = 0; attempt < ATTEMPTS && !count && !error; attempt++)
+		capture_probes(patient, &count, &error);
+	works = !error && count > 0 && (sampled || count <= CALLS);
 
 	if (error)
 		report(findings, VERDICT_PROBLEM, "capture",

@@ -9,8 +9,10 @@
 #include "daemon/config/values.h"
 
 #define GIB ((uint64_t)1 << 30)
-/* A prime, so that samples do not fall in step with periodic work. */
-#define DEFAULT_FREQUENCY 199
+/* A prime, so that samples do not fall in step with periodic work. In a virtual machine one can
+ * cost 40 us, and the whole should stay well under 1%.
+ */
+#define DEFAULT_FREQUENCY 97
 #define MAX_FREQUENCY 20000
 
 #define DEFAULT_RULES                                                           \

@@ -32,7 +32,7 @@ class Track:
 def parse_value(text: str) -> Any:
     if text.startswith('"'):
         return ast.literal_eval("b" + text).decode()
-    return text if text.isalpha() else int(text)
+    return text if text.isalpha() else ast.literal_eval(text)
 
 
 def parse(text: str) -> Message:
