@@ -128,11 +128,6 @@ def changes(user):
     return user.session("changes")
 
 
-@pytest.fixture(scope="module")
-def long(guest_programs, tmp_path_factory):
-    return Run(guest_programs, tmp_path_factory.mktemp("long"), "long.sh")
-
-
 @pytest.fixture(scope="module", params=["live", "imported", "no context ids"])
 def processes(request):
     """A session in which processes.sh ran."""
@@ -153,8 +148,9 @@ def test_libraries_take_a_thousand_turns(changes):
 
 
 @pytest.mark.long
-def test_libraries_take_a_thousand_turns_on_an_etr_and_in_imports(long):
-    sessions = [long.session("loop"), long.imported("trbe"), long.imported("etr")]
+def test_libraries_take_a_thousand_turns_on_an_etr_and_in_imports(guest_programs, tmp_path):
+    run = Run(guest_programs, tmp_path, "loops.sh")
+    sessions = [run.session("loop"), run.imported("trbe"), run.imported("etr")]
     assert [session.counts("odd_step", "even_step") for session in sessions] == [[3000, 4000]] * len(sessions)
 
 
@@ -255,8 +251,9 @@ def test_a_container(changes):
 
 
 @pytest.mark.long
-def test_a_brief_service_has_its_unit_in_a_storm(long):
-    assert [thread["unit"] for thread in long.session("launches").threads("launched_step")][-5:] == ["brief.service"] * 5
+def test_a_brief_service_has_its_unit_in_a_storm(guest_programs, tmp_path):
+    session = Run(guest_programs, tmp_path, "launches.sh").session("launches")
+    assert [thread["unit"] for thread in session.threads("launched_step")] == ["brief.service"] * 6
 
 
 def test_a_filesystem_that_was_unmounted(changes):

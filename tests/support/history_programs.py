@@ -13,7 +13,7 @@ BOARD_WORKLOADS = TOP / "tests/board/workloads"
 # Each has a function NAME_step, and all are linked at one address.
 PROGRAMS = """execed thread_execed vforked spawned first_owner second_owner deleted deleted_twin renamed_old renamed_new
     in_place_old in_place_new no_id_old no_id_new from_memfd contained on_disk vanished large too_old recent
-    launched stormy""".split()
+    launched""".split()
 LIBRARIES = ["odd", "even", "lua"]
 EXTRA_OPTIONS = {"no_id_old": ["-Wl,--build-id=none"], "no_id_new": ["-Wl,--build-id=none"], "contained": ["-static"]}
 
@@ -28,6 +28,7 @@ def build_programs(directory: Path) -> None:
         *([*step(name, i), "-shared", "-fPIC", "-o", f"lib{name}.so"] for i, name in enumerate(LIBRARIES)),
         *([SOURCES / f"{name}.c", "-no-pie", "-o", name] for name in ("lives", "jit", "kernel")),
         *([BOARD_WORKLOADS / f"{name}.c", "-shared", "-fPIC", "-o", f"{name}.so"] for name in ("liba", "libb")),
+        [SOURCES / "storm.c", "-static", "-o", "storm"],
         [BOARD_WORKLOADS / "reload.c", "-o", "reload"],
     ]
 
