@@ -106,6 +106,12 @@ static inline bool always_matters(step_t step)
 	return endings >> step_block(step)->ending & step_taken(step);
 }
 
+/* A direct jump to a function's own start is a loop, but an indirect one is a tail call. */
+static inline bool enters_again(step_t last, const struct block *block)
+{
+	return block->place & PLACE_ENTRY && departure(last) == EVENT_INDIRECT_JUMP;
+}
+
 static void take_steps(struct reducer *reducer, const step_t *step, const step_t *end)
 {
 	uint64_t instruction = reducer->instruction;
@@ -117,7 +123,7 @@ static void take_steps(struct reducer *reducer, const step_t *step, const step_t
 	for (; step < end; last = *step++) {
 		const struct block *block = step_block(*step);
 
-		if (block->body != body)
+		if (block->body != body || G_UNLIKELY(enters_again(last, block)))
 			add_arrival(reducer, last, instruction, place_of(block));
 		body = always_matters(*step) ? NULL : block->body;
 		instruction += block->instructions;

@@ -114,6 +114,11 @@ bool nonlocal_switch(struct thread *thread, uint64_t address)
 	g_autofree struct parked *next = NULL;
 	struct parked *waiting;
 
+	/* glibc's swapcontext leaves by calling setcontext, and is resumed as if it returned. */
+	if (caller_depth && thread->stack.frames[caller_depth - 1].function->role == ROLE_SWITCH) {
+		top = &thread->stack.frames[caller_depth - 1];
+		caller_depth -= top->tail_chain + 1;
+	}
 	if (!thread->parked)
 		thread->parked = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
 	waiting = g_hash_table_lookup(thread->parked, &address);

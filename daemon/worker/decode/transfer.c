@@ -111,13 +111,41 @@ static uint32_t find_frame(const struct thread *thread, const struct event *plac
 	return 0;
 }
 
+static bool lands(const struct event *place, uint64_t return_address)
+{
+	const struct function *function = place->function;
+
+	return function->body == function && function->image && function->image->public.symbols &&
+	       symbols_lands(function->image->public.symbols, function->offset, place->address,
+			     return_address);
+}
+
+/* In a recursion only the exception tables tell which frame the landing pad at @place serves. */
+static uint32_t find_catcher(const struct stack *stack, const struct event *place)
+{
+	for (uint32_t depth = stack->depth - 1; depth > 0; depth--) {
+		const struct frame *callee = &stack->frames[depth];
+
+		if (callee[-1].function == place->function && !(callee->flags & CALL_TAIL) &&
+		    (callee->flags & CALL_SIGNAL || lands(place, callee->return_address)))
+			return depth;
+	}
+	return 0;
+}
+
 /* Frames of missing code have returned unseen; others were skipped. */
 static bool unwind(struct thread *thread, const struct event *place)
 {
 	struct stack *stack = &thread->stack;
-	uint32_t depth = find_frame(thread, place);
-	bool returned = depth && stack->frames[depth].return_address == place->address;
+	const bool caught = !stack_top(stack)->exception &&
+			    !nonlocal_find_setjmp(thread, place->address) && lands(place, 0);
+	uint32_t depth = caught ? find_catcher(stack, place) : find_frame(thread, place);
+	bool returned = !caught && depth && stack->frames[depth].return_address == place->address;
 
+	if (caught && !depth) {
+		reveal(thread, place, CALL_UNWOUND);
+		return true;
+	}
 	while (depth && stack->depth > depth) {
 		bool quiet = stack_top(stack)->flags & CALL_NO_CODE ||
 			     (returned && chain_head(stack) == depth + 1);
@@ -251,6 +279,8 @@ static void take_jump(struct thread *thread, const struct event *place, enum eve
 		leave_by_switch(thread, place);
 	else if (!is_in_top_function(stack, place))
 		jump_out(thread, place, indirect);
+	else if (indirect && place->flags & PLACE_ENTRY)
+		push_tail(thread, place);
 }
 
 /* What a signal handler returns to stands in for it until the thread resumes. So does a return

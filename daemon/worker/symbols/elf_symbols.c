@@ -207,3 +207,36 @@ struct symbols *symbols_from_elf(const char *path, const struct debug_search *se
 	load(symbols, file);
 	return symbols;
 }
+
+static const GArray *call_sites(struct symbols *symbols)
+{
+	HOLD(&symbols->lock);
+
+	if (!symbols->call_sites) {
+		AUTO(elf_file) struct elf_file *file = elf_file_open(symbols->path);
+
+		symbols->call_sites = file ? unwind_call_sites(file) : spans_new();
+	}
+	return symbols->call_sites;
+}
+
+/* Mapping keeps distances and the place within a page, which together identify a pad. */
+bool symbols_lands(struct symbols *symbols, uint64_t entry, uint64_t address,
+		   uint64_t return_address)
+{
+	const struct span *function = spans_at(symbols->spans, entry), *site;
+	const GArray *sites;
+
+	if (!function || !symbols->path)
+		return false;
+	sites = call_sites(symbols);
+	for (site = spans_from(sites, entry); site && site->start < function->end;
+	     site = spans_from(sites, site->end)) {
+		uint64_t bias = address - site->symbol.entry, call = return_address - 1 - bias;
+
+		if (bias % (4 * KIB) == 0 &&
+		    (!return_address || (call >= site->start && call < site->end)))
+			return true;
+	}
+	return false;
+}

@@ -45,6 +45,12 @@ DEFINE_AUTO(symbols)
 /* Returns false unless a function is known to hold @offset. O(log n); safe from many threads. */
 bool symbols_find(const struct symbols *symbols, uint64_t offset, struct symbol *ret_symbol);
 
+/* Is the run-time @address a landing pad of the function at the offset @entry? With a
+ * @return_address other than 0: is it the pad for exceptions from that call?
+ */
+bool symbols_lands(struct symbols *symbols, uint64_t entry, uint64_t address,
+		   uint64_t return_address);
+
 /* The separate debug file that was used, or NULL. */
 const char *symbols_debug_file(const struct symbols *symbols);
 

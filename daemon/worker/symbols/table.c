@@ -23,6 +23,7 @@ void symbols_free(struct symbols *symbols)
 	source_index_free(symbols->source);
 	g_mutex_clear(&symbols->lock);
 	g_array_unref(symbols->spans);
+	g_clear_pointer(&symbols->call_sites, g_array_unref);
 	g_string_chunk_free(symbols->names);
 	g_free(symbols->path);
 	g_free(symbols->debug_file);

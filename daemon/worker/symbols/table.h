@@ -29,6 +29,7 @@ struct symbols {
 	char *path, *debug_file, *symfs;
 	GMutex lock; /* for what follows, and for `names` once loaded */
 	struct source_index *source;
+	GArray *call_sites; /* read at the first need */
 };
 
 struct symbols *symbols_new(void);

@@ -1,0 +1,54 @@
+"""Call stacks of generated traces. tests/capture/test_call_stacks.py has those that need a kernel."""
+
+import subprocess
+
+import pytest
+
+from support.call_tree import NO_ENTRY, UNWOUND, CallTree, assert_well_nested
+from support.generated import generate, wrap
+from support.programs import TOP
+
+COMPILERS = {"gcc": ["aarch64-linux-gnu-g++"], "clang": ["clang++", "--target=aarch64-linux-gnu", "-fuse-ld=lld"]}
+A_SYNC = bytes(11) + b"\x80"
+
+
+@pytest.fixture(scope="module", params=COMPILERS)
+def directory(request, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("stacks")
+    (directory / "symfs").mkdir()
+    subprocess.run([*COMPILERS[request.param], "-O2", "-static", TOP / "tests/workloads/stacks/recursive.cc",
+                    "-o", directory / "symfs/program"], check=True)
+    return directory
+
+
+def load(backtrail, traced):
+    session = backtrail.run("import", traced.perf_data, "--symfs", traced.symfs).stdout.strip()
+    assert_well_nested(backtrail, session)
+    return CallTree(backtrail, session, "program")
+
+
+def test_an_exception_lands_in_the_right_frame_of_a_recursion(backtrail, directory):
+    tree = load(backtrail, generate(directory))
+    assert tree.stacks("caught") == {"main catch_at_two catch_at_two caught": 1}
+    assert tree.stacks("caught_again") == {f"main {'rethrow ' * depth}caught_again": 1 for depth in (2, 3)}
+    assert tree.stacks("destroyed") == {f"main {'guarded ' * depth}destroyed": 1 for depth in (1, 2, 3)}
+
+
+def test_an_exception_reveals_a_catcher_older_than_the_trace(backtrail, directory):
+    traced = generate(directory, 200000)
+    trace = traced.trace.read_bytes()
+    traced.trace.write_bytes(trace[trace.index(A_SYNC, len(trace) // 2):])
+    wrap(traced.trace, traced.symfs, traced.perf_data)
+    tree = load(backtrail, traced)
+    assert tree.stacks("caught_late") == {"main old_catcher caught_late": 1}
+    assert [call["flags"] for call in tree.named("work_then_throw")] == [NO_ENTRY | UNWOUND]
+
+
+def test_a_tail_call_of_itself_through_a_pointer_counts(backtrail, directory):
+    assert load(backtrail, generate(directory)).stacks("visit") == {"main" + " visit" * n: 1 for n in range(1, 7)}
+
+
+def test_launching_a_coroutine_keeps_the_callers(backtrail, directory):
+    tree = load(backtrail, generate(directory))
+    assert tree.stacks("switched_back") == {"main launch switched_back": 1}
+    assert not any(call["flags"] & NO_ENTRY for call in tree.named("main") + tree.named("launch"))
