@@ -131,6 +131,13 @@ static bool count_probes(const char *store_path, int64_t id, int64_t *ret_count,
 	return session_check(session, error);
 }
 
+/* Full rings of trace take long to decode. A user who may not pause has to wait for that. */
+static bool empty_rings(const struct patient *patient, GError **error)
+{
+	return patient_is_sampled(patient) || !daemon_switch(patient->bus, NS_PER_S, NULL) ||
+	       daemon_switch(patient->bus, -1, error);
+}
+
 /* Our own daemon copies no binaries, so a second decode has to find them where they are. */
 static bool capture_probes(const struct patient *patient, int64_t *ret_count, GError **error)
 {
@@ -144,6 +151,8 @@ static bool capture_probes(const struct patient *patient, int64_t *ret_count, GE
 			    *text_in(patient->status, "reason")
 				    ? text_in(patient->status, "reason")
 				    : "doctor may run on no CPU that is recorded");
+	if (!empty_rings(patient, error))
+		return false;
 	call_probe(patient);
 	if (!daemon_trigger(patient->bus, "backtrail doctor", &id, error))
 		return false;
