@@ -102,6 +102,11 @@ static bool takes_process(const struct choice *choice, struct session *session)
 }
 
 /* Counts in @undecoded a session that might match if it were decoded. */
+static const char *rule_of(const struct listing *listing)
+{
+	return listing->rule ?: listing->origin ? "import" : NULL;
+}
+
 static bool takes(const struct choice *choice, const struct listing *listing, unsigned *undecoded)
 {
 	bool by_process = choice->pid >= 0 || choice->comm || choice->unit;
@@ -111,7 +116,7 @@ static bool takes(const struct choice *choice, const struct listing *listing, un
 	if ((choice->since || choice->until) &&
 	    !(parse_iso(listing->time, &us) && us >= choice->since_us && us <= choice->until_us))
 		return false;
-	if (choice->rule && !(listing->rule && g_pattern_match_simple(choice->rule, listing->rule)))
+	if (choice->rule && !g_pattern_match_simple(choice->rule, rule_of(listing) ?: ""))
 		return false;
 	if (!by_process && !choice->function)
 		return true;
@@ -168,7 +173,7 @@ static void print_listing(struct listing *listing, const struct store *store, bo
 	table_cell(table, "%s%s", listing->state, listing->kept ? ", kept" : "");
 	table_text(table, format_size(listing->bytes).text);
 	table_text(table, instructions < 0 ? NULL : format_count((uint64_t)instructions).text);
-	table_text(table, listing->rule ?: listing->origin ? "import" : NULL);
+	table_text(table, rule_of(listing));
 	table_text(table, comm);
 	table_text(table, listing->problem ?: listing->reason ?: listing->origin);
 }

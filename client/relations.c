@@ -34,6 +34,19 @@ bool relation_create(sqlite3 *db, const char *name, sqlite3_stmt *rows, bool wit
 	return sql_script(db, g_string_append_c(sql, ')')->str, error);
 }
 
+/* A thread's name may be cut within a character, and other programs refuse such text. */
+static void bind_as_utf8(sqlite3_stmt *insert, int index, sqlite3_value *value)
+{
+	const char *text = sqlite3_value_type(value) == SQLITE_TEXT
+				   ? (const char *)sqlite3_value_text(value)
+				   : NULL;
+
+	if (text && !g_utf8_validate(text, -1, NULL))
+		sqlite3_bind_text(insert, index, g_utf8_make_valid(text, -1), -1, g_free);
+	else
+		sqlite3_bind_value(insert, index, value);
+}
+
 bool relation_copy(sqlite3 *db, const char *name, struct session *session, sqlite3_stmt *rows,
 		   bool with_session_id, GError **error)
 {
@@ -52,7 +65,10 @@ bool relation_copy(sqlite3 *db, const char *name, struct session *session, sqlit
 		return false;
 	while (session_next(session, rows)) {
 		for (int i = 0; i < columns; i++)
-			sqlite3_bind_value(insert, i + 1, sqlite3_column_value(rows, i));
+			if (with_session_id) /* the union's names must equal those of its calls */
+				sqlite3_bind_value(insert, i + 1, sqlite3_column_value(rows, i));
+			else
+				bind_as_utf8(insert, i + 1, sqlite3_column_value(rows, i));
 		if (!sql_insert(insert, error, ""))
 			return false;
 	}

@@ -180,3 +180,8 @@ def test_hostile_names_stay_text(export):
     assert stack[-3] == "serve" and stack[0].startswith("</script>") and "".join(stack).isprintable()
     assert json.loads(output_of("jq", "select(.rule).reason", export(HOSTILE, "ndjson"))) == HOSTILE_NAME
     assert stock_sqlite(export(HOSTILE, "sqlite"), query) == [{"function": HOSTILE_NAME}]
+
+
+def test_a_name_that_is_no_utf8_can_be_read_from_sqlite(client, export):
+    assert stock_sqlite(export(HOSTILE, "sqlite"), "SELECT comm FROM threads") == \
+        [{"comm": scene.HOSTILE_COMM.decode(errors="replace")}]

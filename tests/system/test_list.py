@@ -34,6 +34,7 @@ def client(module_backtrail):
     (["--until", "2020-03-01 13:59"], []), (["--until", "2020-03-01T14:00"], [OLD]),
     (["--until", "2020-03-01T12:00:00Z"], [OLD]),
     (["--rule", "crash"], [OLD]), (["--rule", "slow*"], [RECENT]), (["--rule", "slow"], []),
+    (["--rule", "import"], [IMPORTED, UNDECODED]),
     (["--comm", "server"], [OLD, RECENT]), (["--process", "batch"], []), (["--pid", BATCH], []),
     (["--pid", SERVER], [OLD, RECENT, IMPORTED]),
     (["--unit", "server"], [RECENT]), (["--unit", "server.service"], [RECENT]), (["--unit", "batch"], []),
