@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from support.call_tree import NO_ENTRY, UNWOUND, CallTree, assert_well_nested
+from support.call_tree import NO_ENTRY, RESUMED, SUSPENDED, UNWOUND, CallTree, assert_well_nested
 from support.generated import generate, wrap
 from support.programs import TOP
 
@@ -27,6 +27,13 @@ def load(backtrail, traced):
     return CallTree(backtrail, session, "program")
 
 
+def second_half(traced):
+    trace = traced.trace.read_bytes()
+    traced.trace.write_bytes(trace[trace.index(A_SYNC, len(trace) // 2):])
+    wrap(traced.trace, traced.symfs, traced.perf_data)
+    return traced
+
+
 def test_an_exception_lands_in_the_right_frame_of_a_recursion(backtrail, directory):
     tree = load(backtrail, generate(directory))
     assert tree.stacks("caught") == {"main catch_at_two catch_at_two caught": 1}
@@ -35,11 +42,7 @@ def test_an_exception_lands_in_the_right_frame_of_a_recursion(backtrail, directo
 
 
 def test_an_exception_reveals_a_catcher_older_than_the_trace(backtrail, directory):
-    traced = generate(directory, 200000)
-    trace = traced.trace.read_bytes()
-    traced.trace.write_bytes(trace[trace.index(A_SYNC, len(trace) // 2):])
-    wrap(traced.trace, traced.symfs, traced.perf_data)
-    tree = load(backtrail, traced)
+    tree = load(backtrail, second_half(generate(directory, 200000)))
     assert tree.stacks("caught_late") == {"main old_catcher caught_late": 1}
     assert [call["flags"] for call in tree.named("work_then_throw")] == [NO_ENTRY | UNWOUND]
 
@@ -52,3 +55,13 @@ def test_launching_a_coroutine_keeps_the_callers(backtrail, directory):
     tree = load(backtrail, generate(directory))
     assert tree.stacks("switched_back") == {"main launch switched_back": 1}
     assert not any(call["flags"] & NO_ENTRY for call in tree.named("main") + tree.named("launch"))
+
+
+def test_a_coroutine_older_than_the_trace_gets_no_frames_of_another(backtrail, directory):
+    tree = load(backtrail, second_half(generate(directory, "take", "turns")))
+    for name in ("ping", "pong"):
+        assert set(tree.stacks(f"{name}_step")) == {f"{name} {name}_step"}
+        assert len(tree.named(name)) == pytest.approx(len(tree.named(f"{name}_step")), abs=1)
+    # Each turn that is resumed in `yield` goes on to its own step.
+    resumed = [call for call in tree.named("yield") if call["flags"] & RESUMED]
+    assert len(resumed) > 500 and not any(call["flags"] & SUSPENDED for call in resumed)

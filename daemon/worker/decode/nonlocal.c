@@ -107,8 +107,9 @@ static bool unpark(struct thread *thread, struct parked *parked)
 	return any;
 }
 
-bool nonlocal_switch(struct thread *thread, uint64_t address)
+bool nonlocal_switch(struct thread *thread, const struct event *place)
 {
+	const uint64_t address = place->address;
 	const struct frame *top = stack_top(&thread->stack);
 	uint32_t caller_depth = thread->stack.depth - top->tail_chain - 1;
 	g_autofree struct parked *next = NULL;
@@ -126,6 +127,12 @@ bool nonlocal_switch(struct thread *thread, uint64_t address)
 		next = g_memdup2(waiting, sizeof(*next) + waiting->count * sizeof(*next->frames));
 		if (!--waiting->coroutines)
 			g_hash_table_remove(thread->parked, &address);
+	} else if (place->flags & PLACE_AFTER_CALL && !(place->flags & PLACE_ENTRY)) {
+		thread->has_unseen_coroutines = true;
+	}
+	if (next && next->count && thread->has_unseen_coroutines) {
+		next->count = 1;
+		next->frames->return_address = 0;
 	}
 	if (top->return_address && caller_depth)
 		park(thread, caller_depth, top->return_address);
@@ -137,4 +144,5 @@ void nonlocal_forget(struct thread *thread)
 {
 	g_clear_pointer(&thread->jump_buffers, g_array_unref);
 	g_clear_pointer(&thread->parked, g_hash_table_unref);
+	thread->has_unseen_coroutines = false;
 }

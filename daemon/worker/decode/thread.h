@@ -48,6 +48,7 @@ struct thread {
 
 	GArray *jump_buffers;
 	GHashTable *parked; /* stacks of coroutines */
+	bool has_unseen_coroutines;
 };
 
 struct thread *thread_new(struct stack_world *world, int tid, const struct history_thread *known,

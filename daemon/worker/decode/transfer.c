@@ -164,7 +164,7 @@ static void change_stack(struct thread *thread, const struct event *place)
 	if (exception) {
 		stack_pop_to(stack, exception, CALL_UNWOUND);
 		push_unentered(thread, place);
-	} else if (nonlocal_switch(thread, place->address)) {
+	} else if (nonlocal_switch(thread, place)) {
 		return;
 	} else if (place->flags & PLACE_ENTRY) {
 		push(thread, place, 0, 0);

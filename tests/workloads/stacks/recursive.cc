@@ -109,8 +109,47 @@ FN void launch()
 	sink++;
 }
 
+static ucontext_t turns[2];
+
+FN void yield(int me)
+{
+	swapcontext(&turns[me], &home);
+	sink++;
+}
+
+#define WORKER(name, me)               \
+	FN void name()                 \
+	{                              \
+		for (;;) {             \
+			yield(me);     \
+			name##_step(); \
+		}                      \
+	}
+MARK(ping_step)
+MARK(pong_step)
+WORKER(ping, 0)
+WORKER(pong, 1)
+
+FN void take_turns()
+{
+	static char stacks[2][65536];
+
+	for (int i = 0; i < 2; i++) {
+		getcontext(&turns[i]);
+		turns[i].uc_stack.ss_sp = stacks[i];
+		turns[i].uc_stack.ss_size = sizeof(stacks[i]);
+		makecontext(&turns[i], i ? pong : ping, 0);
+	}
+	for (int i = 0; i < 2000; i++)
+		swapcontext(&home, &turns[i % 2]);
+}
+
 int main(int argc, char **argv)
 {
+	if (argc > 2) {
+		take_turns();
+		return 0;
+	}
 	if (argc > 1) {
 		old_catcher(atoi(argv[1]));
 		return 0;
