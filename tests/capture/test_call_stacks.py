@@ -48,7 +48,7 @@ def recordings(tmp_path_factory):
     (symfs / "usr").symlink_to(f"{root}/usr")
     (share / "script").write_text(SCRIPT)
     subprocess.run([TOP / "tests/board/run", "--cpus", "4", "--clocks", "0,-3000,stuck,stuck", "--share", share,
-                    "--", "sh", "script"], check=True)
+                    "--timeout", "600", "--", "sh", "script"], check=True)
     return directory
 
 

@@ -1,4 +1,4 @@
-/* As small as a traced program can be: outer() is called 20 times, and calls leaf() 3 times each. */
+/* The least of programs: outer() is called 20 times, and calls leaf() 3 times each. */
 static volatile int total;
 
 __attribute__((noinline)) static void leaf(void)

@@ -132,8 +132,8 @@ def test_reading_triggering_and_administering_are_separate_rights(daemon, public
     daemon.trigger()
     calls = {"read": ["sql", "1", "SELECT 1"], "trigger": ["trigger"], "resume": ["resume"],
              "arm": ["trigger", "--when", "timer: 10ms"], "delete": ["delete", "1"]}
-    for groups, allowed in \
-        (((), ""), ((READERS,), "read"), ((TRIGGERERS,), "trigger"), ((ADMINS,), "trigger resume arm")):
+    rights = {(): "", (READERS,): "read", (TRIGGERERS,): "trigger", (ADMINS,): "trigger resume arm"}
+    for groups, allowed in rights.items():
         for name, arguments in calls.items():
             done = public.run(*arguments, status=int(name not in allowed), **as_user(*groups))
             assert name in allowed or "ermission denied" in done.stderr
