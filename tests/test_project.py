@@ -14,7 +14,7 @@ def test_lint(linter):
     assert subprocess.run([TOP / "tests/lint", "--only", linter]).returncode == 0
 
 
-@pytest.mark.everything
+@pytest.mark.long
 def test_the_board_passes_its_selftest():
     build("arm64")
     assert subprocess.run([TOP / "tests/board/test/selftest"]).returncode == 0
