@@ -67,7 +67,8 @@ def running_daemon(scratch: Path) -> Iterator[Daemon]:
     backtrail = Backtrail(PROGRAMS, scratch / "store")
     (scratch / "config").write_text("triggers: []\n")
     with subprocess.Popen([PROGRAMS / "backtraild", "--config", scratch / "config", "--store", backtrail.store,
-                           "--socket", backtrail.environment["BACKTRAIL_SOCKET"]], stderr=subprocess.DEVNULL) as process:
+                           "--socket", backtrail.environment["BACKTRAIL_SOCKET"]],
+                          stderr=subprocess.DEVNULL) as process:
         try:
             daemon = Daemon(backtrail, process.pid)
             daemon.settle()
@@ -120,7 +121,7 @@ def bench_idle(scratch: Path) -> None:
         row(f"idle for {IDLE_SECONDS} s: share of a core", f"{share:.3%}", "0.1%")
 
 
-def bench_memory(scratch: Path) -> None:
+def bench_crowd(scratch: Path) -> None:
     with subprocess.Popen([LOAD, "crowd", str(CROWD)], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as crowd:
         assert crowd.stdout
         crowd.stdout.readline()
@@ -128,11 +129,14 @@ def bench_memory(scratch: Path) -> None:
             row(f"memory with {daemon.history()['processes']:,} processes", f"{daemon.mib():.1f} MiB", "64 MiB")
             load("storm", STORM)
             row("  and a full log", f"{daemon.mib():.1f} MiB", "64 MiB")
+
+
+def bench_million(scratch: Path) -> None:
     with running_daemon(scratch) as daemon:
         sizes = []
         for _ in range(10):
-            load("forks", MILLION // 10 - STORM // 4)
-            load("storm", STORM // 4)
+            load("forks", MILLION // 10 - MILLION // 1000)
+            load("storm", MILLION // 1000)
             sizes.append(daemon.mib())
         row("memory after 200,000 and 1,000,000 processes", f"{sizes[1]:.1f}, {sizes[-1]:.1f} MiB", "flat")
 
@@ -204,7 +208,7 @@ def bench_structure(_: Path) -> None:
 
 
 BENCHES = {"structure": bench_structure, "forks": bench_wide_forks, "idle": bench_idle, "grace": bench_grace,
-           "backlog": bench_backlog, "storm": bench_storm, "memory": bench_memory}
+           "backlog": bench_backlog, "storm": bench_storm, "crowd": bench_crowd, "million": bench_million}
 
 if __name__ == "__main__":
     # In a PID namespace of their own, neither the daemon nor perf follows the machine's other work.

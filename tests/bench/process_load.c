@@ -1,5 +1,5 @@
 /* Usage: process_load storm PROCESSES    run that many short programs, on every CPU at once
- *        process_load forks PROCESSES    the same without exec
+ *        process_load forks PROCESSES    the same by vfork, without exec
  *        process_load crowd PROCESSES    keep that many programs alive until standard input ends
  *        process_load wide MAPPINGS      make that many, and then fork
  *        process_load grace FILES        map new files; print the microseconds until each is opened
@@ -28,7 +28,17 @@ static void run_one(const char *program)
 	if (child < 0)
 		err(1, "fork");
 	if (!child)
-		_exit(program ? execl(program, program, NULL) : 0);
+		_exit(execl(program, program, NULL));
+}
+
+static void run_nothing(void)
+{
+	int child = vfork(); /* NOLINT(clang-analyzer-security.insecureAPI.vfork) */
+
+	if (!child)
+		_exit(0);
+	if (child < 0)
+		err(1, "vfork");
 }
 
 static void wait_for_all(void)
@@ -45,7 +55,10 @@ static void storm(const char *program, long count)
 		if (fork())
 			continue;
 		for (long i = 0; i < count / cpus; i++) {
-			run_one(program);
+			if (program)
+				run_one(program);
+			else
+				run_nothing();
 			wait(NULL);
 		}
 		_exit(0);
@@ -76,8 +89,7 @@ static void wide(long mappings)
 			g_usleep(GRACE_PAUSE_US / 4);
 	}
 	for (int i = 0; i < WIDE_FORKS; i++) {
-		if (!vfork()) /* NOLINT(clang-analyzer-security.insecureAPI.vfork) */
-			_exit(0);
+		run_nothing();
 		wait(NULL);
 	}
 }

@@ -295,7 +295,8 @@ def test_lost_records_are_a_gap_until_proc_is_scanned(user):
     assert loss.sql(f"""SELECT function, count(*) AS calls FROM calls WHERE thread_id = {thread['id']}
                         AND function IN ('odd_step', 'even_step') GROUP BY 1 ORDER BY 2""") == \
         [{"function": "odd_step", "calls": 31}, {"function": "even_step", "calls": 33}]
-    (lost_at,) = loss.column(f"SELECT max(from_ns) FROM gaps WHERE thread_id = {thread['id']} AND reason = 'lost-sideband'")
+    (lost_at,) = loss.column(f"""SELECT max(from_ns) FROM gaps
+                                 WHERE thread_id = {thread['id']} AND reason = 'lost-sideband'""")
     assert "lost-sideband" in loss.maps_warning(lost_at) and not loss.maps_warning(0)
 
 

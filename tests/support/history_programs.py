@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Sequence
 
 from support.programs import TOP, Argument
 
@@ -23,7 +24,7 @@ def step(name: str, shape: int) -> list[Argument]:
 
 
 def build_programs(directory: Path) -> None:
-    commands: list[list[Argument]] = [
+    commands: list[Sequence[object]] = [
         *([*step(name, i), "-no-pie", "-o", name] for i, name in enumerate(PROGRAMS)),
         *([*step(name, i), "-shared", "-fPIC", "-o", f"lib{name}.so"] for i, name in enumerate(LIBRARIES)),
         *([SOURCES / f"{name}.c", "-no-pie", "-o", name] for name in ("lives", "jit", "kernel")),
@@ -32,7 +33,7 @@ def build_programs(directory: Path) -> None:
         [BOARD_WORKLOADS / "reload.c", "-o", "reload"],
     ]
 
-    def compile_(command: list[Argument]) -> None:
+    def compile_(command: Sequence[object]) -> None:
         subprocess.run(["aarch64-linux-gnu-gcc", "-O1", *map(str, command)], cwd=directory, check=True)
 
     directory.mkdir(parents=True)

@@ -26,7 +26,7 @@ static int load_program(const char *name, int branches)
 	for (int i = 0; i < branches; i++) {
 		code[count++] =
 			(struct bpf_insn){ .code = BPF_JMP | BPF_JEQ | BPF_K, .off = 1, .imm = i };
-		code[count++] = (struct bpf_insn){ .code = BPF_ALU64 | BPF_ADD | BPF_K, .imm = 7 };
+		code[count++] = (struct bpf_insn){ .code = BPF_ALU64 | BPF_SUB | BPF_K, .imm = 7 };
 	}
 	code[count++] = (struct bpf_insn){ .code = BPF_JMP | BPF_EXIT };
 	attr.insn_cnt = count;

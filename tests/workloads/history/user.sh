@@ -113,6 +113,7 @@ outlive_the_log
 snapshot old
 stop_daemon
 
+# shellcheck disable=SC2016 # for the inner shell
 import_of trbe trbe0 --buildid-mmap sh -ec './reload; sh processes.sh; ./jit dumped slowly
 	for version in old new; do cp in_place_$version upgraded; ./upgraded 28; done'
 import_of etr tmc_etr0 ./reload
