@@ -41,6 +41,28 @@ static void add_binary(struct images *images, const struct profile_binary *binar
 	}
 }
 
+/* A list lacks the range that ends in a system call. Where that is a function's first, the calls
+ * to it still tell how often it was entered.
+ */
+static void add_direct_calls(struct images *images, const struct profile_binary *binary,
+			     struct totals *totals)
+{
+	for (unsigned i = 0; i < binary->ranges->len; i++) {
+		const struct profile_range *range = binary->ranges->pdata[i];
+		struct symbol from, to;
+
+		if (range->taken &&
+		    (range->ending == ENDING_CALL || range->ending == ENDING_JUMP) &&
+		    !profile_count(binary, range->target) &&
+		    symbols_find(binary->image->symbols, range->target, &to) &&
+		    to.entry == range->target && to.kind == SYMBOL_FUNCTION &&
+		    (range->ending == ENDING_CALL ||
+		     !symbols_find(binary->image->symbols, range->start, &from) ||
+		     from.entry != to.entry))
+			find_function(images, binary, range->target, totals)->calls += range->taken;
+	}
+}
+
 static bool write_function(sqlite3 *db, const struct function *function, GError **error)
 {
 	g_autofree char *name = function_name(function);
@@ -59,8 +81,10 @@ static bool write_counts(sqlite3 *db, struct images *images, const struct profil
 	g_autoptr(GPtrArray) functions = g_ptr_array_new();
 	struct totals totals = { .functions = functions };
 
-	for (unsigned i = 0; i < profile->binaries->len; i++)
+	for (unsigned i = 0; i < profile->binaries->len; i++) {
 		add_binary(images, profile->binaries->pdata[i], &totals);
+		add_direct_calls(images, profile->binaries->pdata[i], &totals);
+	}
 	for (unsigned i = 0; i < functions->len; i++)
 		if (!write_function(db, functions->pdata[i], error))
 			return false;

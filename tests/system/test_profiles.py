@@ -134,6 +134,13 @@ def test_a_branch_list_imports_as_counts(backtrail, program, export, wrap, times
         [ROUNDS * times, ROUNDS // 10 * times, times, None]
 
 
+def test_a_branch_list_counts_a_function_that_traps_before_any_branch(backtrail, program, export):
+    load(backtrail, export("branch-list").read_bytes())
+    calls = dict(stored(backtrail, "SELECT name, calls FROM functions"))
+
+    assert calls["__tls_init_tp"] == program.calls["__tls_init_tp"] == 1
+
+
 def test_a_session_of_counts_exports_what_it_can(backtrail, program, export, tmp_path):
     data, coverage = export("branch-list").read_bytes(), export("lcov").read_text()
 
