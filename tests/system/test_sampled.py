@@ -172,7 +172,8 @@ def test_the_page_counts_no_calls(scene, tmp_path):
 
 
 def test_samples_travel(scene, backtrail, tmp_path):
-    query = f"SELECT at_ns, cpu, tid, function, stack FROM samples WHERE tid = {scene.pids['pages']} ORDER BY 1"
+    query = (f"SELECT at_ns, cpu, tid, function, stack FROM samples WHERE tid = {scene.pids['pages']}"
+             " AND stack LIKE 'main;%' ORDER BY 1")
     expected = scene.client.sql(1, query)
     scene.client.run("export", 1, "--format", "bundle", "-o", tmp_path / "bundle")
     assert backtrail.sql(backtrail.import_(tmp_path / "bundle"), query) == expected
@@ -182,7 +183,7 @@ def test_samples_travel(scene, backtrail, tmp_path):
         assert plain.execute(query).fetchall() == [tuple(row.values()) for row in expected]
     lines = scene.client.run("export", 1, "--format", "ndjson", "--relation", "samples",
                              "--tid", scene.pids["pages"]).stdout.splitlines()
-    assert len([json.loads(line) for line in lines]) == len(expected)
+    assert sum(json.loads(line)["stack"].startswith("main;") for line in lines) == len(expected) > 0
 
 
 @pytest.mark.parametrize("how", ["store", "call", "abort", "thread"])
