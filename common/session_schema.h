@@ -24,7 +24,7 @@ enum call_flag {
 #define GAP_REASONS(X)                                                                         \
 	X(GAP_OVERWRITTEN, "overwritten", "older trace was overwritten in the ring")           \
 	X(GAP_WRAP, "wrap", "the sink stopped for a moment at the end of its ring")            \
-	X(GAP_TRUNCATED, "truncated", "the sink was full or failed")                           \
+	X(GAP_TRUNCATED, "truncated", "the sink was full or failed, or the file is cut")       \
 	X(GAP_SNAPSHOT, "snapshot", "tracing was off for an earlier snapshot")                 \
 	X(GAP_OVERFLOW, "overflow", "the trace unit could not keep up with the CPU")           \
 	X(GAP_UNSYNCED, "unsynced", "trace before a sync point cannot be decoded")             \

@@ -256,6 +256,8 @@ def test_a_cut_file_keeps_what_is_whole(backtrail, program, trace, form):
 
     assert "cut short" in load(backtrail, data[:-len(padded(trace)) + 3000])
     assert saved_trace(backtrail) == trace[:3000]
+    assert backtrail.value("last", "SELECT group_concat(DISTINCT reason) FROM gaps") == "truncated"
+    assert "gap: truncated" in backtrail.run("tail", "last", "-n", 1).stdout
     kept = ranges_of(backtrail, "last")
     load(backtrail, recording.as_file())
     assert len(kept) > 1000 and kept == ranges_of(backtrail, "last")[:len(kept)]

@@ -219,6 +219,7 @@ static void enter_piece(struct join *join, struct lane *lane)
 static void leave_piece(struct join *join, struct lane *lane)
 {
 	struct fed_piece *fed = g_queue_pop_head(&lane->pieces);
+	const struct stream *stream = fed->piece->stream;
 	struct stream_totals *totals = &lane->totals;
 
 	totals->ranges += fed->events.ranges;
@@ -228,6 +229,11 @@ static void leave_piece(struct join *join, struct lane *lane)
 	if (totals->first_ns == NO_TIME)
 		totals->first_ns = fed->events.first_ns;
 	coverage_pass_piece(join->coverage, fed->piece, totals->last_ns);
+	if (stream->unreported_loss == GAP_TRUNCATED &&
+	    !stream_piece(stream, fed->piece->number + 1)) {
+		note_loss(join, lane, fed->piece, GAP_TRUNCATED);
+		add_stream_gap(join, stream, totals->last_ns, NO_TIME, GAP_TRUNCATED);
+	}
 	feeder_release(fed);
 }
 

@@ -57,6 +57,12 @@ static void note_damage(struct perf_file *file, const char *what, uint64_t offse
 		file->damage = g_strdup_printf("%s at byte %" PRIu64, what, offset);
 }
 
+static void note_lost_records(struct perf_file *file, const char *what, uint64_t offset)
+{
+	note_damage(file, what, offset);
+	file->lacks_records = true;
+}
+
 static GBytes *read_section(const struct perf_file *file, struct perf_section section)
 {
 	g_autofree void *bytes = NULL;
@@ -160,8 +166,8 @@ static bool read_header(struct perf_file *file, GError **error)
 		return true;
 	}
 	/* perf writes the size last, so one that was killed leaves none. */
-	note_damage(file, file->data.size ? "is cut short" : "was left unfinished, cut short",
-		    file->size);
+	note_lost_records(file, file->data.size ? "is cut short" : "was left unfinished, cut short",
+			  file->size);
 	file->data.offset = MIN(file->data.offset, file->size);
 	file->data.size = file->size - file->data.offset;
 	return true;
@@ -219,7 +225,7 @@ struct walk {
 
 static void stop(struct walk *walk, const char *why)
 {
-	note_damage(walk->file, why, walk->at);
+	note_lost_records(walk->file, why, walk->at);
 	walk->stopped = true;
 }
 

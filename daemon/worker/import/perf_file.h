@@ -47,6 +47,7 @@ struct perf_file {
 
 	/* Why the records end early, as a clause that follows "the file", or NULL. */
 	char *damage;
+	bool lacks_records; /* and not just what follows them */
 };
 
 struct perf_file *perf_file_open(const char *path, GError **error);

@@ -294,6 +294,8 @@ static void finish_ring(struct perf_runs *plan, struct ring *ring)
 	struct run run = { .ring = ring };
 
 	claim_unnamed(plan, ring, UINT64_MAX, NO_TIME);
+	if (plan->recording->file->lacks_records)
+		ring->loss = RAW_LOSS_TRUNCATED;
 	if (ring->loss != RAW_LOSS_TRUNCATED || !ring->last.buffer)
 		return;
 	run.place = ring->last;
