@@ -2,8 +2,9 @@
 #include "common/session_schema.h"
 #include "daemon/history/history.h"
 
-/* Forks share their mappings, but rows cannot. What a child inherits is listed only if it ran in
- * the trace, or within these limits for one child and for all.
+/* Forks share their mappings, but rows cannot. So what children inherit is listed within a total,
+ * one for those that ran in the trace and one for the rest. A child that ran may always have
+ * MAX_INHERITED, and another never more.
  */
 #define MAX_INHERITED 1000
 #define MAX_ALL_INHERITED 500000
@@ -12,9 +13,9 @@ struct listing {
 	const struct history *history;
 	sqlite3_stmt *insert;
 	int64_t origin_ns;
-	GHashTable *traced; /* pids */
-	GHashTable *since;  /* from the start address of each open row to its first version */
-	size_t inherited;   /* mappings that were counted in children that did not run */
+	GHashTable *traced;  /* pids */
+	GHashTable *since;   /* from the start address of each open row to its first version */
+	size_t inherited[2]; /* mappings counted in children, by whether they ran */
 };
 
 typedef const struct space *layer_fn(const struct version *version);
@@ -80,16 +81,16 @@ static bool list_change(const struct listing *listing, int pid, const struct spa
 
 static size_t first_listed(struct listing *listing, const struct process *process)
 {
-	size_t limit = MIN(MAX_INHERITED, MAX_ALL_INHERITED - listing->inherited);
-	size_t inherited = 0, first = 1;
+	bool ran = g_hash_table_contains(listing->traced, GINT_TO_POINTER(process->pid));
+	size_t left = MAX_ALL_INHERITED - listing->inherited[ran], inherited = 0, first = 1;
+	size_t limit = ran ? MAX(left, MAX_INHERITED) : MIN(left, MAX_INHERITED);
 
-	if (!process->forked ||
-	    g_hash_table_contains(listing->traced, GINT_TO_POINTER(process->pid)))
+	if (!process->forked)
 		return 0;
 	SPACE_FOR_EACH(mapping, process_version(process, 0)->maps)
 		if (++inherited > limit)
 			break;
-	listing->inherited += MIN(inherited, limit);
+	listing->inherited[ran] += MIN(inherited, left);
 	if (inherited <= limit)
 		return 0;
 	while (first < process_versions(process) &&
@@ -136,7 +137,7 @@ bool history_write_mappings(const struct history *history, sqlite3 *db, int64_t 
 			  "INSERT INTO mappings(pid, start_address, end_address, file_offset, path,"
 			  " build_id, from_ns, until_ns) VALUES(?, ?, ?, ?, ?, ?, ?, ?)",
 			  "");
-	struct listing listing = { history, insert, origin_ns, traced, since, 0 };
+	struct listing listing = { history, insert, origin_ns, traced, since, { 0 } };
 
 	if (!insert || !read_traced(db, traced, error))
 		return false;
