@@ -5,6 +5,8 @@ import pytest
 from support.board import Board
 from support.programs import TOP
 
+pytestmark = pytest.mark.long
+
 SCRIPT = """
 doctor() { name=$1; printf '%s\\n' "$2" >doctor.yaml; shift 2; step $name backtrail doctor --config doctor.yaml "$@"; }
 small='capture: {memory: 8M, kernel: false, mode: trace}'

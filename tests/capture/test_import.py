@@ -9,6 +9,8 @@ from support.generated import ranges_of
 from support.imports import stored
 from support.programs import TOP, Backtrail, build
 
+pytestmark = pytest.mark.long
+
 BOARD = TOP / "tests/board"
 CALLS = {"outer": 100, "leaf": 300, "even": 50, "odd": 50, "fib": 177, "on_signal": 1}
 THREADS = {"step": 10000}

@@ -8,6 +8,8 @@ import pytest
 from support.board import Board
 from support.programs import TOP
 
+pytestmark = pytest.mark.long
+
 MS = 1_000_000
 SAVED = "5f0c8a1e7b6d4c39a2e41d93b07f6c58"
 CONFIG = """

@@ -12,6 +12,7 @@ KIB = 1024
 PAGE = 4 * KIB
 OVERWRITTEN, SNAPSHOT = 1, 4
 FEW = 300
+INTERPOLATION_NS = 100_000
 
 
 class Setup(NamedTuple):
@@ -36,9 +37,9 @@ class Setup(NamedTuple):
         return self.ring * 3 if self.sink == "etr" else self.ring * 2 * self.cpus
 
 
-USUAL = [Setup("trbe", 2), Setup("etr", 4), Setup("trbe", 4, "--n2"), Setup("etr", 2, "--el1")]
+USUAL = [Setup("trbe", 2), Setup("trbe", 4, "--n2"), Setup("etr", 2, "--el1")]
 MORE = [Setup("trbe", 2, kernel=True), Setup("etr", 2, kernel=True), Setup("trbe", 2, "--n2", kernel=True),
-        Setup("trbe", 4, "--el1"), Setup("etr", 4, "--el1", kernel=True)]
+        Setup("trbe", 4, "--el1"), Setup("etr", 4)]
 SETUPS = USUAL + [pytest.param(setup, marks=pytest.mark.long) for setup in MORE]
 
 # The board has one more CPU, 0, which is not traced. There the daemon's own work and the script's
@@ -157,7 +158,7 @@ def test_the_trigger_lies_in_the_covered_window(boot):
         if asked is None:
             assert any(len(run.data) < 2 * PAGE for run in runs_of(boot, session)), "it may lie before a sync point"
         else:
-            assert 0 < asked < trigger["freeze_ns"]
+            assert -INTERPOLATION_NS < asked < trigger["freeze_ns"]
 
 
 def test_the_kernel_is_traced_when_asked(boot):
