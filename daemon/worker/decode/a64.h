@@ -21,3 +21,9 @@ static inline bool a64_is_undefined(uint32_t instruction)
 {
 	return instruction >> 16 == 0;
 }
+
+/* NOP, BTI, PACIASP and their kin. */
+static inline bool a64_is_hint(uint32_t instruction)
+{
+	return (instruction & 0xfffff01f) == 0xd503201f;
+}

@@ -71,13 +71,32 @@ struct region *blocks_region(struct blocks *blocks, struct image *image,
 	return region;
 }
 
-static struct a64_branch classify_at(const struct blocks *blocks, const struct region *region,
-				     uint64_t address)
+static uint32_t instruction_at(const struct region *region, uint64_t address)
 {
 	uint32_t instruction;
 
 	memcpy(&instruction, region_bytes(region, address), sizeof(instruction));
-	return a64_classify(GUINT32_FROM_LE(instruction), blocks->waits_are_traced);
+	return GUINT32_FROM_LE(instruction);
+}
+
+static struct a64_branch classify_at(const struct blocks *blocks, const struct region *region,
+				     uint64_t address)
+{
+	return a64_classify(instruction_at(region, address), blocks->waits_are_traced);
+}
+
+/* A second entry to a function comes after a branch or padding, or begins with a landing pad. */
+static bool is_only_fallen_into(const struct blocks *blocks, const struct region *region,
+				uint64_t address)
+{
+	struct a64_branch before;
+
+	if (address - region->code.start < A64_SIZE || region->code.end - address < A64_SIZE)
+		return false;
+	before = classify_at(blocks, region, address - A64_SIZE);
+	return (before.ending == ENDING_NONE || before.conditional) && !before.traps &&
+	       !a64_is_hint(instruction_at(region, address - A64_SIZE)) &&
+	       !a64_is_hint(instruction_at(region, address));
 }
 
 static bool follows_call(const struct blocks *blocks, const struct region *region, uint64_t address)
@@ -114,6 +133,10 @@ struct block *blocks_new(struct blocks *blocks, struct region *region, uint64_t 
 		block->place |= PLACE_AFTER_CALL;
 	if (region->image->late)
 		block->place |= PLACE_LATE;
+	if (!block->place && function->symbol && function->role == ROLE_PLAIN &&
+	    strcmp(region->image->public.kind, "file") == 0 &&
+	    is_only_fallen_into(blocks, region, start))
+		block->place |= PLACE_INTERIOR;
 	return block;
 }
 

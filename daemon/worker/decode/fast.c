@@ -84,6 +84,21 @@ static void skip_atoms(struct fast *fast)
 	}
 }
 
+/* The block at the path's address, or NULL with the state set. */
+static inline struct block *arrive(struct fast *fast)
+{
+	struct block *block = walker_block(fast->walker, fast->address);
+
+	if (!block) {
+		leave_code(fast, fast->address);
+	} else if (G_UNLIKELY(block->place & PLACE_INTERIOR) &&
+		   walker_reject_stray(fast->walker, block)) {
+		fast->state = LOST;
+		return NULL;
+	}
+	return block;
+}
+
 static inline void take_atoms(struct fast *fast, uint64_t atoms, unsigned count)
 {
 	struct path *path = &fast->walker->path;
@@ -98,10 +113,8 @@ static inline void take_atoms(struct fast *fast, uint64_t atoms, unsigned count)
 			skip_atoms(fast);
 			break;
 		}
-		if (!block && !(block = walker_block(fast->walker, fast->address))) {
-			leave_code(fast, fast->address);
+		if (!block && !(block = arrive(fast)))
 			break;
-		}
 		step = path->steps + path->n_steps;
 		for (; count && (next = block->next[atoms & 1]); count--, atoms >>= 1, block = next)
 			*step++ = step_of(block, atoms & 1);

@@ -25,7 +25,7 @@ struct parser {
 	enum parser_state state;
 	struct packet exception;
 	uint32_t sync_offset, last_async; /* of the first A-sync, and of the latest */
-	bool saw_time;
+	bool saw_time, from_linux;
 };
 
 static void packets_grow(struct packets *packets)
@@ -119,6 +119,13 @@ static bool is_for_opencsd(const struct raw_unit *unit, ocsd_etmv4_i_pkt_type ty
 	       type == ETE_PKT_I_TRANS_FAIL || type == ETE_PKT_I_PE_RESET;
 }
 
+/* Linux switches on neither a unit's events nor transactional memory. */
+static bool is_unknown_to_linux(ocsd_etmv4_i_pkt_type type)
+{
+	return type == ETM4_PKT_I_EVENT || type == ETE_PKT_I_TRANS_ST ||
+	       type == ETE_PKT_I_TRANS_COMMIT;
+}
+
 /* Packets that say nothing about the path. */
 static bool is_harmless(const struct raw_unit *unit, ocsd_etmv4_i_pkt_type type)
 {
@@ -147,6 +154,8 @@ static bool blank_instrumentation(struct parser *parser, const ocsd_etmv4_i_pkt 
 
 static void take_in_sync(struct parser *parser, const ocsd_etmv4_i_pkt *packet, uint32_t offset)
 {
+	bool ruled_out;
+
 	switch (packet->type) {
 	case ETM4_PKT_I_TIMESTAMP:
 		packets_add(&parser->packets, PACKET_TIME, offset, packet->ts.timestamp);
@@ -179,10 +188,11 @@ static void take_in_sync(struct parser *parser, const ocsd_etmv4_i_pkt *packet, 
 	default:
 		break;
 	}
-	if (is_for_opencsd(&parser->unit, packet->type))
+	ruled_out = parser->from_linux && is_unknown_to_linux(packet->type);
+	if (!ruled_out && is_for_opencsd(&parser->unit, packet->type))
 		parser->packets.needs_opencsd = true;
-	else if (!is_harmless(&parser->unit, packet->type) &&
-		 !blank_instrumentation(parser, packet, offset))
+	else if (ruled_out || (!is_harmless(&parser->unit, packet->type) &&
+			       !blank_instrumentation(parser, packet, offset)))
 		lose(parser, GAP_DAMAGED, offset);
 }
 
@@ -253,6 +263,7 @@ static bool begin(struct parser *parser, const struct piece *piece, uint8_t *byt
 
 	*packets = (struct packets){ packets->items, .room = packets->room,
 				     .end_offset = piece->size };
+	parser->from_linux = piece->stream->from_linux;
 	if (!parser->tree || !ocsd_same_configuration(&parser->unit, unit)) {
 		ocsd_tree_free(parser->tree);
 		parser->unit = *unit;

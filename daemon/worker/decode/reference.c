@@ -194,6 +194,12 @@ static void take_range(struct reference *reference, const ocsd_generic_trace_ele
 		object(reference, range->st_addr);
 		return;
 	}
+	if (block->place & PLACE_INTERIOR && range->last_i_type != OCSD_INSTR_OTHER &&
+	    walker_reject_stray(reference->walker, block)) {
+		reference->lost = true;
+		reference->knows_next = false;
+		return;
+	}
 	path_reserve(path, 1);
 	path->steps[path->n_steps++] = step_of(block, range->last_instr_exec);
 }

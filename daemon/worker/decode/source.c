@@ -46,7 +46,7 @@ static void stream_free(void *pointer)
 	g_free(stream);
 }
 
-static struct stream *read_stream(sqlite3_stmt *row)
+static struct stream *read_stream(const struct source *source, sqlite3_stmt *row)
 {
 	struct stream *stream = g_new0(struct stream, 1);
 	struct raw_unit *unit = &stream->unit;
@@ -56,6 +56,7 @@ static struct stream *read_stream(sqlite3_stmt *row)
 	stream->id = sql_int64(row, 0, 0);
 	stream->buffer = g_strdup(sql_text(row, 1, ""));
 	stream->framing = (enum raw_framing)sql_int(row, 2, 0);
+	stream->from_linux = !source->bare_metal;
 	stream->pieces = g_array_new(false, false, sizeof(struct piece));
 	stream->estimates = g_array_new(false, false, sizeof(struct estimate));
 	stream->whole_from_ns = stream->until_ns = NO_TIME;
@@ -83,7 +84,7 @@ static bool load_streams(struct source *source, GError **error)
 	if (!query)
 		return false;
 	while (sql_next(query))
-		g_ptr_array_add(source->streams, read_stream(query));
+		g_ptr_array_add(source->streams, read_stream(source, query));
 	return sql_done(query, error);
 }
 

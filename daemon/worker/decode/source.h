@@ -23,7 +23,8 @@ struct stream {
 	struct raw_unit unit;
 	char *buffer;
 	enum raw_framing framing;
-	GArray *pieces; /* struct piece, in order */
+	bool from_linux; /* whose driver programmed the unit */
+	GArray *pieces;	 /* struct piece, in order */
 	uint64_t size;
 	int64_t whole_from_ns, until_ns; /* of its first run, if that is whole, and of its last */
 	enum time_source time_source;

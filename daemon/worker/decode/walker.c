@@ -397,6 +397,39 @@ void walker_mismatch(struct walker *walker, uint64_t address)
 	retract(walker, gap);
 }
 
+/* Unwinders, and the assembly of C libraries and of Go's runtime, return to any address. */
+static bool returns_to_callers(const struct function *function)
+{
+	const char *name = function->symbol;
+
+	return name && function->role == ROLE_PLAIN && !strstr(name, "nwind") &&
+	       !g_str_has_prefix(name, "runtime.") &&
+	       (name[0] != '_' || name[1] == 'Z' || name[1] == 'R');
+}
+
+static bool follows_last_step_directly(const struct walker *walker)
+{
+	for (size_t i = walker->path.marks->len;
+	     i-- > 0 && mark_at(walker, i)->step == walker->path.n_steps;)
+		if (mark_at(walker, i)->kind != MARK_TIME)
+			return false;
+	return walker->path.n_steps > walker->anchor_step;
+}
+
+bool walker_reject_stray(struct walker *walker, const struct block *block)
+{
+	const struct block *last;
+
+	if (!block->a64 || walker->privileged || !follows_last_step_directly(walker))
+		return false;
+	last = step_block(walker->path.steps[walker->path.n_steps - 1]);
+	if (last->ending != ENDING_INDIRECT_CALL &&
+	    !(last->ending == ENDING_RETURN && returns_to_callers(last->body)))
+		return false;
+	retract(walker, (struct mark){ .reason = GAP_DAMAGED, .scope = SCOPE_THREAD });
+	return true;
+}
+
 /* Damage may have turned the packets before it into others that only look sound. */
 void walker_loss(struct walker *walker, enum gap_reason reason)
 {

@@ -74,5 +74,9 @@ void walker_no_code(struct walker *walker, uint64_t address);
 void walker_gap(struct walker *walker, enum gap_reason reason, enum gap_scope scope);
 /* The trace does not fit the code at @address: take the path back to the anchor. */
 void walker_mismatch(struct walker *walker, uint64_t address);
+/* Execution is about to enter @block, which is PLACE_INTERIOR. If only a damaged address can have
+ * led there, take the path back to the anchor and return true.
+ */
+bool walker_reject_stray(struct walker *walker, const struct block *block);
 /* Trace was lost, or is damaged. */
 void walker_loss(struct walker *walker, enum gap_reason reason);
