@@ -9,7 +9,8 @@ from support.truth import read_runs
 MIB = 1 << 20
 SCRIPT = """
 remove_worker
-small='memory: 4M, kernel: false'
+# Each start of the client writes half a megabyte of trace, which must not push the workload's out.
+small='memory: 64M, kernel: false'
 all_recording() { status_has '"state":"recording","reason":null,"mode"'; }
 offline() { echo 0 >/sys/devices/system/cpu/cpu$1/online; }
 online() { echo 1 >/sys/devices/system/cpu/cpu$1/online; }
@@ -152,7 +153,7 @@ def test_a_reload_that_leaves_capture_alone_or_is_refused_keeps_the_rings(boot):
     assert steps_by_cpu(boot, "after-reload", "before-reload") == {0: 300, 1: 300}
     refused = boot.json("refused")
     assert "did you mean 'store'" in refused["config"]["error"]
-    assert [cpu["ring_bytes"] for cpu in refused["cpus"]] == [MIB, MIB]
+    assert [cpu["ring_bytes"] for cpu in refused["cpus"]] == [16 * MIB, 16 * MIB]
 
 
 def test_a_large_etr_ring_is_as_large_as_status_says(boot):
@@ -162,7 +163,7 @@ def test_a_large_etr_ring_is_as_large_as_status_says(boot):
 
 
 def test_only_the_chosen_cpus_are_traced_and_they_share_the_memory(boot):
-    assert [(cpu["cpu"], cpu["ring_bytes"]) for cpu in boot.json("one-cpu")["cpus"]] == [(1, 2 * MIB)]
+    assert [(cpu["cpu"], cpu["ring_bytes"]) for cpu in boot.json("one-cpu")["cpus"]] == [(1, 32 * MIB)]
 
 
 def test_the_kernel_logs_no_warning(boot):

@@ -153,16 +153,22 @@ def test_an_event_that_a_core_lacks_is_null_there(daemon, two_kinds, busy):
 
 
 def test_pause_closes_the_counters(daemon):
+    counters = ["cs", "cpu-clock", "task-clock", "page-faults", "minor-faults", "major-faults", "cpu-migrations"]
+
     def perf_events():
         names = subprocess.run(["ls", "-l", f"/proc/{daemon.process.pid}/fd"], capture_output=True, text=True).stdout
         return names.count("perf_event")
 
+    def counters_are_open():
+        """The history opens an event or two for a moment, whenever this machine starts a program."""
+        return perf_events() - paused > len(counters) * len(os.sched_getaffinity(0)) / 2
+
     daemon.start(capture={"mode": "trace"})
     daemon.backtrail.run("pause")
-    paused = perf_events()
-    daemon.reload(capture={"mode": "trace"}, counters="cs")
-    assert perf_events() == paused
+    paused = min(perf_events() for _ in range(10))
+    daemon.reload(capture={"mode": "trace"}, counters=counters)
+    assert not counters_are_open()
     daemon.backtrail.run("resume")
-    eventually(lambda: perf_events() >= paused + len(os.sched_getaffinity(0)))
+    eventually(counters_are_open)
     daemon.backtrail.run("pause")
-    eventually(lambda: perf_events() == paused)
+    eventually(lambda: not counters_are_open())
