@@ -62,7 +62,7 @@ static int apply(const struct command *command, enum action action)
 		int64_t id = g_array_index(ids, int64_t, i);
 		json_object *row;
 
-		if (!(action == DELETE ? store_delete(store, id, &error)
+		if (!(action == DELETE ? store_delete(store, id, DELETE_ALWAYS, &error)
 				       : set_kept(store, id, action == KEEP, &error)))
 			break;
 		if (!command->json)
@@ -72,6 +72,8 @@ static int apply(const struct command *command, enum action action)
 		json_set_bool(row, action == DELETE ? "deleted" : "kept", action != RELEASE);
 		json_stream_add(&rows, row);
 	}
+	if (action == DELETE)
+		store_sweep(store);
 	if (command->json)
 		json_stream_end(&rows);
 	return error ? command_failed(error) : EXIT_SUCCESS;

@@ -28,31 +28,55 @@ static void draft_clear(struct draft *draft)
 
 #define AUTO_DRAFT __attribute__((cleanup(draft_clear))) struct draft
 
-static bool draft_open(struct draft *draft, GError **error)
+/* Pins are locks of this kind because only those who may write a file can shut them out.
+ * Fails with ENOENT if the file was discarded first.
+ */
+static bool pin(int fd)
 {
-	draft->path = g_build_filename(draft->directory, CONTENT_DRAFT_PREFIX "XXXXXX", NULL);
-	draft->fd = mkostemp(draft->path, O_CLOEXEC);
-	if (draft->fd < 0 || fchmod(draft->fd, 0644) < 0)
-		return fail_errno(error, "cannot create a file in %s", draft->directory);
-	return true;
+	struct flock shared = { .l_type = F_RDLCK };
+	struct stat status;
+
+	if (fd < 0 || TEMP_FAILURE_RETRY(fcntl(fd, F_OFD_SETLKW, &shared)) < 0 ||
+	    fstat(fd, &status) < 0)
+		return false;
+	errno = ENOENT;
+	return status.st_nlink;
 }
 
-static bool is_present(const char *directory, const char *name)
+static bool draft_open(struct draft *draft, GError **error)
+{
+	for (;;) {
+		draft->path =
+			g_build_filename(draft->directory, CONTENT_DRAFT_PREFIX "XXXXXX", NULL);
+		draft->fd = mkostemp(draft->path, O_CLOEXEC);
+		if (pin(draft->fd) && fchmod(draft->fd, 0644) == 0)
+			return true;
+		if (draft->fd < 0 || errno != ENOENT)
+			return fail_errno(error, "cannot create a file in %s", draft->directory);
+		close_fd(&draft->fd);
+		g_free(draft->path);
+	}
+}
+
+static bool pin_existing(const char *directory, const char *name, int *ret_pin)
 {
 	g_autofree char *path = g_build_filename(directory, name, NULL);
 
-	return access(path, F_OK) == 0;
+	*ret_pin = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	if (!pin(*ret_pin))
+		close_fd(ret_pin);
+	return *ret_pin >= 0;
 }
 
 /* By link, not rename: a file that is there already may have links from sessions. */
-static bool draft_publish(const struct draft *draft, const char *name, GError **error)
+static bool draft_publish(const struct draft *draft, const char *name, int *ret_pin, GError **error)
 {
 	g_autofree char *path = g_build_filename(draft->directory, name, NULL);
 
-	if (is_present(draft->directory, name))
-		return true;
-	if (fsync(draft->fd) < 0 || (link(draft->path, path) < 0 && errno != EEXIST))
-		return fail_errno(error, "cannot write %s", path);
+	while (!pin_existing(draft->directory, name, ret_pin))
+		if (errno != ENOENT || fsync(draft->fd) < 0 ||
+		    (link(draft->path, path) < 0 && errno != EEXIST))
+			return fail_errno(error, "cannot write %s", path);
 	return true;
 }
 
@@ -79,12 +103,13 @@ char *content_name(const void *data, size_t size)
 	return finish_name(&hash);
 }
 
-char *content_add(const char *directory, const void *data, size_t size, GError **error)
+char *content_add(const char *directory, const void *data, size_t size, int *ret_pin,
+		  GError **error)
 {
 	AUTO_DRAFT draft = { .directory = directory, .fd = -1 };
 	g_autofree char *name = content_name(data, size);
 
-	if (is_present(directory, name))
+	if (pin_existing(directory, name, ret_pin))
 		return g_steal_pointer(&name);
 	if (!draft_open(&draft, error))
 		return NULL;
@@ -92,7 +117,7 @@ char *content_add(const char *directory, const void *data, size_t size, GError *
 		set_error_errno(error, "cannot write in %s", directory);
 		return NULL;
 	}
-	return draft_publish(&draft, name, error) ? g_steal_pointer(&name) : NULL;
+	return draft_publish(&draft, name, ret_pin, error) ? g_steal_pointer(&name) : NULL;
 }
 
 static bool check_size(uint64_t size, uint64_t max_size, GError **error)
@@ -121,7 +146,7 @@ static bool hash_file(int from, int to, uint64_t max_size, struct sha256_ctx *ha
 	}
 }
 
-char *content_add_fd(const char *directory, int fd, uint64_t max_size, GError **error)
+char *content_add_fd(const char *directory, int fd, uint64_t max_size, int *ret_pin, GError **error)
 {
 	AUTO_DRAFT draft = { .directory = directory, .fd = -1 };
 	g_autofree char *name = NULL;
@@ -140,5 +165,25 @@ char *content_add_fd(const char *directory, int fd, uint64_t max_size, GError **
 	if (!hash_file(cloned ? draft.fd : fd, cloned ? -1 : draft.fd, max_size, &hash, error))
 		return NULL;
 	name = finish_name(&hash);
-	return draft_publish(&draft, name, error) ? g_steal_pointer(&name) : NULL;
+	return draft_publish(&draft, name, ret_pin, error) ? g_steal_pointer(&name) : NULL;
+}
+
+bool content_discard(const char *directory, const char *name, content_claim_fn *is_claimed,
+		     void *context)
+{
+	g_autofree char *path = g_build_filename(directory, name, NULL);
+	bool is_draft = g_str_has_prefix(name, CONTENT_DRAFT_PREFIX);
+	struct flock exclusive = { .l_type = F_WRLCK };
+	struct stat status;
+	AUTO_FD int fd = -1;
+
+	if (!is_draft &&
+	    (!content_name_is_valid(name) || lstat(path, &status) < 0 || status.st_nlink != 1))
+		return false;
+	fd = open(path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	if (fd < 0 || fcntl(fd, F_OFD_SETLK, &exclusive) < 0 || fstat(fd, &status) < 0)
+		return false;
+	if (!is_draft && (status.st_nlink != 1 || (is_claimed && is_claimed(context, name))))
+		return false;
+	return unlink(path) == 0;
 }

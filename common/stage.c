@@ -7,29 +7,13 @@
 #include <unistd.h>
 
 #include "common/content.h"
-#include "common/store.h"
-
-/* The sessions count too, in case last-id was lost. */
-static bool highest_id(const struct store *store, int last_id_fd, int64_t *ret_id, GError **error)
-{
-	g_autoptr(GArray) ids = store_list(store, error);
-	char text[32] = "";
-
-	if (!ids)
-		return false;
-	if (pread(last_id_fd, text, sizeof(text) - 1, 0) < 0)
-		return fail_errno(error, "cannot read the last id of %s", store->path);
-	*ret_id = CLAMP(g_ascii_strtoll(text, NULL, 10), 0, INT64_MAX - 1);
-	if (ids->len)
-		*ret_id = MAX(*ret_id, g_array_index(ids, int64_t, ids->len - 1));
-	return true;
-}
+#include "common/store_layout.h"
 
 static bool take_id(const struct store *store, int last_id_fd, int64_t *ret_id, GError **error)
 {
 	g_autofree char *text = NULL;
 
-	if (!highest_id(store, last_id_fd, ret_id, error))
+	if (!store_highest_id(store, last_id_fd, ret_id, error))
 		return false;
 	text = g_strdup_printf("%" PRId64 "\n", ++*ret_id);
 	if (!write_all(last_id_fd, text, strlen(text)) || fsync(last_id_fd) < 0)
@@ -82,13 +66,12 @@ static bool link_file(const char *from, const char *to, const char *name, GError
 
 static bool link_all(const char *from, const char *to, GError **error)
 {
-	g_autoptr(GDir) directory = g_dir_open(from, 0, NULL);
-	const char *name;
+	g_autoptr(GPtrArray) names = directory_names(from, error);
 
-	while (directory && (name = g_dir_read_name(directory)))
-		if (!link_file(from, to, name, error))
+	for (unsigned i = 0; names && i < names->len; i++)
+		if (!link_file(from, to, names->pdata[i], error))
 			return false;
-	return true;
+	return names;
 }
 
 struct stage *stage_new_decode(const struct store *store, int64_t id, GError **error)
@@ -128,7 +111,8 @@ bool stage_link_image(const struct stage *stage, const char *name, GError **erro
 
 char *stage_add_image(const struct stage *stage, const void *data, size_t size, GError **error)
 {
-	g_autofree char *name = content_add(stage->store->pool, data, size, error);
+	AUTO_FD int pin = -1;
+	g_autofree char *name = content_add(stage->store->pool, data, size, &pin, error);
 
 	return name && stage_link_image(stage, name, error) ? g_steal_pointer(&name) : NULL;
 }
@@ -146,11 +130,15 @@ bool stage_publish_raw(const struct stage *stage, GError **error)
 {
 	g_autofree char *raw = store_file(stage->store, stage->id, "raw");
 
-	if (!stage_publish_images(stage, error))
+	/* No power cut may leave the raw file without the rest. */
+	if (!stage_publish_images(stage, error) || !sync_path(stage->store->path, error))
 		return false;
 	if (chmod(stage->raw, 0644) < 0 || link(stage->raw, raw) < 0)
 		return fail_errno(error, "cannot write %s", raw);
-	return sync_path(stage->store->path, error);
+	if (sync_path(stage->store->path, error))
+		return true;
+	unlink(raw);
+	return false;
 }
 
 bool stage_publish_db(const struct stage *stage, GError **error)

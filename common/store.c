@@ -7,13 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/content.h"
-
-/* No copy takes this long, so an older draft's writer is dead. */
-#define DRAFT_LIFETIME_S 3600
-
-/* ID.raw is first: without it the rest is no session, and a sweep removes it. */
-static const char *const suffixes[] = { "raw", "db", "failed", "keep", "rule", "images" };
+#include "common/store_layout.h"
 
 char *store_choose(const char *path, bool writing)
 {
@@ -33,11 +27,12 @@ static bool create_directories(const struct store *store, GError **error)
 {
 	g_autofree char *parent = g_path_get_dirname(store->path);
 	g_autofree char *staging = g_build_filename(store->path, STORE_STAGING, NULL);
+	bool is_new = access(store->path, F_OK) < 0;
 
 	if (g_mkdir_with_parents(parent, 0755) < 0 || g_mkdir_with_parents(store->path, 0700) < 0 ||
 	    g_mkdir_with_parents(store->pool, 0755) < 0 || g_mkdir_with_parents(staging, 0755) < 0)
 		return fail_errno(error, "cannot create the store %s", store->path);
-	return true;
+	return !is_new || sync_path(parent, error);
 }
 
 struct store *store_open(const char *path, bool create, GError **error)
@@ -78,8 +73,7 @@ static bool has_file(const struct store *store, int64_t id, const char *suffix)
 	return faccessat(AT_FDCWD, path, F_OK, AT_EACCESS) == 0;
 }
 
-/* The id in "ID.SUFFIX", or 0. */
-static int64_t id_of(const char *name, const char **ret_suffix)
+int64_t store_id_of(const char *name, const char **ret_suffix)
 {
 	char *end;
 	int64_t id = g_ascii_isdigit(*name) ? g_ascii_strtoll(name, &end, 10) : 0;
@@ -90,27 +84,28 @@ static int64_t id_of(const char *name, const char **ret_suffix)
 	return id;
 }
 
-static bool stage_is_held(const char *staging, const char *name)
+bool directory_is_held(const char *path)
 {
-	g_autofree char *path = g_build_filename(staging, name, NULL);
 	AUTO_FD int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-	return fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0;
+	return fd < 0 ? errno != ENOENT && errno != ENOTDIR : flock(fd, LOCK_SH | LOCK_NB) < 0;
 }
 
 /* Add the ids of new sessions whose stage a live process holds. */
-static void list_saving(const struct store *store, GArray *ids)
+static bool list_saving(const struct store *store, GArray *ids, GError **error)
 {
 	g_autofree char *staging = g_build_filename(store->path, STORE_STAGING, NULL);
-	g_autoptr(GDir) directory = g_dir_open(staging, 0, NULL);
-	const char *name, *suffix;
+	g_autoptr(GPtrArray) names = directory_names(staging, error);
 
-	while (directory && (name = g_dir_read_name(directory))) {
-		int64_t id = id_of(name, &suffix);
+	for (unsigned i = 0; names && i < names->len; i++) {
+		g_autofree char *path = g_build_filename(staging, names->pdata[i], NULL);
+		const char *suffix;
+		int64_t id = store_id_of(names->pdata[i], &suffix);
 
-		if (id && g_str_has_prefix(suffix, STAGE_NEW) && stage_is_held(staging, name))
+		if (id && g_str_has_prefix(suffix, STAGE_NEW) && directory_is_held(path))
 			g_array_append_val(ids, id);
 	}
+	return names;
 }
 
 static int compare_ids(const void *a, const void *b)
@@ -135,19 +130,14 @@ static void sort_unique(GArray *ids)
 GArray *store_list(const struct store *store, GError **error)
 {
 	g_autoptr(GArray) ids = g_array_new(false, false, sizeof(int64_t));
-	g_autoptr(GDir) directory = NULL;
-	g_autoptr(GError) cause = NULL;
-	const char *name, *suffix;
+	g_autoptr(GPtrArray) names = NULL;
 
 	/* Stages first, so that a session which is published meanwhile is not missed. */
-	list_saving(store, ids);
-	directory = g_dir_open(store->path, 0, &cause);
-	if (!directory && cause->code != G_FILE_ERROR_NOENT) {
-		set_error(error, 0, "%s", cause->message);
+	if (!list_saving(store, ids, error) || !(names = directory_names(store->path, error)))
 		return NULL;
-	}
-	while (directory && (name = g_dir_read_name(directory))) {
-		int64_t id = id_of(name, &suffix);
+	for (unsigned i = 0; i < names->len; i++) {
+		const char *suffix;
+		int64_t id = store_id_of(names->pdata[i], &suffix);
 
 		if (id && strcmp(suffix, "raw") == 0)
 			g_array_append_val(ids, id);
@@ -156,13 +146,34 @@ GArray *store_list(const struct store *store, GError **error)
 	return g_steal_pointer(&ids);
 }
 
+bool store_list_has(GArray *ids, int64_t id)
+{
+	return g_array_binary_search(ids, &id, compare_ids, NULL);
+}
+
+/* The sessions count too, in case last-id was lost. */
+bool store_highest_id(const struct store *store, int lock, int64_t *ret_id, GError **error)
+{
+	g_autoptr(GArray) ids = store_list(store, error);
+	char text[32] = "";
+
+	if (!ids)
+		return false;
+	if (pread(lock, text, sizeof(text) - 1, 0) < 0)
+		return fail_errno(error, "cannot read the last id of %s", store->path);
+	*ret_id = CLAMP(g_ascii_strtoll(text, NULL, 10), 0, INT64_MAX - 1);
+	if (ids->len)
+		*ret_id = MAX(*ret_id, g_array_index(ids, int64_t, ids->len - 1));
+	return true;
+}
+
 static bool is_saving(const struct store *store, int64_t id)
 {
 	g_autoptr(GArray) ids = g_array_new(false, false, sizeof(int64_t));
 
-	list_saving(store, ids);
+	list_saving(store, ids, NULL);
 	sort_unique(ids);
-	return g_array_binary_search(ids, &id, compare_ids, NULL);
+	return store_list_has(ids, id);
 }
 
 enum session_state store_state(const struct store *store, int64_t id)
@@ -224,7 +235,7 @@ bool store_resolve(const struct store *store, const char *name, int64_t *ret_id,
 
 int store_lock(const struct store *store, GError **error)
 {
-	g_autofree char *path = g_build_filename(store->path, "last-id", NULL);
+	g_autofree char *path = g_build_filename(store->path, STORE_LAST_ID, NULL);
 	int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 
 	if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) < 0) {
@@ -234,84 +245,33 @@ int store_lock(const struct store *store, GError **error)
 	return fd;
 }
 
-static bool remove_files(const struct store *store, int64_t id, GError **error)
+int store_claim(const struct store *store, GError **error)
 {
-	for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++) {
-		g_autofree char *path = store_file(store, id, suffixes[i]);
+	/* Sweeps test the claim under this lock. A read-only store has none, and no sweeps. */
+	UNUSED AUTO_FD int lock = store_lock(store, NULL);
+	AUTO_FD int fd = open(store->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-		if (!remove_tree(path, error))
-			return false;
-	}
-	return true;
+	if (fd < 0)
+		set_error_errno(error, "cannot read the store %s", store->path);
+	else if (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+		set_error(error, EBUSY, "another daemon is using the store %s", store->path);
+	else
+		return g_steal_fd(&fd);
+	return -1;
 }
 
-bool store_delete(const struct store *store, int64_t id, GError **error)
+bool store_check_present(const struct store *store, int64_t id, GError **error)
 {
-	AUTO_FD int lock = store_lock(store, error);
-
-	if (lock < 0)
-		return false;
-	if (store_state(store, id) == SESSION_SAVING)
-		return fail(error, "session %" PRId64 " is still being saved", id);
-	return remove_files(store, id, error) && sync_path(store->path, error);
+	if (has_file(store, id, "raw"))
+		return true;
+	g_clear_error(error);
+	return fail(error, "session %" PRId64 " was deleted while it was read", id);
 }
 
 bool store_mark_failed(const struct store *store, int64_t id, const char *why, GError **error)
 {
 	g_autofree char *path = store_file(store, id, "failed");
 
-	return !has_file(store, id, "raw") || g_file_set_contents(path, why, -1, error);
-}
-
-static void sweep_stages(const struct store *store)
-{
-	g_autofree char *staging = g_build_filename(store->path, STORE_STAGING, NULL);
-	g_autoptr(GDir) directory = g_dir_open(staging, 0, NULL);
-	const char *name;
-
-	while (directory && (name = g_dir_read_name(directory))) {
-		g_autofree char *path = g_build_filename(staging, name, NULL);
-
-		if (!stage_is_held(staging, name))
-			remove_tree(path, NULL);
-	}
-}
-
-static void sweep_orphans(const struct store *store)
-{
-	g_autoptr(GDir) directory = g_dir_open(store->path, 0, NULL);
-	const char *name, *suffix;
-
-	while (directory && (name = g_dir_read_name(directory))) {
-		int64_t id = id_of(name, &suffix);
-
-		if (id && store_state(store, id) == SESSION_ABSENT)
-			remove_files(store, id, NULL);
-	}
-}
-
-static void sweep_drafts(const struct store *store)
-{
-	g_autoptr(GDir) directory = g_dir_open(store->pool, 0, NULL);
-	const char *name;
-
-	while (directory && (name = g_dir_read_name(directory))) {
-		g_autofree char *path = g_build_filename(store->pool, name, NULL);
-		struct stat status;
-
-		if (g_str_has_prefix(name, CONTENT_DRAFT_PREFIX) && lstat(path, &status) == 0 &&
-		    time(NULL) - status.st_mtime > DRAFT_LIFETIME_S)
-			unlink(path);
-	}
-}
-
-void store_sweep(const struct store *store)
-{
-	AUTO_FD int lock = store_lock(store, NULL);
-
-	if (lock < 0)
-		return;
-	sweep_stages(store);
-	sweep_orphans(store);
-	sweep_drafts(store);
+	return !has_file(store, id, "raw") ||
+	       g_file_set_contents_full(path, why, -1, G_FILE_SET_CONTENTS_NONE, 0644, error);
 }

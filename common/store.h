@@ -19,6 +19,7 @@
 
 #define SYSTEM_STORE "/var/lib/backtrail"
 
+#define STORE_LAST_ID "last-id"
 #define STORE_STAGING "staging"
 /* What follows "ID." in the name of a new session's stage. */
 #define STAGE_NEW "new-"
@@ -70,10 +71,19 @@ bool store_resolve(const struct store *store, const char *name, int64_t *ret_id,
  */
 int store_lock(const struct store *store, GError **error);
 
-bool store_delete(const struct store *store, int64_t id, GError **error);
+/* Become the store's one daemon, until the descriptor is closed. Returns -1 on failure. */
+int store_claim(const struct store *store, GError **error);
 
-/* Remove what dead processes left: stages that nobody holds, and files of sessions without an
- * ID.raw.
+enum deletion { DELETE_ALWAYS, DELETE_UNLESS_KEPT };
+bool store_delete(const struct store *store, int64_t id, enum deletion deletion, GError **error);
+
+/* For the end of a job that opens a session's files as it goes: what it made of them holds only if
+ * the session is still there. If not, that replaces any other @error.
+ */
+bool store_check_present(const struct store *store, int64_t id, GError **error);
+
+/* Remove stages that nobody holds, and files of sessions without an ID.raw. Unless the store has a
+ * daemon, which knows what its history needs, also remove the pool's files that are in no session.
  */
 void store_sweep(const struct store *store);
 

@@ -3,20 +3,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#define FORMAT_PATH(path, format)                        \
-	do {                                             \
-		va_list list;                            \
-		va_start(list, format);                  \
-		(path) = g_strdup_vprintf(format, list); \
-		va_end(list);                            \
-	} while (0)
-
 char *sysfs_text(const char *format, ...)
 {
 	g_autofree char *path = NULL;
 	char *text;
 
-	FORMAT_PATH(path, format);
+	FORMAT_ARGUMENTS(path, format);
 	return g_file_get_contents(path, &text, NULL, NULL) ? g_strstrip(text) : NULL;
 }
 
@@ -24,7 +16,7 @@ int64_t sysfs_number(int64_t absent, const char *format, ...)
 {
 	g_autofree char *path = NULL, *text = NULL;
 
-	FORMAT_PATH(path, format);
+	FORMAT_ARGUMENTS(path, format);
 	text = sysfs_text("%s", path);
 	return text && *text ? g_ascii_strtoll(text, NULL, 0) : absent;
 }
@@ -33,7 +25,7 @@ bool sysfs_exists(const char *format, ...)
 {
 	g_autofree char *path = NULL;
 
-	FORMAT_PATH(path, format);
+	FORMAT_ARGUMENTS(path, format);
 	return access(path, F_OK) == 0;
 }
 

@@ -1,5 +1,6 @@
 #include "common/util.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -15,14 +16,6 @@ void close_fd(int *fd)
 	*fd = -1;
 	errno = saved;
 }
-
-#define FORMAT_ARGUMENTS(text, format)                   \
-	do {                                             \
-		va_list list;                            \
-		va_start(list, format);                  \
-		(text) = g_strdup_vprintf(format, list); \
-		va_end(list);                            \
-	} while (0)
 
 void set_error(GError **error, int code, const char *format, ...)
 {
@@ -119,6 +112,23 @@ bool sync_path(const char *path, GError **error)
 	AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 
 	return (fd >= 0 && fsync(fd) == 0) || fail_errno(error, "cannot write %s to disk", path);
+}
+
+GPtrArray *directory_names(const char *path, GError **error)
+{
+	GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
+	DIR *directory = opendir(path);
+
+	for (struct dirent *entry; directory && (errno = 0, entry = readdir(directory));)
+		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+			g_ptr_array_add(names, g_strdup(entry->d_name));
+	if (errno && errno != ENOENT) {
+		set_error_errno(error, "cannot read %s", path);
+		g_clear_pointer(&names, g_ptr_array_unref);
+	}
+	if (directory)
+		closedir(directory);
+	return names;
 }
 
 static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int type,

@@ -61,6 +61,15 @@ void close_fd(int *fd);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(FILE, fclose)
 
+/* In a function whose last named parameter is @format: set @text to the formatted arguments. */
+#define FORMAT_ARGUMENTS(text, format)                   \
+	do {                                             \
+		va_list list;                            \
+		va_start(list, format);                  \
+		(text) = g_strdup_vprintf(format, list); \
+		va_end(list);                            \
+	} while (0)
+
 /* Errors are in this domain. The code is an errno value, or 0 where none applies. */
 #define BACKTRAIL_ERROR g_quark_from_static_string("backtrail")
 
@@ -91,6 +100,9 @@ bool write_all(int fd, const void *data, size_t size);
 
 /* Make a file's bytes, or a directory's entries, durable. */
 bool sync_path(const char *path, GError **error);
+
+/* The names in a directory. One that does not exist has none. */
+GPtrArray *directory_names(const char *path, GError **error);
 
 /* Remove @path and all that is under it, without following links. It need not exist. */
 bool remove_tree(const char *path, GError **error);

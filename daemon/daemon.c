@@ -1,9 +1,7 @@
 #include "daemon/daemon.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
-#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
@@ -137,9 +135,9 @@ static bool open_store(struct daemon *daemon, GError **error)
 	daemon->store = store_open(daemon->options.store_path, true, error);
 	if (!daemon->store)
 		return false;
-	daemon->store_lock = open(daemon->store->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (flock(daemon->store_lock, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
-		return fail(error, "another daemon is using the store %s", daemon->store->path);
+	daemon->store_lock = store_claim(daemon->store, error);
+	if (daemon->store_lock < 0)
+		return false;
 	resolve_settings(&settings);
 	daemon->groups = settings.groups;
 	return true;

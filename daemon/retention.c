@@ -17,8 +17,6 @@
 #include "daemon/log.h"
 #include "daemon/trigger/incident.h"
 
-/* Whoever adds an image to the pool claims it a moment later. */
-#define IMAGE_GRACE_NS (5 * NS_PER_S)
 #define BLOCK_SIZE 512
 
 struct candidate {
@@ -61,9 +59,10 @@ bool retention_label(const struct store *store, int64_t id, const char *rule, GE
 	return g_file_set_contents_full(path, rule, -1, G_FILE_SET_CONTENTS_NONE, 0644, error);
 }
 
+/* Negative if the clock was set back. */
 static int64_t age_of(const struct pass *pass, const struct stat *status)
 {
-	return MAX(0, pass->wall_ns - status->st_mtim.tv_sec * NS_PER_S - status->st_mtim.tv_nsec);
+	return pass->wall_ns - status->st_mtim.tv_sec * NS_PER_S - status->st_mtim.tv_nsec;
 }
 
 static void come_back_in(struct pass *pass, int64_t ns)
@@ -82,43 +81,27 @@ static void account_freed(struct pass *pass, uint64_t bytes)
 	pass->usage.free_bytes += bytes;
 }
 
-static void survey_image(struct pass *pass, const char *name)
+static bool discard_image(struct pass *pass, const char *name, const struct stat *status)
 {
+	bool discarded = content_discard(pass->store->pool, name, pass->request->image_is_needed,
+					 pass->request->context);
+
+	if (discarded)
+		account_freed(pass, space_of(status));
+	return discarded;
+}
+
+static void survey_image(void *name, void *context)
+{
+	struct pass *pass = context;
 	g_autofree char *path = g_build_filename(pass->store->pool, name, NULL);
 	struct stat status;
 
 	if (lstat(path, &status) < 0)
 		return;
 	pass->usage.bytes += space_of(&status);
-	if (g_str_has_prefix(name, CONTENT_DRAFT_PREFIX) || is_needed(pass, name))
-		return;
-	if (status.st_nlink > 1)
+	if (!is_needed(pass, name) && !discard_image(pass, name, &status) && status.st_nlink > 1)
 		pass->removable_bytes += space_of(&status);
-	else if (age_of(pass, &status) < IMAGE_GRACE_NS)
-		come_back_in(pass, IMAGE_GRACE_NS);
-	else if (unlink(path) == 0)
-		account_freed(pass, space_of(&status));
-}
-
-static void survey_pool(struct pass *pass)
-{
-	g_autoptr(GDir) directory = g_dir_open(pass->store->pool, 0, NULL);
-	const char *name;
-
-	while (directory && (name = g_dir_read_name(directory)))
-		survey_image(pass, name);
-}
-
-static GPtrArray *images_of(const struct store *store, int64_t id)
-{
-	g_autofree char *path = store_file(store, id, "images");
-	g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
-	GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
-	const char *name;
-
-	while (directory && (name = g_dir_read_name(directory)))
-		g_ptr_array_add(names, g_strdup(name));
-	return names;
 }
 
 static void release_image(void *name, void *context)
@@ -127,9 +110,8 @@ static void release_image(void *name, void *context)
 	g_autofree char *path = g_build_filename(pass->store->pool, name, NULL);
 	struct stat status;
 
-	if (lstat(path, &status) == 0 && status.st_nlink == 1 && !is_needed(pass, name) &&
-	    unlink(path) == 0)
-		account_freed(pass, space_of(&status));
+	if (lstat(path, &status) == 0)
+		discard_image(pass, name, &status);
 }
 
 static bool is_kept(const struct store *store, int64_t id)
@@ -140,12 +122,11 @@ static bool is_kept(const struct store *store, int64_t id)
 static void remove_session(struct pass *pass, int64_t id, uint64_t bytes, const char *bound)
 {
 	const struct log_session entry = { MESSAGE_SESSION_REMOVED, id, NULL };
-	g_autoptr(GPtrArray) images = images_of(pass->store, id);
+	g_autofree char *directory = store_file(pass->store, id, "images");
+	g_autoptr(GPtrArray) images = directory_names(directory, NULL);
 	g_autoptr(GError) error = NULL;
 
-	if (is_kept(pass->store, id))
-		return;
-	if (!store_delete(pass->store, id, &error)) {
+	if (!store_delete(pass->store, id, DELETE_UNLESS_KEPT, &error)) {
 		log_message(LOG_WARNING, "%s", error->message);
 		return;
 	}
@@ -154,7 +135,8 @@ static void remove_session(struct pass *pass, int64_t id, uint64_t bytes, const 
 	pass->usage.sessions--;
 	pass->usage.removed++;
 	account_freed(pass, bytes);
-	g_ptr_array_foreach(images, release_image, pass);
+	if (images)
+		g_ptr_array_foreach(images, release_image, pass);
 }
 
 static struct share *share_of(struct pass *pass, const char *rule)
@@ -190,14 +172,14 @@ static void survey_session(struct pass *pass, int64_t id, bool newest)
 	candidate.bytes = space_of(&status) + file_space(db);
 	pass->usage.sessions++;
 	pass->usage.bytes += candidate.bytes;
-	if (rule && strcmp(rule, MANUAL_RULE) != 0 && age < BUDGET_HOURS * NS_PER_HOUR)
+	if (rule && strcmp(rule, MANUAL_RULE) != 0 && age >= 0 && age < BUDGET_HOURS * NS_PER_HOUR)
 		pass->usage.bytes_by_age[age / NS_PER_HOUR] += candidate.bytes;
 	if (is_kept(pass->store, id)) {
 		pass->usage.kept++;
 	} else if (age >= max_age) {
 		remove_session(pass, id, candidate.bytes, "max_age");
 	} else {
-		come_back_in(pass, max_age == TIME_MAX ? TIME_MAX : max_age - age);
+		come_back_in(pass, time_add(max_age, -age));
 		candidate.share->bytes += candidate.bytes;
 		if (newest)
 			return;
@@ -263,11 +245,12 @@ bool retention_enforce(const struct store *store, const struct retention_request
 	g_autoptr(GHashTable) shares =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, share_free);
 	g_autoptr(GArray) ids = store_list(store, error);
+	g_autoptr(GPtrArray) images = ids ? directory_names(store->pool, error) : NULL;
 	struct pass pass = { store, request, .wall_ns = g_get_real_time() * NS_PER_US,
 			     .shares = shares };
 	struct statvfs disk;
 
-	if (!ids)
+	if (!images)
 		return false;
 	if (statvfs(store->path, &disk) < 0)
 		return fail_errno(error, "cannot measure the disk of %s", store->path);
@@ -278,7 +261,7 @@ bool retention_enforce(const struct store *store, const struct retention_request
 		.free_bytes = disk.f_bavail * disk.f_frsize,
 		.next_due_ns = TIME_MAX,
 	};
-	survey_pool(&pass);
+	g_ptr_array_foreach(images, survey_image, &pass);
 	for (unsigned i = 0; i < ids->len; i++)
 		survey_session(&pass, g_array_index(ids, int64_t, i), i == ids->len - 1);
 	make_room(&pass);

@@ -1,6 +1,7 @@
 /* Keeps the store within its bounds. It blocks on the disk. */
 #pragma once
 
+#include "common/content.h"
 #include "daemon/config/config.h"
 #include "daemon/trigger/limit.h"
 
@@ -12,7 +13,7 @@ struct retention_request {
 	 */
 	bool grown;
 	/* Must this file of the pool stay, although no session has it? */
-	bool (*image_is_needed)(void *context, const char *name);
+	content_claim_fn *image_is_needed;
 	void *context;
 };
 

@@ -324,8 +324,11 @@ void sessions_save(struct sessions *sessions, struct incident *incident)
 	thread_run(sessions->writer, take_id, id_taken, task);
 }
 
-static void keep_up(void *task)
+static void keep_up(void *context)
 {
+	struct task *task = context;
+
+	store_sweep(task->sessions->store);
 	enforce(task, 0, false);
 }
 
@@ -358,17 +361,23 @@ static int store_changed(UNUSED sd_event_source *source, UNUSED const struct ino
 	return 0;
 }
 
+/* Decoding may have failed for a cause that is gone, such as a full disk or a killed worker. Those
+ * sessions come after the ones that were never tried, and in each group the newest is first.
+ */
 static void recover(void *context)
 {
+	static const enum session_state states[] = { SESSION_SAVED, SESSION_FAILED };
 	struct task *task = context;
 	const struct store *store = task->sessions->store;
+	g_autoptr(GArray) ids = NULL;
 
-	store_sweep(store);
-	enforce(task, 0, false);
-	task->leftovers = store_list(store, NULL);
-	for (unsigned i = task->leftovers ? task->leftovers->len : 0; i-- > 0;)
-		if (store_state(store, g_array_index(task->leftovers, int64_t, i)) != SESSION_SAVED)
-			g_array_remove_index(task->leftovers, i);
+	keep_up(task);
+	ids = store_list(store, NULL);
+	task->leftovers = g_array_new(false, false, sizeof(int64_t));
+	for (size_t state = 0; state < G_N_ELEMENTS(states); state++)
+		for (unsigned i = ids ? ids->len : 0; i-- > 0;)
+			if (store_state(store, g_array_index(ids, int64_t, i)) == states[state])
+				g_array_append_val(task->leftovers, g_array_index(ids, int64_t, i));
 }
 
 static void recovered(void *context)
@@ -380,7 +389,7 @@ static void recovered(void *context)
 		if (task->usage.bytes_by_age[hour])
 			recorder_spend(sessions->recorder, task->usage.bytes_by_age[hour],
 				       hour * NS_PER_HOUR);
-	for (unsigned i = task->leftovers ? task->leftovers->len : 0; i-- > 0;)
+	for (unsigned i = 0; i < task->leftovers->len; i++)
 		queue_decoding(task_new(sessions, g_array_index(task->leftovers, int64_t, i)),
 			       NULL);
 	upkeep_ended(task);

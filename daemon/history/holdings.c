@@ -1,8 +1,6 @@
 #include "daemon/history/holdings.h"
 
 #include <errno.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "common/content.h"
 
@@ -85,36 +83,38 @@ static char *hold(struct holdings *holdings, char *name, uint64_t charge)
 
 char *holdings_add(struct holdings *holdings, const void *data, size_t size, GError **error)
 {
+	AUTO_FD int pin = -1;
+
 	if (!reserve(holdings, size, error))
 		return NULL;
-	return hold(holdings, content_add(holdings->pool, data, size, error), size);
+	return hold(holdings, content_add(holdings->pool, data, size, &pin, error), size);
 }
 
 char *holdings_add_fd(struct holdings *holdings, int fd, uint64_t size, GError **error)
 {
+	AUTO_FD int pin = -1;
+
 	if (!reserve(holdings, size, error))
 		return NULL;
-	return hold(holdings, content_add_fd(holdings->pool, fd, size, error), size);
+	return hold(holdings, content_add_fd(holdings->pool, fd, size, &pin, error), size);
 }
 
 char *holdings_add_essential(struct holdings *holdings, const void *data, size_t size,
 			     GError **error)
 {
-	return hold(holdings, content_add(holdings->pool, data, size, error), 0);
+	AUTO_FD int pin = -1;
+
+	return hold(holdings, content_add(holdings->pool, data, size, &pin, error), 0);
 }
 
 void holdings_release(struct holdings *holdings, const char *name)
 {
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&holdings->lock);
 	struct holding *holding = name ? g_hash_table_lookup(holdings->files, name) : NULL;
-	g_autofree char *path = NULL;
-	struct stat status;
 
 	if (!holding || --holding->holders)
 		return;
-	path = g_build_filename(holdings->pool, name, NULL);
-	if (stat(path, &status) == 0 && status.st_nlink == 1)
-		unlink(path);
+	content_discard(holdings->pool, name, NULL, NULL);
 	refund(holdings, holding->charge);
 	g_hash_table_remove(holdings->files, name);
 }

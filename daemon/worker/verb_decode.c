@@ -14,6 +14,7 @@ int verb_import(struct command *command)
 	AUTO(store) struct store *store = NULL;
 	AUTO(stage) struct stage *stage = NULL;
 	g_autoptr(GError) error = NULL;
+	bool decoded;
 
 	command->details = "PATH may be the directory that 'perf record --kcore' makes, or - for "
 			   "standard input.\nPrints the new session's id.";
@@ -24,7 +25,9 @@ int verb_import(struct command *command)
 	if (!store)
 		return command_failed(error);
 	stage = import_session(store, command->argv[1], &decoding.options, &error);
-	if (!stage || !decoding_run(&decoding, stage, &error))
+	decoded = stage && decoding_run(&decoding, stage, &error);
+	store_sweep(store);
+	if (!decoded)
 		return command_failed(error);
 	decoding_report(store, stage->id, command->json);
 	if (!command->json)

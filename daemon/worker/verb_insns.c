@@ -223,7 +223,7 @@ static bool list_threads(const struct command *command, struct filter *filter, u
 		if (!list_thread(&listing, threads->pdata[i], error))
 			return false;
 	insn_print_end(printer);
-	return true;
+	return store_check_present(session->store, session->id, error);
 }
 
 int verb_insns(struct command *command)

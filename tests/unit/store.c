@@ -51,7 +51,7 @@ static void test_ids_are_not_reused(void)
 
 	g_assert_cmpint(save_session(store), ==, 1);
 	g_assert_cmpint(save_session(store), ==, 2);
-	g_assert_true(store_delete(store, 2, NULL));
+	g_assert_true(store_delete(store, 2, DELETE_ALWAYS, NULL));
 	g_assert_false(store_resolve(store, "2", &last, &error));
 	g_assert_cmpint(error->code, ==, ENOENT);
 	g_assert_cmpint(save_session(store), ==, 3);

@@ -67,10 +67,11 @@ static bool keep_file(struct image *image, const char *path, const char *directo
 {
 	AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 	g_autofree char *name = NULL, *from = NULL, *to = NULL;
+	AUTO_FD int pin = -1;
 
 	if (fd < 0)
 		return fail_errno(error, "cannot read %s", path);
-	name = content_add_fd(pool, fd, UINT64_MAX, error);
+	name = content_add_fd(pool, fd, UINT64_MAX, &pin, error);
 	if (!name)
 		return false;
 	from = g_build_filename(pool, name, NULL);

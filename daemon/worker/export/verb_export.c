@@ -98,6 +98,7 @@ static bool run_export(const struct command *command, const struct request *requ
 		format ? session_locate(command->store, command->argv[1], &export.id, error) : NULL;
 	AUTO(session) struct session *session = NULL;
 	AUTO(output_file) struct output_file *output = NULL;
+	bool written;
 
 	if (!store)
 		return false;
@@ -118,7 +119,9 @@ static bool run_export(const struct command *command, const struct request *requ
 	export.output = output;
 	export.out = output->stream;
 	export.json = command->json && format->traits & PRINTS_JSON && !output->path;
-	if (!format->write(&export, error) || !output_file_commit(output, error))
+	written = format->write(&export, error);
+	if (!store_check_present(store, export.id, error) || !written ||
+	    !output_file_commit(output, error))
 		return false;
 	if (command->json && output->path)
 		print_receipt(&export, format);
