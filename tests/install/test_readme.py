@@ -1,0 +1,30 @@
+"""The README's two commands, typed into a Debian that has nothing but a clone."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from support.programs import TOP
+
+pytestmark = pytest.mark.long
+
+
+@pytest.fixture(scope="module")
+def commands(checkout, root):
+    subprocess.run(["git", "clone", "-q", checkout.as_uri(), root.path / "root/backtrail"], check=True)
+    first_block = re.search(r"\n\n((?: {4}.*\n)+)", (TOP / "README.md").read_text())
+    assert first_block
+    demo, check = (line.partition("#")[0].strip() for line in first_block[1].splitlines())
+    return {"demo": f"cd ~/backtrail && {demo}", "check": f"cd ~/backtrail && {check}"}
+
+
+def test_the_demo_finds_the_stall(root, commands):
+    assert "ask_backend > reconnect > back_off" in " ".join(root.run(commands["demo"]).split())
+
+
+def test_the_check_passes(root, commands):
+    """README_CHECK_ARGUMENTS, such as `-k test_unit`, shortens it."""
+    output = root.run(f"{commands['check']} {os.environ.get('README_CHECK_ARGUMENTS', '')}", timeout=7200)
+    assert re.fullmatch(r"[1-9]\d* passed, 0 failed", output.splitlines()[-1])
