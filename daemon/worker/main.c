@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/worker/decode/ocsd.h"
 #include "daemon/worker/verbs.h"
 
 static const struct verb verbs[] = {
@@ -33,8 +34,11 @@ static void print_help(FILE *out)
 
 static int dispatch(struct command *command)
 {
+	g_autoptr(GError) error = NULL;
 	const char *name;
 
+	if (!ocsd_check_library(&error))
+		return command_failed(error);
 	if (!command_parse_globals(command, true))
 		return EXIT_USAGE;
 	name = --command->argc > 0 ? *++command->argv : "";

@@ -6,9 +6,21 @@
 #define IDR2_TRACES_WAITS (1U << 31)
 #define VERSION_4_3 0x43
 #define VERSION_ETE_1_3 0x53
+#define CACHE_PAGE_SIZE 256
+#define CACHE_PAGES 16
 
 /* OpenCSD's lists of trees and decoders have no lock. */
 static GMutex lock;
+
+/* Structures and enumerations change from one minor version to the next, but the soname does not.
+ */
+bool ocsd_check_library(GError **error)
+{
+	return ocsd_get_version() >> 8 == OCSD_VER_NUM >> 8 ||
+	       fail(error,
+		    "this Backtrail was built for OpenCSD %s, but %s is installed; rebuild it",
+		    OCSD_VER_STRING, ocsd_get_version_str());
+}
 
 /* Major and minor, a hexadecimal digit each. ETE is major 5, and keeps its minor in TRCDEVARCH. */
 static uint32_t version_of(const struct raw_unit *unit)
@@ -105,6 +117,16 @@ static ocsd_err_t create_full_decoder(dcd_tree_handle_t tree, const struct raw_u
 				      &etmv4, &id);
 }
 
+/* Cached code outlives a change of mapping, so keep the pages as small as 1.3.3 has them. */
+static ocsd_err_t limit_cache(UNUSED dcd_tree_handle_t tree)
+{
+#if OCSD_VER_NUM >= 0x010503
+	return ocsd_dt_set_mem_acc_cacheing(tree, true, CACHE_PAGE_SIZE, CACHE_PAGES);
+#else
+	return OCSD_OK;
+#endif
+}
+
 dcd_tree_handle_t ocsd_full_tree(const struct raw_unit *unit, FnTraceElemIn on_element,
 				 Fn_MemAcc_CB read_memory, void *context)
 {
@@ -114,7 +136,8 @@ dcd_tree_handle_t ocsd_full_tree(const struct raw_unit *unit, FnTraceElemIn on_e
 	if (tree && (create_full_decoder(tree, unit) ||
 		     ocsd_dt_set_gen_elem_outfn(tree, on_element, context) ||
 		     ocsd_dt_add_callback_mem_acc(tree, 0, UINT64_MAX, OCSD_MEM_SPACE_ANY,
-						  read_memory, context)))
+						  read_memory, context) ||
+		     limit_cache(tree)))
 		g_clear_pointer(&tree, ocsd_destroy_dcd_tree);
 	return tree;
 }

@@ -5,6 +5,9 @@
 
 #include "common/raw.h"
 
+/* Fails unless the library that was loaded fits the headers that we were built with. */
+bool ocsd_check_library(GError **error);
+
 /* Trees for one unit's unframed bytes. They return NULL if OpenCSD refuses its configuration. */
 dcd_tree_handle_t ocsd_packet_tree(const struct raw_unit *unit, ocsd_c_api_cb_types kind,
 				   void *callback, void *context);

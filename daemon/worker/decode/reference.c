@@ -302,6 +302,10 @@ static ocsd_datapath_resp_t on_element(const void *context, ocsd_trc_index_t off
 	case OCSD_GEN_TRC_ELEM_NO_SYNC:
 		if (element->unsync_eot_info == UNSYNC_BAD_PACKET)
 			lose(reference, GAP_DAMAGED);
+#if OCSD_VER_NUM >= 0x010504
+		if (element->unsync_eot_info == UNSYNC_BAD_IMAGE)
+			lose(reference, GAP_MISMATCH);
+#endif
 		break;
 	default:
 		break;
