@@ -2,9 +2,11 @@
 ifneq ($(wildcard Makefile),)
 include Makefile
 else
-.PHONY: all check check-long bench
+.PHONY: all check check-long bench dist distcheck
 all:
 	./bootstrap build
 check check-long bench:
 	./bootstrap $@
+dist distcheck: all
+	$(MAKE) -C build/native $@
 endif

@@ -12,7 +12,7 @@ check_PROGRAMS =
 noinst_LIBRARIES =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = README.md bootstrap docs
+EXTRA_DIST =
 
 # Each program is a main file over one library, which unit tests link too.
 common_ldadd = libcommon.a $(COMMON_LIBS) -lm
@@ -36,5 +36,19 @@ include daemon/worker/export/local.am
 include daemon/worker/import/local.am
 include daemon/worker/symbols/local.am
 include client/local.am
+include completion/local.am
+include man/local.am
 include systemd/local.am
 include tests/local.am
+
+.DELETE_ON_ERROR:
+
+# The tarball holds every file of the project, whether or not a rule above names it.
+dist-hook:
+	$(srcdir)/list-files >$(distdir)/.files
+	tar -c -C $(srcdir) --anchored $(addprefix --exclude=,$(check_PROGRAMS) $(CLEANFILES)) \
+		-T $(abspath $(distdir))/.files -f $(abspath $(distdir))/.tar
+	tar -x -C $(distdir) --skip-old-files --no-same-owner -f $(distdir)/.tar
+	rm $(distdir)/.files $(distdir)/.tar
+
+AM_DISTCHECK_CONFIGURE_FLAGS = --enable-werror

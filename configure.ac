@@ -5,15 +5,17 @@ AC_CONFIG_HEADERS([config.h])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
+AC_PROG_AWK
 AC_PROG_CC
 AC_USE_SYSTEM_EXTENSIONS
 AC_SYS_LARGEFILE
 AM_PROG_AR
 AC_PROG_RANLIB
+AM_CONDITIONAL([CROSS_COMPILING], [test "x$cross_compiling" = xyes])
 
 PKG_CHECK_MODULES([COMMON], [glib-2.0 >= 2.74 sqlite3 >= 3.40 libzstd nettle json-c])
 PKG_CHECK_MODULES([DAEMON], [libsystemd yaml-0.1 libcap libseccomp])
-PKG_CHECK_MODULES([WORKER], [libopencsd libelf libdw inih capstone libprotobuf-c zlib])
+PKG_CHECK_MODULES([WORKER], [libopencsd >= 1.3.3 libelf libdw inih capstone libprotobuf-c zlib])
 PKG_CHECK_MODULES([CLIENT], [libsystemd smartcols libprotobuf-c zlib])
 
 # OpenCSD's pkg-config file leaves out the C interface; libiberty and libpfm4 have none.

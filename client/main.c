@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/complete.h"
 #include "client/verbs.h"
 
 static const struct verb verbs[] = {
@@ -63,6 +64,8 @@ static int dispatch(struct command *command)
 	static const char *const help[] = { "--help", "-h", "help", NULL };
 	char **argv;
 
+	if (command->argc > 1 && strcmp(command->argv[1], "--complete") == 0)
+		return complete(verbs, G_N_ELEMENTS(verbs), command->argv + 2);
 	if (!command_parse_globals(command, true))
 		return EXIT_USAGE;
 	argv = ++command->argv;
