@@ -44,11 +44,15 @@ class Board:
                         "-o", self.files / name, *map(str, flags)], check=True)
         return self.files / name
 
-    def run(self, script: str, *options: Argument, timeout: int = 600) -> None:
-        """Run a shell script under `set -e`, with these options of tests/board/run."""
+    def run(self, script: str, *options: Argument, timeout: int = 600, bare: bool = False) -> None:
+        """Run a shell script under `set -e`, with these options of tests/board/run.
+
+        A `bare` board does not have the programs.
+        """
         shutil.copy(Path(__file__).with_suffix(".sh"), self.share / "board.sh")
         (self.share / "script").write_text(f". /share/board.sh\n{script}\n")
-        done = subprocess.run([TOP / "bootstrap", "board", "--share", self.share, "--timeout", str(timeout),
+        runner: list[Argument] = [TOP / "tests/board/run"] if bare else [TOP / "bootstrap", "board"]
+        done = subprocess.run([*map(str, runner), "--share", self.share, "--timeout", str(timeout),
                                *map(str, options), "--", "sh", "/share/script"],
                               stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
         if os.environ.get("BOARD_VERBOSE"):
