@@ -17,13 +17,14 @@ PKG_CHECK_MODULES([COMMON], [glib-2.0 >= 2.74 sqlite3 >= 3.40 libzstd nettle jso
 PKG_CHECK_MODULES([DAEMON], [libsystemd yaml-0.1 libcap libseccomp])
 PKG_CHECK_MODULES([WORKER], [libopencsd >= 1.3.3 libelf libdw inih capstone libprotobuf-c zlib])
 PKG_CHECK_MODULES([CLIENT], [libsystemd smartcols libprotobuf-c zlib])
+PKG_CHECK_MODULES([PUSH], [libcurl >= 7.80])
 
 # OpenCSD's pkg-config file leaves out the C interface; libiberty and libpfm4 have none.
 COMMON_LIBS="$COMMON_LIBS -lpfm"
 WORKER_LIBS="-lopencsd_c_api $WORKER_LIBS -liberty"
 
 # The libraries' headers are not held to our warnings.
-DEPENDENCY_CFLAGS=$(echo " $COMMON_CFLAGS $DAEMON_CFLAGS $WORKER_CFLAGS $CLIENT_CFLAGS" |
+DEPENDENCY_CFLAGS=$(echo " $COMMON_CFLAGS $DAEMON_CFLAGS $WORKER_CFLAGS $CLIENT_CFLAGS $PUSH_CFLAGS" |
 	sed 's/ -I/ -isystem /g')
 AC_SUBST([DEPENDENCY_CFLAGS])
 

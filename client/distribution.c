@@ -57,7 +57,7 @@ static void read_thread(struct distribution *distribution, const struct view *vi
 	while ((call = call_cursor_next(&cursor))) {
 		struct sample sample = { call->instructions, cursor.id,
 					 call_was_entered(call) ? (*number)++ : -1 };
-		bool whole = sample.number >= 0 && !(call->flags & (CALL_NO_EXIT | CALL_SUSPENDED));
+		bool whole = call_is_whole(call);
 
 		if ((filter->cpus && !filter_takes_cpu(filter, call->cpu)) ||
 		    (windowed &&

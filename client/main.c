@@ -1,4 +1,3 @@
-#include <errno.h>
 #include <locale.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +32,7 @@ static const struct verb verbs[] = {
 	{ "events", "[PATTERN]", "List what this CPU can count", verb_events },
 	{ "characterize", "-- COMMAND", "Count every event over runs of a command",
 	  verb_characterize },
+	{ "push", "--url URL", PUSH_SUMMARY, verb_push },
 };
 
 static void print_help(FILE *out)
@@ -95,15 +95,8 @@ static int dispatch(struct command *command)
 int main(int argc, char **argv)
 {
 	struct command command = { .argc = argc, .argv = argv };
-	int status;
 
 	g_set_prgname("backtrail");
 	setlocale(LC_CTYPE, "C.UTF-8");
-	status = dispatch(&command);
-	command_clear(&command);
-	if (fflush(stdout) != 0 || ferror(stdout)) {
-		log_error("cannot write the output: %s", g_strerror(errno));
-		status = EXIT_FAILURE;
-	}
-	return status;
+	return command_finish(&command, dispatch(&command));
 }

@@ -27,3 +27,6 @@ int verb_sql(struct command *command);
 
 /* Become the worker, which runs the verb. Returns only on failure. */
 int verb_in_worker(struct command *command);
+/* The same with backtrail-push. */
+int verb_push(struct command *command);
+#define PUSH_SUMMARY "Send summaries of the sessions to a fleet's ClickHouse"

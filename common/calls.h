@@ -68,6 +68,12 @@ static inline bool call_was_entered(const struct call *call)
 	return !(call->flags & (CALL_NO_ENTRY | CALL_RESUMED));
 }
 
+/* Was it seen from entry to exit? The duration of any other is only a lower bound. */
+static inline bool call_is_whole(const struct call *call)
+{
+	return call_was_entered(call) && !(call->flags & (CALL_NO_EXIT | CALL_SUSPENDED));
+}
+
 bool functions_hold(const GArray *functions, uint32_t id);
 
 void call_index_free(struct call_index *index);

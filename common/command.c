@@ -1,5 +1,6 @@
 #include "common/command.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -150,9 +151,13 @@ int command_failed(const GError *error)
 	return EXIT_FAILURE;
 }
 
-void command_clear(struct command *command)
+int command_finish(struct command *command, int status)
 {
 	g_free(command->store);
 	g_free(command->socket);
 	g_free(command->color);
+	if (fflush(stdout) == 0 && !ferror(stdout))
+		return status;
+	log_error("cannot write the output: %s", g_strerror(errno));
+	return EXIT_FAILURE;
 }

@@ -42,4 +42,5 @@ void command_print_globals(FILE *out);
 int command_misused(const struct command *command, const char *format, ...) G_GNUC_PRINTF(2, 3);
 int command_failed(const GError *error);
 
-void command_clear(struct command *command);
+/* Release @command and flush the output. Returns @status, unless the output was lost. */
+int command_finish(struct command *command, int status);

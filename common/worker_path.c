@@ -27,3 +27,8 @@ char *daemon_path(void)
 {
 	return program_path("backtraild", SBINDIR);
 }
+
+char *push_path(void)
+{
+	return program_path("backtrail-push", PKGLIBEXECDIR);
+}

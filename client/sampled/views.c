@@ -124,15 +124,20 @@ int sampled_tail(struct view *view, unsigned lines)
 	return view_end_rows(view);
 }
 
-static bool find_sample(const struct view *view, unsigned index, int64_t ns,
-			struct sample *ret_sample)
+bool sampled_find(struct session *session, const struct session_thread *thread,
+		  const struct filter *filter, int64_t ns, struct sample *ret_sample)
 {
-	g_autoptr(GArray) samples =
-		samples_read(view->session, view_thread(view, index), view->filter);
+	g_autoptr(GArray) samples = samples_read(session, thread, filter);
 
 	if (samples->len)
 		*ret_sample = *sample_at(samples, count_until(samples, ns) - 1);
 	return samples->len;
+}
+
+static bool find_sample(const struct view *view, unsigned index, int64_t ns,
+			struct sample *ret_sample)
+{
+	return sampled_find(view->session, view_thread(view, index), view->filter, ns, ret_sample);
 }
 
 /* A thread that sleeps is not sampled, so its last stack may be long out of date. */

@@ -6,6 +6,14 @@
 #include "client/call_tree.h"
 #include "client/view.h"
 
+struct sample;
+
+/* The sample that stands for @thread at @ns, or at the trigger for TIME_MAX. Returns false if none
+ * passes @filter, which may be NULL.
+ */
+bool sampled_find(struct session *session, const struct session_thread *thread,
+		  const struct filter *filter, int64_t ns, struct sample *ret_sample);
+
 /* These end the view, and return its exit status. @ns is TIME_MAX for the trigger. */
 int sampled_tail(struct view *view, unsigned lines);
 int sampled_stack(struct view *view, int64_t ns);

@@ -63,15 +63,8 @@ static int dispatch(struct command *command)
 int main(int argc, char **argv)
 {
 	struct command command = { .argc = argc, .argv = argv };
-	int status;
 
 	g_set_prgname("backtrail");
 	setlocale(LC_CTYPE, "C.UTF-8");
-	status = dispatch(&command);
-	command_clear(&command);
-	if (fflush(stdout) != 0 || ferror(stdout)) {
-		log_error("cannot write the output: %s", g_strerror(errno));
-		status = EXIT_FAILURE;
-	}
-	return status;
+	return command_finish(&command, dispatch(&command));
 }

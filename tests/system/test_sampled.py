@@ -14,7 +14,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from support import perfetto
+from support import fleet, perfetto
 from support.browser import Browser
 from support.daemon import Daemon, eventually, may_trace
 from support.programs import TOP, Backtrail
@@ -232,3 +232,23 @@ def test_a_ring_that_wraps_keeps_the_newest_samples(daemon, scene):
                                    "SELECT count(*) AS n, min(at_ns) AS first, max(at_ns) AS last FROM samples")
     assert ring["cpu"] == cpu and ring["from_ns"] <= held["first"] < held["last"] <= ring["until_ns"]
     assert 30 < held["n"] < 500 and ring["until_ns"] - ring["from_ns"] < time.monotonic_ns() - started - 300e6
+
+
+def test_summaries_for_a_fleet(scene):
+    of = {row["id"]: row for row in fleet.summaries(scene.client)}
+    for how, stack in CRASHES.items():
+        crash = of[scene.sessions[how]]
+        assert (crash["signal"], crash["stack_source"], crash["stack"][:len(stack)]) == ("SIGSEGV", "trigger", stack)
+    work = of[scene.sessions["work"]]
+    assert sum(work["functions.samples"]) == scene.client.value(work["id"], "SELECT count(*) FROM samples")
+    assert "heavy" in work["functions.name"] and not any(work["functions.calls"])
+    assert len({row["session"] for row in of.values()}) == len(of)
+
+
+@pytest.mark.long
+def test_a_snapshot_keeps_its_key_in_another_store(scene, backtrail, tmp_path):
+    scene.client.run("export", scene.sessions["store"], "--format", "bundle", "-o", tmp_path / "bundle")
+    backtrail.import_(tmp_path / "bundle")
+    original = fleet.summaries(scene.client)[scene.sessions["store"] - 1]
+    (copy,) = fleet.summaries(backtrail)
+    assert copy["id"] != original["id"] and (copy["session"], copy["time"]) == (original["session"], original["time"])

@@ -1,0 +1,95 @@
+/* The signal, the thread and its stack. Crashes are grouped by this stack, so `stack_source` says
+ * whenever it is not that of the triggering thread at the event.
+ */
+#include <string.h>
+
+#include "client/backtrace.h"
+#include "client/push/summary.h"
+#include "client/sampled/views.h"
+#include "client/view.h"
+#include "common/samples.h"
+#include "common/thread_rank.h"
+
+#define MAX_FRAMES 128
+
+/* A session knows its signal only from the reason that a rule on signals gives. */
+static char *signal_of(const struct session_trigger *trigger)
+{
+	if (!trigger->reason ||
+	    !g_regex_match_simple("^SIG[A-Z0-9]+ (in|sent to) ", trigger->reason, G_REGEX_RAW, 0))
+		return NULL;
+	return g_strndup(trigger->reason, strcspn(trigger->reason, " "));
+}
+
+static const struct session_thread *busiest_thread(struct session *session)
+{
+	const GArray *threads = session_threads(session);
+	g_autoptr(GPtrArray) ranked = g_ptr_array_new();
+
+	for (unsigned i = 0; i < threads->len; i++)
+		g_ptr_array_add(ranked, &g_array_index(threads, struct session_thread, i));
+	threads_rank(session, ranked);
+	return ranked->len ? ranked->pdata[0] : NULL;
+}
+
+/* Returns false once the stack is full. */
+static bool add_frame(json_object *stack, const char *name)
+{
+	bool fits = json_object_array_length(stack) < MAX_FRAMES;
+
+	json_object_array_add(stack, summary_text(fits ? name : "[deeper]"));
+	return fits;
+}
+
+/* These two return whether the stack is that of the trigger's moment. */
+static bool add_traced(json_object *stack, struct session *session,
+		       const struct session_thread *thread)
+{
+	int64_t ns = default_time(session, thread);
+	g_autoptr(GArray) frames =
+		backtrace_at(session, thread, moment_at(session, thread, ns), true);
+
+	for (unsigned i = 0; i < frames->len; i++) {
+		const struct backtrace_frame *frame =
+			&g_array_index(frames, struct backtrace_frame, i);
+		g_autofree char *gap =
+			frame->id ? NULL : g_strdup_printf("[gap: %s]", frame->gap.reason);
+
+		if (!add_frame(stack,
+			       gap ?: session_function(session, frame->call.function_id)->name))
+			break;
+	}
+	return ns != TIME_MAX;
+}
+
+static bool add_sampled(json_object *stack, struct session *session,
+			const struct session_thread *thread)
+{
+	struct sample sample;
+
+	if (!sampled_find(session, thread, NULL, TIME_MAX, &sample))
+		return false;
+	for (uint32_t id = sample.frame; id; id = sample_frame(session, id)->parent)
+		if (!add_frame(stack,
+			       session_function(session, sample_frame(session, id)->function_id)
+				       ->name))
+			break;
+	return sample.at_signal;
+}
+
+void summary_add_stack(json_object *row, struct session *session)
+{
+	g_autofree char *signal_name = signal_of(&session->trigger);
+	const struct session_thread *triggering = triggering_thread(session);
+	const struct session_thread *thread =
+		triggering || signal_name ? triggering : busiest_thread(session);
+	json_object *stack = json_set_array(row, "stack");
+	bool at_event = thread && (session->sample_hz ? add_sampled(stack, session, thread)
+						      : add_traced(stack, session, thread));
+	const char *source = !triggering ? "other-thread" : at_event ? "trigger" : "other-time";
+
+	json_set_text(row, "stack_source", json_object_array_length(stack) ? source : "unknown");
+	json_set(row, "signal", summary_text(signal_name));
+	json_set(row, "comm", summary_text(thread ? thread->comm : NULL));
+	json_set(row, "unit", summary_text(thread ? thread->unit : NULL));
+}
