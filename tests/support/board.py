@@ -44,17 +44,20 @@ class Board:
                         "-o", self.files / name, *map(str, flags)], check=True)
         return self.files / name
 
-    def run(self, script: str, *options: Argument, timeout: int = 600, bare: bool = False) -> None:
-        """Run a shell script under `set -e`, with these options of tests/board/run.
+    def command(self, script: str, *options: Argument, timeout: int = 600, bare: bool = False) -> list[str]:
+        """What runs a shell script under `set -e`, with these options of tests/board/run.
 
         A `bare` board does not have the programs.
         """
         shutil.copy(Path(__file__).with_suffix(".sh"), self.share / "board.sh")
         (self.share / "script").write_text(f". /share/board.sh\n{script}\n")
         runner: list[Argument] = [TOP / "tests/board/run"] if bare else [TOP / "bootstrap", "board"]
-        done = subprocess.run([*map(str, runner), "--share", self.share, "--timeout", str(timeout),
-                               *map(str, options), "--", "sh", "/share/script"],
-                              stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+        return list(map(str, [*runner, "--share", self.share, "--timeout", timeout, *options,
+                              "--", "sh", "/share/script"]))
+
+    def run(self, script: str, *options: Argument, timeout: int = 600, bare: bool = False) -> None:
+        done = subprocess.run(self.command(script, *options, timeout=timeout, bare=bare), stdout=subprocess.PIPE,
+                              stderr=subprocess.STDOUT, text=True, errors="replace")
         if os.environ.get("BOARD_VERBOSE"):
             print(done.stdout)
         assert done.returncode == 0, f"the script ended with {done.returncode}:\n{done.stdout}\n{self.daemon_log}"
