@@ -114,36 +114,44 @@ static void show_stack(const struct view *view, bool kernel, json_object *json)
 	backtrace_print(view->session, frames, MAX_FRAMES);
 }
 
-static void add_thread_row(struct table *table, const struct session_thread *thread)
+static void add_thread_row(struct table *table, const struct session_thread *thread, bool sampled)
 {
 	table_row(table, STYLE_PLAIN);
 	table_id(table, thread->tid);
 	table_id(table, thread->pid);
-	table_text(table, format_count(thread->instructions).text);
-	table_text(table, format_count((uint64_t)thread->calls).text);
+	table_text(table, format_count(sampled ? thread->samples : thread->instructions).text);
+	if (!sampled)
+		table_text(table, format_count((uint64_t)thread->calls).text);
 	table_cell(table, "%s%s%s", thread->comm ?: "-", thread->unit ? " in " : "",
 		   thread->unit ?: "");
 }
 
+static void add_thread_json(json_object *row, const struct session_thread *thread, bool sampled)
+{
+	thread_to_json(row, thread);
+	json_set_text(row, "unit", thread->unit);
+	if (sampled) {
+		json_set_count(row, "samples", thread->samples);
+		return;
+	}
+	json_set_count(row, "instructions", thread->instructions);
+	json_set_int(row, "calls", thread->calls);
+}
+
 static void show_threads(const struct view *view, json_object *json)
 {
-	struct table *table = table_with_columns(">TID|>PID|>INSTRUCTIONS|>CALLS|NAME");
+	const bool sampled = view->session->sample_hz;
+	struct table *table = table_with_columns(sampled ? ">TID|>PID|>SAMPLES|NAME"
+							 : ">TID|>PID|>INSTRUCTIONS|>CALLS|NAME");
 	json_object *rows = json ? json_set_array(json, "threads") : NULL;
 
 	if (!json)
 		say(STYLE_BOLD, "\nThreads\n");
 	for (unsigned i = 0; i < view->threads->len; i++) {
-		const struct session_thread *thread = view_thread(view, i);
-		json_object *row = rows ? json_append_object(rows) : NULL;
-
-		if (row) {
-			thread_to_json(row, thread);
-			json_set_text(row, "unit", thread->unit);
-			json_set_count(row, "instructions", thread->instructions);
-			json_set_int(row, "calls", thread->calls);
-		} else if (i < MAX_THREADS) {
-			add_thread_row(table, thread);
-		}
+		if (rows)
+			add_thread_json(json_append_object(rows), view_thread(view, i), sampled);
+		else if (i < MAX_THREADS)
+			add_thread_row(table, view_thread(view, i), sampled);
 	}
 	table_free(table);
 	if (!json && view->threads->len > MAX_THREADS)
@@ -156,15 +164,17 @@ static void show_decoded(struct view *view, bool kernel, json_object *json)
 	if (json)
 		json_set_text(json, "time_source", view->session->time_source);
 	show_triggers(view->session, json);
-	if (view->session->sample_hz) {
-		sampled_show(view, json);
-	} else {
-		if (view->threads) {
+	if (view->threads) {
+		if (view->session->sample_hz)
+			sampled_show_stack(view, json);
+		else
 			show_stack(view, kernel, json);
-			show_threads(view, json);
-		}
-		show_streams(view->session, json);
+		show_threads(view, json);
 	}
+	if (view->session->sample_hz)
+		sampled_show_coverage(view->session, json);
+	else
+		show_streams(view->session, json);
 	show_counters(view->session, view->filter, json);
 	show_missing(view->session, json);
 }

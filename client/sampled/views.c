@@ -6,7 +6,6 @@
 
 #define TAIL_FRAMES 5
 #define SHOWN_FRAMES 24
-#define SHOWN_THREADS 6
 
 static const struct sample *sample_at(const GArray *samples, unsigned index)
 {
@@ -230,7 +229,7 @@ void sampled_tree(struct view *view, unsigned index, const struct call_tree *tre
 	}
 }
 
-static void show_stack(const struct view *view, json_object *json)
+void sampled_show_stack(const struct view *view, json_object *json)
 {
 	g_autofree char *name = thread_describe(view_thread(view, 0)), *when = NULL;
 	json_object *frames = json ? json_set_array(json, "stack") : NULL;
@@ -247,36 +246,6 @@ static void show_stack(const struct view *view, json_object *json)
 	when = describe_moment(view->session, &sample, view->filter->until_ns);
 	say(STYLE_BOLD, "\nStack of %s %s\n", name, when);
 	print_frames(view->session, sample.frame, SHOWN_FRAMES);
-}
-
-static void show_threads(const struct view *view, json_object *json)
-{
-	struct table *table = table_with_columns(">TID|>PID|>SAMPLES|NAME");
-	json_object *rows = json ? json_set_array(json, "threads") : NULL;
-
-	if (!json)
-		say(STYLE_BOLD, "\nThreads\n");
-	for (unsigned i = 0; i < view->threads->len; i++) {
-		const struct session_thread *thread = view_thread(view, i);
-		json_object *row = rows ? json_append_object(rows) : NULL;
-
-		if (row) {
-			thread_to_json(row, thread);
-			json_set_text(row, "unit", thread->unit);
-			json_set_count(row, "samples", thread->samples);
-		} else if (i < SHOWN_THREADS) {
-			table_row(table, STYLE_PLAIN);
-			table_id(table, thread->tid);
-			table_id(table, thread->pid);
-			table_text(table, format_count(thread->samples).text);
-			table_cell(table, "%s%s%s", thread->comm ?: "-", thread->unit ? " in " : "",
-				   thread->unit ?: "");
-		}
-	}
-	table_free(table);
-	if (!json && view->threads->len > SHOWN_THREADS)
-		say(STYLE_DIM, "... and %u more, which --json lists\n",
-		    view->threads->len - SHOWN_THREADS);
 }
 
 static void show_rings(struct session *session, json_object *rows)
@@ -328,18 +297,13 @@ static void show_cuts(struct session *session, json_object *counts)
 		say(STYLE_PLAIN, "Stacks: %s.\n", text->str);
 }
 
-void sampled_show(const struct view *view, json_object *json)
+void sampled_show_coverage(struct session *session, json_object *json)
 {
-	struct session *session = view->session;
 	const char *warning =
 		session->trigger.tid > 0 && !session_thread_by_tid(session, session->trigger.tid, 0)
 			? "The triggering thread ran too little to be sampled."
 			: NULL;
 
-	if (view->threads) {
-		show_stack(view, json);
-		show_threads(view, json);
-	}
 	if (json) {
 		json_set_int(json, "sample_hz", session->sample_hz);
 		json_set_text(json, "warning", warning);

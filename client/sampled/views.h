@@ -20,5 +20,6 @@ int sampled_stack(struct view *view, int64_t ns);
 
 void sampled_tree(struct view *view, unsigned index, const struct call_tree *tree);
 
-/* The stack, the threads and what is covered: into @json, or printed if that is NULL. */
-void sampled_show(const struct view *view, json_object *json);
+/* Parts of `show`: into @json, or printed if that is NULL. */
+void sampled_show_stack(const struct view *view, json_object *json);
+void sampled_show_coverage(struct session *session, json_object *json);
