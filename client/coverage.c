@@ -7,6 +7,8 @@
 #include "common/units.h"
 
 #define MAX_IMAGES 10
+#define RIGHT_BINARIES "give the right binaries to `backtrail decode SESSION --symfs DIR`"
+#define CHANGED_CODE "the kernel's or a JIT's code changed after it ran, which no file can mend"
 
 static const struct {
 	const char *reason, *remedy;
@@ -17,7 +19,6 @@ static const struct {
 	{ "truncated", "`backtrail status` shows the state of each sink", false },
 	{ "snapshot", "trigger less often", false },
 	{ "overflow", "set capture.kernel to false to make less trace", false },
-	{ "mismatch", "give the right binaries to `backtrail decode SESSION --symfs DIR`", true },
 	{ "missing-image", "give the binaries to `backtrail decode SESSION --symfs DIR`", true },
 	{ "unseen", "raise capture.memory, and trace all CPUs", false },
 	{ "decoder-failed", "try `backtrail decode` with another --engine", true },
@@ -104,8 +105,26 @@ void show_streams(struct session *session, json_object *json)
 		say(STYLE_DIM, "%s\n", times_caveat(session));
 }
 
-static const char *remedy_for(const struct session *session, const char *reason)
+/* The kernel patches itself and a JIT reuses its memory, so only other code has a right file. */
+static const char *mismatch_remedy(struct session *session)
 {
+	g_autoptr(sqlite3_stmt) query = session_query(
+		session,
+		"SELECT min(changes), max(changes) FROM (SELECT coalesce(late OR address < 0, 0)"
+		" AS changes FROM gaps LEFT JOIN images ON id = image_id WHERE reason = "
+		"'mismatch')",
+		"");
+
+	if (!session_next(session, query) || !sql_int(query, 1, 0))
+		return RIGHT_BINARIES;
+	return sql_int(query, 0, 0) ? CHANGED_CODE
+				    : "in some " CHANGED_CODE "; for the rest, " RIGHT_BINARIES;
+}
+
+static const char *remedy_for(struct session *session, const char *reason)
+{
+	if (strcmp(reason, "mismatch") == 0)
+		return mismatch_remedy(session);
 	for (size_t i = 0; i < G_N_ELEMENTS(remedies); i++)
 		if (strcmp(remedies[i].reason, reason) == 0 &&
 		    (!session->origin || remedies[i].for_imports))

@@ -303,3 +303,16 @@ def test_the_verbs_that_change_a_store_answer_in_json(backtrail, tmp_path):
     assert backtrail.json("packets", 1, "-n2")[0]["offset"] == 0
     assert [[row["id"] for row in backtrail.json(verb, "last")] for verb in ("keep", "delete")] == [[1], [1]]
     assert backtrail.json("list") == []
+
+
+@pytest.mark.parametrize("late, addresses, patched, wrong_file", [
+    (0, [0x400000], False, True), (0, [-4096], True, False), (1, [0x400000], True, False),
+    (0, [-4096, 0x400000], True, True), (0, [None], False, True)])
+def test_binaries_are_advised_only_for_code_that_came_from_a_file(backtrail, late, addresses, patched, wrong_file):
+    session = scene.load_timeless(backtrail)
+    scene.amend(backtrail, session, "UPDATE images SET late = ?", late)
+    for address in addresses:
+        scene.amend(backtrail, session,
+                    "INSERT INTO gaps(reason, address, image_id) SELECT 'mismatch', ?, id FROM images", address)
+    (gap,) = backtrail.json("show", session)["gaps"]
+    assert ("changed after it ran" in gap["remedy"], "--symfs" in gap["remedy"]) == (patched, wrong_file)
