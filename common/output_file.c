@@ -9,6 +9,19 @@
 
 #define COPY_SIZE (64 * KIB)
 
+bool output_is_standard(const char *path)
+{
+	return !path || strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0;
+}
+
+bool output_leaves_room_for_json(const char *path, const char *format, GError **error)
+{
+	if (output_is_standard(path))
+		set_error(error, EINVAL,
+			  "the format %s is not JSON: drop --json, or name a file with -o", format);
+	return !output_is_standard(path);
+}
+
 static bool open_draft(struct output_file *output, const char *directory, int mode, GError **error)
 {
 	g_autofree char *draft = g_build_filename(directory, ".backtrail-XXXXXX", NULL);
@@ -50,7 +63,7 @@ static bool open_in_place(struct output_file *output, FILE *stream, unsigned fla
 struct output_file *output_file_open(const char *path, unsigned flags, GError **error)
 {
 	AUTO(output_file) struct output_file *output = g_new0(struct output_file, 1);
-	bool is_stdout = !path || strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0;
+	bool is_stdout = output_is_standard(path);
 	struct stat status;
 	bool opened;
 

@@ -19,6 +19,10 @@ enum output_flag {
 	OUTPUT_PRIVATE = 1 << 2,  /* closed to other users */
 };
 
+bool output_is_standard(const char *path);
+/* For --json with a @format that is not JSON, which then needs a file. The code is EINVAL. */
+bool output_leaves_room_for_json(const char *path, const char *format, GError **error);
+
 /* @path may be a device or a pipe. NULL and "-" are standard output. */
 struct output_file *output_file_open(const char *path, unsigned flags, GError **error);
 /* Fails if any write did. */

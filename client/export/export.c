@@ -140,7 +140,7 @@ static void write_export(struct view *view, const struct format *format,
 		set_error(&view->error, 0, "there is nothing to export: %s",
 			  why_empty(view, request));
 	else if (output_file_commit(output, &view->error) && view->command->json &&
-		 request->output && strcmp(request->output, "-") != 0)
+		 !output_is_standard(request->output))
 		print_result(view, format, request->output);
 }
 
@@ -174,7 +174,9 @@ int verb_export(struct command *command)
 		return command_misused(command, "there is no format '%s'", request.format);
 	if (!format)
 		return command_misused(command, "expected --format FORMAT");
-	if (!check_request(&request, format, &view.error))
+	if (!check_request(&request, format, &view.error) ||
+	    (command->json && format->write != export_ndjson &&
+	     !output_leaves_room_for_json(request.output, format->name, &view.error)))
 		return command_misused(command, "%s", view.error->message);
 	if (view_open_or_counts(&view, FILTER_ALL_THREADS))
 		write_export(&view, format, &request);

@@ -170,6 +170,14 @@ def test_mistakes_are_named(client, cause, options):
     assert cause in client.run("export", BOTH, *options, status=2).stderr
 
 
+@pytest.mark.parametrize("name", ["folded", "html", "lcov", "bundle"])
+def test_json_is_never_answered_with_something_else(client, tmp_path, name):
+    for output in [], ["-o", "-"]:
+        done = client.run("export", BOTH, "--format", name, "--json", *output, status=2)
+        assert "is not JSON" in done.stderr and not done.stdout
+    assert client.json("export", BOTH, "--format", name, "-o", tmp_path / "file")["format"] == name
+
+
 def test_hostile_names_stay_text(export):
     tracks = perfetto.read(export(HOSTILE, "perfetto"))
     (stack,) = (stack for stack in stacks_in(export(HOSTILE, "folded")) if stack[-1] == "rehash")

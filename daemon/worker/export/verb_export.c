@@ -55,7 +55,7 @@ static char *describe_formats(void)
 	return g_string_free(text, false);
 }
 
-static const struct format *choose_format(const struct request *request, GError **error)
+static const struct format *choose_format(const struct request *request, bool json, GError **error)
 {
 	const struct format *format = NULL;
 
@@ -72,7 +72,8 @@ static const struct format *choose_format(const struct request *request, GError 
 		set_error(error, EINVAL, "the format %s does not take --image", format->name);
 	else if (request->symfs && !(format->traits & TAKES_SYMFS))
 		set_error(error, EINVAL, "the format %s does not take --symfs", format->name);
-	else
+	else if (!json || format->traits & PRINTS_JSON ||
+		 output_leaves_room_for_json(request->output, format->name, error))
 		return format;
 	return NULL;
 }
@@ -89,7 +90,7 @@ static void print_receipt(const struct export *export, const struct format *form
 
 static bool run_export(const struct command *command, const struct request *request, GError **error)
 {
-	const struct format *format = choose_format(request, error);
+	const struct format *format = choose_format(request, command->json, error);
 	struct export export = { .stream = MAX(request->stream, 0),
 				 .image = request->image,
 				 .symfs = request->symfs };
