@@ -30,7 +30,7 @@ struct parser {
 
 static void packets_grow(struct packets *packets)
 {
-	packets->room = MAX(2 * packets->room, 32 * KIB);
+	packets->room = MAX(2 * packets->room, KIB);
 	packets->items = g_renew(struct packet, packets->items, packets->room);
 }
 
@@ -240,7 +240,10 @@ static ocsd_datapath_resp_t on_packet(const void *context, ocsd_datapath_op_t op
 
 struct parser *parser_new(void)
 {
-	return g_new0(struct parser, 1);
+	struct parser *parser = g_new0(struct parser, 1);
+
+	packets_grow(&parser->packets);
+	return parser;
 }
 
 void parser_free(struct parser *parser)
