@@ -245,6 +245,10 @@ static void daemon_clear(struct daemon *daemon)
 	sessions_free(daemon->sessions);
 	recorder_free(daemon->recorder);
 	thread_free(daemon->chores);
+	if (daemon->tracker && !tracker_stop(daemon->tracker)) {
+		log_message(LOG_WARNING, "stopping without a copy that waits for its filesystem");
+		_exit(daemon->error ? EXIT_FAILURE : EXIT_SUCCESS);
+	}
 	if (daemon->tracker)
 		tracker_free(daemon->tracker);
 	jobs_detach();

@@ -22,7 +22,8 @@ static const char allowed[] =
 	"fadvise64 "
 	"fallocate fchdir fchmod fchmodat chmod fcntl fdatasync flock fstat fstatfs fsync "
 	"ftruncate "
-	"getcwd getdents64 link linkat lseek lstat mkdir mkdirat newfstatat open openat pipe pipe2 "
+	"getcwd getdents64 link linkat lseek lstat mkdir mkdirat newfstatat open openat openat2 "
+	"pipe pipe2 "
 	"poll ppoll pread64 preadv pwrite64 pwritev read readlink readlinkat readv rename renameat "
 	"renameat2 rmdir stat statfs statx umask unlink unlinkat write writev eventfd2 "
 	/* Threads and children. A signal can reach only processes of the worker's own user. */

@@ -12,6 +12,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/history/crew.h"
+#include "daemon/history/errand.h"
 #include "daemon/history/kcore.h"
 
 #define SMALL_FILE (8 * MIB)
@@ -26,7 +28,7 @@ struct copier {
 	struct holdings *holdings;
 	struct watches *watches;
 	const struct perf_clock *clock;
-	GThreadPool *threads[N_STEPS];
+	struct crew *crew;
 	uint64_t max_size; /* atomic */
 	int stopping;	   /* atomic */
 	int open_files;	   /* atomic */
@@ -34,7 +36,7 @@ struct copier {
 	GMutex lock;
 	GCond progress;
 	unsigned pending;
-	size_t buffered;
+	size_t buffered; /* read, and not yet stored */
 };
 
 struct job {
@@ -43,6 +45,7 @@ struct job {
 	int fd;
 	struct stat status; /* when it was opened */
 	void *bytes;	    /* the file's, in pages of their own, which go back to the system */
+	size_t buffered;
 	char *content, *build_id;
 	struct watch *watch;
 	GError *error;
@@ -55,9 +58,12 @@ static size_t job_size(const struct job *job)
 
 static void close_file(struct copier *copier, struct job *job)
 {
-	if (job->fd >= 0)
+	if (job->fd >= 0) {
 		g_atomic_int_add(&copier->open_files, -1);
-	close_fd(&job->fd);
+		crew_expect(copier->crew, WAIT_FOREIGN, job->image);
+		close_fd(&job->fd);
+	}
+	crew_expect(copier->crew, WAIT_OWN, NULL);
 }
 
 static void settle(struct copier *copier, struct job *job)
@@ -79,7 +85,7 @@ static void settle(struct copier *copier, struct job *job)
 	image->build_id = job->build_id;
 	image->watch = job->watch;
 	__atomic_store_n(&image->settled, true, __ATOMIC_RELEASE);
-	copier->buffered -= job->bytes ? job_size(job) : 0;
+	copier->buffered -= job->buffered;
 	copier->pending--;
 	g_cond_broadcast(&copier->progress);
 	g_mutex_unlock(&copier->lock);
@@ -120,7 +126,7 @@ static bool changed_since_mapping(const struct copier *copier, const struct job 
 
 static bool take_new_sighting(struct copier *copier, struct job *job)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&copier->lock);
+	HOLD(&copier->lock);
 	const struct sighting *latest = &job->image->sighting;
 	bool is_new = latest->at_ns != job->sighting.at_ns || latest->tid != job->sighting.tid;
 
@@ -134,6 +140,7 @@ static bool open_file(struct copier *copier, struct job *job)
 	struct sideband_file seen;
 	int64_t first_ns = job->sighting.at_ns;
 
+	crew_expect(copier->crew, WAIT_FOREIGN, job->image);
 	do
 		job->fd = mapped_file_open(&job->image->file, &job->sighting);
 	while (job->fd < 0 && take_new_sighting(copier, job));
@@ -171,11 +178,12 @@ static bool check_unchanged(struct job *job)
 		image_expire(job->image, TIME_MIN);
 	if (now.st_size != job->status.st_size ||
 	    timespec_ns(now.st_mtim) != timespec_ns(job->status.st_mtim) ||
-	    (file->build_id_size && !mapped_file_matches(job->fd, file, false)))
+	    (file->build_id_size && !mapped_file_matches(job->fd, file)))
 		return fail(&job->error, "it was overwritten before it could be copied");
 	return true;
 }
 
+/* Bytes count only once they are read, or a read that is stuck would hold up all the others. */
 static bool make_buffer(struct copier *copier, struct job *job)
 {
 	void *bytes = mmap(NULL, job_size(job), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
@@ -184,10 +192,10 @@ static bool make_buffer(struct copier *copier, struct job *job)
 	if (bytes == MAP_FAILED)
 		return fail_errno(&job->error, "it could not be read");
 	job->bytes = bytes;
+	crew_expect(copier->crew, WAIT_OWN, NULL);
 	g_mutex_lock(&copier->lock);
 	while (copier->buffered + job_size(job) > MAX_BUFFERED)
 		g_cond_wait(&copier->progress, &copier->lock);
-	copier->buffered += job_size(job);
 	g_mutex_unlock(&copier->lock);
 	return true;
 }
@@ -196,6 +204,7 @@ static bool read_file(struct copier *copier, struct job *job)
 {
 	if (!make_buffer(copier, job))
 		return false;
+	crew_expect(copier->crew, WAIT_FOREIGN, job->image);
 	for (size_t done = 0; done < job_size(job);) {
 		ssize_t n = pread(job->fd, (char *)job->bytes + done, job_size(job) - done,
 				  (off_t)done);
@@ -209,6 +218,9 @@ static bool read_file(struct copier *copier, struct job *job)
 	if (!check_unchanged(job))
 		return false;
 	close_file(copier, job);
+	g_mutex_lock(&copier->lock);
+	copier->buffered += job->buffered = job_size(job);
+	g_mutex_unlock(&copier->lock);
 	return true;
 }
 
@@ -231,11 +243,9 @@ static void open_step(void *data, void *context)
 		read_bpf(copier, job);
 		settle(copier, job);
 	} else if (g_atomic_int_get(&copier->open_files) >= MAX_OPEN_FILES) {
-		g_thread_pool_push(copier->threads[STEP_BULK], job, NULL);
+		crew_push(copier->crew, STEP_BULK, job);
 	} else if (is_wanted(copier, job) && open_file(copier, job)) {
-		g_thread_pool_push(
-			copier->threads[job_size(job) <= SMALL_FILE ? STEP_READ : STEP_BULK], job,
-			NULL);
+		crew_push(copier->crew, job_size(job) <= SMALL_FILE ? STEP_READ : STEP_BULK, job);
 	} else {
 		settle(copier, job);
 	}
@@ -247,7 +257,7 @@ static void read_step(void *data, void *context)
 	struct job *job = data;
 
 	if (is_wanted(copier, job) && read_file(copier, job))
-		g_thread_pool_push(copier->threads[STEP_STORE], job, NULL);
+		crew_push(copier->crew, STEP_STORE, job);
 	else
 		settle(copier, job);
 }
@@ -288,6 +298,7 @@ static void copy_file(struct copier *copier, struct job *job)
 						    &job->error);
 		return;
 	}
+	crew_expect(copier->crew, WAIT_MIXED, job->image);
 	job->content = holdings_add_fd(copier->holdings, job->fd, job_size(job), &job->error);
 	if (job->content && !check_unchanged(job)) {
 		holdings_release(copier->holdings, job->content);
@@ -320,13 +331,12 @@ static int compare_jobs(const void *a, const void *b, void *context UNUSED)
 struct copier *copier_new(struct holdings *holdings, struct watches *watches,
 			  const struct perf_clock *clock)
 {
-	static const struct {
-		GFunc run;
-		int threads;
-	} steps[N_STEPS] = { [STEP_OPEN] = { open_step, 2 },
-			     [STEP_READ] = { read_step, 2 },
-			     [STEP_STORE] = { store_step, 1 },
-			     [STEP_BULK] = { bulk_step, 1 } };
+	static const struct crew_task steps[N_STEPS] = {
+		[STEP_OPEN] = { open_step, 2, NULL },
+		[STEP_READ] = { read_step, 2, NULL },
+		[STEP_STORE] = { store_step, 1, NULL },
+		[STEP_BULK] = { bulk_step, 1, compare_jobs },
+	};
 	struct copier *copier = g_new0(struct copier, 1);
 
 	copier->holdings = holdings;
@@ -334,20 +344,25 @@ struct copier *copier_new(struct holdings *holdings, struct watches *watches,
 	copier->clock = clock;
 	g_mutex_init(&copier->lock);
 	g_cond_init(&copier->progress);
-	for (int step = 0; step < N_STEPS; step++)
-		copier->threads[step] =
-			g_thread_pool_new(steps[step].run, copier, steps[step].threads, true, NULL);
-	g_thread_pool_set_sort_function(copier->threads[STEP_BULK], compare_jobs, NULL);
+	copier->crew = crew_new(steps, N_STEPS, copier, watches_fd(watches));
 	return copier;
+}
+
+bool copier_stop(struct copier *copier)
+{
+	if (g_atomic_int_exchange(&copier->stopping, true))
+		return !copier->crew;
+	if (crew_finish(copier->crew))
+		copier->crew = NULL;
+	return !copier->crew;
 }
 
 void copier_free(struct copier *copier)
 {
 	if (!copier)
 		return;
-	g_atomic_int_set(&copier->stopping, true);
-	for (int step = 0; step < N_STEPS; step++)
-		g_thread_pool_free(copier->threads[step], false, true);
+	if (!copier_stop(copier))
+		g_error("a copy is stuck");
 	g_cond_clear(&copier->progress);
 	g_mutex_clear(&copier->lock);
 	g_free(copier);
@@ -370,14 +385,13 @@ void copier_add(struct copier *copier, struct image *image)
 	g_mutex_lock(&copier->lock);
 	copier->pending++;
 	g_mutex_unlock(&copier->lock);
-	g_thread_pool_push(copier->threads[image->kind == KIND_VDSO ? STEP_STORE : step], job,
-			   NULL);
+	crew_push(copier->crew, image->kind == KIND_VDSO ? STEP_STORE : step, job);
 }
 
 void copier_add_sighting(struct copier *copier, struct image *image,
 			 const struct sighting *sighting)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&copier->lock);
+	HOLD(&copier->lock);
 
 	if (!image->settled)
 		image->sighting = *sighting;
@@ -388,21 +402,23 @@ void copier_discard(struct copier *copier, char *name)
 	struct job *job = g_new0(struct job, 1);
 
 	job->content = name;
-	g_thread_pool_push(copier->threads[STEP_STORE], job, NULL);
+	crew_push(copier->crew, STEP_STORE, job);
 }
 
 unsigned copier_pending(struct copier *copier)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&copier->lock);
+	HOLD(&copier->lock);
 
 	return copier->pending;
 }
 
 bool copier_wait(struct copier *copier, const struct image *image, int64_t deadline_us)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&copier->lock);
+	HOLD(&copier->lock);
 
-	while (!image->settled && g_cond_wait_until(&copier->progress, &copier->lock, deadline_us))
-		continue;
+	while (!image->settled && g_get_monotonic_time() < deadline_us &&
+	       !crew_is_stuck_on(copier->crew, image))
+		g_cond_wait_until(&copier->progress, &copier->lock,
+				  g_get_monotonic_time() + PULSE_INTERVAL_US);
 	return image->settled;
 }

@@ -9,7 +9,10 @@ struct copier;
 
 struct copier *copier_new(struct holdings *holdings, struct watches *watches,
 			  const struct perf_clock *clock);
-/* Drops what is still queued. */
+/* Drop what is still queued, and end the threads. Returns false if one is stuck on a dead mount:
+ * then nothing that the copier uses may be freed.
+ */
+bool copier_stop(struct copier *copier);
 void copier_free(struct copier *copier);
 
 void copier_set_max_size(struct copier *copier, uint64_t max_size);
@@ -23,5 +26,5 @@ void copier_add_sighting(struct copier *copier, struct image *image,
 void copier_discard(struct copier *copier, char *name);
 
 unsigned copier_pending(struct copier *copier);
-/* Wait until @image is settled, or until @deadline_us of g_get_monotonic_time(). */
+/* Wait until @image is settled, its copy is stuck, or @deadline_us of g_get_monotonic_time(). */
 bool copier_wait(struct copier *copier, const struct image *image, int64_t deadline_us);

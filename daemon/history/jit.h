@@ -14,12 +14,11 @@ struct jit_clocks {
 	const struct raw_clock *counter; /* may be NULL */
 };
 
-/* Read up to @budget bytes from @processes, in their order, and open their perf maps and jitdumps.
- */
-struct jit_code *jit_read(const GPtrArray *processes, uint64_t budget);
+/* Read up to @budget bytes from @processes, in their order, and their perf maps and jitdumps. */
+struct jit_code *jit_read(const GPtrArray *processes, uint64_t budget,
+			  const struct jit_clocks *clocks);
 void jit_code_free(struct jit_code *code);
 DEFINE_AUTO(jit_code)
 
 /* After the log itself. */
-bool jit_write(const struct jit_code *code, const struct slice_output *output,
-	       const struct jit_clocks *clocks, GError **error);
+bool jit_write(const struct jit_code *code, const struct slice_output *output, GError **error);

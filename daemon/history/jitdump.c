@@ -1,6 +1,5 @@
 #include "daemon/history/jitdump.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -10,9 +9,9 @@
 
 #define JITDUMP_MAGIC 0x4a695444
 #define JITDUMP_DATED_BY_COUNTER 1
-#define JITDUMP_MAX_SIZE (1024 * MIB)
 #define MAX_RECORD_SIZE (64 * MIB)
-#define MAX_CODE_SIZE (256 * MIB)
+/* About what it takes to hold one, beside its code and name. */
+#define PLACEMENT_COST 128
 
 /* A runtime writes the header and maps the file within about this long of each other. */
 #define ESTIMATE_MARGIN_NS (2 * NS_PER_MS)
@@ -47,9 +46,10 @@ struct placement {
 	bool replaces;
 };
 
-struct dump {
-	const struct jitdump_source *source;
-	const struct raw_clock *counter; /* if it is dated by that */
+struct jitdump {
+	struct jitdump_source source; /* owns its path */
+	struct raw_clock counter;
+	bool by_counter;
 	int64_t offset_ns, margin_ns;
 	struct code_pack *code;
 	GArray *placements;
@@ -57,11 +57,15 @@ struct dump {
 	struct space *placed; /* by offset in `code` */
 };
 
-static void dump_clear(struct dump *dump)
+void jitdump_free(struct jitdump *dump)
 {
+	if (!dump)
+		return;
+	g_free((char *)dump->source.path);
 	code_pack_free(dump->code);
 	g_array_unref(dump->placements);
 	space_free(dump->placed);
+	g_free(dump);
 }
 
 static int64_t add_times(int64_t a, int64_t b)
@@ -73,23 +77,24 @@ static int64_t add_times(int64_t a, int64_t b)
 	return CLAMP(sum, TIME_MIN, TIME_MAX - 1);
 }
 
-static int64_t history_time(const struct dump *dump, uint64_t stamp)
+static int64_t history_time(const struct jitdump *dump, uint64_t stamp)
 {
-	const struct raw_clock *clock = dump->counter;
+	const struct raw_clock *clock = &dump->counter;
 
-	if (clock)
+	if (dump->by_counter)
 		return (int64_t)(clock->zero + (uint64_t)((__uint128_t)stamp * clock->mult >>
 							  (clock->shift & 63)));
 	return add_times((int64_t)(stamp & INT64_MAX), dump->offset_ns);
 }
 
-static void choose_clock(struct dump *dump, const struct file_header *header)
+static void choose_clock(struct jitdump *dump, const struct file_header *header)
 {
-	const struct jitdump_source *source = dump->source;
+	const struct jitdump_source *source = &dump->source;
 	bool by_counter = header->flags & JITDUMP_DATED_BY_COUNTER;
 
 	if (by_counter && source->counter) {
-		dump->counter = source->counter;
+		dump->counter = *source->counter;
+		dump->by_counter = true;
 	} else if (!by_counter && source->monotonic_offset_ns != NO_TIME) {
 		dump->offset_ns = source->monotonic_offset_ns;
 	} else if (!by_counter && source->mapped_ns > 0) {
@@ -100,7 +105,7 @@ static void choose_clock(struct dump *dump, const struct file_header *header)
 	}
 }
 
-static void place(struct dump *dump, uint64_t stamp, uint64_t address, uint64_t size,
+static void place(struct jitdump *dump, uint64_t stamp, uint64_t address, uint64_t size,
 		  uint64_t offset)
 {
 	struct mapping mapping = { address, address + size, offset, &dump->image, 0 };
@@ -114,7 +119,7 @@ static void place(struct dump *dump, uint64_t stamp, uint64_t address, uint64_t 
 	g_array_append_val(dump->placements, placement);
 }
 
-static void read_load(struct dump *dump, uint64_t stamp, uint8_t *body, size_t size)
+static void read_load(struct jitdump *dump, uint64_t stamp, uint8_t *body, size_t size)
 {
 	char *name = (char *)body + sizeof(struct code_load);
 	const uint8_t *name_end;
@@ -130,7 +135,7 @@ static void read_load(struct dump *dump, uint64_t stamp, uint8_t *body, size_t s
 	      code_pack_add(dump->code, name, name_end + 1, load.size));
 }
 
-static void read_move(struct dump *dump, uint64_t stamp, const uint8_t *body, size_t size)
+static void read_move(struct jitdump *dump, uint64_t stamp, const uint8_t *body, size_t size)
 {
 	const struct mapping *old;
 	struct code_move move;
@@ -144,7 +149,22 @@ static void read_move(struct dump *dump, uint64_t stamp, const uint8_t *body, si
 		      old->offset);
 }
 
-static bool read_records(struct dump *dump, FILE *file, GError **error)
+static uint64_t memory_of(const struct jitdump *dump)
+{
+	return dump->code->bytes->len + dump->code->symbols->len +
+	       (uint64_t)dump->placements->len * PLACEMENT_COST;
+}
+
+static bool fail_too_large(const struct jitdump *dump, GError **error)
+{
+	return fail(error,
+		    "%s is too large: a session's jitdumps may have %zu MiB in all, with %zu MiB "
+		    "of code and names",
+		    dump->source.path, JITDUMP_MAX_SIZE / MIB, JITDUMP_MAX_MEMORY / MIB);
+}
+
+static bool read_records(struct jitdump *dump, FILE *file, uint64_t max_size, uint64_t max_memory,
+			 GError **error)
 {
 	g_autoptr(GByteArray) body = g_byte_array_new();
 	struct record_header header;
@@ -158,42 +178,42 @@ static bool read_records(struct dump *dump, FILE *file, GError **error)
 			read_load(dump, header.timestamp, body->data, body->len);
 		else if (header.type == JIT_CODE_MOVE)
 			read_move(dump, header.timestamp, body->data, body->len);
-		if (dump->code->bytes->len > MAX_CODE_SIZE ||
-		    ftello(file) > (off_t)JITDUMP_MAX_SIZE) {
-			set_error(error, EBADMSG,
-				  "%s is too large: the limits are %zu MiB, with %zu MiB of code",
-				  dump->source->path, JITDUMP_MAX_SIZE / MIB, MAX_CODE_SIZE / MIB);
-			return false;
-		}
+		if (memory_of(dump) > max_memory || (uint64_t)ftello(file) > max_size)
+			return fail_too_large(dump, error);
 	}
 	return true;
 }
 
-static bool read_dump(struct dump *dump, GError **error)
+static bool read_dump(struct jitdump *dump, struct jitdump_budget *budget, GError **error)
 {
-	g_autoptr(FILE) file = fdopen(dup(dump->source->fd), "r");
+	g_autoptr(FILE) file = fdopen(dup(dump->source.fd), "r");
 	struct file_header header;
+	struct stat status;
+	bool fits;
 
-	if (!file)
-		return fail_errno(error, "cannot read %s", dump->source->path);
+	if (!file || fstat(dump->source.fd, &status) < 0)
+		return fail_errno(error, "cannot read %s", dump->source.path);
 	rewind(file);
 	if (fread(&header, sizeof(header), 1, file) != 1 || header.magic != JITDUMP_MAGIC ||
-	    header.size < sizeof(header) || fseeko(file, header.size, SEEK_SET) < 0) {
-		set_error(error, EBADMSG, "%s is not a jitdump", dump->source->path);
-		return false;
-	}
+	    header.size < sizeof(header) || fseeko(file, header.size, SEEK_SET) < 0)
+		return fail(error, "%s is not a jitdump", dump->source.path);
+	if ((uint64_t)status.st_size > budget->size)
+		return fail_too_large(dump, error);
 	choose_clock(dump, &header);
-	return read_records(dump, file, error);
+	fits = read_records(dump, file, budget->size, budget->memory, error);
+	budget->size -= MIN((uint64_t)ftello(file), budget->size);
+	budget->memory -= fits ? memory_of(dump) : 0;
+	return fits;
 }
 
-static bool add_code(struct history_writer *writer, const struct dump *dump,
+static bool add_code(struct history_writer *writer, const struct jitdump *dump,
 		     const struct placement *placement, int64_t shift_ns, int64_t image,
 		     GError **error)
 {
 	struct change change = { .kind = CHANGE_CODE,
 				 .at_ns = MAX(add_times(placement->at_ns, shift_ns),
-					      dump->source->mapped_ns),
-				 .pid = dump->source->pid,
+					      dump->source.mapped_ns),
+				 .pid = dump->source.pid,
 				 .start = placement->address,
 				 .end = placement->address + placement->size,
 				 .offset = placement->offset,
@@ -205,11 +225,11 @@ static bool add_code(struct history_writer *writer, const struct dump *dump,
 /* With a margin, code at a fresh address counts from its earliest possible time. Code that replaces
  * other code counts from its latest, and in between neither does.
  */
-static bool add_placements(struct history_writer *writer, const struct dump *dump, int64_t code,
+static bool add_placements(struct history_writer *writer, const struct jitdump *dump, int64_t code,
 			   GError **error)
 {
 	struct history_image unknown = { .kind = "jit",
-					 .path = dump->source->path,
+					 .path = dump->source.path,
 					 .missing = "the code was replaced, and the jitdump's "
 						    "clock is not known well enough to say when" };
 	int64_t margin = dump->margin_ns;
@@ -227,24 +247,26 @@ static bool add_placements(struct history_writer *writer, const struct dump *dum
 	return doubt;
 }
 
-static bool store_dump(struct history_writer *writer, const struct stage *stage,
-		       const struct dump *dump, GError **error)
+struct jitdump *jitdump_read(const struct jitdump_source *source, struct jitdump_budget *budget,
+			     GError **error)
 {
-	struct history_image model = { .kind = "jit", .path = dump->source->path };
-	int64_t id = code_pack_write(dump->code, writer, stage, model, error);
+	AUTO(jitdump) struct jitdump *dump = g_new0(struct jitdump, 1);
 
-	return id && add_placements(writer, dump, id, error);
+	dump->source = *source;
+	dump->source.path = g_strdup(source->path);
+	dump->code = code_pack_new();
+	dump->placements = g_array_new(false, false, sizeof(struct placement));
+	return read_dump(dump, budget, error) ? g_steal_pointer(&dump) : NULL;
 }
 
-bool jitdump_add(struct history_writer *writer, const struct stage *stage,
-		 const struct jitdump_source *source, GError **error)
+bool jitdump_write(const struct jitdump *dump, struct history_writer *writer,
+		   const struct stage *stage, GError **error)
 {
-	__attribute__((cleanup(dump_clear))) struct dump dump = {
-		.source = source,
-		.code = code_pack_new(),
-		.placements = g_array_new(false, false, sizeof(struct placement)),
-	};
+	struct history_image model = { .kind = "jit", .path = dump->source.path };
+	int64_t id;
 
-	return read_dump(&dump, error) &&
-	       (!dump.placements->len || store_dump(writer, stage, &dump, error));
+	if (!dump->placements->len)
+		return true;
+	id = code_pack_write(dump->code, writer, stage, model, error);
+	return id && add_placements(writer, dump, id, error);
 }

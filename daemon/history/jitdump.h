@@ -17,9 +17,24 @@ struct jitdump_source {
 	const struct raw_clock *counter; /* for dumps that are dated by the counter; may be NULL */
 };
 
-/* Add the code as an image of @stage, and a CHANGE_CODE for each load and move. A dump that is cut
- * short is used as far as it goes. One that is no jitdump, or too large, fails with code EBADMSG
- * before anything is added.
- */
-bool jitdump_add(struct history_writer *writer, const struct stage *stage,
-		 const struct jitdump_source *source, GError **error);
+#define JITDUMP_MAX_SIZE (1024 * MIB)
+#define JITDUMP_MAX_MEMORY (256 * MIB)
+
+/* What is left for the dumps of one session. */
+struct jitdump_budget {
+	uint64_t size, memory;
+};
+
+#define JITDUMP_BUDGET ((struct jitdump_budget){ JITDUMP_MAX_SIZE, JITDUMP_MAX_MEMORY })
+
+struct jitdump;
+
+/* A dump that is cut short is used as far as it goes. Fails if it is no jitdump, or too large. */
+struct jitdump *jitdump_read(const struct jitdump_source *source, struct jitdump_budget *budget,
+			     GError **error);
+void jitdump_free(struct jitdump *dump);
+DEFINE_AUTO(jitdump)
+
+/* Add the code as an image of @stage, and a CHANGE_CODE for each load and move. */
+bool jitdump_write(const struct jitdump *dump, struct history_writer *writer,
+		   const struct stage *stage, GError **error);

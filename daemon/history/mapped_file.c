@@ -2,9 +2,11 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "daemon/history/probe.h"
 #include "daemon/history/proc.h"
@@ -15,10 +17,14 @@ static bool same_build_id(const struct sideband_file *a, const struct sideband_f
 	       memcmp(a->build_id, b->build_id, a->build_id_size) == 0;
 }
 
-/* On stacked filesystems stat() and perf's records number a file differently, and /proc sides with
- * one or the other by kernel version.
- */
-bool mapped_file_matches(int fd, const struct sideband_file *file, bool scanned)
+/* How far what was opened has to agree with the record. */
+enum proof {
+	PROOF_RECORD, /* in all that perf tells */
+	PROOF_DEVICE, /* /proc tells no generation, and may number a file as stat() does */
+	PROOF_INODE,  /* on a stacked filesystem /proc's device may be neither of the two */
+};
+
+static bool matches(int fd, const struct sideband_file *file, enum proof proof)
 {
 	struct sideband_file seen;
 	struct stat status;
@@ -28,20 +34,43 @@ bool mapped_file_matches(int fd, const struct sideband_file *file, bool scanned)
 	if (file->build_id_size)
 		return same_build_id(&seen, file);
 	if (seen.device == file->device && seen.inode == file->inode)
-		return scanned || seen.generation == file->generation;
-	return scanned && fstat(fd, &status) == 0 && status.st_ino == file->inode;
+		return proof != PROOF_RECORD || seen.generation == file->generation;
+	return proof != PROOF_RECORD && fstat(fd, &status) == 0 && status.st_ino == file->inode &&
+	       (proof == PROOF_INODE || status.st_dev == file->device);
+}
+
+bool mapped_file_matches(int fd, const struct sideband_file *file)
+{
+	return matches(fd, file, PROOF_RECORD);
 }
 
 /* Closes @path_fd. */
-static int open_checked(int path_fd, const struct sideband_file *file,
-			const struct sighting *sighting)
+static int open_matching(int path_fd, const struct sideband_file *file, enum proof proof)
 {
 	int fd = reopen_regular(path_fd);
 
 	close_fd(&path_fd);
-	if (fd >= 0 && !mapped_file_matches(fd, file, sighting->scanned))
+	if (fd >= 0 && !matches(fd, file, proof))
 		close_fd(&fd);
 	return fd;
+}
+
+/* For an entry of map_files, which is at least some file that the process has mapped. */
+static int open_checked(int path_fd, const struct sideband_file *file,
+			const struct sighting *sighting)
+{
+	return open_matching(path_fd, file, sighting->scanned ? PROOF_INODE : PROOF_RECORD);
+}
+
+/* The kernel's own files, such as /proc/kmsg, may act on being opened or read. */
+static bool may_hold_code(int path_fd)
+{
+	struct statfs filesystem;
+	struct stat status;
+
+	return fstat(path_fd, &status) == 0 && status.st_size > 0 &&
+	       fstatfs(path_fd, &filesystem) == 0 && filesystem.f_type != PROC_SUPER_MAGIC &&
+	       filesystem.f_type != SYSFS_MAGIC;
 }
 
 static int open_range(const struct sideband_file *file, const struct sighting *sighting)
@@ -75,13 +104,16 @@ static int open_part_of_range(const struct sideband_file *file, const struct sig
 	return fd;
 }
 
+/* A process chooses its paths, and in a filesystem of its own the inode numbers too. */
 static int open_path(int pid, const struct sideband_file *file, const struct sighting *sighting)
 {
 	AUTO_FD int root = pid ? proc_open(pid, "root", O_PATH) : open("/", O_PATH | O_CLOEXEC);
+	AUTO_FD int found = root < 0 || sighting->deleted ? -1 : open_in_root(root, file->path, 0);
 
-	if (root < 0 || sighting->deleted)
+	if (!may_hold_code(found))
 		return -1;
-	return open_checked(open_in_root(root, file->path), file, sighting);
+	return open_matching(g_steal_fd(&found), file,
+			     sighting->scanned ? PROOF_DEVICE : PROOF_RECORD);
 }
 
 int mapped_file_open(const struct sideband_file *file, const struct sighting *sighting)

@@ -18,4 +18,4 @@ struct sighting {
 int mapped_file_open(const struct sideband_file *file, const struct sighting *sighting);
 
 /* Is @fd that file, still? */
-bool mapped_file_matches(int fd, const struct sideband_file *file, bool scanned);
+bool mapped_file_matches(int fd, const struct sideband_file *file);

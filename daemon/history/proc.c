@@ -63,10 +63,10 @@ GArray *proc_list_ids(const char *directory)
 	return ids;
 }
 
-int open_in_root(int root_fd, const char *path)
+int open_in_root(int root_fd, const char *path, uint64_t resolve)
 {
 	struct open_how how = { .flags = O_PATH | O_CLOEXEC,
-				.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS };
+				.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS | resolve };
 
 	return (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
 }
@@ -82,6 +82,6 @@ int reopen_regular(int path_fd)
 		errno = EINVAL;
 		return -1;
 	}
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", path_fd);
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", path_fd);
 	return open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 }

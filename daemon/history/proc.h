@@ -16,10 +16,11 @@ int proc_status_number(int pid, const char *field);
 /* The ints that name the entries of @directory, or NULL. */
 GArray *proc_list_ids(const char *directory);
 
-/* Open the regular file @path as the process with the root @root_fd sees it, through no symbolic
- * link. The descriptor is O_PATH, so no device or FIFO is ever opened. Returns -1 on failure.
+/* Open @path as the process with the root @root_fd sees it, through no symbolic link, and with any
+ * further flags of openat2() in @resolve. The descriptor is O_PATH, so no device or FIFO is ever
+ * opened. Returns -1 on failure.
  */
-int open_in_root(int root_fd, const char *path);
+int open_in_root(int root_fd, const char *path, uint64_t resolve);
 
 /* A descriptor for reading the regular file behind @path_fd, or -1. Never waits for a lease. */
 int reopen_regular(int path_fd);

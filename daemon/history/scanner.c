@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
+#include "daemon/history/errand.h"
 #include "daemon/history/facts.h"
 #include "daemon/history/proc.h"
 
@@ -63,6 +64,29 @@ static bool read_thread(int pid, int tid, struct found_thread *ret)
 	return true;
 }
 
+static void read_maps(void *context)
+{
+	struct finding *finding = context;
+
+	finding->maps = maps_read(finding->pid, true);
+}
+
+/* A process that waits for a dead mount may hold the lock on its mappings. */
+static GArray *read_maps_unless_stuck(int tid)
+{
+	g_autofree char *subject = g_strdup_printf("maps of %d", tid);
+	struct finding *found = g_new0(struct finding, 1);
+	GArray *maps;
+
+	found->pid = tid;
+	if (!errand_run(
+		    (struct errand){ read_maps, (GDestroyNotify)finding_free, found, subject, 0 }))
+		return NULL;
+	maps = g_steal_pointer(&found->maps);
+	finding_free(found);
+	return maps;
+}
+
 static struct finding *read_process(const struct scanner *scanner, int pid)
 {
 	struct finding *finding = finding_new(scanner, FOUND_PROCESS, pid);
@@ -81,7 +105,7 @@ static struct finding *read_process(const struct scanner *scanner, int pid)
 	if (finding->threads->len) {
 		int tid = g_array_index(finding->threads, struct found_thread, 0).tid;
 
-		finding->maps = maps_read(tid, true);
+		finding->maps = read_maps_unless_stuck(tid);
 		finding->cgroup = cgroup_read(tid);
 	}
 	return finding;

@@ -117,8 +117,11 @@ static int compare_latest_first(const void *a, const void *b, void *ran)
 }
 
 /* Children that came and went are left out, or each would cost as much as its parent's mappings. */
-static struct jit_code *read_jit(const struct tracker_slice *slice, const struct state *end)
+static struct jit_code *read_jit(const struct tracker_slice *slice, const struct state *end,
+				 const struct raw_clock *counter)
 {
+	const struct jit_clocks clocks = { slice->log->start_ns, slice->monotonic_offset_ns,
+					   counter };
 	g_autoptr(GHashTable) ran = g_hash_table_new(NULL, NULL);
 	g_autoptr(GHashTable) dumpers = g_hash_table_new(NULL, NULL);
 	g_autoptr(GPtrArray) processes = g_ptr_array_new();
@@ -137,7 +140,7 @@ static struct jit_code *read_jit(const struct tracker_slice *slice, const struct
 			g_ptr_array_add(processes, value);
 	}
 	g_ptr_array_sort_with_data(processes, compare_latest_first, ran);
-	return jit_read(processes, slice->max_jit_size);
+	return jit_read(processes, slice->max_jit_size, &clocks);
 }
 
 static struct state *final_state(const struct log_view *log)
@@ -165,12 +168,10 @@ bool tracker_slice_write(struct tracker_slice *slice, const struct stage *stage,
 			 const struct slice_options *options, GError **error)
 {
 	AUTO(state) struct state *end = final_state(slice->log);
-	AUTO(jit_code) struct jit_code *jit = read_jit(slice, end);
+	AUTO(jit_code) struct jit_code *jit = read_jit(slice, end, options->counter);
 	AUTO(history_writer) struct history_writer *writer = history_writer_new(raw, error);
 	struct slice_writing writing = { .output = { stage, raw, writer } };
 	AUTO(image_rows) struct image_rows *rows = NULL;
-	struct jit_clocks clocks = { slice->log->start_ns, slice->monotonic_offset_ns,
-				     options->counter };
 
 	if (!writer || !write_kernel(slice, &writing.output, end, options, error))
 		return false;
@@ -178,7 +179,7 @@ bool tracker_slice_write(struct tracker_slice *slice, const struct stage *stage,
 	return for_each_change(slice->log, need_image, &writing, error) &&
 	       image_rows_write(rows, error) &&
 	       for_each_change(slice->log, write_change, &writing, error) &&
-	       jit_write(jit, &writing.output, &clocks, error) &&
+	       jit_write(jit, &writing.output, error) &&
 	       write_cgroups(&writing.output, end, slice->cut_ns, error) &&
 	       write_switches(slice, &writing.output, error);
 }

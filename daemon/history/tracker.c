@@ -297,6 +297,11 @@ struct tracker *tracker_start(sd_event *loop, const struct store *store,
 	return g_steal_pointer(&tracker);
 }
 
+bool tracker_stop(struct tracker *tracker)
+{
+	return copier_stop(tracker->keeper->copier);
+}
+
 void tracker_free(struct tracker *tracker)
 {
 	if (!tracker)

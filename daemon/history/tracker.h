@@ -43,6 +43,10 @@ struct tracker_status {
  */
 struct tracker *tracker_start(sd_event *loop, const struct store *store,
 			      const struct tracker_options *options, GError **error);
+/* Returns false if a thread is stuck on a dead mount. The process must then exit without freeing
+ * the tracker or its store.
+ */
+bool tracker_stop(struct tracker *tracker);
 /* Free every slice first. */
 void tracker_free(struct tracker *tracker);
 DEFINE_AUTO(tracker)

@@ -91,7 +91,7 @@ void watches_update(struct watches *watches, int64_t now_ns)
 
 struct watch *watches_add(struct watches *watches, int fd)
 {
-	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
+	g_autofree char *path = g_strdup_printf("/proc/thread-self/fd/%d", fd);
 	int descriptor = inotify_add_watch(watches->fd, path, EVENTS);
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&watches->lock);
 	GPtrArray *holders = g_hash_table_lookup(watches->holders, GINT_TO_POINTER(descriptor));

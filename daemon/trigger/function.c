@@ -1,4 +1,5 @@
 /* Rules on functions: keeps the probes on whichever file has the rule's path. */
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -6,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/history/errand.h"
+#include "daemon/history/proc.h"
 #include "daemon/trigger/function_probes.h"
 #include "daemon/trigger/source.h"
 
@@ -71,12 +74,14 @@ static bool probe_file(struct function_source *source, const char **ret_note, GE
 {
 	const char *path = source->rule->config->function.image;
 	struct function_probes *probes;
+	AUTO_FD int found = -1;
 	AUTO_FD int image = -1;
 
 	if (!S_ISREG(source->tried.st_mode))
 		return fail(error, "%s is not a regular file", path);
 	watch_file(source, path);
-	image = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	found = open(path, O_PATH | O_CLOEXEC);
+	image = reopen_regular(found);
 	if (image < 0 || fstat(image, &source->tried) < 0)
 		return fail_errno(error, "cannot read %s", path);
 	drop_probes_on(source, &source->tried);
@@ -91,18 +96,62 @@ static bool probe_file(struct function_source *source, const char **ret_note, GE
 	return true;
 }
 
+/* An errand: the path may lead to a dead mount, and other rules need this thread. */
+struct look {
+	char *path;
+	int changes;
+	struct stat status;
+	int error;
+};
+
+static void look_run(void *context)
+{
+	struct look *look = context;
+	g_autofree char *directory = g_path_get_dirname(look->path);
+	struct statx unused;
+
+	inotify_add_watch(look->changes, directory, IN_CREATE | IN_MOVED_TO | IN_ONLYDIR);
+	/* An answer from the cache would not show that the file can be opened. */
+	if (statx(AT_FDCWD, look->path, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &unused) < 0 ||
+	    stat(look->path, &look->status) < 0)
+		look->error = errno;
+}
+
+static void look_free(void *context)
+{
+	struct look *look = context;
+
+	close_fd(&look->changes);
+	g_free(look->path);
+	g_free(look);
+}
+
+static bool look_at(const struct function_source *source, struct stat *ret_status, GError **error)
+{
+	const char *path = source->rule->config->function.image;
+	struct look *look = g_new0(struct look, 1);
+
+	look->path = g_strdup(path);
+	look->changes = fcntl(source->changes.fd, F_DUPFD_CLOEXEC, 0);
+	if (!errand_run((struct errand){ look_run, look_free, look, path, 0 }))
+		return fail(error, "cannot read %s: its filesystem does not answer", path);
+	*ret_status = look->status;
+	errno = look->error;
+	if (errno)
+		set_error_errno(error, "cannot read %s", path);
+	look_free(look);
+	return !*error;
+}
+
 static void check(void *context)
 {
 	struct function_source *source = context;
-	const char *path = source->rule->config->function.image, *note = NULL;
-	g_autofree char *directory = g_path_get_dirname(path);
 	g_autoptr(GError) error = NULL;
+	const char *note = NULL;
 	struct stat status;
 
 	timer_set(&source->timer, now_ns() + CHECK_INTERVAL_NS);
-	inotify_add_watch(source->changes.fd, directory, IN_CREATE | IN_MOVED_TO | IN_ONLYDIR);
-	if (stat(path, &status) < 0) {
-		set_error_errno(&error, "cannot read %s", path);
+	if (!look_at(source, &status, &error)) {
 		source->tried = (struct stat){ 0 };
 	} else if (same_bytes(&status, &source->tried)) {
 		return;

@@ -39,11 +39,20 @@ static void take_entry(void *context, const struct sample *sample)
 					  describe, rule->config });
 }
 
+/* The link is not followed, since the program may be on a dead mount. */
+static bool is_alive(int pid, int tid)
+{
+	g_autofree char *link = g_strdup_printf("/proc/%d/task/%d/exe", pid, tid);
+	char first;
+
+	return readlink(link, &first, 1) > 0;
+}
+
 static void take_slow_call(void *context, const struct open_call *call, bool returned)
 {
 	struct rule *rule = context;
 
-	if (returned || sysfs_exists("/proc/%d/task/%d/exe", call->pid, call->tid))
+	if (returned || is_alive(call->pid, call->tid))
 		gate_event(rule, &(struct event){ call->pid, call->tid, call->cpu,
 						  call->entered_ns +
 							  rule->config->function.slower_than_ns,

@@ -70,8 +70,8 @@ static void write_history(const struct draft_session *draft, uint64_t options, s
 static void add_unit(sqlite3 *raw, uint64_t options, struct raw_unit *unit)
 {
 	unit->cpu++;
-	unit->buffer = raw_add_buffer(raw, "sink", options & FRAMED ? RAW_FRAMES : RAW_UNFRAMED,
-				      NULL);
+	unit->buffer =
+		raw_add_buffer(raw, "sink", options & FRAMED ? RAW_FRAMES : RAW_UNFRAMED, NULL);
 	raw_add_unit(raw, unit, NULL);
 }
 

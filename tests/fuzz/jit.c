@@ -1,7 +1,6 @@
 /* What runtimes write about their code. The first byte chooses a jitdump and its clock, or a list
  * of symbols.
  */
-#include <errno.h>
 #include <fcntl.h>
 
 #include "daemon/history/jitdump.h"
@@ -50,10 +49,12 @@ static void read_dump(uint64_t options)
 		.monotonic_offset_ns = options & KNOWN_OFFSET ? -500 : NO_TIME,
 		.counter = options & COUNTER ? &counter : NULL,
 	};
-	g_autoptr(GError) error = NULL;
+	struct jitdump_budget budget = JITDUMP_BUDGET;
+	AUTO(jitdump) struct jitdump *dump = jitdump_read(&source, &budget, NULL);
 
-	if (!jitdump_add(writer, draft->stage, &source, &error))
-		g_assert_error(error, BACKTRAIL_ERROR, EBADMSG);
+	if (!dump)
+		return;
+	g_assert_true(jitdump_write(dump, writer, draft->stage, NULL));
 	question_history(draft->raw);
 	read_stored_names(draft);
 }

@@ -124,8 +124,8 @@ static void question(const struct history *history, int tid, uint64_t address, i
 void question_history(sqlite3 *raw)
 {
 	AUTO(history) struct history *history = history_load(raw, NULL);
-	g_autoptr(sqlite3_stmt) changes = sql_query(
-		raw, NULL, "SELECT tid, start_address, at_ns FROM changes LIMIT 64", "");
+	g_autoptr(sqlite3_stmt) changes =
+		sql_query(raw, NULL, "SELECT tid, start_address, at_ns FROM changes LIMIT 64", "");
 
 	g_assert_nonnull(history);
 	while (sql_next(changes)) {

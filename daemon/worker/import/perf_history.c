@@ -1,6 +1,5 @@
 #include "daemon/worker/import/perf_history.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "daemon/history/jitdump.h"
@@ -24,6 +23,7 @@ struct reader {
 	struct perf_images *images;
 	GHashTable *rings, *jitdumps;
 	GPtrArray *notes;
+	struct jitdump_budget jitdump_budget;
 	int64_t order;
 	bool has_kcore, cpu_wide;
 	uint64_t kernel_address, lost;
@@ -92,6 +92,7 @@ static bool take_jitdump(struct reader *reader, const struct sideband *map, GErr
 		.counter = recording->has_clock && !recording->ordinal_times ? &recording->clock
 									     : NULL,
 	};
+	AUTO(jitdump) struct jitdump *dump = NULL;
 	g_autoptr(GError) cause = NULL;
 
 	if (!g_hash_table_add(reader->jitdumps, g_strdup_printf("%d %s", source.pid, path)))
@@ -101,13 +102,9 @@ static bool take_jitdump(struct reader *reader, const struct sideband *map, GErr
 			  "the jitdump %s is missing; put it at DIR%s and import again "
 			  "with --symfs DIR",
 			  source.path, own_path);
-	else if (jitdump_add(reader->writer, reader->target->stage, &source, &cause))
-		return true;
-	else if (g_error_matches(cause, BACKTRAIL_ERROR, EBADMSG))
+	else if (!(dump = jitdump_read(&source, &reader->jitdump_budget, &cause)))
 		notes_add(reader->notes, "%s", cause->message);
-	else
-		return fail(error, "%s", cause->message);
-	return true;
+	return !dump || jitdump_write(dump, reader->writer, reader->target->stage, error);
 }
 
 static bool take_map(struct reader *reader, enum sideband_type type, struct sideband *map,
@@ -230,8 +227,9 @@ bool perf_history_write(const struct perf_recording *recording, const struct kco
 	g_autoptr(GHashTable) rings = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	g_autoptr(GHashTable) jitdumps =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	struct reader reader = { recording, target,   writer, images,
-				 rings,	    jitdumps, notes,  .has_kcore = kcore };
+	struct reader reader = { recording, target,	    writer,
+				 images,    rings,	    jitdumps,
+				 notes,	    JITDUMP_BUDGET, .has_kcore = kcore };
 
 	if (!writer || !perf_file_walk(recording->file, take_record, &reader, error) ||
 	    !finish(&reader, error))

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "daemon/worker/symbols/reach.h"
+
 #define DEBUG_ROOT "/usr/lib/debug"
 
 struct wanted {
@@ -42,6 +44,15 @@ static char *build_id_path(const char *root, const char *directory, const char *
 			       build_id + 2);
 }
 
+/* A @path that the traced program chose, under @root, which the user chose unless it is empty. */
+static void add_chosen(GPtrArray *places, const char *root, char *path)
+{
+	if (*root || path_answers(path))
+		g_ptr_array_add(places, path);
+	else
+		g_free(path);
+}
+
 static void add_places(GPtrArray *places, const char *root, const char *image_path,
 		       const struct wanted *wanted)
 {
@@ -53,9 +64,9 @@ static void add_places(GPtrArray *places, const char *root, const char *image_pa
 		g_ptr_array_add(places, build_id_path(root, "", wanted->build_id));
 	}
 	if (link && !strchr(link, '/')) {
-		g_ptr_array_add(places, g_build_filename("/", root, directory, link, NULL));
-		g_ptr_array_add(places,
-				g_build_filename("/", root, directory, ".debug", link, NULL));
+		add_chosen(places, root, g_build_filename("/", root, directory, link, NULL));
+		add_chosen(places, root,
+			   g_build_filename("/", root, directory, ".debug", link, NULL));
 		g_ptr_array_add(places,
 				g_build_filename("/", root, DEBUG_ROOT, directory, link, NULL));
 	}
@@ -125,7 +136,7 @@ char *debug_file_find_shared(const struct elf_file *file, Dwarf *dwarf)
 	if (size <= 0)
 		return NULL;
 	build_id = text_hex(id, (size_t)size);
-	g_ptr_array_add(places, g_canonicalize_filename(name, *beside == '/' ? beside : NULL));
+	add_chosen(places, "", g_canonicalize_filename(name, *beside == '/' ? beside : NULL));
 	g_ptr_array_add(places, build_id_path("", DEBUG_ROOT, build_id));
 	if (file->symfs) {
 		g_ptr_array_add(places, g_build_filename(file->symfs, name, NULL));
