@@ -1,187 +1,19 @@
-/* The live tracker on this machine's own kernel: this process maps things, and asks what was where.
- */
+/* What the live tracker keeps, and when it says that it does not know. */
 #include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <string.h>
-#include <sys/inotify.h>
+#include <sys/fanotify.h>
 #include <sys/mman.h>
-#include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/content.h"
-#include "daemon/history/lookup.h"
-#include "daemon/history/tracker.h"
+#include "tests/support/tracker_bench.h"
 
-#define FILE_SIZE (64 * KIB)
-#define MAX_IMAGE_SIZE MIB
 #define BACKLOG_FILES 10
 #define BACKLOG_FILE_SIZE (32 * MIB)
-
-static struct {
-	sd_event *loop;
-	struct store *store;
-	struct tracker *tracker;
-	struct tracker_options options;
-	uint8_t *slot; /* where the tests map their code */
-} bench;
-
-struct shot {
-	struct stage *stage;
-	sqlite3 *raw;
-	struct history *history;
-};
-
-static void shot_free(struct shot *shot)
-{
-	history_free(shot->history);
-	sqlite3_close(shot->raw);
-	stage_free(shot->stage);
-	g_free(shot);
-}
-DEFINE_AUTO(shot)
-
-static struct shot *take_shot(void)
-{
-	AUTO(tracker_slice) struct tracker_slice *slice = tracker_cut(bench.tracker);
-	struct slice_options options = { .kernel = false };
-	struct shot *shot = g_new0(struct shot, 1);
-	GError *error = NULL;
-
-	shot->stage = stage_new_session(bench.store, &error);
-	shot->raw = raw_create(shot->stage->raw, &error);
-	tracker_slice_write(slice, shot->stage, shot->raw, &options, &error);
-	g_assert_no_error(error);
-	shot->history = history_load(shot->raw, &error);
-	g_assert_no_error(error);
-	return shot;
-}
-
-/* A time that lies clearly between what came before and what comes next. */
-static int64_t moment(void)
-{
-	int64_t now_ns;
-
-	g_usleep(200);
-	now_ns = tracker_now(bench.tracker);
-	g_usleep(200);
-	return now_ns;
-}
-
-static struct tracker_status status(void)
-{
-	struct tracker_status figures;
-
-	while (sd_event_run(bench.loop, 0) > 0)
-		continue;
-	tracker_get_status(bench.tracker, &figures);
-	return figures;
-}
-
-static void settle(void)
-{
-	while (status().images_pending)
-		sd_event_run(bench.loop, 1000);
-}
-
-static enum history_answer find(const struct shot *shot, int tid, int64_t at_ns,
-				struct history_code *ret_code)
-{
-	return history_find_code(shot->history,
-				 history_find_thread(shot->history, tid, at_ns, at_ns),
-				 (uintptr_t)bench.slot, at_ns, at_ns, ret_code);
-}
-
-/* A column of the image that @tid had in the slot. */
-static char *image_at(const struct shot *shot, int tid, int64_t at_ns, const char *column)
-{
-	g_autofree char *query = g_strdup_printf("SELECT %s FROM images WHERE id = ?", column);
-	g_autoptr(sqlite3_stmt) row = NULL;
-	struct history_code code;
-
-	g_assert_cmpint(find(shot, tid, at_ns, &code), ==, HISTORY_FOUND);
-	row = sql_query(shot->raw, NULL, query, "l", code.image);
-	g_assert_true(sql_next(row));
-	return g_strdup(sql_text(row, 0, NULL));
-}
-
-static char *read_image(const struct shot *shot, const char *name)
-{
-	g_autofree char *path = g_build_filename(shot->stage->images, name, NULL);
-	char *bytes;
-
-	g_assert_nonnull(name);
-	g_assert_true(g_file_get_contents(path, &bytes, NULL, NULL));
-	return bytes;
-}
-
-static void assert_code(const struct shot *shot, int tid, int64_t at_ns, char fill)
-{
-	g_autofree char *name = image_at(shot, tid, at_ns, "content");
-	g_autofree char *bytes = read_image(shot, name);
-	struct history_code code;
-
-	find(shot, tid, at_ns, &code);
-	g_assert_cmpint(bytes[code.file_offset + (uintptr_t)bench.slot - code.start], ==, fill);
-}
-
-static void assert_missing(const struct shot *shot, int64_t at_ns, const char *why)
-{
-	g_autofree char *missing = image_at(shot, getpid(), at_ns, "missing");
-
-	g_assert_nonnull(missing);
-	g_assert_nonnull(strstr(missing, why));
-}
-
-static char *path_of(const char *name)
-{
-	return g_build_filename("/tmp", name, NULL);
-}
-
-/* In place, if the file exists. */
-static void write_file(const char *name, char fill, size_t size)
-{
-	g_autofree char *path = path_of(name), *bytes = g_strnfill(size, fill);
-	AUTO_FD int fd = open(path, O_WRONLY | O_CREAT, 0600);
-
-	g_assert_true(write_all(fd, bytes, size));
-}
-
-static void remove_file(const char *name)
-{
-	g_autofree char *path = path_of(name);
-
-	g_assert_cmpint(unlink(path), ==, 0);
-}
-
-static void map_slot(int protection, int fd)
-{
-	int flags = MAP_FIXED | MAP_PRIVATE | (fd < 0 ? MAP_ANONYMOUS : 0);
-
-	g_assert_true(mmap(bench.slot, FILE_SIZE, protection, flags, fd, 0) == bench.slot);
-}
-
-static int64_t map_file(const char *name)
-{
-	g_autofree char *path = path_of(name);
-	AUTO_FD int fd = open(path, O_RDONLY);
-
-	map_slot(PROT_READ | PROT_EXEC, fd);
-	return moment();
-}
-
-static int64_t map_and_drop(const char *name, char fill, size_t size)
-{
-	int64_t at_ns;
-
-	write_file(name, fill, size);
-	at_ns = map_file(name);
-	settle();
-	map_slot(PROT_NONE, -1);
-	return at_ns;
-}
 
 static void test_one_path_three_files(void)
 {
@@ -242,6 +74,28 @@ static void test_gone_or_changed_before_it_is_opened(void)
 	assert_missing(shot, changed, "overwritten");
 }
 
+/* The file's time and the record's are on different clocks, and microseconds apart. */
+static void test_mapped_as_soon_as_written(void)
+{
+	AUTO(shot) struct shot *shot = NULL;
+	int64_t times[50];
+
+	for (size_t i = 0; i < G_N_ELEMENTS(times); i++) {
+		AUTO_FD int fd = memfd_create("fresh", 0);
+		struct stat status;
+
+		/* A file whose times were asked for gets exact ones at its next change. */
+		g_assert_no_errno(fstat(fd, &status));
+		g_assert_true(write_all(fd, "u", 1));
+		map_slot(PROT_READ | PROT_EXEC, fd);
+		times[i] = moment();
+		settle();
+	}
+	shot = take_shot();
+	for (size_t i = 0; i < G_N_ELEMENTS(times); i++)
+		assert_code(shot, getpid(), times[i], 'u');
+}
+
 static void test_limits(void)
 {
 	int64_t large = map_and_drop("large", 'j', MAX_IMAGE_SIZE + 1), over_quota;
@@ -257,13 +111,25 @@ static void test_limits(void)
 	assert_missing(shot, over_quota, "quota");
 }
 
+/* Any daemon on this machine opens the file too. From outside our namespace, that has no pid. */
+static void await_own_open(int watcher)
+{
+	struct fanotify_event_metadata event = { 0 };
+
+	while (event.pid != getpid()) {
+		if (read(watcher, &event, sizeof(event)) > 0)
+			close(event.fd);
+		else
+			sd_event_run(bench.loop, 1000);
+	}
+}
+
 static void test_new_file_passes_a_backlog(void)
 {
-	AUTO_FD int watcher = inotify_init1(IN_NONBLOCK);
+	AUTO_FD int watcher = fanotify_init(FAN_NONBLOCK, O_RDONLY);
 	struct tracker_options roomy = bench.options;
 	g_autofree char *path = path_of("urgent");
 	AUTO(shot) struct shot *shot = NULL;
-	struct inotify_event opened;
 	int64_t at_ns;
 
 	roomy.max_image_size = BACKLOG_FILE_SIZE;
@@ -276,12 +142,12 @@ static void test_new_file_passes_a_backlog(void)
 	}
 	write_file("urgent", 't', FILE_SIZE);
 	at_ns = map_file("urgent");
-	g_assert_no_errno(inotify_add_watch(watcher, path, IN_OPEN));
-	while (read(watcher, &opened, sizeof(opened)) < 0)
-		sd_event_run(bench.loop, 1000);
-	g_assert_cmpuint(status().images_pending, >, 1);
+	g_assert_no_errno(fanotify_mark(watcher, FAN_MARK_ADD, FAN_OPEN, AT_FDCWD, path));
+	await_own_open(watcher);
+	give_up_unless(status().images_pending > 1, "the backlog was done first");
 	map_slot(PROT_NONE, -1);
 	remove_file("urgent");
+	settle();
 	shot = take_shot();
 	tracker_set_options(bench.tracker, &bench.options);
 	assert_code(shot, getpid(), at_ns, 't');
@@ -350,6 +216,7 @@ static void test_switches(void)
 
 static void flood(void)
 {
+	bench.flood_from_ns = bench.flood_from_ns ?: moment();
 	for (int i = 0; i < 20000 * (int)g_get_num_processors() && i < 400000; i++)
 		map_slot(PROT_READ | PROT_EXEC, -1);
 }
@@ -367,7 +234,7 @@ static void test_lost_records(void)
 	flood();
 	during = map_file("unannounced");
 	tracker_get_status(bench.tracker, &unused);
-	noticed = moment();
+	noticed = bench.flood_until_ns = moment();
 	while (status().scans == scans)
 		sd_event_run(bench.loop, 1000);
 	after = moment();
@@ -392,7 +259,7 @@ static void test_replaced_between_loss_and_scan(void)
 	flood();
 	map_file("unseen");
 	tracker_get_status(bench.tracker, &unused);
-	noticed = moment();
+	noticed = bench.flood_until_ns = moment();
 	replaced = map_file("successor");
 	while (status().scans == scans)
 		sd_event_run(bench.loop, 1000);
@@ -448,77 +315,24 @@ static void test_cgroup_names(void)
 	}
 }
 
-static void test_not_allowed(void)
+static void add_tests(void)
 {
-	g_test_skip("this user may not make namespaces, or follow every process with perf events");
-}
-
-/* Go on in a child that sees no other process, and has an empty /tmp. */
-static bool isolate(void)
-{
-	g_autofree char *directory = NULL;
-	int child, result;
-
-	if (unshare(CLONE_NEWPID | CLONE_NEWNS) < 0)
-		return false;
-	directory = g_dir_make_tmp(NULL, NULL);
-	child = fork();
-	if (child) {
-		g_assert_cmpint(waitpid(child, &result, 0), ==, child);
-		remove_tree(directory, NULL);
-		_exit(result != 0);
-	}
-	g_assert_no_errno(prctl(PR_SET_PDEATHSIG, SIGKILL));
-	g_assert_no_errno(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
-	g_assert_no_errno(mount("proc", "/proc", "proc", 0, NULL));
-	g_assert_no_errno(mount(directory, "/tmp", NULL, MS_BIND, NULL));
-	return true;
-}
-
-static bool start_tracker(void)
-{
-	g_autofree char *store = path_of("store");
-	g_autoptr(GError) error = NULL;
-
-	bench.slot = mmap(NULL, FILE_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	bench.options = TRACKER_DEFAULTS;
-	bench.options.max_image_size = MAX_IMAGE_SIZE;
-	bench.options.max_jit_size = 4 * MIB;
-	bench.store = store_open(store, true, &error);
-	sd_event_new(&bench.loop);
-	bench.tracker = tracker_start(bench.loop, bench.store, &bench.options, &error);
-	if (!error || (error->code != EACCES && error->code != EPERM))
-		g_assert_no_error(error);
-	return bench.tracker;
+	g_test_add_func("/tracker/cgroup-names", test_cgroup_names);
+	g_test_add_func("/tracker/one-path-three-files", test_one_path_three_files);
+	g_test_add_func("/tracker/overwritten-while-mapped", test_overwritten_while_mapped);
+	g_test_add_func("/tracker/gone-or-changed", test_gone_or_changed_before_it_is_opened);
+	g_test_add_func("/tracker/mapped-as-soon-as-written", test_mapped_as_soon_as_written);
+	g_test_add_func("/tracker/limits", test_limits);
+	g_test_add_func("/tracker/backlog", test_new_file_passes_a_backlog);
+	g_test_add_func("/tracker/child-that-is-gone", test_child_that_is_gone);
+	g_test_add_func("/tracker/anonymous-code", test_anonymous_code);
+	g_test_add_func("/tracker/switches", test_switches);
+	g_test_add_func("/tracker/lost-records", test_lost_records);
+	g_test_add_func("/tracker/replaced-before-scan", test_replaced_between_loss_and_scan);
+	g_test_add_func("/tracker/log-is-bounded", test_log_is_bounded);
 }
 
 int main(int argc, char **argv)
 {
-	bool isolated = isolate();
-	int result;
-
-	g_test_init(&argc, &argv, NULL);
-	g_test_add_func("/tracker/cgroup-names", test_cgroup_names);
-	if (isolated && start_tracker()) {
-		g_test_add_func("/tracker/one-path-three-files", test_one_path_three_files);
-		g_test_add_func("/tracker/overwritten-while-mapped", test_overwritten_while_mapped);
-		g_test_add_func("/tracker/gone-or-changed",
-				test_gone_or_changed_before_it_is_opened);
-		g_test_add_func("/tracker/limits", test_limits);
-		g_test_add_func("/tracker/backlog", test_new_file_passes_a_backlog);
-		g_test_add_func("/tracker/child-that-is-gone", test_child_that_is_gone);
-		g_test_add_func("/tracker/anonymous-code", test_anonymous_code);
-		g_test_add_func("/tracker/switches", test_switches);
-		g_test_add_func("/tracker/lost-records", test_lost_records);
-		g_test_add_func("/tracker/replaced-before-scan",
-				test_replaced_between_loss_and_scan);
-		g_test_add_func("/tracker/log-is-bounded", test_log_is_bounded);
-	} else {
-		g_test_add_func("/tracker/live", test_not_allowed);
-	}
-	result = g_test_run();
-	tracker_free(bench.tracker);
-	sd_event_unref(bench.loop);
-	store_free(bench.store);
-	return result;
+	return bench_run(argc, argv, add_tests);
 }
