@@ -1,6 +1,7 @@
 /* Importing a branch list, from a file of its own or from inside a recording. */
 #include "daemon/worker/branch_list.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <zstd.h>
 
@@ -8,12 +9,18 @@
 #include "daemon/worker/import/perf_images.h"
 
 #define MAX_MESSAGE_SIZE (128 * MIB)
+/* Two bytes of a message can take a hundred in memory. */
+#define MAX_MESSAGE_MEMORY (1024 * MIB)
+#define ALLOCATION_OVERHEAD 16
+#define MAX_EXPANSION 200
+#define FREE_EXPANSION MIB
 #define UNPACK_STEP (128 * KIB)
 #define FRAMED_VERSION 1
 
 struct reader {
 	GBytes *bytes;
 	uint64_t entries;
+	uint64_t room; /* for what is still to be unpacked */
 	bool cut;
 
 	/* NULL while the list is only checked. */
@@ -21,6 +28,19 @@ struct reader {
 	sqlite3_stmt *insert;
 	GHashTable *images; /* ids, by kind, build id and path */
 };
+
+static void *allocate(void *context, size_t size)
+{
+	size_t *left = context;
+
+	*left -= MIN(size + ALLOCATION_OVERHEAD, *left);
+	return *left ? malloc(size) : NULL;
+}
+
+static void release(void *context UNUSED, void *memory)
+{
+	free(memory);
+}
 
 static void list_free(BranchList *list)
 {
@@ -34,7 +54,12 @@ static bool starts_with(struct cursor bytes, const char *text)
 	return bytes.left >= strlen(text) && memcmp(bytes.at, text, strlen(text)) == 0;
 }
 
-static GBytes *unpack(struct cursor packed, GError **error)
+static uint64_t room_for(size_t size)
+{
+	return FREE_EXPANSION + (uint64_t)MAX_EXPANSION * size;
+}
+
+static GBytes *unpack(struct cursor packed, uint64_t *room, GError **error)
 {
 	g_autoptr(ZSTD_DCtx) zstd = ZSTD_createDCtx();
 	g_autoptr(GByteArray) bytes = g_byte_array_new();
@@ -47,8 +72,14 @@ static GBytes *unpack(struct cursor packed, GError **error)
 		out.dst = g_byte_array_set_size(bytes, (unsigned)out.size)->data;
 		awaited = ZSTD_decompressStream(zstd, &out, &in);
 		g_byte_array_set_size(bytes, (unsigned)out.pos);
-		if (!awaited && in.pos == in.size)
+		if (out.pos > *room) {
+			set_error(error, 0, "it unpacks to over %d times its size", MAX_EXPANSION);
+			return NULL;
+		}
+		if (!awaited && in.pos == in.size) {
+			*room -= out.pos;
 			return g_byte_array_free_to_bytes(g_steal_pointer(&bytes));
+		}
 		if (ZSTD_isError(awaited) || (in.pos == in.size && out.pos < out.size)) {
 			set_error(error, 0, "its compressed data is damaged or cut short");
 			return NULL;
@@ -116,11 +147,15 @@ static bool take_address(struct reader *reader, int64_t image, const BranchAddre
 
 static bool take_message(struct reader *reader, struct cursor bytes, GError **error)
 {
+	size_t memory = MAX_MESSAGE_MEMORY;
 	g_autoptr(BranchList) list = NULL;
 
 	if (bytes.left > MAX_MESSAGE_SIZE)
 		return fail(error, "it has a message of more than 128 MiB");
-	list = branch_list__unpack(NULL, bytes.left, bytes.at);
+	list = branch_list__unpack(&(ProtobufCAllocator){ allocate, release, &memory }, bytes.left,
+				   bytes.at);
+	if (!memory)
+		return fail(error, "it has a message that takes more than 1 GiB of memory");
 	if (!list)
 		return fail(error, "the branch list is damaged or cut short");
 	for (size_t i = 0; i < list->n_binaries; i++) {
@@ -138,7 +173,7 @@ static bool take_message(struct reader *reader, struct cursor bytes, GError **er
 
 static bool take_frame(struct reader *reader, struct cursor frame, bool compressed, GError **error)
 {
-	g_autoptr(GBytes) unpacked = compressed ? unpack(frame, error) : NULL;
+	g_autoptr(GBytes) unpacked = compressed ? unpack(frame, &reader->room, error) : NULL;
 
 	if (!compressed)
 		return take_message(reader, frame, error);
@@ -173,6 +208,7 @@ static bool take_list(struct reader *reader, GError **error)
 {
 	struct cursor bytes = cursor_over(reader->bytes);
 
+	reader->room = room_for(bytes.left);
 	if (starts_with(bytes, BRANCH_LIST_MAGIC))
 		return take_framed(reader, bytes, error);
 	if (starts_with(bytes, BRANCH_LIST_BARE_START))
@@ -188,7 +224,8 @@ static GBytes *read_list(const char *path, GError **error)
 	AUTO(perf_file) struct perf_file *recording = NULL;
 
 	if (starts_with(cursor_over(bytes), ZSTD_START))
-		return unpack(cursor_over(bytes), error);
+		return unpack(cursor_over(bytes), &(uint64_t){ room_for(g_bytes_get_size(bytes)) },
+			      error);
 	if (!starts_with(cursor_over(bytes), PERF_MAGIC))
 		return g_steal_pointer(&bytes);
 	recording = perf_file_open(path, error);

@@ -14,6 +14,7 @@
 
 /* Images may be mostly zeros, but a small file must not fill the disk. */
 #define MAX_EXPANSION 200
+#define MAX_TRACE_EXPANSION 1000
 #define FREE_EXPANSION (1024 * MIB)
 
 struct bundle {
@@ -68,10 +69,29 @@ static bool unpack_chunk(struct bundle *bundle, sqlite3_stmt *row, uint8_t *byte
 		return fail(error, "its image %s is damaged", name);
 	file->size += size;
 	bundle->unpacked += size;
-	if (bundle->unpacked > FREE_EXPANSION + MAX_EXPANSION * bundle->size)
-		return fail(error, "its images unpack to over %d times its size", MAX_EXPANSION);
 	return write_all(bundle->scratch, bytes, size) ||
 	       fail_errno(error, "cannot unpack it in %s", g_get_tmp_dir());
+}
+
+/* From the headers of the zstd frames that @query gives, so before any is unpacked. */
+static bool check_expansion(const struct bundle *bundle, sqlite3 *db, const char *query,
+			    const char *what, unsigned factor, GError **error)
+{
+	g_autoptr(sqlite3_stmt) frames = sql_query(db, error, query, "");
+	uint64_t total = 0;
+
+	while (frames && sql_next(frames)) {
+		const void *packed = sqlite3_column_blob(frames, 0);
+		size_t size = (size_t)sqlite3_column_bytes(frames, 0);
+		bool is_one = ZSTD_findFrameCompressedSize(packed, size) == size;
+
+		total += MIN(is_one ? ZSTD_getFrameContentSize(packed, size) : UINT64_MAX,
+			     RAW_CHUNK_SIZE);
+		if (total > FREE_EXPANSION + factor * bundle->size)
+			return fail(error, "its %s would unpack to over %u times its size", what,
+				    factor);
+	}
+	return frames && sql_done(frames, error);
 }
 
 static bool unpack_files(struct bundle *bundle, GError **error)
@@ -80,7 +100,9 @@ static bool unpack_files(struct bundle *bundle, GError **error)
 	g_autoptr(sqlite3_stmt) rows = NULL;
 	bool exists;
 
-	if (!bundle_check_table(bundle->db, "files", &exists, error))
+	if (!bundle_check_table(bundle->db, "files", &exists, error) ||
+	    !check_expansion(bundle, bundle->db, "SELECT data FROM files NOT INDEXED", "images",
+			     MAX_EXPANSION, error))
 		return false;
 	rows = sql_query(bundle->db, error, "SELECT name, number, data FROM files NOT INDEXED", "");
 	while (rows && sql_next(rows))
@@ -219,8 +241,12 @@ static bool check_bundle(struct bundle *bundle, GError **error)
 	g_autoptr(sqlite3) trial = scratch_database(raw_format.schema, error);
 
 	return trial && bundle_copy_tables(bundle->db, trial, bundle->size, error) &&
-	       check_rows(trial, error) && check_trace(trial, error) &&
-	       unpack_files(bundle, error) && check_image_names(bundle, trial, error) &&
+	       check_rows(trial, error) &&
+	       check_expansion(bundle, trial,
+			       "SELECT data FROM chunks UNION ALL SELECT data FROM sample_chunks",
+			       "trace", MAX_TRACE_EXPANSION, error) &&
+	       check_trace(trial, error) && unpack_files(bundle, error) &&
+	       check_image_names(bundle, trial, error) &&
 	       for_each_file(bundle, check_content, NULL, error);
 }
 

@@ -84,6 +84,11 @@ struct cursor cursor_over(GBytes *bytes)
 }
 
 /* An attr may be shorter or longer than ours. */
+static bool fail_too_many(GError **error)
+{
+	return fail(error, "it describes more than %d events or %d ids", MAX_EVENTS, MAX_IDS);
+}
+
 static bool add_event(struct perf_file *file, struct cursor attr_bytes, struct cursor ids,
 		      GError **error)
 {
@@ -91,8 +96,7 @@ static bool add_event(struct perf_file *file, struct cursor attr_bytes, struct c
 
 	if (file->attrs->len == MAX_EVENTS ||
 	    g_hash_table_size(file->attrs_by_id) + ids.left / sizeof(uint64_t) > MAX_IDS)
-		return fail(error, "it describes more than %d events or %d ids", MAX_EVENTS,
-			    MAX_IDS);
+		return fail_too_many(error);
 	attr = g_new(struct perf_event_attr, 1);
 	cursor_take(&attr_bytes, attr, sizeof(*attr));
 	g_ptr_array_add(file->attrs, attr);
@@ -103,12 +107,15 @@ static bool add_event(struct perf_file *file, struct cursor attr_bytes, struct c
 
 static bool read_events(struct perf_file *file, const struct perf_header *header, GError **error)
 {
-	g_autoptr(GBytes) table = read_section(file, header->attrs);
+	g_autoptr(GBytes) table = NULL;
 	size_t attr_size = header->attr_size - sizeof(struct perf_section);
 	uint64_t id_bytes = 0;
 
 	if (header->attr_size < PERF_ATTR_SIZE_VER0 + sizeof(struct perf_section))
 		return fail(error, "its header is damaged");
+	if (holds(file, header->attrs) && header->attrs.size / header->attr_size > MAX_EVENTS)
+		return fail_too_many(error);
+	table = read_section(file, header->attrs);
 	if (!table)
 		return fail(error, "it is cut short or damaged within its list of events");
 	for (struct cursor all = cursor_over(table); all.left >= header->attr_size;) {
@@ -118,9 +125,11 @@ static bool read_events(struct perf_file *file, const struct perf_header *header
 
 		cursor_skip(&all, attr_size);
 		cursor_take(&all, &section, sizeof(section));
-		ids = read_section(file, section);
 		id_bytes += section.size;
-		if (!ids || id_bytes > MAX_IDS * sizeof(uint64_t))
+		if (holds(file, section) && id_bytes > MAX_IDS * sizeof(uint64_t))
+			return fail_too_many(error);
+		ids = read_section(file, section);
+		if (!ids)
 			return fail(error, "it is cut short or damaged within its list of events");
 		if (!add_event(file, attr, cursor_over(ids), error))
 			return false;

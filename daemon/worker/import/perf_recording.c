@@ -7,6 +7,7 @@
 
 #define TRACE_ID_MASK 0x7f
 #define MAX_UNIT_WORDS 64
+#define MAX_EXPANSION 1000
 #define MAX_UNPACKED_PIECE (1024 * MIB)
 #define UNPACK_SIZE (128 * KIB)
 
@@ -273,7 +274,8 @@ static void settle_time(const struct scan *scan)
 }
 
 /* Replace @piece by what it unpacks to. Of a frame that is cut or damaged, the start is kept. */
-static bool unpack_piece(struct aux_piece *piece, int to, uint64_t *to_size, GError **error)
+static bool unpack_piece(struct aux_piece *piece, int to, uint64_t *to_size, uint64_t file_size,
+			 GError **error)
 {
 	g_autofree uint8_t *packed = g_malloc(UNPACK_SIZE), *bytes = g_malloc(UNPACK_SIZE);
 	ZSTD_DCtx *zstd = ZSTD_createDCtx();
@@ -295,6 +297,9 @@ static bool unpack_piece(struct aux_piece *piece, int to, uint64_t *to_size, GEr
 		size += out.pos;
 		if (size > MAX_UNPACKED_PIECE)
 			going = fail(error, "one record unpacks to over 1 GiB of trace");
+		else if (*to_size + size > MAX_UNPACKED_PIECE + MAX_EXPANSION * file_size)
+			going = fail(error, "its trace unpacks to over %d times its size",
+				     MAX_EXPANSION);
 		else if (!write_all(to, bytes, out.pos))
 			going = fail_errno(error, "cannot unpack it in %s", g_get_tmp_dir());
 	}
@@ -321,7 +326,7 @@ static bool unpack_pieces(struct perf_recording *recording, GError **error)
 		if (recording->unpacked < 0)
 			recording->unpacked = scratch_open(error);
 		if (recording->unpacked < 0 ||
-		    !unpack_piece(piece, recording->unpacked, &size, error))
+		    !unpack_piece(piece, recording->unpacked, &size, recording->file->size, error))
 			return false;
 	}
 	return true;
