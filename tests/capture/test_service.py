@@ -169,4 +169,4 @@ def test_metrics_are_written_for_the_node_exporter(boot):
 
 def test_systemd_rates_the_exposure_as_the_manual_says(boot):
     (exposure,) = re.findall(r"exposure level for backtrail.service: ([\d.]+)", boot.output("security"))
-    assert f"rates the unit {exposure}" in (TOP / "docs/service.md").read_text()
+    assert f"rates the unit {exposure}" in (TOP / "docs/security.md").read_text()

@@ -1,4 +1,4 @@
-"""A filesystem that stops answering costs its own files, and nothing else. It is a FUSE mount in a private namespace."""
+"""A filesystem that stops answering costs only its own files. Here it is FUSE, in a private mount namespace."""
 
 import os
 import shutil
@@ -12,6 +12,9 @@ import pytest
 from support.daemon import eventually
 from support.daemon_fixtures import compile_workload
 from support.imports import stored
+
+# Every daemon on this machine meets the mount too, and cannot exit while it is dead.
+pytestmark = pytest.mark.long
 
 HISTORY = {"max_image_size": "64K", "max_jit_size": "16M"}
 SAMPLED = {"mode": "sampled", "frequency": 499}
@@ -86,7 +89,6 @@ def test_files_on_a_dead_mount_hold_up_no_other_copy_nor_a_session_nor_the_stop(
     eventually(lambda: "\nState:\tZ" in Path(f"/proc/{daemon.process.pid}/status").read_text())
 
 
-@pytest.mark.long
 def test_a_dead_jitdump_and_perf_map_cost_only_names(daemon, mount):
     daemon.start(capture=SAMPLED, history=HISTORY)
     tenant = mount.tenant(f"open {mount.add('jit-1.dump')}", "map", "jit", f"chroot {mount.root}", "spin")
@@ -99,7 +101,6 @@ def test_a_dead_jitdump_and_perf_map_cost_only_names(daemon, mount):
                       " AND late AND content NOTNULL", "raw")
 
 
-@pytest.mark.long
 def test_a_process_that_is_stuck_with_its_mappings_locked_is_passed_over(daemon, mount):
     daemon.start(capture=SAMPLED, history=HISTORY)
     tenant = mount.tenant(f"dirty {mount.add('data')}", "jit", "spin")
@@ -110,7 +111,6 @@ def test_a_process_that_is_stuck_with_its_mappings_locked_is_passed_over(daemon,
     assert f"The JIT code of process {tenant.pid} could not be read in time" in notes(daemon)
 
 
-@pytest.mark.long
 def test_a_debug_link_into_a_dead_mount_does_not_hold_up_decoding(daemon, mount):
     subprocess.run(["objcopy", "--only-keep-debug", mount.program, mount.behind / "tenant.debug"], check=True)
     subprocess.run(["objcopy", "--strip-debug", f"--add-gnu-debuglink={mount.behind}/tenant.debug", mount.program],
@@ -126,7 +126,6 @@ def test_a_debug_link_into_a_dead_mount_does_not_hold_up_decoding(daemon, mount)
         mount.die()
 
 
-@pytest.mark.long
 def test_a_function_rule_on_a_dead_mount_leaves_the_other_rules_working(daemon, mount):
     shutil.copy(mount.program, mount.behind)
     mount.die()
