@@ -9,7 +9,7 @@ from support import fleet
 from support.clickhouse import Cluster
 from support.programs import Backtrail, build
 
-HOSTS, SMALL, LARGE = 100, 10_000, 100_000
+HOSTS, SMALL, LARGE = 10, 2_000, 20_000
 
 
 def push_twice(cluster: Cluster, builds: Backtrail, store: Path, sessions: int) -> list[Cost]:

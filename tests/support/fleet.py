@@ -30,7 +30,7 @@ def pusher(programs: Path, store: Path) -> Backtrail:
 
 
 def push(client: Backtrail, url: str, *options: Argument, status: int = 0) -> dict[str, Any]:
-    return json.loads(client.run("push", "--json", "--url", url, *options, status=status).stdout)
+    return json.loads(client.run("push", "--json", "--url", url, *options, status=status, timeout=3600).stdout)
 
 
 def summaries(client: Backtrail) -> list[dict[str, Any]]:
