@@ -12,24 +12,52 @@ struct span {
 	enum gap_reason reason;
 };
 
+/* A check looks at the spans of the CPUs that the thread was on, and at those in which it is not
+ * known who ran. So its cost does not grow with the number of CPUs.
+ */
 struct coverage {
 	const struct source *source;
-	GArray *spans;
-	GArray *endless; /* apart, or no search of the others could stop early */
+	GHashTable *by_cpu; /* arrays of struct span */
+	GArray *blind;	    /* `latest` is the end of the part that switch records do not cover */
+	GArray *endless;    /* blind too; apart, or no search of the others could stop early */
 	int64_t end;
 };
+
+static GArray *spans_new(void)
+{
+	return g_array_new(false, false, sizeof(struct span));
+}
+
+static void append_span(GArray *spans, struct span span, int64_t end)
+{
+	span.latest = spans->len
+			      ? MAX(end, g_array_index(spans, struct span, spans->len - 1).latest)
+			      : end;
+	g_array_append_val(spans, span);
+}
+
+static bool switches_apply(const struct source *source)
+{
+	return source->time_source <= TIME_ESTIMATED;
+}
 
 static void add_span(struct coverage *coverage, int cpu, int64_t from, int64_t until,
 		     enum gap_reason reason)
 {
-	GArray *spans = until == TIME_MAX ? coverage->endless : coverage->spans;
-	struct span span = { MAX(from, TIME_MIN), until, until, cpu, reason };
+	const struct source *source = coverage->source;
+	const struct span span = { MAX(from, TIME_MIN), until, until, cpu, reason };
+	GArray *own = g_hash_table_lookup(coverage->by_cpu, GINT_TO_POINTER(cpu));
+	int64_t blind_until =
+		switches_apply(source) ? switches_known_since(source->switches, cpu, until) : until;
 
 	if (span.until <= span.from)
 		return;
-	if (spans->len)
-		span.latest = MAX(until, g_array_index(spans, struct span, spans->len - 1).latest);
-	g_array_append_val(spans, span);
+	if (!own)
+		g_hash_table_insert(coverage->by_cpu, GINT_TO_POINTER(cpu), own = spans_new());
+	append_span(own, span, until);
+	if (reason != GAP_UNSEEN && blind_until > span.from)
+		append_span(until == TIME_MAX ? coverage->endless : coverage->blind, span,
+			    blind_until);
 }
 
 static bool is_cpu_wide(const struct stream *stream)
@@ -80,23 +108,30 @@ void coverage_pass_piece(struct coverage *coverage, const struct piece *piece, i
 }
 
 /* A CPU without pieces was traced only if it had a whole run, which held nothing. */
-static void add_silent_cpu(struct coverage *coverage, int cpu)
+static void add_silent_cpus(struct coverage *coverage)
 {
 	const GPtrArray *streams = coverage->source->streams;
-	int64_t until = TIME_MAX;
+	g_autoptr(GArray) cpus = switches_cpus(coverage->source->switches);
+	g_autoptr(GHashTable) traced_from = g_hash_table_new(NULL, NULL);
+	static const int64_t always = TIME_MIN;
 
 	for (unsigned i = 0; i < streams->len; i++) {
 		const struct stream *stream = streams->pdata[i];
+		void *cpu = GINT_TO_POINTER(stream->unit.cpu);
 
-		if (stream->unit.cpu != cpu)
-			continue;
 		if (stream->pieces->len && stream->time_source != TIME_NONE)
-			return;
-		if (!stream->pieces->len && stream->whole_from_ns != NO_TIME &&
-		    !stream->unreported_loss)
-			until = stream->whole_from_ns;
+			g_hash_table_insert(traced_from, cpu, (void *)&always);
+		else if (!stream->pieces->len && stream->whole_from_ns != NO_TIME &&
+			 !stream->unreported_loss &&
+			 g_hash_table_lookup(traced_from, cpu) != &always)
+			g_hash_table_insert(traced_from, cpu, (void *)&stream->whole_from_ns);
 	}
-	add_span(coverage, cpu, TIME_MIN, until, GAP_UNSEEN);
+	for (unsigned i = 0; i < cpus->len; i++) {
+		int cpu = g_array_index(cpus, int, i);
+		const int64_t *from = g_hash_table_lookup(traced_from, GINT_TO_POINTER(cpu));
+
+		add_span(coverage, cpu, TIME_MIN, from ? *from : TIME_MAX, GAP_UNSEEN);
+	}
 }
 
 /* The rings of a snapshot stop within moments of one another; one that stopped long before failed.
@@ -124,11 +159,11 @@ static int64_t find_end(const struct source *source)
 struct coverage *coverage_new(const struct source *source)
 {
 	struct coverage *coverage = g_new0(struct coverage, 1);
-	g_autoptr(GArray) cpus = switches_cpus(source->switches);
 
 	coverage->source = source;
-	coverage->spans = g_array_new(false, false, sizeof(struct span));
-	coverage->endless = g_array_new(false, false, sizeof(struct span));
+	coverage->by_cpu = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+	coverage->blind = spans_new();
+	coverage->endless = spans_new();
 	coverage->end = find_end(source);
 	for (unsigned i = 0; i < source->streams->len; i++) {
 		const struct piece *first = stream_piece(source->streams->pdata[i], 0);
@@ -136,54 +171,81 @@ struct coverage *coverage_new(const struct source *source)
 		if (first)
 			add_span_before(coverage, first, TIME_MIN);
 	}
-	for (unsigned i = 0; i < cpus->len && source->time_source <= TIME_ESTIMATED; i++)
-		add_silent_cpu(coverage, g_array_index(cpus, int, i));
+	if (switches_apply(source))
+		add_silent_cpus(coverage);
 	return coverage;
 }
 
 void coverage_free(struct coverage *coverage)
 {
-	g_array_unref(coverage->spans);
+	g_hash_table_unref(coverage->by_cpu);
+	g_array_unref(coverage->blind);
 	g_array_unref(coverage->endless);
 	g_free(coverage);
 }
 
-static bool may_have_run(const struct source *source, const struct span *span, int tid,
-			 int64_t from, int64_t until)
+/* Nothing is known of the span's CPU, unless the thread was on others all the while. */
+static bool may_have_run_blind(const struct source *source, const struct span *span, int tid,
+			       int64_t from, int64_t until)
 {
-	from = MAX(from, span->from);
-	until = MIN(until, span->until);
-	if (until <= from)
-		return false;
-	if (source->time_source > TIME_ESTIMATED)
-		return span->reason != GAP_UNSEEN;
-	if (switches_time_on(source->switches, tid, span->cpu, from, until) > 0)
-		return true;
-	if (span->reason == GAP_UNSEEN || switches_cover(source->switches, span->cpu, from, until))
-		return false;
-	/* Nothing is known of that CPU, but the thread may have been on others all the while. */
-	return switches_time_on(source->switches, tid, -1, from, until) < time_between(from, until);
+	return !switches_apply(source) ||
+	       (!switches_cover(source->switches, span->cpu, from, until) &&
+		switches_time_on(source->switches, tid, -1, from, until) <
+			time_between(from, until));
 }
 
-static enum gap_reason check_spans(const struct source *source, const GArray *spans, int tid,
-				   int64_t from, int64_t until)
+static bool surely_ran(UNUSED const struct source *source, UNUSED const struct span *span,
+		       UNUSED int tid, UNUSED int64_t from, UNUSED int64_t until)
 {
-	for (unsigned i = spans->len; i-- > 0;) {
+	return true;
+}
+
+static enum gap_reason check_spans(const struct source *source, const GArray *spans,
+				   typeof(surely_ran) *ran, int tid, int64_t from, int64_t until)
+{
+	for (unsigned i = spans ? spans->len : 0; i-- > 0;) {
 		const struct span *span = &g_array_index(spans, struct span, i);
+		int64_t start = MAX(from, span->from), end = MIN(until, span->until);
 
 		if (span->latest <= from)
 			break;
-		if (may_have_run(source, span, tid, from, until))
+		if (start < end && ran(source, span, tid, start, end))
 			return span->reason;
 	}
 	return GAP_NONE;
 }
 
+/* Such a reason says more than GAP_UNSEEN. */
+static bool is_loss(enum gap_reason reason)
+{
+	return reason != GAP_NONE && reason != GAP_UNSEEN;
+}
+
 enum gap_reason coverage_check(const struct coverage *coverage, int tid, int64_t from,
 			       int64_t until)
 {
-	return check_spans(coverage->source, coverage->spans, tid, from, until)
-		       ?: check_spans(coverage->source, coverage->endless, tid, from, until);
+	const struct source *source = coverage->source;
+	enum gap_reason reason = GAP_NONE;
+	const struct turn *turns = NULL;
+	int64_t on_cpu = 0;
+	size_t count = 0;
+
+	if (switches_apply(source))
+		turns = switches_turns_of(source->switches, tid, from, until, &count);
+	while (count-- > 0 && !is_loss(reason)) {
+		const struct turn *turn = &turns[count];
+		const GArray *own =
+			g_hash_table_lookup(coverage->by_cpu, GINT_TO_POINTER(turn->cpu));
+		int64_t start = MAX(from, turn->from_ns), end = MIN(until, turn->until_ns);
+
+		reason = check_spans(source, own, surely_ran, tid, start, end) ?: reason;
+		on_cpu = time_add(on_cpu, time_between(start, end));
+	}
+	if (is_loss(reason) || on_cpu >= time_between(from, until))
+		return reason;
+	reason = check_spans(source, coverage->endless, may_have_run_blind, tid, from, until)
+			 ?: reason;
+	return check_spans(source, coverage->blind, may_have_run_blind, tid, from, until) ?: reason;
 }
 
 int64_t coverage_end(const struct coverage *coverage)

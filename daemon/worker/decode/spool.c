@@ -162,14 +162,18 @@ static void find_cutters(struct spooler *spooler)
 {
 	const struct raw_run *run = &spooler->run->raw;
 	GPtrArray *streams = spooler->source->streams;
+	struct stream *own = source_stream(spooler->source, run->unit);
 
 	g_array_set_size(spooler->cutters, 0);
 	spooler->deframer = (struct deframer){ .on_barrier = on_barrier, .context = spooler };
+	if (own && own->unit.buffer == run->buffer && own->framing == RAW_UNFRAMED) {
+		add_cutter(spooler, own);
+		return;
+	}
 	for (unsigned i = 0; i < streams->len; i++) {
 		struct stream *stream = streams->pdata[i];
 
-		if (stream->unit.buffer == run->buffer &&
-		    (stream->framing != RAW_UNFRAMED || stream->id == run->unit))
+		if (stream->unit.buffer == run->buffer && stream->framing != RAW_UNFRAMED)
 			add_cutter(spooler, stream);
 	}
 }

@@ -159,6 +159,13 @@ bool switches_cover(const struct switches *switches, int cpu, int64_t from, int6
 	return span && span->from_ns <= from;
 }
 
+int64_t switches_known_since(const struct switches *switches, int cpu, int64_t time)
+{
+	const struct turn *span = find(switches->spans, cpu, time);
+
+	return span ? span->from_ns : time;
+}
+
 static size_t first_turn_of(const struct switches *switches, int tid, int64_t from)
 {
 	const struct turn key = { .tid = tid, .until_ns = time_add(from, 1), .cpu = -1 };
@@ -166,39 +173,41 @@ static size_t first_turn_of(const struct switches *switches, int tid, int64_t fr
 	return lower_bound(switches->by_thread, key, compare_by_thread);
 }
 
-/* The turn at @index, if it is one of @tid's and starts before @until. */
-static const struct turn *turn_of(const struct switches *switches, size_t index, int tid,
-				  int64_t until)
+const struct turn *switches_turns_of(const struct switches *switches, int tid, int64_t from,
+				     int64_t until, size_t *ret_count)
 {
-	const GArray *turns = switches->by_thread;
-	const struct turn *turn =
-		index < turns->len ? &g_array_index(turns, struct turn, index) : NULL;
+	const struct turn *turns = (const struct turn *)switches->by_thread->data;
+	size_t first = first_turn_of(switches, tid, from), end = first;
 
-	return turn && turn->tid == tid && turn->from_ns < until ? turn : NULL;
+	while (end < switches->by_thread->len && turns[end].tid == tid &&
+	       turns[end].from_ns < until)
+		end++;
+	*ret_count = end - first;
+	return *ret_count ? turns + first : NULL;
 }
 
 int64_t switches_time_on(const struct switches *switches, int tid, int cpu, int64_t from,
 			 int64_t until)
 {
-	const struct turn *turn;
+	size_t count;
+	const struct turn *turns = switches_turns_of(switches, tid, from, until, &count);
 	int64_t total = 0;
 
-	for (size_t i = first_turn_of(switches, tid, from);
-	     (turn = turn_of(switches, i, tid, until)); i++)
-		if (cpu < 0 || turn->cpu == cpu)
-			total = time_add(total, time_between(MAX(turn->from_ns, from),
-							     MIN(turn->until_ns, until)));
+	for (size_t i = 0; i < count; i++)
+		if (cpu < 0 || turns[i].cpu == cpu)
+			total = time_add(total, time_between(MAX(turns[i].from_ns, from),
+							     MIN(turns[i].until_ns, until)));
 	return total;
 }
 
 bool switches_ran_elsewhere(const struct switches *switches, int tid, int cpu, int64_t from,
 			    int64_t until)
 {
-	const struct turn *turn;
+	size_t count;
+	const struct turn *turns = switches_turns_of(switches, tid, from, until, &count);
 
-	for (size_t i = first_turn_of(switches, tid, from);
-	     (turn = turn_of(switches, i, tid, until)); i++)
-		if (turn->cpu != cpu)
+	for (size_t i = 0; i < count; i++)
+		if (turns[i].cpu != cpu)
 			return true;
 	return false;
 }

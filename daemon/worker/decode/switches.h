@@ -24,6 +24,13 @@ int switches_thread_at(const struct switches *switches, int cpu, int64_t time);
 /* Is every switch of @cpu in [@from, @until] known? */
 bool switches_cover(const struct switches *switches, int cpu, int64_t from, int64_t until);
 
+/* From when on every switch of @cpu up to @time is known; @time itself if none is. */
+int64_t switches_known_since(const struct switches *switches, int cpu, int64_t time);
+
+/* The turns of @tid that reach into (@from, @until), in order. */
+const struct turn *switches_turns_of(const struct switches *switches, int tid, int64_t from,
+				     int64_t until, size_t *ret_count);
+
 /* The time within [@from, @until] for which @tid is known to have been on @cpu, or on any if -1. */
 int64_t switches_time_on(const struct switches *switches, int tid, int cpu, int64_t from,
 			 int64_t until);
