@@ -3,6 +3,8 @@
 #include <errno.h>
 
 #define ETR_RELEASE_US 30000
+/* What the driver takes for any smaller ring. */
+#define ETR_LEAST_BUFFER MIB
 
 size_t group_min_size(void)
 {
@@ -20,10 +22,15 @@ static bool is_due(const struct ring *ring)
 	       ring->retry_at <= now_ns();
 }
 
+/* On failure, errno is that of opening the ring, or 0 if it did not start. */
 static bool open_collector(struct group *group, struct ring *ring, size_t size)
 {
-	if (!ring_open(ring, size) || !ring_start(ring))
+	if (!ring_open(ring, size))
 		return false;
+	if (!ring_start(ring)) {
+		errno = 0;
+		return false;
+	}
 	group->size = size;
 	if (group->strategy == STRATEGY_ETR) {
 		group->etr_size = etr_buffer_size(group->sys, group->sink) ?: size;
@@ -51,9 +58,9 @@ static bool open_largest(struct group *group, struct ring *ring)
 		bool opened;
 
 		ring->failures = failures;
-		errno = 0;
 		opened = open_collector(group, ring, size);
-		if (opened && group->strategy == STRATEGY_ETR && group->etr_size != size)
+		if (opened && group->strategy == STRATEGY_ETR &&
+		    group->etr_size != MAX(size, ETR_LEAST_BUFFER))
 			opened = reopen_etr(group, ring, size);
 		if (size <= group_min_size())
 			return opened;

@@ -264,6 +264,13 @@ static enum function_role role_of(const struct symbol *symbol)
 	return g_strv_contains(switches, name) ? ROLE_SWITCH : ROLE_PLAIN;
 }
 
+/* Unwinders, and the assembly of C libraries and of Go's runtime, return to any address. */
+static bool returns_to_callers(const char *name)
+{
+	return name && !strstr(name, "nwind") && !g_str_has_prefix(name, "runtime.") &&
+	       (name[0] != '_' || name[1] == 'Z' || name[1] == 'R');
+}
+
 struct function *images_function(struct images *images, struct image *image, uint64_t offset)
 {
 	struct image *owner = image ?: &images->nowhere;
@@ -283,6 +290,8 @@ struct function *images_function(struct images *images, struct image *image, uin
 	if (bounded) {
 		function->symbol = symbol.name;
 		function->role = role_of(&symbol);
+		function->returns_to_callers =
+			function->role == ROLE_PLAIN && returns_to_callers(symbol.name);
 	}
 	g_hash_table_insert(owner->functions, &function->offset, function);
 	return function;

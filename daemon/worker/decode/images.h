@@ -27,6 +27,7 @@ struct function {
 	 */
 	struct function *body;
 	enum function_role role;
+	bool returns_to_callers; /* only, so a return to another place shows damage */
 
 	/* The rest belongs to the thread that joins slices. The id is given at the first call. */
 	uint32_t id;

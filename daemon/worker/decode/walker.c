@@ -397,16 +397,6 @@ void walker_mismatch(struct walker *walker, uint64_t address)
 	retract(walker, gap);
 }
 
-/* Unwinders, and the assembly of C libraries and of Go's runtime, return to any address. */
-static bool returns_to_callers(const struct function *function)
-{
-	const char *name = function->symbol;
-
-	return name && function->role == ROLE_PLAIN && !strstr(name, "nwind") &&
-	       !g_str_has_prefix(name, "runtime.") &&
-	       (name[0] != '_' || name[1] == 'Z' || name[1] == 'R');
-}
-
 static bool follows_last_step_directly(const struct walker *walker)
 {
 	for (size_t i = walker->path.marks->len;
@@ -424,7 +414,7 @@ bool walker_reject_stray(struct walker *walker, const struct block *block)
 		return false;
 	last = step_block(walker->path.steps[walker->path.n_steps - 1]);
 	if (last->ending != ENDING_INDIRECT_CALL &&
-	    !(last->ending == ENDING_RETURN && returns_to_callers(last->body)))
+	    !(last->ending == ENDING_RETURN && last->body->returns_to_callers))
 		return false;
 	retract(walker, (struct mark){ .reason = GAP_DAMAGED, .scope = SCOPE_THREAD });
 	return true;
