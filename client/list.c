@@ -148,8 +148,8 @@ static void read_process(struct session *session, char **ret_comm, int *ret_pid,
 	}
 }
 
-static void print_listing(struct listing *listing, const struct store *store, bool check,
-			  struct table *table, struct json_stream *rows)
+static void print_listing(struct listing *listing, const struct store *store,
+			  GHashTable *sound_images, struct table *table, struct json_stream *rows)
 {
 	g_autofree char *comm = NULL;
 	int64_t instructions = -1;
@@ -158,7 +158,7 @@ static void print_listing(struct listing *listing, const struct store *store, bo
 
 	if (listing->session)
 		read_process(listing->session, &comm, &pid, &instructions);
-	listing_complete(listing, store, check);
+	listing_complete(listing, store, sound_images);
 	if (!table) {
 		row = listing_to_json(listing);
 		json_set_text(row, "comm", comm);
@@ -183,6 +183,7 @@ static void print_sessions(const struct command *command, const struct choice *c
 {
 	AUTO(table) struct table *table = NULL;
 	struct json_stream rows = { .out = stdout };
+	g_autoptr(GHashTable) sound_images = choice->check ? g_hash_table_new(NULL, NULL) : NULL;
 	unsigned undecoded = 0;
 	bool any = false;
 
@@ -197,7 +198,7 @@ static void print_sessions(const struct command *command, const struct choice *c
 
 		any |= taken;
 		if (taken)
-			print_listing(listing, store, choice->check, table, &rows);
+			print_listing(listing, store, sound_images, table, &rows);
 		else if (listing && (strcmp(listing->state, "damaged") == 0 ||
 				     (listing->session && listing->session->error)))
 			log_warning("session %" PRId64 " is damaged, and was not searched",

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "common/calls.h"
+#include "common/content.h"
 #include "common/raw.h"
 
 static void note_damage(struct listing *listing, const GError *error)
@@ -131,6 +132,41 @@ static void check_trace(sqlite3 *raw, GError **error)
 		;
 }
 
+/* Sessions share their images, and each file is read once. */
+static bool check_image(const char *path, const char *name, GHashTable *sound, GError **error)
+{
+	g_autoptr(GMappedFile) file = NULL;
+	g_autofree char *found = NULL;
+	struct stat status;
+
+	if (stat(path, &status) < 0)
+		return fail(error, "%s is missing", path);
+	if (g_hash_table_contains(sound, GSIZE_TO_POINTER(status.st_ino)))
+		return true;
+	file = g_mapped_file_new(path, false, NULL);
+	if (file)
+		found = content_name(g_mapped_file_get_contents(file),
+				     g_mapped_file_get_length(file));
+	if (g_strcmp0(found, name) != 0)
+		return fail(error, "%s does not hold what was saved in it", path);
+	return g_hash_table_add(sound, GSIZE_TO_POINTER(status.st_ino));
+}
+
+static void check_images(const struct listing *listing, const struct store *store, sqlite3 *db,
+			 GHashTable *sound, GError **error)
+{
+	g_autofree char *directory = store_file(store, listing->id, "images");
+	g_autoptr(sqlite3_stmt) names =
+		sql_query(db, error, "SELECT content FROM images WHERE content IS NOT NULL", "");
+
+	while (names && sql_next(names)) {
+		g_autofree char *path = g_build_filename(directory, sql_text(names, 0, ""), NULL);
+
+		if (!check_image(path, sql_text(names, 0, ""), sound, error))
+			return;
+	}
+}
+
 static void check_calls(struct session *session)
 {
 	AUTO_CURSOR struct call_cursor cursor =
@@ -152,14 +188,17 @@ static bool add_size(const struct store *store, int64_t id, const char *suffix, 
 	return true;
 }
 
-void listing_complete(struct listing *listing, const struct store *store, bool thorough)
+void listing_complete(struct listing *listing, const struct store *store, GHashTable *sound_images)
 {
 	g_autoptr(GError) error = NULL;
 	g_autoptr(sqlite3) raw = open_raw(store, listing->id, &error);
 
-	if (raw && thorough)
+	if (raw && sql_script(raw, "SELECT 1 FROM session", &error) && sound_images)
 		check_trace(raw, &error);
-	if (listing->session && thorough)
+	if (raw && sound_images && !error)
+		check_images(listing, store, listing->session ? listing->session->db : raw,
+			     sound_images, &error);
+	if (listing->session && sound_images)
 		check_calls(listing->session);
 	if (listing->session && !error)
 		session_check(listing->session, &error);

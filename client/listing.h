@@ -25,8 +25,8 @@ void listing_free(struct listing *listing);
 DEFINE_AUTO(listing)
 
 /* Look at the session's other files, and take in damage that reading has shown so far. With
- * @thorough, read every page and every call to find more.
+ * @sound_images, a set that is at first empty, read every page, call and image to find more.
  */
-void listing_complete(struct listing *listing, const struct store *store, bool thorough);
+void listing_complete(struct listing *listing, const struct store *store, GHashTable *sound_images);
 
 json_object *listing_to_json(const struct listing *listing);

@@ -1,4 +1,3 @@
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -96,7 +95,6 @@ int main(int argc, char **argv)
 {
 	struct command command = { .argc = argc, .argv = argv };
 
-	g_set_prgname("backtrail");
-	setlocale(LC_CTYPE, "C.UTF-8");
+	program_begin("backtrail");
 	return command_finish(&command, dispatch(&command));
 }

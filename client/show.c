@@ -218,7 +218,7 @@ int verb_show(struct command *command)
 		set_error(&view.error, ENOENT, "session %" PRId64 " was deleted", id);
 	if (!listing)
 		return view_end(&view);
-	listing_complete(listing, store, false);
+	listing_complete(listing, store, NULL);
 	view.session = listing->session;
 	status = show_listing(&view, listing, kernel);
 	view.session = NULL; /* it is the listing's */

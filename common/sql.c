@@ -89,13 +89,26 @@ static bool read_pragma(sqlite3 *db, const char *sql, int *ret_value, GError **e
 	return sql_done(query, error);
 }
 
+/* SQLite notices a missing page, but reads the rest of a partial one as zeros. */
+static bool check_last_page(sqlite3 *db, const char *path, GError **error)
+{
+	struct stat status;
+	int page_size;
+
+	if (!read_pragma(db, "PRAGMA page_size", &page_size, error))
+		return false;
+	return stat(path, &status) < 0 || status.st_size % MAX(page_size, 1) == 0 ||
+	       fail(error, "%s is cut short", path);
+}
+
 sqlite3 *sql_open(const char *path, const struct sql_format *format, GError **error)
 {
 	g_autoptr(sqlite3) db = open_file(path, "?immutable=1", SQLITE_OPEN_READONLY, error);
 	int id, version;
 
 	if (!db || !read_pragma(db, "PRAGMA application_id", &id, error) ||
-	    !read_pragma(db, "PRAGMA user_version", &version, error))
+	    !read_pragma(db, "PRAGMA user_version", &version, error) ||
+	    !check_last_page(db, path, error))
 		return NULL;
 	if (id != format->id || version < 1) {
 		set_error(error, EINVAL, "%s is not a Backtrail %s", path, format->name);

@@ -272,6 +272,8 @@ bool store_mark_failed(const struct store *store, int64_t id, const char *why, G
 {
 	g_autofree char *path = store_file(store, id, "failed");
 
+	/* Written in place, since a temporary file could outlive a kill. */
+	unlink(path);
 	return !has_file(store, id, "raw") ||
 	       g_file_set_contents_full(path, why, -1, G_FILE_SET_CONTENTS_NONE, 0644, error);
 }

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <locale.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -32,6 +33,22 @@ void set_error_errno(GError **error, const char *format, ...)
 
 	FORMAT_ARGUMENTS(text, format);
 	set_error(error, code, "%s: %s", text, g_strerror(code));
+}
+
+/* GLib's own report takes locks that the failed call may hold, and then hangs. */
+static void die(UNUSED const char *domain, UNUSED GLogLevelFlags level, const char *message,
+		void *name)
+{
+	dprintf(STDERR_FILENO, "%s: out of memory or threads: %s\n", (const char *)name, message);
+	_exit(EXIT_EXHAUSTED);
+}
+
+void program_begin(const char *name)
+{
+	g_set_prgname(name);
+	setlocale(LC_CTYPE, "C.UTF-8");
+	g_log_set_handler("GLib", G_LOG_LEVEL_ERROR | G_LOG_FLAG_FATAL | G_LOG_FLAG_RECURSION, die,
+			  (void *)name);
 }
 
 static void log_line(const char *prefix, const char *text)

@@ -12,6 +12,7 @@
 #include <stdio.h>
 
 #define EXIT_USAGE 2
+#define EXIT_EXHAUSTED 71
 #define UNUSED G_GNUC_UNUSED
 
 /* Times are signed nanoseconds. NO_TIME is NULL in SQL; the other two are open bounds. */
@@ -82,6 +83,9 @@ static inline bool failed(void)
 }
 #define fail(error, ...) (set_error(error, 0, __VA_ARGS__), failed())
 #define fail_errno(error, ...) (set_error_errno(error, __VA_ARGS__), failed())
+
+/* Call it first. From then on, running out of memory or threads exits with EXIT_EXHAUSTED. */
+void program_begin(const char *name);
 
 /* One line on standard error, after the program's name, made safe with text_escape(). */
 void log_error(const char *format, ...) G_GNUC_PRINTF(1, 2);

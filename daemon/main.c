@@ -1,5 +1,4 @@
 /* backtraild: keeps the CPUs traced, and saves what they did when a trigger fires. */
-#include <locale.h>
 #include <stdlib.h>
 
 #include "common/control.h"
@@ -94,8 +93,7 @@ int main(int argc, char **argv)
 	g_autoptr(GError) error = NULL;
 	int status = EXIT_USAGE;
 
-	g_set_prgname("backtraild");
-	setlocale(LC_CTYPE, "C.UTF-8");
+	program_begin("backtraild");
 	if (parse_arguments(argc, argv, &arguments, &error))
 		status = run(&arguments);
 	else

@@ -65,8 +65,9 @@ GBytes *syscall_filter_compile(GError **error)
 
 	seccomp_release(filter);
 	if (result < 0) {
-		errno = -result;
-		set_error_errno(error, "cannot make the worker's seccomp filter");
+		/* No code: libseccomp's ECANCELED is any failed call, and ours a stop. */
+		set_error(error, 0, "cannot make the worker's seccomp filter: %s",
+			  g_strerror(-result));
 		return NULL;
 	}
 	program = g_mapped_file_new_from_fd(fd, false, error);

@@ -2,7 +2,6 @@
  * libcurl takes longer than most verbs do.
  */
 #include <limits.h>
-#include <locale.h>
 #include <stdlib.h>
 
 #include "client/push/push.h"
@@ -167,7 +166,6 @@ int main(int argc, char **argv)
 	static const struct verb verb = { "push", "--url URL", PUSH_SUMMARY, run };
 	struct command command = { .verb = &verb, .argc = argc, .argv = argv };
 
-	g_set_prgname("backtrail");
-	setlocale(LC_CTYPE, "C.UTF-8");
+	program_begin("backtrail");
 	return command_finish(&command, run(&command));
 }

@@ -1,7 +1,6 @@
 /* backtrail-worker: whatever needs trace or ELF, run for the client or, confined, for the daemon.
  */
 #include <errno.h>
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -64,7 +63,6 @@ int main(int argc, char **argv)
 {
 	struct command command = { .argc = argc, .argv = argv };
 
-	g_set_prgname("backtrail");
-	setlocale(LC_CTYPE, "C.UTF-8");
+	program_begin("backtrail");
 	return command_finish(&command, dispatch(&command));
 }

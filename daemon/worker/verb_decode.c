@@ -7,6 +7,18 @@
 #include "daemon/worker/import/import.h"
 #include "daemon/worker/verbs.h"
 
+static int conclude(const struct command *command, const struct store *store, int64_t id,
+		    const GError *error)
+{
+	store_sweep(store);
+	if (error)
+		return command_failed(error);
+	decoding_report(store, id, command->json);
+	if (!command->json)
+		printf("%" PRId64 "\n", id);
+	return EXIT_SUCCESS;
+}
+
 int verb_import(struct command *command)
 {
 	AUTO_DECODING struct decoding decoding = { 0 };
@@ -14,7 +26,7 @@ int verb_import(struct command *command)
 	AUTO(store) struct store *store = NULL;
 	AUTO(stage) struct stage *stage = NULL;
 	g_autoptr(GError) error = NULL;
-	bool decoded;
+	int64_t id = 0;
 
 	command->details = "PATH may be the directory that 'perf record --kcore' makes, or - for "
 			   "standard input.\nPrints the new session's id.";
@@ -25,14 +37,10 @@ int verb_import(struct command *command)
 	if (!store)
 		return command_failed(error);
 	stage = import_session(store, command->argv[1], &decoding.options, &error);
-	decoded = stage && decoding_run(&decoding, stage, &error);
-	store_sweep(store);
-	if (!decoded)
-		return command_failed(error);
-	decoding_report(store, stage->id, command->json);
-	if (!command->json)
-		printf("%" PRId64 "\n", stage->id);
-	return EXIT_SUCCESS;
+	if (stage && decoding_run(&decoding, stage, &error))
+		id = stage->id;
+	g_clear_pointer(&stage, stage_free);
+	return conclude(command, store, id, error);
 }
 
 static bool decode_again(struct decoding *decoding, const struct store *store, int64_t id,
@@ -66,12 +74,8 @@ int verb_decode(struct command *command)
 	store = session_locate(command->store, command->argv[1], &id, &error);
 	if (!store)
 		return worker_failed(command, error);
-	if (!decode_again(&decoding, store, id, &error))
-		return command_failed(error);
-	decoding_report(store, id, command->json);
-	if (!command->json)
-		printf("%" PRId64 "\n", id);
-	return EXIT_SUCCESS;
+	decode_again(&decoding, store, id, &error);
+	return conclude(command, store, id, error);
 }
 
 int verb_decode_stage(struct command *command)

@@ -111,6 +111,8 @@ static bool run_child(struct shared *memory, attempt_fn *attempt, void *context,
 	if (WIFSIGNALED(status))
 		return fail(error, "the decoder was ended by a signal: %s",
 			    g_strsignal(WTERMSIG(status)));
+	if (WEXITSTATUS(status) == EXIT_EXHAUSTED)
+		return fail(error, "the decoder ran out of memory or threads");
 	if (WEXITSTATUS(status) == EXIT_SUCCESS || WEXITSTATUS(status) == EXIT_PIECE_FAILED)
 		return true;
 	set_error(error, memory->error_code, "%s",

@@ -46,7 +46,7 @@ static bool start_follower(struct replay *replay, GError **error)
 	return sql_done(query, error);
 }
 
-struct replay *replay_open(const struct store *store, int64_t id, GError **error)
+static struct replay *open_files(const struct store *store, int64_t id, GError **error)
 {
 	AUTO(replay) struct replay *replay = g_new0(struct replay, 1);
 	g_autofree char *raw = store_file(store, id, "raw"), *db = store_file(store, id, "db");
@@ -68,6 +68,15 @@ struct replay *replay_open(const struct store *store, int64_t id, GError **error
 	    !clock_survey(replay->source, error) || !start_follower(replay, error))
 		return NULL;
 	return g_steal_pointer(&replay);
+}
+
+struct replay *replay_open(const struct store *store, int64_t id, GError **error)
+{
+	struct replay *replay = open_files(store, id, error);
+
+	if (!replay)
+		store_check_present(store, id, error);
+	return replay;
 }
 
 void replay_free(struct replay *replay)
