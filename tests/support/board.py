@@ -61,6 +61,9 @@ class Board:
         if os.environ.get("BOARD_VERBOSE"):
             print(done.stdout)
         assert done.returncode == 0, f"the script ended with {done.returncode}:\n{done.stdout}\n{self.daemon_log}"
+        self.unpack_stores()
+
+    def unpack_stores(self) -> None:
         for archive in self.results.glob("*.tar"):
             (self.share / archive.stem).mkdir()
             subprocess.run(["tar", "-x", "--no-same-owner", "-f", archive, "-C", self.share / archive.stem], check=True)

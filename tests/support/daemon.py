@@ -22,6 +22,14 @@ def eventually(condition: Callable[[], T], timeout: float = 120) -> T:
     return result
 
 
+def eventually_empty(find: Callable[[], Any], timeout: float = 60) -> None:
+    """Wait until nothing is found, or fail with what is."""
+    deadline = time.monotonic() + timeout
+    while found := find():
+        assert time.monotonic() < deadline, found
+        time.sleep(0.02)
+
+
 class Daemon:
     """A daemon on the client's store and socket. `wrapper` is a command to start it with."""
 
