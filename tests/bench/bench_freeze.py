@@ -9,18 +9,19 @@ import tempfile
 from pathlib import Path
 
 from support.daemon import Daemon, may_trace
+from support.nuisances import nuisances
 from support.programs import Backtrail, build
 
 ROUNDS = 1000
 RULE = {"tracepoint": {"name": "syscalls:sys_enter_getpgid", "filter": "pid == 4242424"}, "limit": "none"}
 
 
-def measure(daemon: Daemon) -> tuple[list[int], list[int]]:
+def measure(daemon: Daemon, first: int) -> tuple[list[int], list[int]]:
     freezes, wakeups = [], []
     with subprocess.Popen([f"{daemon.backtrail.programs}/tests/bench/freeze_load", str(ROUNDS)], text=True,
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE) as load:
         assert load.stdout
-        for session, line in enumerate(load.stdout, start=1):
+        for session, line in enumerate(load.stdout, start=first):
             (trigger,) = daemon.triggers(session)
             wakeups.append(int(line))
             freezes.append(trigger["freeze_ns"] - trigger["event_ns"])
@@ -29,19 +30,25 @@ def measure(daemon: Daemon) -> tuple[list[int], list[int]]:
     return freezes, wakeups
 
 
+def report(condition: str, samples: tuple[list[int], list[int]]) -> None:
+    times = [statistics.quantiles(each, n=100) for each in samples]
+    print(f"event to freeze / waking a real-time thread, {ROUNDS:,} of each{condition}")
+    for name, percent in (("median", 50), ("99th percentile", 99)):
+        ours, peer = (percentiles[percent - 1] / 1000 for percentiles in times)
+        print(f"  {name:<44}{ours:>8.1f} us{peer:>8.1f} us{ours / peer:>8.2f}x  target at most 3")
+
+
 def main(scratch: Path) -> None:
     daemon = Daemon(Backtrail(build("native", "unit-tests"), scratch / "store"))
     daemon.start(capture={"mode": "trace"}, triggers=RULE, limits={"overall": "none", "daily_bytes": "none"},
                  store={"keep_free": 0, "max_size": "4M"})
     try:
         assert daemon.rule("tracepoint")["state"] == "armed", daemon.rule("tracepoint")["reason"]
-        times = [statistics.quantiles(samples, n=100) for samples in measure(daemon)]
+        report("", measure(daemon, 1))
+        with nuisances(daemon):
+            report(", among clients that stall and flood", measure(daemon, ROUNDS + 1))
     finally:
         daemon.stop()
-    print(f"event to freeze / waking a real-time thread, {ROUNDS:,} of each")
-    for name, percent in (("median", 50), ("99th percentile", 99)):
-        ours, peer = (percentiles[percent - 1] / 1000 for percentiles in times)
-        print(f"  {name:<44}{ours:>8.1f} us{peer:>8.1f} us{ours / peer:>8.2f}x  target at most 3")
 
 
 if __name__ == "__main__":

@@ -90,7 +90,7 @@ def test_a_clock_that_steps_back_changes_only_the_dates(tmp_path):
     board = new_board(tmp_path)
     board.run("""
         remove_worker
-        settings='{capture: {memory: 64M, kernel: false}, store: {max_age: 1h}, triggers: [{application: "*", limit: 2/h}]}'
+        settings='{capture: {memory: 64M, kernel: false}, store: {max_age: 1h}}'
         date -s '2031-06-01 12:00:00'
         cp wander fresh
         start_daemon "$settings"
@@ -110,7 +110,7 @@ def test_a_clock_that_steps_back_changes_only_the_dates(tmp_path):
     for session, run in [(1, "before"), (2, "across"), (2, "after"), (3, "restarted")]:
         board.backtrail.run("decode", session)
         assert steps_by_cpu(board.backtrail, session, board.output(f"wander-{run}").split()) == {0: STEPS, 1: STEPS}
-        assert board.backtrail.value(session, "SELECT count(*) FROM calls WHERE duration_ns NOT BETWEEN 0 AND 600e9") == 0
+        assert board.backtrail.sql(session, "SELECT id FROM calls WHERE duration_ns NOT BETWEEN 0 AND 600e9") == []
     assert board.backtrail.value("last", "SELECT reason FROM triggers") == "asked"
 
 

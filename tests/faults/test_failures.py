@@ -1,5 +1,6 @@
 """One failure at each place where saving, decoding or deleting writes, opens or allocates."""
 
+import itertools
 import subprocess
 
 import pytest
@@ -64,7 +65,6 @@ def test_a_failed_change_is_reported_and_spoils_no_session(rig, job):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("job, kind", [("trigger", "change"), *((job, kind) for job in JOBS
-                                                               for kind in ("open", "allocation"))])
+@pytest.mark.parametrize("job, kind", [("trigger", "change"), *itertools.product(JOBS, ["open", "allocation"])])
 def test_no_failure_spoils_a_session_or_ends_the_recording(rig, job, kind):
     assert fail_everywhere(rig, job, kind) >= 3

@@ -22,7 +22,8 @@ def resources(pid):
 
 @pytest.mark.long
 def test_memory_descriptors_and_threads_stay_flat(daemon, service):
-    daemon.start(capture={"mode": "sampled", "kernel": False, "memory": "1M"}, store={"max_size": "20M", "keep_free": 0},
+    daemon.start(capture={"mode": "sampled", "kernel": False, "memory": "1M"},
+                 store={"max_size": "20M", "keep_free": 0},
                  history={"image_quota": "4M", "max_age": "5s", "max_jit_size": 0}, counters="cs",
                  limits={"overall": "none", "daily_bytes": "none"},
                  triggers=[{"name": "crash", "signal": "segv", "process": service.name, "limit": "none"}])

@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -111,7 +112,7 @@ def test_a_session_deleted_while_it_is_read_gives_the_whole_answer_or_says_so(ri
     outcomes = set()
     for step in range(steps):
         status, printed, complaint, _ = read(*import_sessions(rig.backtrail, 1), step)
-        assert printed == whole if status == 0 else "deleted" in complaint or "no session" in complaint, (step, complaint)
+        assert printed == whole if status == 0 else "deleted" in complaint or "no session" in complaint, complaint
         outcomes.add(status)
     assert 1 in outcomes and outcomes <= {0, 1}
 
@@ -125,7 +126,7 @@ def test_a_session_deleted_while_it_is_decoded_stays_deleted(rig):
         if not rig.injector.hit_pid:
             break
         delete = rig.begin("delete", session)
-        eventually(lambda: delete.poll() is not None or f"FLOCK  ADVISORY  WRITE {delete.pid} " in open("/proc/locks").read())
+        eventually(lambda: delete.poll() is not None or f" WRITE {delete.pid} " in Path("/proc/locks").read_text())
         rig.injector.disarm()
         _, complaint = decode.communicate()
         assert decode.returncode == 0 or "deleted" in complaint
@@ -146,7 +147,7 @@ def test_a_read_only_store_can_be_read_and_saving_resumes_when_it_is_writable(da
         enter = ("nsenter", f"--target={holder.pid}", "--mount")
         inside = Daemon(daemon.backtrail, enter).start(capture=SETTINGS["capture"])
         try:
-            client = Backtrail(programs, type(store)(f"/proc/{holder.pid}/root{store}"))
+            client = Backtrail(programs, Path(f"/proc/{holder.pid}/root{store}"))
             assert "Read-only file system" in daemon.backtrail.run("trigger", status=1).stderr
             for arguments in (["delete", 1], ["keep", 1], ["decode", 1], ["import", random_trace(1, 20).perf_data]):
                 assert "Read-only file system" in client.run(*arguments, status=1).stderr

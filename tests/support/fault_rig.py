@@ -81,7 +81,8 @@ class Rig:
         self.daemon.stop()
         self.daemon.start(**SETTINGS)
         vdso = self.vdso_names()
-        eventually_empty(lambda: [*store_audit.undecoded_in(self.store), *set(store_audit.litter_in(self.store)) - vdso])
+        eventually_empty(lambda: [*store_audit.undecoded_in(self.store),
+                                  *set(store_audit.litter_in(self.store)) - vdso])
         assert self.daemon.status()["recording"]
 
     @staticmethod
