@@ -88,7 +88,7 @@ def bundle_of(data: bytes, change: str = "", *values: bytes) -> bytes:
         backtrail.run("export", session, "--format", "bundle", "-o", directory / "bundle")
         with closing(sqlite3.connect(directory / "bundle", isolation_level=None)) as db:
             db.create_function("value", 1, values.__getitem__)
-            db.create_function("stored", 1, lambda frame: stored_frame(subprocess.check_output(["unzstd"], input=frame)))
+            db.create_function("stored", 1, lambda data: stored_frame(subprocess.check_output(["unzstd"], input=data)))
             db.executescript(f"UPDATE chunks SET data = stored(data); {change}; PRAGMA page_size = 512; VACUUM")
         return (directory / "bundle").read_bytes()
 
@@ -118,8 +118,9 @@ def sideband_seeds() -> Iterator[bytes]:
         return 10, pack("<ii3QIIQQII", pid, pid, start, 0x3000, 0, 8, 1, inode, 0, 5, 2) + padded(path + b"\0"), misc
 
     events = [(3, pack("<ii8s", 1, 1, b"init"), 0x2000), mapping(1, 0x1000, 1, b"/a"), mapping(1, 0x2000, 2, b"/b"),
-              (7, pack("<4iQ", 2, 1, 2, 1, 0), 0), (7, pack("<4iQ", 2, 2, 3, 2, 0), 0), mapping(2, 0x3000, 0, b"//anon"),
-              (2, pack("<2Q", 0, 1), 0), (3, pack("<ii8s", 2, 2, b"next"), 0x2000), mapping(2, 0, 20, b"/c", 0x4002),
+              (7, pack("<4iQ", 2, 1, 2, 1, 0), 0), (7, pack("<4iQ", 2, 2, 3, 2, 0), 0),
+              mapping(2, 0x3000, 0, b"//anon"), (2, pack("<2Q", 0, 1), 0),
+              (3, pack("<ii8s", 2, 2, b"next"), 0x2000), mapping(2, 0, 20, b"/c", 0x4002),
               (17, pack("<QIHH8s", 1 << 63, 8, 1, 0, b"bpf"), 0), (15, pack("<2i", 1, 1), 0x2000),
               (4, pack("<4iQ", 2, 1, 2, 1, 0), 0), (7, pack("<4iQ", 2, 1, 2, 1, 0), 0)]
     for options, folded, more in [(0, 0, b""), (8, 6, b""), (1, 12, bytes(24))]:
@@ -141,7 +142,8 @@ def jit_seeds() -> Iterator[bytes]:
 def call_chunk_seeds() -> Iterator[bytes]:
     columns = [b"\1\2\2\3", b"\x08\x21\x06\x10", b"\0\5\5\x90\1", b"\x7f\4\4\1", b"\1\2\3\4", b"\x40\2\2\1",
                b"\7\1\1\2"]
-    data, summary, endings = bytes(map(len, columns)) + b"".join(columns), b"\1\1\x40\x7f\1\2\2\4", b"\0\1\4\x50\x50\x7f"
+    data = bytes(map(len, columns)) + b"".join(columns)
+    summary, endings = b"\1\1\x40\x7f\1\2\2\4", b"\0\1\4\x50\x50\x7f"
     yield pack("<BHiBB", 0, 3, 1, len(endings), len(summary)) + endings + summary + data
     yield pack("<BHiBB", 1, 3, 1, 0, len(stored_frame(summary))) + stored_frame(summary) + stored_frame(data)
 
@@ -165,7 +167,8 @@ def follower_seeds() -> Iterator[bytes]:
     # What the generator never writes: an interrupt into the kernel, its return, another thread, and an overflow.
     more = (b"\x06\x1d\x9a\x60\0\x40\0" + b"\x81\x31\x9d\x60\0\x40\0\0\x80\xff\xff\xf7\xf7\xf6\x07"
             b"\x81\xb0\xe9\3\0\0\x9d\x60\0\x40\0\0\0\0\0\xf7\xf6\0\5")
-    plain, speculating, stacking = (0x841, 0x2801CEA1, 0x488, 0), (0x851, 0x0801CEA1, 0x488, 16), (0x1841, 0x2801CEA1, 0x488, 0)
+    plain, speculating = (0x841, 0x2801CEA1, 0x488, 0), (0x851, 0x0801CEA1, 0x488, 16)
+    stacking = (0x1841, 0x2801CEA1, 0x488, 0)
     for options, registers in [(0, plain), (1, plain), (0x10, plain), (0x28, plain), (0xB8, plain), (0x52, plain),
                                (0x36, plain), (0x10, speculating), (0x12, stacking)]:
         for data in (trace, trace[:trace.index(SYNC, 1)] + more + trace[trace.index(SYNC, 1):300]):

@@ -121,7 +121,8 @@ def test_a_debug_link_into_a_dead_mount_does_not_hold_up_decoding(daemon, mount)
     for debug_file in (f"{mount.program}.debug", None):
         tell(tenant, "spin")
         session = daemon.trigger()
-        assert stored(daemon.backtrail, f"SELECT debug_file FROM images WHERE path = '{mount.program}'") == [(debug_file,)]
+        used = stored(daemon.backtrail, f"SELECT debug_file FROM images WHERE path = '{mount.program}'")
+        assert used == [(debug_file,)]
         assert daemon.backtrail.sql(session, f"SELECT 1 FROM samples WHERE tid = {tenant.pid} AND function = 'spin'")
         mount.die()
 

@@ -42,7 +42,7 @@ static void *map(int protection, int flags, int fd)
 static void wedge(void)
 {
 	puts("done");
-	mmap(dirty, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+	(void)mmap(dirty, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 }
 
 static void obey(const char *line)
