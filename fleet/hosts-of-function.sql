@@ -12,4 +12,4 @@ ARRAY JOIN functions AS f
 WHERE f.name = wanted
 GROUP BY host, image, build_id
 ORDER BY host, image, build_id
-SETTINGS max_block_size = 128;
+SETTINGS max_block_size = 128, max_read_buffer_size = 65536;

@@ -12,4 +12,5 @@ SELECT
 FROM backtrail.sessions FINAL
 WHERE signal IN ('SIGSEGV', 'SIGBUS', 'SIGILL', 'SIGFPE', 'SIGABRT', 'SIGTRAP', 'SIGSYS')
 GROUP BY innermost, signal
-ORDER BY crashes DESC, innermost, signal;
+ORDER BY crashes DESC, innermost, signal
+SETTINGS max_block_size = 128, max_read_buffer_size = 65536;

@@ -14,4 +14,4 @@ SELECT
 FROM backtrail.sessions FINAL
 ARRAY JOIN functions AS f
 WHERE f.name = wanted AND time_source = 'counter'
-SETTINGS max_block_size = 128;
+SETTINGS max_block_size = 128, max_read_buffer_size = 65536;
