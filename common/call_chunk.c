@@ -104,14 +104,14 @@ static GBytes *compress(const uint8_t *bytes, size_t size)
 	void *packed = g_malloc(room);
 
 	if (!context) {
-		context = ZSTD_createCCtx();
-		g_assert(context);
+		context = allocated(ZSTD_createCCtx());
 		ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
 		ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
 		g_private_set(&per_thread, context);
 	}
 	size = ZSTD_compress2(context, packed, room, bytes, size);
-	g_assert(!ZSTD_isError(size));
+	if (ZSTD_isError(size))
+		out_of_memory();
 	return g_bytes_new_take(g_realloc(packed, size), size);
 }
 

@@ -74,9 +74,8 @@ int64_t raw_add_unit(sqlite3 *raw, const struct raw_unit *unit, GError **error)
 static void *compress_chunks(void *argument)
 {
 	struct batch *batch = argument;
-	ZSTD_CCtx *context = ZSTD_createCCtx();
+	ZSTD_CCtx *context = allocated(ZSTD_createCCtx());
 
-	g_assert(context);
 	ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
 	ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
 	for (int i; (i = g_atomic_int_add(&batch->next, 1)) < batch->count;) {
@@ -85,7 +84,8 @@ static void *compress_chunks(void *argument)
 		chunk->packed_size =
 			ZSTD_compress2(context, chunk->packed, ZSTD_COMPRESSBOUND(RAW_CHUNK_SIZE),
 				       chunk->bytes, chunk->size);
-		g_assert(!ZSTD_isError(chunk->packed_size));
+		if (ZSTD_isError(chunk->packed_size))
+			out_of_memory();
 	}
 	ZSTD_freeCCtx(context);
 	return NULL;

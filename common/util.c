@@ -35,20 +35,30 @@ void set_error_errno(GError **error, const char *format, ...)
 	set_error(error, code, "%s: %s", text, g_strerror(code));
 }
 
-/* GLib's own report takes locks that the failed call may hold, and then hangs. */
-static void die(UNUSED const char *domain, UNUSED GLogLevelFlags level, const char *message,
-		void *name)
+G_NORETURN static void exit_exhausted(const char *cause)
 {
-	dprintf(STDERR_FILENO, "%s: out of memory or threads: %s\n", (const char *)name, message);
+	dprintf(STDERR_FILENO, "%s: %s\n", program_invocation_short_name, cause);
 	_exit(EXIT_EXHAUSTED);
+}
+
+void out_of_memory(void)
+{
+	exit_exhausted("out of memory");
+}
+
+/* GLib's own report takes locks that the failed call may hold, and then hangs. */
+static void glib_failed(UNUSED const char *domain, UNUSED GLogLevelFlags level, const char *message,
+			UNUSED void *context)
+{
+	exit_exhausted(message);
 }
 
 void program_begin(const char *name)
 {
 	g_set_prgname(name);
 	setlocale(LC_CTYPE, "C.UTF-8");
-	g_log_set_handler("GLib", G_LOG_LEVEL_ERROR | G_LOG_FLAG_FATAL | G_LOG_FLAG_RECURSION, die,
-			  (void *)name);
+	g_log_set_handler("GLib", G_LOG_LEVEL_ERROR | G_LOG_FLAG_FATAL | G_LOG_FLAG_RECURSION,
+			  glib_failed, NULL);
 }
 
 static void log_line(const char *prefix, const char *text)

@@ -86,6 +86,15 @@ static inline bool failed(void)
 
 /* Call it first. From then on, running out of memory or threads exits with EXIT_EXHAUSTED. */
 void program_begin(const char *name);
+G_NORETURN void out_of_memory(void);
+
+/* What another library's allocator returned, which must not be NULL. */
+static inline void *allocated(void *memory)
+{
+	if (!memory)
+		out_of_memory();
+	return memory;
+}
 
 /* One line on standard error, after the program's name, made safe with text_escape(). */
 void log_error(const char *format, ...) G_GNUC_PRINTF(1, 2);

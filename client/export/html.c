@@ -229,7 +229,7 @@ static void write_calls(struct page *page)
 	static const struct walk_visitor visitor = { enter, leave, write_gap };
 
 	if (deflateInit(&page->deflater, Z_BEST_SPEED) != Z_OK)
-		g_error("out of memory");
+		out_of_memory();
 	fputs("<script id=\"calls\" type=\"application/octet-stream\">", page->job->output->stream);
 	for (unsigned i = 0; i < page->job->threads->len; i++) {
 		page->axis.last = page->written = 0;

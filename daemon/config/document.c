@@ -57,7 +57,7 @@ static bool fail_to_parse(const char *file, const char *text, const yaml_parser_
 static void parser_start(yaml_parser_t *parser, const char *text, size_t size)
 {
 	if (!yaml_parser_initialize(parser))
-		g_error("out of memory");
+		out_of_memory();
 	yaml_parser_set_input_string(parser, (const unsigned char *)text, size);
 }
 

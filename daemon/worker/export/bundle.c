@@ -16,7 +16,7 @@ static bool add_file(sqlite3 *bundle, const char *name, const char *path, GError
 {
 	const size_t room = ZSTD_COMPRESSBOUND(RAW_CHUNK_SIZE);
 	g_autofree uint8_t *bytes = g_malloc(RAW_CHUNK_SIZE), *packed = g_malloc(room);
-	g_autoptr(ZSTD_CCtx) zstd = ZSTD_createCCtx();
+	g_autoptr(ZSTD_CCtx) zstd = allocated(ZSTD_createCCtx());
 	AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC);
 	struct stat status;
 	uint64_t at = 0;

@@ -61,7 +61,7 @@ static uint64_t room_for(size_t size)
 
 static GBytes *unpack(struct cursor packed, uint64_t *room, GError **error)
 {
-	g_autoptr(ZSTD_DCtx) zstd = ZSTD_createDCtx();
+	g_autoptr(ZSTD_DCtx) zstd = allocated(ZSTD_createDCtx());
 	g_autoptr(GByteArray) bytes = g_byte_array_new();
 	ZSTD_inBuffer in = { packed.at, packed.left, 0 };
 

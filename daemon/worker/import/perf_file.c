@@ -343,7 +343,7 @@ static bool unpack(struct walk *walk, struct perf_record *record, GError **error
 
 	walk->file->compressed = true;
 	if (!walk->zstd)
-		walk->zstd = ZSTD_createDCtx();
+		walk->zstd = allocated(ZSTD_createDCtx());
 	do {
 		out = (ZSTD_outBuffer){ walk->unpacked, sizeof(walk->unpacked), walk->n_unpacked };
 		if (ZSTD_isError(ZSTD_decompressStream(walk->zstd, &out, &in))) {

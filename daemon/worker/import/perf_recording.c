@@ -278,7 +278,7 @@ static bool unpack_piece(struct aux_piece *piece, int to, uint64_t *to_size, uin
 			 GError **error)
 {
 	g_autofree uint8_t *packed = g_malloc(UNPACK_SIZE), *bytes = g_malloc(UNPACK_SIZE);
-	ZSTD_DCtx *zstd = ZSTD_createDCtx();
+	ZSTD_DCtx *zstd = allocated(ZSTD_createDCtx());
 	ZSTD_inBuffer in = { packed, 0, 0 };
 	ZSTD_outBuffer out = { bytes, UNPACK_SIZE, 0 };
 	uint64_t read = 0, size = 0;
