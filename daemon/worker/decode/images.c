@@ -1,5 +1,6 @@
 #include "daemon/worker/decode/images.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "common/content.h"
@@ -204,7 +205,13 @@ static void map_image(const struct images *images, struct image *image)
 	}
 	image->public.bytes = (const uint8_t *)g_mapped_file_get_contents(image->mapped);
 	image->public.size = g_mapped_file_get_length(image->mapped);
+	errno = 0;
 	image->public.symbols = load_symbols(images, image);
+	/* To elfutils' callers, a shortage looks like a file without symbols. */
+	if (errno == ENOMEM || errno == EMFILE || errno == ENFILE)
+		image->problem = g_strdup_printf(
+			"the symbols of %s could not be read: %s; `backtrail decode` tries again",
+			image->public.path, g_strerror(errno));
 	image->state = IMAGE_OK;
 }
 
