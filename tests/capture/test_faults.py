@@ -1,6 +1,5 @@
 """Power cuts, a clock that steps back, and many CPUs."""
 
-import random
 import subprocess
 import time
 
@@ -22,6 +21,7 @@ TRIGGER_FOREVER = """
 start_daemon 'capture: {memory: 16M, kernel: false}'
 while :; do
     tids=$(./wander 300)
+    echo >>/share/begun
     session=$(backtrail trigger)
     echo $session $tids >>/share/reported
 done
@@ -45,14 +45,22 @@ def steps_by_cpu(backtrail, session, tids):
     return {row["cpu"]: row["calls"] for row in rows}
 
 
-def cut_the_power(board, disk, delay):
-    """Returns the thread ids of each session that was reported as saved."""
+def cut_the_power(board, disk, progress):
+    """Just after the first trigger returns, or this far into the second. Returns each saved session's thread ids."""
     reported = board.share / "reported"
+
+    def await_lines(path, count):
+        eventually(lambda: path.exists() and path.read_text().count("\n") >= count or running.poll() is not None, 3000)
+        assert running.poll() is None
+        return time.monotonic()
+
     with subprocess.Popen(board.command(ON_DISK + TRIGGER_FOREVER, "--disk", disk)) as running:
         try:
-            eventually(lambda: reported.exists() and reported.stat().st_size or running.poll() is not None, 3000)
-            time.sleep(delay)
-            assert running.poll() is None
+            begun = await_lines(board.share / "begun", 1)
+            duration = await_lines(reported, 1) - begun
+            if progress:
+                await_lines(board.share / "begun", 2)
+                time.sleep(progress * duration)
         finally:
             running.terminate()
     board.unpack_stores()
@@ -60,7 +68,7 @@ def cut_the_power(board, disk, delay):
 
 
 def test_a_power_cut_loses_no_session_that_was_reported_as_saved(tmp_path):
-    disk, chance, saved = tmp_path / "disk", random.Random(1), {}
+    disk, saved = tmp_path / "disk", {}
     subprocess.run(["/sbin/mke2fs", "-q", "-t", "ext4", disk, "512M"], check=True, stdout=subprocess.DEVNULL)
 
     def assert_all_found(board):
@@ -70,7 +78,7 @@ def test_a_power_cut_loses_no_session_that_was_reported_as_saved(tmp_path):
 
     for cut in range(CUTS):
         board = new_board(tmp_path / str(cut))
-        reported = cut_the_power(board, disk, chance.uniform(0, 3) if cut % 2 else 0)
+        reported = cut_the_power(board, disk, cut / CUTS)
         if saved:
             assert_all_found(board)
             assert min(reported) > max(saved)
