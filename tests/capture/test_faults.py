@@ -16,18 +16,19 @@ CUTS = 5
 ON_DISK = """
 export BACKTRAIL_STORE=/disk/store
 [ ! -d $BACKTRAIL_STORE ] || save_store found
+# Only the workload is traced, which keeps the sessions small and the worker quick.
+taskset -p 2 $$ >/dev/null
+start_daemon 'capture: {memory: 4M, kernel: false, cpus: 0}'
 """
 TRIGGER_FOREVER = """
-start_daemon 'capture: {memory: 16M, kernel: false}'
 while :; do
-    tids=$(./wander 300)
+    tids=$(taskset 1 ./wander 300)
     echo >>/share/begun
     session=$(backtrail trigger)
     echo $session $tids >>/share/reported
 done
 """
 RECOVER = """
-start_daemon 'capture: {memory: 16M, kernel: false}'
 for raw in $BACKTRAIL_STORE/*.raw; do await_session "$(basename "$raw" .raw)"; done
 step last backtrail trigger --wait
 """
@@ -90,7 +91,7 @@ def test_a_power_cut_loses_no_session_that_was_reported_as_saved(tmp_path):
     assert [name for name in store_audit.litter_in(board.backtrail.store) if not name.startswith("images/")
             or "draft" in name] == []
     for session, tids in saved.items():
-        assert steps_by_cpu(board.backtrail, session, tids) == {0: STEPS, 1: STEPS}
+        assert steps_by_cpu(board.backtrail, session, tids) == {0: STEPS}
     print(f"{CUTS} cuts, {len(saved)} sessions")
 
 
