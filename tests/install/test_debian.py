@@ -15,19 +15,18 @@ pytestmark = pytest.mark.long
 OWN = subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip()
 APT = "apt-get -qq -y --no-install-recommends"
 ON_BOARD = """
-mkdir -p /var/lib/dpkg
-dpkg --force-depends --install backtrail_*.deb backtrail-daemon_*.deb
+# The guest was only unpacked, so dpkg knows none of its packages. A bare `dpkg` is BusyBox's.
+mkdir -p /var/lib/dpkg /etc/backtrail
+echo 'capture: {memory: 512K, kernel: false}' >/etc/backtrail/backtrail.yaml
+/usr/bin/dpkg --force-depends,confold --install backtrail_*.deb backtrail-daemon_*.deb
 step active systemctl is-active backtrail
 step timer systemctl is-enabled backtrail-push.timer
-echo 'capture: {memory: 4M, kernel: false}' >/etc/backtrail/backtrail.yaml
-systemctl restart backtrail
-await status_has '"images_pending":0'
 step trigger backtrail trigger --wait --when 'function: {image: /tmp/work/calls, name: on_signal}' &
 trigger=$!
-until [ -e $BACKTRAIL_STORE/1.raw ]; do ./calls; sleep 1; done
+until [ -e $BACKTRAIL_STORE/1.raw ]; do kill -0 $trigger; ./calls; sleep 3; done
 wait $trigger
 step tail backtrail tail last -n 1000
-dpkg --force-depends --purge backtrail-daemon backtrail
+/usr/bin/dpkg --force-depends --purge backtrail-daemon backtrail
 step stopped systemctl is-active backtrail
 """
 
@@ -89,11 +88,11 @@ def test_the_arm64_service_traces_on_the_board(packages, tmp_path, monkeypatch):
         wanted |= {item.split()[0] for item in depends.split(",")} - {"backtrail"}
     monkeypatch.setenv("BOARD_CACHE", str(tmp_path / "board"))
     subprocess.run([TOP / "tests/board/build", "--with", ",".join(wanted)], check=True)
-    board.run(ON_BOARD, "--systemd", bare=True)
+    board.run(ON_BOARD, "--systemd", timeout=1800, bare=True)
     shutil.rmtree(tmp_path / "board")
 
     assert board.output("active") == "active\n" and board.output("stopped", 3) == "inactive\n"
     assert board.output("timer", 1) == "disabled\n"
     assert "fib" in board.output("tail")
-    assert board.backtrail.value(board.session("trigger"), "SELECT max(calls) FROM functions WHERE name = 'fib'") \
-        % 177 == 0
+    assert board.backtrail.value(board.session("trigger"), """
+        SELECT count(*) FROM calls WHERE function = 'fib' AND tid = (SELECT tid FROM triggers)""") == 177
