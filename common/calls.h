@@ -59,7 +59,7 @@ static inline int64_t call_on_cpu(const struct call *call)
 
 static inline int64_t call_end(const struct call *call)
 {
-	return call->start_ns == NO_TIME ? NO_TIME : call->start_ns + call->duration_ns;
+	return call->start_ns == NO_TIME ? NO_TIME : time_add(call->start_ns, call->duration_ns);
 }
 
 /* Is this a row that functions.calls counts? */
