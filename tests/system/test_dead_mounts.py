@@ -16,7 +16,8 @@ from support.imports import stored
 # Every daemon on this machine meets the mount too, and cannot exit while it is dead.
 pytestmark = pytest.mark.long
 
-HISTORY = {"max_image_size": "64K", "max_jit_size": "16M"}
+# The JIT code of whatever else runs here may be read first.
+HISTORY = {"max_image_size": "64K", "max_jit_size": "2G"}
 SAMPLED = {"mode": "sampled", "frequency": 499}
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
 
