@@ -230,12 +230,13 @@ static void make_room(struct pass *pass)
 {
 	const struct store_usage *usage = &pass->usage;
 	uint64_t reserve = pass->request->reserve, wanted_free = usage->keep_free_bytes + reserve;
-	bool can_free = usage->free_bytes + pass->removable_bytes >= wanted_free;
+
+	if (usage->free_bytes + pass->removable_bytes < wanted_free)
+		wanted_free = MIN(wanted_free, usage->free_bytes + pass->request->grown);
 
 	while (usage->bytes + reserve > usage->max_bytes && remove_one(pass, "max_size"))
 		;
-	while ((can_free || pass->request->grown) && usage->free_bytes < wanted_free &&
-	       remove_one(pass, "keep_free"))
+	while (usage->free_bytes < wanted_free && remove_one(pass, "keep_free"))
 		;
 }
 

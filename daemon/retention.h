@@ -8,10 +8,10 @@
 struct retention_request {
 	struct store_config bounds;
 	uint64_t reserve; /* make room for this many more bytes */
-	/* A session has just been added: free space is restored as far as can be, even if it cannot
-	 * be restored in full.
+	/* The bytes of a session that was just added. So many are freed even if that does not
+	 * restore the free space.
 	 */
-	bool grown;
+	uint64_t grown;
 	/* Must this file of the pool stay, although no session has it? */
 	content_claim_fn *image_is_needed;
 	void *context;

@@ -45,6 +45,8 @@ struct task {
 	bool limited;
 	GError *error;
 	uint64_t bytes; /* that the last step wrote */
+	uint64_t grown; /* that all did */
+	bool is_retry;
 	struct store_usage usage;
 	bool has_usage;
 
@@ -54,6 +56,7 @@ struct task {
 	struct clock_reading clocks;
 	struct stage *stage;
 	GArray *leftovers;
+	unsigned untried; /* how many of them, the first, never failed */
 };
 
 static struct task *task_new(struct sessions *sessions, int64_t id)
@@ -110,7 +113,7 @@ static bool image_is_needed(void *tracker, const char *name)
 	return tracker && tracker_needs_image(tracker, name);
 }
 
-static void enforce(struct task *task, uint64_t reserve, bool grown)
+static void enforce(struct task *task, uint64_t reserve, uint64_t grown)
 {
 	const struct retention_request request = { task->config->store, reserve, grown,
 						   image_is_needed, task->sessions->tracker };
@@ -152,12 +155,14 @@ static void decode(void *context)
 	g_autofree char *db = store_file(task->sessions->store, task->id, "db");
 
 	if (decode_session(task->sessions->store, task->id, &task->config->worker, &task->error))
-		task->bytes = file_space(db);
+		task->grown += task->bytes = file_space(db);
 }
 
-static void enforce_after_growth(void *task)
+static void enforce_after_growth(void *context)
 {
-	enforce(task, 0, true);
+	struct task *task = context;
+
+	enforce(task, 0, task->grown);
 }
 
 static void decode_next(struct sessions *sessions);
@@ -215,8 +220,11 @@ static void decode_next(struct sessions *sessions)
 static void queue_decoding(struct task *task, const char *warning)
 {
 	struct sessions *sessions = task->sessions;
+	GList *before = sessions->undecoded.tail;
 
-	g_queue_push_tail(&sessions->undecoded, task);
+	while (!task->is_retry && before && ((struct task *)before->data)->is_retry)
+		before = before->prev;
+	g_queue_insert_after(&sessions->undecoded, before, task);
 	set_progress(sessions, task->id, SESSION_SAVED, warning);
 	decode_next(sessions);
 }
@@ -283,7 +291,7 @@ static void save(void *context)
 						  task->stage, &task->error);
 
 	incident_close(task->incident);
-	task->bytes = saved ? file_space(task->stage->raw) : 0;
+	task->grown = task->bytes = saved ? file_space(task->stage->raw) : 0;
 	g_clear_pointer(&task->slice, tracker_slice_free);
 	g_clear_pointer(&task->stage, stage_free);
 	if (!saved)
@@ -294,7 +302,7 @@ static void take_id(void *context)
 {
 	struct task *task = context;
 
-	enforce(task, task->incident->snapshot->used / COMPRESSION_RATIO, false);
+	enforce(task, task->incident->snapshot->used / COMPRESSION_RATIO, 0);
 	task->stage = stage_new_session(task->sessions->store, &task->error);
 	task->id = task->stage ? task->stage->id : 0;
 }
@@ -329,7 +337,7 @@ static void keep_up(void *context)
 	struct task *task = context;
 
 	store_sweep(task->sessions->store);
-	enforce(task, 0, false);
+	enforce(task, 0, 0);
 }
 
 static void upkeep_ended(void *context)
@@ -361,23 +369,27 @@ static int store_changed(UNUSED sd_event_source *source, UNUSED const struct ino
 	return 0;
 }
 
-/* Decoding may have failed for a cause that is gone, such as a full disk or a killed worker. Those
- * sessions come after the ones that were never tried, and in each group the newest is first.
+static void add_leftovers(struct task *task, const GArray *ids, enum session_state state)
+{
+	for (unsigned i = ids ? ids->len : 0; i-- > 0;)
+		if (store_state(task->sessions->store, g_array_index(ids, int64_t, i)) == state)
+			g_array_append_val(task->leftovers, g_array_index(ids, int64_t, i));
+}
+
+/* Decoding may have failed for a cause that is gone, such as a full disk or a killed worker. Such
+ * retries wait behind all other sessions.
  */
 static void recover(void *context)
 {
-	static const enum session_state states[] = { SESSION_SAVED, SESSION_FAILED };
 	struct task *task = context;
-	const struct store *store = task->sessions->store;
 	g_autoptr(GArray) ids = NULL;
 
 	keep_up(task);
-	ids = store_list(store, NULL);
+	ids = store_list(task->sessions->store, NULL);
 	task->leftovers = g_array_new(false, false, sizeof(int64_t));
-	for (size_t state = 0; state < G_N_ELEMENTS(states); state++)
-		for (unsigned i = ids ? ids->len : 0; i-- > 0;)
-			if (store_state(store, g_array_index(ids, int64_t, i)) == states[state])
-				g_array_append_val(task->leftovers, g_array_index(ids, int64_t, i));
+	add_leftovers(task, ids, SESSION_SAVED);
+	task->untried = task->leftovers->len;
+	add_leftovers(task, ids, SESSION_FAILED);
 }
 
 static void recovered(void *context)
@@ -389,9 +401,13 @@ static void recovered(void *context)
 		if (task->usage.bytes_by_age[hour])
 			recorder_spend(sessions->recorder, task->usage.bytes_by_age[hour],
 				       hour * NS_PER_HOUR);
-	for (unsigned i = 0; i < task->leftovers->len; i++)
-		queue_decoding(task_new(sessions, g_array_index(task->leftovers, int64_t, i)),
-			       NULL);
+	for (unsigned i = 0; i < task->leftovers->len; i++) {
+		struct task *leftover =
+			task_new(sessions, g_array_index(task->leftovers, int64_t, i));
+
+		leftover->is_retry = i >= task->untried;
+		queue_decoding(leftover, NULL);
+	}
 	upkeep_ended(task);
 }
 

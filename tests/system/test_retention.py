@@ -97,6 +97,18 @@ def test_free_space_is_restored_oldest_first(small_disk):
     assert small_disk.sessions() == [4, 5, 6]
 
 
+def test_when_no_removal_would_restore_free_space_a_session_frees_only_its_own_size(daemon):
+    store = daemon.backtrail.store
+    for session in range(1, 6):
+        plant(store, session, "crash", size=20 * MIB)
+    (store / "5.db").rename(store / "5.failed")
+    daemon.start(capture={"mode": "trace"}, store={"keep_free": "1000T"})
+    eventually(lambda: "session 5 could not be decoded" in daemon.log)
+    assert daemon.sessions() == [1, 2, 3, 4, 5]
+    assert daemon.trigger() == 6
+    assert daemon.sessions() == [2, 3, 4, 5, 6]
+
+
 def test_a_full_disk_costs_only_the_new_session(small_disk):
     store = small_disk.backtrail.store
     for session in (1, 2):
