@@ -58,28 +58,6 @@ static bool draft_open(struct draft *draft, GError **error)
 	}
 }
 
-static bool pin_existing(const char *directory, const char *name, int *ret_pin)
-{
-	g_autofree char *path = g_build_filename(directory, name, NULL);
-
-	*ret_pin = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-	if (!pin(*ret_pin))
-		close_fd(ret_pin);
-	return *ret_pin >= 0;
-}
-
-/* By link, not rename: a file that is there already may have links from sessions. */
-static bool draft_publish(const struct draft *draft, const char *name, int *ret_pin, GError **error)
-{
-	g_autofree char *path = g_build_filename(draft->directory, name, NULL);
-
-	while (!pin_existing(draft->directory, name, ret_pin))
-		if (errno != ENOENT || fsync(draft->fd) < 0 ||
-		    (link(draft->path, path) < 0 && errno != EEXIST))
-			return fail_errno(error, "cannot write %s", path);
-	return true;
-}
-
 static char *finish_name(struct sha256_ctx *hash)
 {
 	uint8_t digest[CONTENT_NAME_LENGTH / 2];
@@ -101,23 +79,6 @@ char *content_name(const void *data, size_t size)
 	sha256_init(&hash);
 	sha256_update(&hash, size, data);
 	return finish_name(&hash);
-}
-
-char *content_add(const char *directory, const void *data, size_t size, int *ret_pin,
-		  GError **error)
-{
-	AUTO_DRAFT draft = { .directory = directory, .fd = -1 };
-	g_autofree char *name = content_name(data, size);
-
-	if (pin_existing(directory, name, ret_pin))
-		return g_steal_pointer(&name);
-	if (!draft_open(&draft, error))
-		return NULL;
-	if (!write_all(draft.fd, data, size)) {
-		set_error_errno(error, "cannot write in %s", directory);
-		return NULL;
-	}
-	return draft_publish(&draft, name, ret_pin, error) ? g_steal_pointer(&name) : NULL;
 }
 
 static bool check_size(uint64_t size, uint64_t max_size, GError **error)
@@ -144,6 +105,65 @@ static bool hash_file(int from, int to, uint64_t max_size, struct sha256_ctx *ha
 			return fail_errno(error, "cannot copy the file");
 		sha256_update(hash, (size_t)n, buffer);
 	}
+}
+
+static bool holds_other_bytes(int fd, const char *name)
+{
+	g_autofree char *found = NULL;
+	struct sha256_ctx hash;
+
+	sha256_init(&hash);
+	if (hash_file(fd, -1, UINT64_MAX, &hash, NULL))
+		found = finish_name(&hash);
+	return g_strcmp0(found, name) != 0;
+}
+
+/* A damaged file gives up its name, so that it spoils no more sessions than it has. */
+static bool pin_existing(const char *directory, const char *name, int *ret_pin)
+{
+	g_autofree char *path = g_build_filename(directory, name, NULL);
+
+	*ret_pin = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	if (!pin(*ret_pin))
+		close_fd(ret_pin);
+	if (*ret_pin >= 0 && holds_other_bytes(*ret_pin, name)) {
+		close_fd(ret_pin);
+		if (unlink(path) == 0)
+			errno = ENOENT;
+	}
+	return *ret_pin >= 0;
+}
+
+/* By link, not rename: a file that is there already may have links from sessions. */
+static bool draft_publish(const struct draft *draft, const char *name, int *ret_pin, GError **error)
+{
+	g_autofree char *path = g_build_filename(draft->directory, name, NULL);
+
+	while (!pin_existing(draft->directory, name, ret_pin)) {
+		if (errno == ENOENT && fsync(draft->fd) == 0 && link(draft->path, path) == 0)
+			return (*ret_pin = fcntl(draft->fd, F_DUPFD_CLOEXEC, 0)) >= 0 ||
+			       fail_errno(error, "cannot keep %s", path);
+		if (errno != EEXIST)
+			return fail_errno(error, "cannot write %s", path);
+	}
+	return true;
+}
+
+char *content_add(const char *directory, const void *data, size_t size, int *ret_pin,
+		  GError **error)
+{
+	AUTO_DRAFT draft = { .directory = directory, .fd = -1 };
+	g_autofree char *name = content_name(data, size);
+
+	if (pin_existing(directory, name, ret_pin))
+		return g_steal_pointer(&name);
+	if (!draft_open(&draft, error))
+		return NULL;
+	if (!write_all(draft.fd, data, size)) {
+		set_error_errno(error, "cannot write in %s", directory);
+		return NULL;
+	}
+	return draft_publish(&draft, name, ret_pin, error) ? g_steal_pointer(&name) : NULL;
 }
 
 char *content_add_fd(const char *directory, int fd, uint64_t max_size, int *ret_pin, GError **error)

@@ -65,6 +65,16 @@ def test_list_check_finds_a_damaged_image(backtrail, fault):
     assert row["state"] == "damaged" and image.name in row["problem"]
 
 
+def test_a_damaged_image_does_not_spoil_the_next_import(backtrail):
+    import_sessions(backtrail, 1)
+    calls = backtrail.sql(1, CALLS)
+    (image,) = (backtrail.store / "images").iterdir()
+    os.truncate(image, PAGE)
+    import_sessions(backtrail, 1)
+    assert backtrail.sql(2, CALLS) == calls
+    assert [row["state"] for row in backtrail.json("list", "--check")] == ["damaged", "decoded"]
+
+
 def test_imports_in_parallel_beside_deletions_all_succeed(backtrail):
     trace = random_trace(1, 20)
 
