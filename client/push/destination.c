@@ -1,6 +1,7 @@
 #include "client/push/destination.h"
 
 #include <curl/curl.h>
+#include <errno.h>
 #include <string.h>
 
 #include "client/push/credentials.h"
@@ -171,7 +172,7 @@ static const char *advice_for(long status)
 		return " (check --credentials, and that user's rights)";
 	if (status == 404)
 		return " (check the URL, and that schema.sql was run)";
-	return status == 413 ? " (lower --batch-size, or raise the proxy's limit)" : "";
+	return status == 413 ? " (too large: raise the proxy's limit)" : "";
 }
 
 static bool fail_with_reply(struct destination *destination, long status, GError **error)
@@ -182,8 +183,9 @@ static bool fail_with_reply(struct destination *destination, long status, GError
 	if (destination->credentials)
 		credentials_hide(destination->credentials, reply, status == 401 || status == 403);
 	g_strstrip(g_strdelimit(reply->str, "\r\n", ' '));
-	return fail(error, "%s answered %ld%s%s%.*s", destination->name, status, advice_for(status),
-		    *reply->str ? ": " : "", MAX_REPLY_SHOWN, reply->str);
+	set_error(error, status == 413 ? EFBIG : 0, "%s answered %ld%s%s%.*s", destination->name,
+		  status, advice_for(status), *reply->str ? ": " : "", MAX_REPLY_SHOWN, reply->str);
+	return false;
 }
 
 bool destination_insert(struct destination *destination, const GString *rows, GError **error)

@@ -16,14 +16,14 @@ struct push {
 	GError *error;
 };
 
-static void note_confirmed(struct push *push)
+static void note_confirmed(struct push *push, const GArray *entries, size_t size)
 {
 	g_autoptr(GError) error = NULL;
 
-	push->result.pushed += push->entries->len;
-	push->result.bytes += push->rows->len;
+	push->result.pushed += entries->len;
+	push->result.bytes += size;
 	push->result.batches++;
-	if (push->ledger_failed || ledger_add(push->plan->ledger, push->entries, push->ids, &error))
+	if (push->ledger_failed || ledger_add(push->plan->ledger, entries, push->ids, &error))
 		return;
 	push->ledger_failed = true;
 	log_warning("%s; the next push will send these sessions again, unless --state names a "
@@ -31,14 +31,47 @@ static void note_confirmed(struct push *push)
 		    error->message);
 }
 
+static size_t size_of_rows(const GString *rows, unsigned count)
+{
+	const char *end = rows->str;
+
+	while (count-- > 0)
+		end = strchr(end, '\n') + 1;
+	return (size_t)(end - rows->str);
+}
+
+/* Send the batch's first @count rows. Returns false if they are several, and too large together. */
+static bool send_rows(struct push *push, unsigned count)
+{
+	g_autoptr(GString) rows =
+		g_string_new_len(push->rows->str, (gssize)size_of_rows(push->rows, count));
+	g_autoptr(GArray) entries = g_array_copy(push->entries);
+	g_autoptr(GError) error = NULL;
+
+	g_array_set_size(entries, count);
+	if (destination_insert(push->plan->destination, rows, &error)) {
+		note_confirmed(push, entries, rows->len);
+	} else if (error->code != EFBIG) {
+		push->error = g_steal_pointer(&error);
+		return true;
+	} else if (count > 1) {
+		return false;
+	} else {
+		push->result.unreadable++;
+		log_warning("session %" PRId64 " was left out: %s",
+			    g_array_index(entries, struct ledger_entry, 0).id, error->message);
+	}
+	g_string_erase(push->rows, 0, (gssize)rows->len);
+	g_array_remove_range(push->entries, 0, count);
+	return true;
+}
+
 static void send_batch(struct push *push)
 {
-	if (!push->entries->len)
-		return;
-	if (!push->error && destination_insert(push->plan->destination, push->rows, &push->error))
-		note_confirmed(push);
-	else
-		push->result.left += push->entries->len;
+	for (unsigned count = push->entries->len; push->entries->len && !push->error;)
+		if (!send_rows(push, count = MIN(count, push->entries->len)))
+			count /= 2;
+	push->result.left += push->entries->len;
 	g_string_truncate(push->rows, 0);
 	g_array_set_size(push->entries, 0);
 }

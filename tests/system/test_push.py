@@ -120,7 +120,7 @@ def test_the_store_is_only_read_and_the_record_may_be_torn_or_unwritable(client,
 
 @pytest.mark.parametrize("reply, cause", [
     ((307, b""), "redirects are not followed"), ((200, b"<html>Welcome</html>"), "not as ClickHouse does"),
-    ((204, b""), "not as ClickHouse does"), ((413, b""), "--batch-size"), (None, "cannot push"),
+    ((204, b""), "not as ClickHouse does"), (None, "cannot push"),
     ((500, b"\x1b[2J\0\xff\nend"), "\\x1b[2J?\\xff end"), ((502, b"x" * 1_000_000), "502"),
     ((500, b"saw hunter2 in Basic " + base64.b64encode(b"me:hunter2")), "saw [hidden] in Basic [hidden]")],
     ids=lambda value: str(value)[:20])
@@ -129,6 +129,15 @@ def test_only_a_confirmation_counts(client, relay, reply, cause):
     done = client.run("push", "--url", relay.url, "--credentials", "/dev/stdin", input="me:hunter2", status=1)
     assert cause in done.stderr and len(done.stderr) < 1000 and done.stderr.count("\n") == 1
     assert "6 left" in done.stdout and len(relay.batches) == 1
+
+
+def test_a_batch_that_is_too_large_is_split_and_one_such_session_holds_up_no_other(client, relay):
+    push(client, relay.url, "--batch-sessions", 1)
+    largest = max(size for _, size in relay.batches)
+    refused = sum(size == largest for _, size in relay.batches)
+    relay.answer = lambda *_: (413 if relay.batches[-1][1] >= largest else 200, b"")
+    result = push(client, relay.url, "--again", status=1)
+    assert (result["pushed"], result["unreadable"], result["left"]) == (6 - refused, refused, 0)
 
 
 def test_a_server_that_never_answers(client, relay):
