@@ -80,8 +80,10 @@ static int relieve(struct crew *crew, const struct pool *pool)
 		}
 	}
 	wanted = pool->task->threads + MIN(RELIEFS_PER_STUCK_THREAD * stuck, MAX_RELIEFS);
-	if (wanted != g_thread_pool_get_max_threads(pool->threads))
-		g_thread_pool_set_max_threads(pool->threads, wanted, NULL);
+	/* Or the next push would start the thread, with the descriptors of whoever pushes. */
+	if (wanted != g_thread_pool_get_max_threads(pool->threads) &&
+	    !g_thread_pool_set_max_threads(pool->threads, wanted, NULL))
+		out_of_memory();
 	return stuck;
 }
 
@@ -89,7 +91,7 @@ static void start_pools(struct crew *crew)
 {
 	descriptors_detach(crew->shared_fd);
 	for (struct pool *pool = crew->pools; pool < crew->pools + crew->count; pool++) {
-		pool->threads = g_thread_pool_new(work, pool, pool->task->threads, true, NULL);
+		pool->threads = threads_start(work, pool, pool->task->threads);
 		g_thread_pool_set_sort_function(pool->threads, pool->task->compare, NULL);
 	}
 	crew->ready = true;

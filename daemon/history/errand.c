@@ -99,6 +99,16 @@ static bool await(struct run *run)
 	return run->done;
 }
 
+GThreadPool *threads_start(GFunc work, void *context, int count)
+{
+	g_autoptr(GError) error = NULL;
+	GThreadPool *pool = g_thread_pool_new(work, context, count, true, &error);
+
+	if (error)
+		out_of_memory();
+	return pool;
+}
+
 /* Each calling thread keeps one runner, until that gets stuck. */
 bool errand_run(struct errand errand)
 {
@@ -110,7 +120,7 @@ bool errand_run(struct errand errand)
 		return false;
 	}
 	if (!g_private_get(&runner))
-		g_private_set(&runner, g_thread_pool_new(perform, NULL, 1, true, NULL));
+		g_private_set(&runner, threads_start(perform, NULL, 1));
 	run = g_new(struct run, 1);
 	*run = (struct run){ errand, .subject = g_strdup(errand.subject) };
 	g_cond_init(&run->ended);

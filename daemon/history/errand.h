@@ -42,3 +42,6 @@ bool errand_run(struct errand errand);
  * a worker that inherited such a file would wait for the mount as it closed it.
  */
 void descriptors_detach(int kept);
+
+/* A pool whose threads all start at once. Failing to start one is like running out of memory. */
+GThreadPool *threads_start(GFunc work, void *context, int count);

@@ -148,8 +148,8 @@ struct scanner *scanner_new(const struct perf_clock *clock, GError **error)
 	scanner->clock = clock;
 	scanner->fd = fd;
 	scanner->findings = g_async_queue_new_full((GDestroyNotify)finding_free);
-	scanner->scans = g_thread_pool_new(run_scan, scanner, 1, true, NULL);
-	scanner->cgroups = g_thread_pool_new(run_cgroup, scanner, 1, true, NULL);
+	scanner->scans = threads_start(run_scan, scanner, 1);
+	scanner->cgroups = threads_start(run_cgroup, scanner, 1);
 	return scanner;
 }
 

@@ -66,7 +66,8 @@ class Board:
     def unpack_stores(self) -> None:
         for archive in self.results.glob("*.tar"):
             (self.share / archive.stem).mkdir()
-            subprocess.run(["tar", "-x", "--no-same-owner", "-f", archive, "-C", self.share / archive.stem], check=True)
+            subprocess.run(["tar", "-x", "--no-same-owner", "--warning=no-timestamp", "-f", archive,
+                            "-C", self.share / archive.stem], check=True)
             archive.unlink()
 
     def read(self, name: str) -> str:
