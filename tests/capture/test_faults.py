@@ -127,6 +127,7 @@ def test_sixteen_cpus(tmp_path):
     board = new_board(tmp_path)
     board.run("""
         remove_worker
+        dmesg -c >/dev/null # on a host with fewer cores, booting stalls
         start_daemon
         for sink in trbe etr; do
             reload_daemon "capture: {memory: 256M, kernel: false, sink: $sink}"
@@ -134,7 +135,7 @@ def test_sixteen_cpus(tmp_path):
             step wander-$sink ./wander 300
             step $sink backtrail trigger
         done
-    """, "--cpus", 16, timeout=1500)
+    """, "--cpus", 16, "--append", "nosoftlockup", timeout=1500)
     for sink in ("trbe", "etr"):
         assert [cpu["state"] for cpu in board.json(f"status-{sink}")["cpus"]] == ["recording"] * 16
         board.backtrail.run("decode", board.session(sink))
