@@ -53,3 +53,10 @@ def test_fuzz(tmp_path, target):
                       dict(os.environ, ASAN_OPTIONS="quarantine_size_mb=32:malloc_context_size=6"))
     print(*done.stderr.splitlines()[-80:], sep="\n")
     assert done.returncode == 0, f"the input is in {tmp_path}"
+
+
+def test_trace_that_crashes_opencsd_is_a_gap(backtrail, tmp_path):
+    names = "snapshot.ini", "cpu.ini", "ete.ini", "trace.ini", "trace.bin", "code.bin"
+    for name, content in zip(names, (INPUTS / "snapshot-that-crashes-opencsd").read_bytes().split(b"\f")):
+        (tmp_path / name).write_bytes(content)
+    assert backtrail.value(backtrail.import_(tmp_path), "SELECT reason FROM gaps") == "decoder-failed"
