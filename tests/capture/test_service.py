@@ -13,7 +13,7 @@ pytestmark = pytest.mark.long
 MS = 1_000_000
 SAVED = "5f0c8a1e7b6d4c39a2e41d93b07f6c58"
 CONFIG = """
-capture: {memory: 4M}
+capture: {memory: 32M}  # so that a wrap seldom falls into the calls that are checked
 metrics: {file: /var/lib/prometheus/node-exporter/backtrail.prom}
 triggers:
   - {name: crash, signal: segv, unit: shop}
