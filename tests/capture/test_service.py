@@ -36,6 +36,13 @@ mv /usr/local/libexec/backtrail /tmp/libexec
 saved() { step session$1 await_session $1; }
 service() { name=$1; shift; systemd-run -q -u $name "$@"; }
 
+{ cat service && echo brief; } >/usr/bin/brief
+chmod +x /usr/bin/brief
+systemctl kill -s STOP backtrail
+brief
+systemctl kill -s CONT backtrail
+step brief await test -e "$BACKTRAIL_STORE/images/$(sha256sum /usr/bin/brief | cut -c 1-40)"
+
 service bystander /usr/bin/shop crash
 service shop -p DynamicUser=yes -p PrivateTmp=yes /usr/bin/shop crash
 saved 1
@@ -124,6 +131,10 @@ def test_a_crash_ends_with_the_faulting_function_under_its_callers(boot):
 def test_the_kernel_is_readable_from_within_the_unit(boot):
     assert boot.backtrail.value(1, "SELECT total(calls) FROM functions WHERE name = 'do_page_fault'") > 0
     assert boot.backtrail.value(1, "SELECT count(*) FROM gaps WHERE reason = 'missing-image'") == 0
+
+
+def test_a_program_that_ended_before_the_daemon_looked_is_copied_from_within_the_unit(boot):
+    assert boot.status("brief") == 0
 
 
 def test_the_worker_decodes_within_the_unit(boot):
