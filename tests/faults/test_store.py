@@ -154,7 +154,7 @@ def test_a_read_only_store_can_be_read_and_saving_resumes_when_it_is_writable(da
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         if not holder.stdout.readline():
             pytest.skip("cannot mount in a namespace")
-        enter = ("nsenter", f"--target={holder.pid}", "--mount")
+        enter = ("nsenter", f"--target={holder.pid}", "--mount", "--root")
         inside = Daemon(daemon.backtrail, enter).start(capture=SETTINGS["capture"])
         try:
             client = Backtrail(programs, Path(f"/proc/{holder.pid}/root{store}"))

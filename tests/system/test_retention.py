@@ -78,7 +78,7 @@ def small_disk(daemon, programs, open_path):
                           stdout=subprocess.PIPE) as holder:
         if not holder.stdout.readline():
             pytest.skip("cannot mount a filesystem in a namespace")
-        inside = Daemon(Backtrail(programs, store), ("nsenter", f"--target={holder.pid}", "--mount"))
+        inside = Daemon(Backtrail(programs, store), ("nsenter", f"--target={holder.pid}", "--mount", "--root"))
         inside.backtrail.store = type(store)(f"/proc/{holder.pid}/root{store}")
         yield inside
         inside.stop()
