@@ -28,7 +28,8 @@ server.serve_forever()
 """
 SCRIPT = """
 cp service /usr/bin/shop
-echo '{capture: {memory: 256K, kernel: false}, triggers: {name: crash, signal: segv}}' >/etc/backtrail/backtrail.yaml
+# The ring is small so that decoding is quick, and an ETR's because so small a TRBE's often wraps in the crash.
+echo '{capture: {memory: 400K, sink: etr, kernel: false}, triggers: {signal: segv}}' >/etc/backtrail/backtrail.yaml
 systemd-sysusers
 systemd-tmpfiles --create backtrail.conf
 systemctl start systemd-journald backtrail
