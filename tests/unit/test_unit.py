@@ -11,7 +11,9 @@ from support.programs import build
 NAMES = sorted(path.stem for path in Path(__file__).parent.glob("*.c"))
 
 
-@pytest.mark.parametrize("name", NAMES)
+# The live tracker's test floods the machine with records, which other tests' daemons may then lose.
+@pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.long) if name == "history_tracker" else name
+                                  for name in NAMES])
 def test_unit(build_kind, backtrail, name, tmp_path):
     program = build(build_kind, "unit-tests") / "tests/unit" / name
     environment = {key: value for key, value in backtrail.environment.items() if not key.startswith("BACKTRAIL_")}
