@@ -50,6 +50,8 @@ def test_a_fatal_signal_fires_and_a_handled_one_does_not(daemon, service):
     assert (daemon.rule("crash")["events"], daemon.rule("any")["events"]) == (2, 2)
 
 
+# About one run in a hundred under the sanitizers misses the crash. The cause is not known.
+@pytest.mark.long
 def test_a_process_that_is_gone_before_the_daemon_looks_still_counts(daemon, service):
     daemon.start(triggers={"name": "crash", "signal": "segv", "process": service.name})
     daemon.process.send_signal(signal.SIGSTOP)
