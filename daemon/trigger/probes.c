@@ -152,11 +152,20 @@ static int64_t drain_ordered(struct probes *probes, int64_t now)
 	return probes->reader.caught_up(probes->reader.context, now, lost);
 }
 
+static bool holds_samples(const struct cpu_probes *cpu)
+{
+	return __atomic_load_n(&cpu->ring.page->data_head, __ATOMIC_ACQUIRE) !=
+	       cpu->ring.page->data_tail;
+}
+
+/* Arming epoll polls the event, which spends the wakeup of any sample since the last look. */
 static void listen_to(struct cpu_probes *cpu)
 {
 	if (!cpu->listening)
 		watch_again(&cpu->watch);
 	cpu->listening = true;
+	if (holds_samples(cpu))
+		timer_set(&cpu->owner->timer, now_ns());
 }
 
 static void rest_until(struct probes *probes, int64_t when)
@@ -171,7 +180,7 @@ static void rest_until(struct probes *probes, int64_t when)
 static bool has_samples(const struct probes *probes)
 {
 	for (unsigned i = 0; i < probes->n_cpus; i++)
-		if (probes->cpus[i].ring.page->data_head != probes->cpus[i].ring.page->data_tail)
+		if (holds_samples(&probes->cpus[i]))
 			return true;
 	return false;
 }
@@ -185,7 +194,7 @@ static void look_everywhere(void *context)
 		next = drain_ordered(probes, now);
 	for (unsigned i = 0; i < probes->n_cpus && !probes->reader.caught_up; i++)
 		drain_unordered(&probes->cpus[i], now);
-	/* A sample that was left behind may already have spent its wakeup. */
+	/* Samples that keep coming are taken in batches. */
 	rest_until(probes, next == TIME_MAX && has_samples(probes) ? now + NS_PER_MS : next);
 }
 

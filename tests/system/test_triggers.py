@@ -50,8 +50,6 @@ def test_a_fatal_signal_fires_and_a_handled_one_does_not(daemon, service):
     assert (daemon.rule("crash")["events"], daemon.rule("any")["events"]) == (2, 2)
 
 
-# About one run in a hundred under the sanitizers misses the crash. The cause is not known.
-@pytest.mark.long
 def test_a_process_that_is_gone_before_the_daemon_looks_still_counts(daemon, service):
     daemon.start(triggers={"name": "crash", "signal": "segv", "process": service.name})
     daemon.process.send_signal(signal.SIGSTOP)
@@ -109,6 +107,16 @@ def test_a_tracepoint_with_a_filter(daemon, service):
     assert "no tracepoint no:such" in daemon.rule("absent")["reason"]
     assert "refuses the filter 'colour == 1'" in \
         daemon.backtrail.run("status", status=int(not daemon.status()["recording"])).stdout
+
+
+def test_an_event_that_comes_while_the_last_is_handled_needs_no_third_to_be_seen(daemon, service):
+    cpus, name = sorted(os.sched_getaffinity(0)), f"{service.name}!"
+    daemon.wrapper = ("taskset", "-c", str(cpus[0]))
+    daemon.start(triggers={"name": "rename", "limit": "0/h", "process": f"{service.name}*",
+                           "tracepoint": {"name": "task:task_rename", "filter": f'newcomm == "{name}"'}})
+    for pairs, gap_us in enumerate(range(10, 400, 15), 1):
+        run(daemon, "taskset", "-c", cpus[-1], service, "name", name, "spin", gap_us, "name", name)
+        eventually(lambda: daemon.rule("rename")["events"] == 2 * pairs, timeout=30)
 
 
 def test_an_application_asks_from_its_own_thread(daemon, service):

@@ -12,12 +12,14 @@
  *   ask REASON       trigger through backtrail.h; prints whether a daemon was told
  *   storm N          do that N times
  *   name NAME        rename the process
+ *   spin US          stay on the CPU for so long
  *   wait             read a line
  */
 #define _GNU_SOURCE
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <time.h>
 
 #include "include/backtrail.h"
 
@@ -93,6 +95,20 @@ static void storm(long count)
 	backtrail_trigger(&recorder, "storm");
 }
 
+static long long now_us(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000LL + now.tv_nsec / 1000;
+}
+
+static void spin(long us)
+{
+	for (long long end = now_us() + us; now_us() < end;)
+		;
+}
+
 static void act_with(const char *action, const char *argument)
 {
 	long number = atol(argument);
@@ -112,6 +128,8 @@ static void act_with(const char *action, const char *argument)
 		storm(number);
 	else if (strcmp(action, "name") == 0)
 		prctl(PR_SET_NAME, argument);
+	else if (strcmp(action, "spin") == 0)
+		spin(number);
 	else
 		exit(2);
 }
