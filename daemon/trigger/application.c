@@ -145,7 +145,7 @@ struct source *application_source_open(UNUSED struct rule *rule,
 				       const struct source_context *context, GError **error)
 {
 	if (context->application)
-		return g_memdup2(&(struct source){ source_free }, sizeof(struct source));
+		return g_memdup2(&(struct source){ .free = source_free }, sizeof(struct source));
 	set_error(error, 0, "there is no socket for applications; the daemon's log says why");
 	return NULL;
 }

@@ -16,6 +16,8 @@
 #define CHECK_INTERVAL_NS (2 * NS_PER_S)
 /* Processes go on running a file that was replaced, so its probes stay for a few upgrades. */
 #define MAX_VERSIONS 3
+/* A search that failed may work later: its worker was killed, or debug symbols were installed. */
+#define LONGEST_RETRY_WAIT_NS (3600 * NS_PER_S)
 
 struct version {
 	struct stat status;
@@ -28,6 +30,7 @@ struct function_source {
 	const struct source_context *context;
 	GPtrArray *versions; /* oldest first */
 	struct stat tried;   /* the file that was last searched */
+	int64_t retry_at_ns, retry_wait_ns;
 	struct watch changes;
 	int file_watch;
 	struct timer timer;
@@ -143,6 +146,17 @@ static bool look_at(const struct function_source *source, struct stat *ret_statu
 	return !*error;
 }
 
+static void search(struct function_source *source, const struct stat *file, const char **ret_note,
+		   GError **error)
+{
+	source->retry_wait_ns = same_bytes(file, &source->tried)
+					? MIN(2 * source->retry_wait_ns, LONGEST_RETRY_WAIT_NS)
+					: CHECK_INTERVAL_NS / 2;
+	source->tried = *file;
+	source->retry_at_ns =
+		probe_file(source, ret_note, error) ? TIME_MAX : now_ns() + source->retry_wait_ns;
+}
+
 static void check(void *context)
 {
 	struct function_source *source = context;
@@ -153,11 +167,10 @@ static void check(void *context)
 	timer_set(&source->timer, now_ns() + CHECK_INTERVAL_NS);
 	if (!look_at(source, &status, &error)) {
 		source->tried = (struct stat){ 0 };
-	} else if (same_bytes(&status, &source->tried)) {
+	} else if (same_bytes(&status, &source->tried) && now_ns() < source->retry_at_ns) {
 		return;
 	} else {
-		source->tried = status;
-		probe_file(source, &note, &error);
+		search(source, &status, &note, &error);
 	}
 	rule_report(source->rule, error ? error->message : NULL, note);
 }
@@ -184,6 +197,21 @@ static void take_changes(void *context, UNUSED uint32_t events)
 		check(source);
 }
 
+static bool source_refresh(struct source *base, GError **error)
+{
+	struct function_source *source = (struct function_source *)base;
+
+	if (source->retry_at_ns != TIME_MAX) {
+		source->retry_at_ns = 0;
+		timer_set(&source->timer, now_ns());
+	}
+	for (unsigned i = source->versions->len; i-- > 0;)
+		if (!function_probes_cover(((struct version *)source->versions->pdata[i])->probes,
+					   error))
+			return false;
+	return true;
+}
+
 static void source_free(struct source *base)
 {
 	struct function_source *source = (struct function_source *)base;
@@ -200,7 +228,7 @@ struct source *function_source_open(struct rule *rule, const struct source_conte
 {
 	struct function_source *source = g_new0(struct function_source, 1);
 
-	source->source.free = source_free;
+	source->source = (struct source){ source_free, source_refresh };
 	source->rule = rule;
 	source->context = context;
 	source->versions = g_ptr_array_new_with_free_func(version_free);

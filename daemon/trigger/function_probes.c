@@ -1,5 +1,6 @@
 #include "daemon/trigger/function_probes.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -18,6 +19,9 @@
 struct function_probes {
 	struct probes *probes;
 	struct slow_calls *calls;
+	/* By descriptor, so that the probes go on the very file that was searched. */
+	int file;
+	char *path;
 };
 
 static char *describe(const struct event *event)
@@ -120,38 +124,48 @@ static bool check_finding(const struct rule_config *config, const struct functio
 	       fail(error, "%s in %s: %s", config->function.name, config->function.image, problem);
 }
 
-/* By descriptor, so that the probes go on the very file that was searched. */
-static bool add_uprobes(struct probes *probes, int image, const uint64_t *offsets, uint32_t count,
-			uint64_t flags, int tag, GError **error)
+static bool hold_file(struct function_probes *probes, int image, GError **error)
 {
 	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", image);
+
+	probes->file = open(path, O_PATH | O_CLOEXEC);
+	probes->path = g_strdup_printf("/proc/self/fd/%d", probes->file);
+	return probes->file >= 0 || fail_errno(error, "cannot keep the program open");
+}
+
+static void add_uprobes(const struct function_probes *probes, struct perf_event_attr attr,
+			const uint64_t *offsets, uint32_t count, int tag)
+{
+	attr.uprobe_path = (uintptr_t)probes->path;
+	for (uint32_t i = 0; i < count; i++) {
+		attr.probe_offset = offsets[i];
+		probes_add(probes->probes, attr, NULL, tag);
+	}
+}
+
+static bool plan_uprobes(const struct function_probes *probes, const struct function_reply *reply,
+			 GError **error)
+{
 	int64_t type = sysfs_number(-1, UPROBE_PMU "/type");
+	const struct perf_event_attr plain = { .type = (uint32_t)type };
+	const struct perf_event_attr returning = { .type = plain.type, .config = UPROBE_RETURN };
 
 	if (type < 0)
 		return fail(error, "this kernel has no uprobes");
-	for (uint32_t i = 0; i < count; i++) {
-		const struct perf_event_attr attr = {
-			.type = (uint32_t)type,
-			.config = flags,
-			.uprobe_path = (uintptr_t)path,
-			.probe_offset = offsets[i],
-		};
-
-		if (!probes_add(probes, attr, NULL, tag, error)) {
-			g_prefix_error(error, "cannot place a uprobe: ");
-			return false;
-		}
-	}
+	if (probes->calls && reply->ending == ENDING_BY_RETURN_PROBE)
+		add_uprobes(probes, returning, reply->entries, reply->n_entries, PROBE_EXIT);
+	else if (probes->calls)
+		add_uprobes(probes, plain, reply->exits, reply->n_exits, PROBE_EXIT);
+	add_uprobes(probes, plain, reply->entries, reply->n_entries, PROBE_ENTRY);
 	return true;
 }
 
-static bool add_exits(struct probes *probes, int image, const struct function_reply *reply,
-		      GError **error)
+bool function_probes_cover(struct function_probes *probes, GError **error)
 {
-	if (reply->ending == ENDING_BY_RETURN_PROBE)
-		return add_uprobes(probes, image, reply->entries, reply->n_entries, UPROBE_RETURN,
-				   PROBE_EXIT, error);
-	return add_uprobes(probes, image, reply->exits, reply->n_exits, 0, PROBE_EXIT, error);
+	if (probes_cover(probes->probes, error))
+		return true;
+	g_prefix_error(error, "cannot place a uprobe: ");
+	return false;
 }
 
 struct function_probes *function_probes_new(struct rule *rule, int image,
@@ -163,7 +177,8 @@ struct function_probes *function_probes_new(struct rule *rule, int image,
 	struct probe_reader reader = { take_entry, NULL, rule };
 	struct function_reply reply;
 
-	if (!ask_worker(rule->config, image, worker, &reply, error) ||
+	if (!hold_file(probes, image, error) ||
+	    !ask_worker(rule->config, image, worker, &reply, error) ||
 	    !check_finding(rule->config, &reply, error))
 		return NULL;
 	if (threshold_ns) {
@@ -171,11 +186,9 @@ struct function_probes *function_probes_new(struct rule *rule, int image,
 		reader = slow_calls_reader(probes->calls);
 	}
 	probes->probes = probes_new(rule, reader, error);
-	if (!probes->probes || (threshold_ns && !add_exits(probes->probes, image, &reply, error)) ||
-	    !add_uprobes(probes->probes, image, reply.entries, reply.n_entries, 0, PROBE_ENTRY,
-			 error))
+	if (!probes->probes || !plan_uprobes(probes, &reply, error) ||
+	    !function_probes_cover(probes, error))
 		return NULL;
-	probes_start(probes->probes);
 	*ret_note = threshold_ns && reply.ending == ENDING_BY_EXITS_EARLY
 			    ? "a call that ends by jumping to a library, or through a pointer, is "
 			      "timed up to that jump"
@@ -189,5 +202,7 @@ void function_probes_free(struct function_probes *probes)
 		return;
 	probes_free(probes->probes);
 	slow_calls_free(probes->calls);
+	close_fd(&probes->file);
+	g_free(probes->path);
 	g_free(probes);
 }

@@ -87,15 +87,37 @@ static void begin_session(struct rule *rule, const struct event *event)
 
 static bool note(struct rule *rule, const struct event *event)
 {
-	struct trigger trigger;
+	struct trigger trigger = make_trigger(rule, event);
 
-	if (!incident_has_room(rule->gate->saving))
-		return false;
-	trigger = make_trigger(rule, event);
 	if (incident_add(rule->gate->saving, &trigger))
 		return true;
 	trigger_clear(&trigger);
 	return false;
+}
+
+static bool next_has_room(const struct gate *gate)
+{
+	return !gate->next || incident_has_room(gate->next);
+}
+
+/* The rings are frozen for it as soon as the snapshot's memory is free. */
+static void add_to_next(struct gate *gate, struct event_counts *counts,
+			const struct trigger *trigger, bool limited)
+{
+	COUNT(gate, counts, sessions, !gate->next);
+	COUNT(gate, counts, noted, !!gate->next);
+	gate->next = gate->next ?: g_new0(struct incident, 1);
+	gate->next->limited |= limited;
+	incident_add(gate->next, trigger);
+}
+
+static void wait_for_memory(struct rule *rule, const struct event *event)
+{
+	struct trigger trigger = make_trigger(rule, event);
+
+	if (!rule->gate->next)
+		limiter_add(&rule->limiter, now_ns());
+	add_to_next(rule->gate, &rule->counts, &trigger, !rule->ticket);
 }
 
 static void fire(struct rule *rule, const struct event *event)
@@ -106,21 +128,28 @@ static void fire(struct rule *rule, const struct event *event)
 		COUNT(gate, &rule->counts, suppressed, 1);
 		return;
 	}
-	if (!gate->closed && !gate->saving) {
+	if (gate->closed) {
+		COUNT(gate, &rule->counts, dropped, 1);
+		return;
+	}
+	/* A client that waits for its rule must not be given a session from before the event. */
+	if (!gate->saving) {
 		begin_session(rule, event);
 		COUNT(gate, &rule->counts, sessions, 1);
-	} else if (!gate->closed && note(rule, event)) {
+	} else if (!rule->ticket && incident_has_room(gate->saving) && note(rule, event)) {
 		COUNT(gate, &rule->counts, noted, 1);
+	} else if (next_has_room(gate)) {
+		wait_for_memory(rule, event);
 	} else {
 		COUNT(gate, &rule->counts, dropped, 1);
 		return;
 	}
-	rule->spent = rule->ticket;
+	rule->live = !rule->ticket;
 }
 
 void gate_checked_event(struct rule *rule, const struct event *event)
 {
-	if (rule->spent)
+	if (!rule->live)
 		return;
 	COUNT(rule->gate, &rule->counts, events, 1);
 	if (!rule->config->delay_ns) {
@@ -154,6 +183,39 @@ void gate_delay_ended(void *context)
 	trigger_clear(&rule->delayed);
 }
 
+static void carry_on_from(struct rule *rule, struct rule *old)
+{
+	unsigned place;
+
+	if (g_ptr_array_find(rule->gate->rules, old, &place))
+		rule->gate->rules->pdata[place] = rule;
+	old->live = false;
+	rule->counts = old->counts;
+	rule->limiter = old->limiter;
+	rule->delayed = old->delayed;
+	old->limiter = (struct limiter){ 0 };
+	old->delayed = (struct trigger){ 0 };
+	timer_close(&old->delay);
+	if (rule->delayed.rule && rule->delay.expired)
+		timer_set(&rule->delay, rule->delayed.event_ns + rule->config->delay_ns);
+	else if (rule->delayed.rule)
+		gate_delay_ended(rule);
+}
+
+void gate_admit(struct rule *rule, struct rule *old)
+{
+	if (old)
+		carry_on_from(rule, old);
+	rule->live = rule->source != NULL;
+}
+
+void gate_withdraw(struct rule *rule)
+{
+	COUNT(rule->gate, &rule->counts, dropped, rule->delayed.rule != NULL);
+	timer_close(&rule->delay);
+	g_ptr_array_remove(rule->gate->rules, rule);
+}
+
 void gate_event(struct rule *rule, const struct event *event)
 {
 	if (subject_matches(rule, event))
@@ -162,6 +224,8 @@ void gate_event(struct rule *rule, const struct event *event)
 
 void gate_events_lost(struct rule *rule, uint64_t count)
 {
+	if (!rule->live)
+		return;
 	COUNT(rule->gate, &rule->counts, events, count);
 	if (within_limits(rule, now_ns()))
 		COUNT(rule->gate, &rule->counts, dropped, count);
@@ -169,15 +233,13 @@ void gate_events_lost(struct rule *rule, uint64_t count)
 		COUNT(rule->gate, &rule->counts, suppressed, count);
 }
 
-static void serve_requests(struct gate *gate)
+static void freeze_next(struct gate *gate)
 {
 	int64_t freeze_ns;
 
 	if (gate->saving || !gate->next)
 		return;
 	freeze_ns = freeze(gate, -1);
-	COUNT(gate, &gate->manual, sessions, 1);
-	COUNT(gate, &gate->manual, noted, incident_count(gate->next) - 1);
 	collect(gate, g_steal_pointer(&gate->next), freeze_ns);
 }
 
@@ -188,7 +250,7 @@ const char *gate_request(struct gate *gate, struct trigger *trigger, bool limite
 	COUNT(gate, &gate->manual, events, 1);
 	if (refusal) {
 		COUNT(gate, &gate->manual, suppressed, 1);
-	} else if (gate->closed || (gate->next && !incident_has_room(gate->next))) {
+	} else if (gate->closed || !next_has_room(gate)) {
 		refusal = gate->closed ?: "too many triggers are waiting for a session to be saved";
 		COUNT(gate, &gate->manual, dropped, 1);
 	}
@@ -196,17 +258,15 @@ const char *gate_request(struct gate *gate, struct trigger *trigger, bool limite
 		trigger_clear(trigger);
 		return refusal;
 	}
-	gate->next = gate->next ?: g_new0(struct incident, 1);
-	gate->next->limited |= limited;
-	incident_add(gate->next, trigger);
-	serve_requests(gate);
+	add_to_next(gate, &gate->manual, trigger, limited);
+	freeze_next(gate);
 	return NULL;
 }
 
 void gate_release(struct gate *gate)
 {
 	gate->saving = NULL;
-	serve_requests(gate);
+	freeze_next(gate);
 }
 
 static void add_counts(json_object *object, const struct event_counts *counts)
@@ -216,6 +276,17 @@ static void add_counts(json_object *object, const struct event_counts *counts)
 	json_set_count(object, "noted", counts->noted);
 	json_set_count(object, "suppressed", counts->suppressed);
 	json_set_count(object, "dropped", counts->dropped);
+}
+
+static const char *remark_on(const struct rule *rule)
+{
+	if (rule->problem)
+		return rule->problem;
+	if (rule->lacks_cpus)
+		return "some CPUs are not watched; the daemon's log says why";
+	return rule->overflows ? "calls have come too fast to be timed, and a slow one may have "
+				 "been missed"
+			       : rule->note;
 }
 
 void gate_status(struct gate *gate, json_object *status)
@@ -231,7 +302,8 @@ void gate_status(struct gate *gate, json_object *status)
 		json_set_text(row, "kind", rule_kind_names[rule->config->kind]);
 		json_set_bool(row, "once", rule->ticket);
 		json_set_text(row, "state", rule->problem ? "unavailable" : "armed");
-		json_set_text(row, "reason", rule->problem ?: rule->note);
+		json_set_text(row, "reason", remark_on(rule));
+		json_set_count(row, "overflows", rule->overflows);
 		add_counts(row, &rule->counts);
 	}
 	add_counts(json_set_object(status, "manual"), &gate->manual);

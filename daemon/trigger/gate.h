@@ -21,7 +21,7 @@ struct gate_target {
 struct event_counts {
 	uint64_t events;
 	uint64_t sessions;   /* froze the rings */
-	uint64_t noted;	     /* were added to a session that was being saved */
+	uint64_t noted;	     /* were added to a session that another began */
 	uint64_t suppressed; /* were over a limit, or came during the rule's delay */
 	uint64_t dropped;    /* came while paused or busy, or too fast to be read */
 };
@@ -42,11 +42,13 @@ struct rule {
 	/* Of a rule that a client armed. It fires once, whatever the limits. */
 	uint64_t ticket;
 	char *reason;
-	bool spent;
+	bool live; /* its events count */
 
 	char *problem; /* why it cannot fire, or NULL */
 	char *note;    /* what else its user should know, or NULL */
 	struct source *source;
+	atomic_bool lacks_cpus;
+	uint64_t overflows; /* how often calls came too fast to be timed */
 
 	struct event_counts counts;
 	struct limiter limiter;
@@ -71,11 +73,15 @@ struct gate {
 	struct budget budget;
 	struct event_counts manual, total;
 	struct incident *saving; /* which has the snapshot's memory */
-	struct incident *next;	 /* of the requests that wait for that memory */
+	struct incident *next;	 /* of the triggers that wait for that memory */
 };
 
 void gate_init(struct gate *gate, struct thread *thread, struct gate_target target);
 void gate_clear(struct gate *gate);
+
+/* Let @rule's events count if it has a source. It carries on from @old, if that is given. */
+void gate_admit(struct rule *rule, struct rule *old);
+void gate_withdraw(struct rule *rule);
 
 /* @event has happened to a process that may or may not be one that @rule is about. */
 void gate_event(struct rule *rule, const struct event *event);

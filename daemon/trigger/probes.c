@@ -1,46 +1,21 @@
 #include "daemon/trigger/probes.h"
 
-#include <asm/perf_regs.h>
 #include <errno.h>
-#include <string.h>
 #include <sys/epoll.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "common/sysfs.h"
-
-#ifdef __aarch64__
-#define STACK_POINTER PERF_REG_ARM64_SP
-#else
-#define STACK_POINTER PERF_REG_X86_SP
-#endif
+#include "daemon/trigger/source.h"
 
 #define RING_SIZE (32 * KIB)
 #define ORDERED_RING_SIZE (128 * KIB)
 #define STORM_WINDOW_NS (5 * NS_PER_MS)
 #define STORM_WAKEUPS 16
 
-struct probe {
-	int fd, tag;
-	uint64_t id;
-	bool is_tracepoint;
-};
-
-struct cpu_probes {
-	struct probes *owner;
-	int cpu;
-	struct perf_event ring; /* the first probe's, which all write to */
-	GArray *probes;
-	struct watch watch;
-	bool listening;
-	uint64_t lost;
-};
-
 struct probes {
 	struct rule *rule;
 	struct probe_reader reader;
-	struct cpu_probes *cpus;
-	unsigned n_cpus;
+	GArray *plans;
+	GPtrArray *cpus; /* changed on the freeze thread, while the setup thread waits */
 	struct timer timer;
 	bool resting;
 	int64_t window_start;
@@ -48,78 +23,15 @@ struct probes {
 	GArray *batch;
 };
 
-static struct probe *probe_at(const struct cpu_probes *cpu, unsigned index)
+static struct cpu_probes *cpu_at(const struct probes *probes, unsigned index)
 {
-	return &g_array_index(cpu->probes, struct probe, index);
-}
-
-/* The words are: header, id, pid and tid, time, and then the raw data or the registers. */
-static bool parse_sample(const struct cpu_probes *cpu, const union perf_record *record,
-			 struct sample *sample)
-{
-	const uint8_t *rest = (const uint8_t *)&record->words[4];
-	const size_t room = sizeof(*record) - 4 * sizeof(uint64_t) - sizeof(uint32_t);
-	const struct probe *probe = NULL;
-	uint32_t ids[2], raw_size;
-
-	for (unsigned i = 0; i < cpu->probes->len && !probe; i++)
-		if (probe_at(cpu, i)->id == record->words[1])
-			probe = probe_at(cpu, i);
-	if (record->header.type != PERF_RECORD_SAMPLE || !probe)
-		return false;
-	memcpy(ids, &record->words[2], sizeof(ids));
-	*sample = (struct sample){ (int)ids[0], (int)ids[1], cpu->cpu, probe->tag,
-				   .at_ns = (int64_t)record->words[3] };
-	if (probe->is_tracepoint) {
-		memcpy(&raw_size, rest, sizeof(raw_size));
-		sample->raw = rest + sizeof(raw_size);
-		sample->raw_size = MIN(raw_size, room);
-	} else if (record->words[4] != PERF_SAMPLE_REGS_ABI_NONE) {
-		sample->stack_pointer = record->words[5];
-	}
-	return true;
-}
-
-/* The kernel's own record of a loss comes only with the next sample, which may be never. */
-static uint64_t count_lost(struct cpu_probes *cpu)
-{
-	uint64_t before = cpu->lost, values[2];
-
-	cpu->lost = 0;
-	for (unsigned i = 0; i < cpu->probes->len; i++)
-		if (read(probe_at(cpu, i)->fd, values, sizeof(values)) == sizeof(values))
-			cpu->lost += values[1];
-	return cpu->lost - MIN(before, cpu->lost);
-}
-
-static bool nearly_full(const struct perf_event_mmap_page *page, uint64_t tail)
-{
-	return __atomic_load_n(&page->data_head, __ATOMIC_ACQUIRE) - tail > page->data_size / 2;
-}
-
-/* Hand over the samples up to @now. Returns how many were lost. */
-static uint64_t drain(struct cpu_probes *cpu, int64_t now,
-		      void (*take)(void *, const struct sample *), void *context)
-{
-	uint64_t tail = cpu->ring.page->data_tail;
-	union perf_record record;
-	struct sample sample;
-
-	while (perf_event_peek(&cpu->ring, &record)) {
-		if (parse_sample(cpu, &record, &sample)) {
-			if (sample.at_ns > now)
-				break;
-			take(context, &sample);
-		}
-		perf_event_consume(&cpu->ring, &record);
-	}
-	return nearly_full(cpu->ring.page, tail) ? count_lost(cpu) : 0;
+	return probes->cpus->pdata[index];
 }
 
 static void drain_unordered(struct cpu_probes *cpu, int64_t now)
 {
 	struct probes *probes = cpu->owner;
-	uint64_t lost = drain(cpu, now, probes->reader.take, probes->reader.context);
+	uint64_t lost = cpu_probes_drain(cpu, now, probes->reader.take, probes->reader.context);
 
 	if (lost)
 		gate_events_lost(probes->rule, lost);
@@ -142,20 +54,15 @@ static int64_t drain_ordered(struct probes *probes, int64_t now)
 {
 	uint64_t lost = 0;
 
-	for (unsigned i = 0; i < probes->n_cpus; i++)
-		lost += drain(&probes->cpus[i], now, add_to_batch, probes->batch);
+	for (unsigned i = 0; i < probes->cpus->len; i++)
+		lost += cpu_probes_drain(cpu_at(probes, i), now, add_to_batch, probes->batch);
 	g_array_sort(probes->batch, compare_times);
 	for (unsigned i = 0; i < probes->batch->len && !lost; i++)
 		probes->reader.take(probes->reader.context,
 				    &g_array_index(probes->batch, struct sample, i));
 	g_array_set_size(probes->batch, 0);
+	probes->rule->overflows += lost > 0;
 	return probes->reader.caught_up(probes->reader.context, now, lost);
-}
-
-static bool holds_samples(const struct cpu_probes *cpu)
-{
-	return __atomic_load_n(&cpu->ring.page->data_head, __ATOMIC_ACQUIRE) !=
-	       cpu->ring.page->data_tail;
 }
 
 /* Arming epoll polls the event, which spends the wakeup of any sample since the last look. */
@@ -164,7 +71,7 @@ static void listen_to(struct cpu_probes *cpu)
 	if (!cpu->listening)
 		watch_again(&cpu->watch);
 	cpu->listening = true;
-	if (holds_samples(cpu))
+	if (cpu_probes_hold_samples(cpu))
 		timer_set(&cpu->owner->timer, now_ns());
 }
 
@@ -173,14 +80,14 @@ static void rest_until(struct probes *probes, int64_t when)
 	probes->resting = when != TIME_MAX;
 	if (probes->resting)
 		timer_set(&probes->timer, when);
-	for (unsigned i = 0; i < probes->n_cpus && !probes->resting; i++)
-		listen_to(&probes->cpus[i]);
+	for (unsigned i = 0; i < probes->cpus->len && !probes->resting; i++)
+		listen_to(cpu_at(probes, i));
 }
 
 static bool has_samples(const struct probes *probes)
 {
-	for (unsigned i = 0; i < probes->n_cpus; i++)
-		if (holds_samples(&probes->cpus[i]))
+	for (unsigned i = 0; i < probes->cpus->len; i++)
+		if (cpu_probes_hold_samples(cpu_at(probes, i)))
 			return true;
 	return false;
 }
@@ -192,8 +99,8 @@ static void look_everywhere(void *context)
 
 	if (probes->reader.caught_up)
 		next = drain_ordered(probes, now);
-	for (unsigned i = 0; i < probes->n_cpus && !probes->reader.caught_up; i++)
-		drain_unordered(&probes->cpus[i], now);
+	for (unsigned i = 0; i < probes->cpus->len && !probes->reader.caught_up; i++)
+		drain_unordered(cpu_at(probes, i), now);
 	/* Samples that keep coming are taken in batches. */
 	rest_until(probes, next == TIME_MAX && has_samples(probes) ? now + NS_PER_MS : next);
 }
@@ -227,96 +134,101 @@ static void ring_ready(void *context, UNUSED uint32_t events)
 		listen_to(cpu);
 }
 
+static void plan_clear(void *plan)
+{
+	g_free(((struct probe_plan *)plan)->filter);
+}
+
 struct probes *probes_new(struct rule *rule, struct probe_reader reader, GError **error)
 {
 	AUTO(probes) struct probes *probes = g_new0(struct probes, 1);
-	cpu_set_t online = cpus_in_state("/sys", "online");
 
 	probes->rule = rule;
 	probes->reader = reader;
 	probes->batch = g_array_new(false, false, sizeof(struct sample));
-	probes->cpus = g_new0(struct cpu_probes, (size_t)CPU_COUNT(&online));
-	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
-		if (cpu_in(cpu, &online))
-			probes->cpus[probes->n_cpus++] = (struct cpu_probes){
-				.owner = probes,
-				.cpu = cpu,
-				.ring.fd = -1,
-				.probes = g_array_new(false, false, sizeof(struct probe)),
-			};
-	if (!probes->n_cpus) {
-		set_error(error, 0, "sysfs lists no CPUs");
+	probes->plans = g_array_new(false, false, sizeof(struct probe_plan));
+	g_array_set_clear_func(probes->plans, plan_clear);
+	probes->cpus = g_ptr_array_new();
+	if (!timer_open(&probes->timer, look_everywhere, probes, error))
 		return NULL;
+	rule_watch(rule, &probes->timer.watch);
+	return g_steal_pointer(&probes);
+}
+
+void probes_add(struct probes *probes, struct perf_event_attr attr, const char *filter, int tag)
+{
+	g_array_append_vals(probes->plans, &(struct probe_plan){ attr, g_strdup(filter), tag }, 1);
+}
+
+static struct cpu_probes *find_cpu(const struct probes *probes, int number)
+{
+	for (unsigned i = 0; i < probes->cpus->len; i++)
+		if (cpu_at(probes, i)->cpu == number)
+			return cpu_at(probes, i);
+	return NULL;
+}
+
+struct replacement {
+	struct probes *probes;
+	struct cpu_probes *old, *cpu;
+};
+
+static void replace_cpu(void *context)
+{
+	const struct replacement *replacement = context;
+	struct cpu_probes *cpu = replacement->cpu;
+	struct probes *probes = replacement->probes;
+
+	if (replacement->old) {
+		look_everywhere(probes);
+		watch_stop(&replacement->old->watch);
+		g_ptr_array_remove(probes->cpus, replacement->old);
 	}
-	return timer_open(&probes->timer, look_everywhere, probes, error) ? g_steal_pointer(&probes)
-									  : NULL;
-}
-
-static bool add_on_cpu(struct cpu_probes *cpu, struct perf_event_attr *attr, const char *filter,
-		       int tag, GError **error)
-{
-	size_t ring_size = cpu->owner->reader.caught_up ? ORDERED_RING_SIZE : RING_SIZE;
-	struct probe probe = { .tag = tag, .is_tracepoint = attr->type == PERF_TYPE_TRACEPOINT };
-	bool first = cpu->probes->len == 0;
-	struct perf_event event;
-
-	if (!perf_event_open(&event, attr, -1, cpu->cpu, first ? ring_size : 0, error))
-		return false;
-	if (first)
-		cpu->ring = event;
-	probe.fd = event.fd;
-	ioctl(probe.fd, PERF_EVENT_IOC_ID, &probe.id);
-	g_array_append_val(cpu->probes, probe);
-	if (!first && ioctl(probe.fd, PERF_EVENT_IOC_SET_OUTPUT, cpu->ring.fd) < 0)
-		return fail_errno(error, "cannot share a perf event's ring");
-	return !filter || ioctl(probe.fd, PERF_EVENT_IOC_SET_FILTER, filter) == 0 ||
-	       fail_errno(error, "the kernel refuses the filter '%s'", filter);
-}
-
-bool probes_add(struct probes *probes, struct perf_event_attr attr, const char *filter, int tag,
-		GError **error)
-{
-	bool is_tracepoint = attr.type == PERF_TYPE_TRACEPOINT;
-
-	attr.sample_period = 1;
-	attr.wakeup_events = 1;
-	attr.disabled = 1;
-	attr.use_clockid = 1;
-	attr.clockid = CLOCK_MONOTONIC;
-	attr.read_format = PERF_FORMAT_LOST;
-	attr.sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |
-			   (is_tracepoint ? PERF_SAMPLE_RAW : PERF_SAMPLE_REGS_USER);
-	attr.sample_regs_user = is_tracepoint ? 0 : UINT64_C(1) << STACK_POINTER;
-	for (unsigned i = 0; i < probes->n_cpus; i++)
-		if (!add_on_cpu(&probes->cpus[i], &attr, filter, tag, error))
-			return false;
-	return true;
-}
-
-static void start_watching(void *context)
-{
-	struct probes *probes = context;
-
-	watch_start(&probes->timer.watch, probes->rule->gate->thread);
-	for (unsigned i = 0; i < probes->n_cpus; i++) {
-		struct cpu_probes *cpu = &probes->cpus[i];
-
-		cpu->watch = (struct watch){ .fd = cpu->ring.fd,
-					     .events = EPOLLIN | EPOLLONESHOT,
-					     .ready = ring_ready,
-					     .context = cpu };
-		cpu->listening = true;
-		watch_start(&cpu->watch, probes->rule->gate->thread);
-	}
+	g_ptr_array_add(probes->cpus, cpu);
+	cpu->watch = (struct watch){ .fd = cpu->ring.fd,
+				     .events = EPOLLIN | EPOLLONESHOT,
+				     .ready = ring_ready,
+				     .context = cpu };
+	cpu->owner = probes;
+	cpu->listening = true;
+	watch_start(&cpu->watch, probes->rule->gate->thread);
 }
 
 /* Each probe is on everywhere before the next is, so that exits can come before entries. */
-void probes_start(struct probes *probes)
+static void enable(const struct probes *probes, const GPtrArray *cpus)
 {
-	thread_call(probes->rule->gate->thread, start_watching, probes);
-	for (unsigned probe = 0; probe < probes->cpus[0].probes->len; probe++)
-		for (unsigned i = 0; i < probes->n_cpus; i++)
-			ioctl(probe_at(&probes->cpus[i], probe)->fd, PERF_EVENT_IOC_ENABLE, 0);
+	for (unsigned probe = 0; probe < probes->plans->len; probe++)
+		for (unsigned i = 0; i < cpus->len; i++)
+			cpu_probes_enable(cpus->pdata[i], probe);
+}
+
+bool probes_cover(struct probes *probes, GError **error)
+{
+	const cpu_set_t online = cpus_in_state("/sys", "online");
+	const size_t ring_size = probes->reader.caught_up ? ORDERED_RING_SIZE : RING_SIZE;
+	g_autoptr(GPtrArray) opened = g_ptr_array_new();
+	g_autoptr(GError) failure = NULL;
+
+	for (int number = 0; number < CPU_SETSIZE && !failure; number++) {
+		struct replacement replacement = { probes, .old = find_cpu(probes, number) };
+
+		if (!cpu_in(number, &online) ||
+		    (replacement.old && cpu_probes_are_running(replacement.old)))
+			continue;
+		replacement.cpu = cpu_probes_open(probes->plans, number, ring_size, &failure);
+		if (replacement.cpu) {
+			thread_call(probes->rule->gate->thread, replace_cpu, &replacement);
+			cpu_probes_free(replacement.old);
+			g_ptr_array_add(opened, replacement.cpu);
+		} else if (failure->code == ENODEV) { /* it has just gone offline */
+			g_clear_error(&failure);
+		}
+	}
+	enable(probes, opened);
+	if (!failure)
+		return probes->cpus->len || fail(error, "no CPU takes the events");
+	g_propagate_error(error, g_steal_pointer(&failure));
+	return false;
 }
 
 static void stop_watching(void *context)
@@ -324,8 +236,8 @@ static void stop_watching(void *context)
 	struct probes *probes = context;
 
 	timer_close(&probes->timer);
-	for (unsigned i = 0; i < probes->n_cpus; i++)
-		watch_stop(&probes->cpus[i].watch);
+	for (unsigned i = 0; i < probes->cpus->len; i++)
+		watch_stop(&cpu_at(probes, i)->watch);
 }
 
 void probes_free(struct probes *probes)
@@ -333,15 +245,10 @@ void probes_free(struct probes *probes)
 	if (!probes)
 		return;
 	thread_call(probes->rule->gate->thread, stop_watching, probes);
-	for (unsigned i = 0; i < probes->n_cpus; i++) {
-		struct cpu_probes *cpu = &probes->cpus[i];
-
-		for (unsigned probe = 1; probe < cpu->probes->len; probe++)
-			close_fd(&probe_at(cpu, probe)->fd);
-		perf_event_close(&cpu->ring);
-		g_array_unref(cpu->probes);
-	}
+	for (unsigned i = 0; i < probes->cpus->len; i++)
+		cpu_probes_free(cpu_at(probes, i));
+	g_ptr_array_unref(probes->cpus);
+	g_array_unref(probes->plans);
 	g_array_unref(probes->batch);
-	g_free(probes->cpus);
 	g_free(probes);
 }

@@ -5,17 +5,8 @@
  */
 #pragma once
 
-#include "daemon/perf_event.h"
+#include "daemon/trigger/cpu_probes.h"
 #include "daemon/trigger/gate.h"
-
-struct sample {
-	int pid, tid, cpu;
-	int tag; /* of the probe */
-	int64_t at_ns;
-	uint64_t stack_pointer; /* of a uprobe */
-	const uint8_t *raw;	/* a tracepoint's fields */
-	size_t raw_size;
-};
 
 struct probe_reader {
 	void (*take)(void *context, const struct sample *sample);
@@ -30,10 +21,11 @@ struct probe_reader {
 struct probes;
 
 struct probes *probes_new(struct rule *rule, struct probe_reader reader, GError **error);
-/* @attr says which event. @filter, if given, is in the kernel's language; errors in it are EINVAL.
+/* @attr says which event, and what it points to must outlive @probes. @filter, if given, is in the
+ * kernel's language.
  */
-bool probes_add(struct probes *probes, struct perf_event_attr attr, const char *filter, int tag,
-		GError **error);
-void probes_start(struct probes *probes);
+void probes_add(struct probes *probes, struct perf_event_attr attr, const char *filter, int tag);
+/* Put all that were added on each online CPU that lacks them. The other CPUs are not disturbed. */
+bool probes_cover(struct probes *probes, GError **error);
 void probes_free(struct probes *probes);
 DEFINE_AUTO(probes)

@@ -23,19 +23,23 @@ static source_open_fn *const openers[N_RULE_KINDS] = {
 	[RULE_TIMER] = timer_source_open,	[RULE_APPLICATION] = application_source_open,
 };
 
-static void close_source(struct rule *rule)
+struct succession {
+	struct rule *rule, *old;
+};
+
+static void admit(void *context)
 {
-	if (rule->source)
-		rule->source->free(rule->source);
-	rule->source = NULL;
+	const struct succession *succession = context;
+
+	gate_admit(succession->rule, succession->old);
 }
 
-static void open_source(struct rules *rules, struct rule *rule)
+/* @old, if given, goes on hearing events until @rule can. */
+static void open_source(struct rules *rules, struct rule *rule, struct rule *old)
 {
+	g_autofree char *earlier_problem = g_strdup(rule->problem);
 	g_autoptr(GError) error = NULL;
 
-	if (rule->problem)
-		rule_report(rule, NULL, NULL);
 	if (rule->config->delay_ns && !rule->delay.expired &&
 	    timer_open(&rule->delay, gate_delay_ended, rule, &error))
 		rule_watch(rule, &rule->delay.watch);
@@ -43,6 +47,23 @@ static void open_source(struct rules *rules, struct rule *rule)
 		rule->source = openers[rule->config->kind](rule, &rules->context, &error);
 	if (error)
 		rule_report(rule, error->message, NULL);
+	else if (earlier_problem && g_strcmp0(rule->problem, earlier_problem) == 0)
+		rule_report(rule, NULL, NULL);
+	thread_call(rules->gate->thread, admit, &(struct succession){ rule, old });
+}
+
+static void refresh(void *data, void *rules)
+{
+	struct rule *rule = data;
+	g_autoptr(GError) error = NULL;
+
+	if (!rule->source)
+		open_source(rules, rule, NULL);
+	else if (rule->source->refresh)
+		rule->lacks_cpus = !rule->source->refresh(rule->source, &error);
+	if (error)
+		log_message(LOG_WARNING, "the rule '%s' cannot watch every CPU: %s",
+			    rule->config->name, error->message);
 }
 
 static struct rule *rule_new(struct rules *rules, struct rule_config *config)
@@ -54,28 +75,18 @@ static struct rule *rule_new(struct rules *rules, struct rule_config *config)
 	return rule;
 }
 
-static void withdraw(void *context)
+static void withdraw(void *rule)
 {
-	struct rule *rule = context;
-
-	timer_close(&rule->delay);
-	g_ptr_array_remove(rule->gate->rules, rule);
-}
-
-/* After this the freeze thread no longer touches it. */
-static void rule_stop(struct rule *rule)
-{
-	close_source(rule);
-	thread_call(rule->gate->thread, withdraw, rule);
+	gate_withdraw(rule);
 }
 
 static void rule_free(void *data)
 {
 	struct rule *rule = data;
 
-	if (!rule)
-		return;
-	rule_stop(rule);
+	if (rule->source)
+		rule->source->free(rule->source);
+	thread_call(rule->gate->thread, withdraw, rule);
 	trigger_clear(&rule->delayed);
 	limiter_clear(&rule->limiter);
 	rule_config_free(rule->config);
@@ -129,21 +140,23 @@ static struct rule *take_by_name(GPtrArray *rules, const char *name)
 	return NULL;
 }
 
-static struct rule *successor(struct rules *rules, struct rule *old, struct rule_config *config)
+static void bring_up_to_date(struct rules *rules, unsigned index)
 {
-	struct rule *rule;
+	struct rule_config *wanted = rules->config->rules->pdata[index];
+	struct rule *old = rules->configured->pdata[index];
 
-	if (old && strcmp(old->config->fingerprint, config->fingerprint) == 0)
-		return old;
-	rule = rule_new(rules, config);
-	if (!old)
-		return rule;
-	rule_stop(old);
-	rule->counts = old->counts;
-	rule->limiter = old->limiter;
-	old->limiter = (struct limiter){ 0 };
+	if (strcmp(old->config->fingerprint, wanted->fingerprint) == 0) {
+		refresh(old, rules);
+		return;
+	}
+	rules->configured->pdata[index] = rule_new(rules, wanted);
+	open_source(rules, rules->configured->pdata[index], old);
 	rule_free(old);
-	return rule;
+}
+
+static bool is_slow_to_open(const struct rule_config *config)
+{
+	return config->kind == RULE_FUNCTION;
 }
 
 void rules_configure(struct rules *rules, struct config *config)
@@ -159,35 +172,22 @@ void rules_configure(struct rules *rules, struct config *config)
 		struct rule_config *wanted = config->rules->pdata[i];
 
 		g_ptr_array_add(rules->configured,
-				successor(rules, take_by_name(old, wanted->name), wanted));
+				take_by_name(old, wanted->name) ?: rule_new(rules, wanted));
 	}
 	g_ptr_array_set_size(old, 0);
 	thread_call(rules->gate->thread, publish, rules);
-	for (unsigned i = 0; i < rules->configured->len; i++)
-		if (!((struct rule *)rules->configured->pdata[i])->source)
-			open_source(rules, rules->configured->pdata[i]);
-}
-
-/* The old events go only when the new ones are on: an event seen twice is better than one missed.
- */
-static void reopen(void *data, void *rules)
-{
-	struct rule *rule = data;
-	struct source *old = rule->source;
-	enum rule_kind kind = rule->config->kind;
-
-	if (kind != RULE_SIGNAL && kind != RULE_TRACEPOINT && kind != RULE_FUNCTION)
-		return;
-	rule->source = NULL;
-	open_source(rules, rule);
-	if (old)
-		old->free(old);
+	for (unsigned i = 0; i < config->rules->len; i++)
+		if (!is_slow_to_open(config->rules->pdata[i]))
+			bring_up_to_date(rules, i);
+	for (unsigned i = 0; i < config->rules->len; i++)
+		if (is_slow_to_open(config->rules->pdata[i]))
+			bring_up_to_date(rules, i);
 }
 
 void rules_cover_new_cpus(struct rules *rules)
 {
-	g_ptr_array_foreach(rules->configured, reopen, rules);
-	g_ptr_array_foreach(rules->armed, reopen, rules);
+	g_ptr_array_foreach(rules->configured, refresh, rules);
+	g_ptr_array_foreach(rules->armed, refresh, rules);
 }
 
 bool rules_arm(struct rules *rules, const char *text, const char *reason, uint64_t ticket,
@@ -205,7 +205,7 @@ bool rules_arm(struct rules *rules, const char *text, const char *reason, uint64
 	rule = rule_new(rules, config);
 	rule->ticket = ticket;
 	rule->reason = *reason ? g_strdup(reason) : NULL;
-	open_source(rules, rule);
+	open_source(rules, rule, NULL);
 	if (rule->problem) {
 		set_error(error, 0, "the rule cannot fire: %s", rule->problem);
 		rule_free(rule);

@@ -71,9 +71,15 @@ static bool watch_signals(struct signal_source *source, enum moment moment, uint
 	g_string_append_printf(filter, ") && %s" NOT_OUR_WORKER, condition);
 	source->tracepoints[moment] = tracepoint_find(
 		moment == DELIVERED ? "signal:signal_deliver" : "signal:signal_generate", error);
-	return source->tracepoints[moment] &&
-	       tracepoint_add_to(source->tracepoints[moment], source->probes, filter->str, moment,
-				 error);
+	if (!source->tracepoints[moment])
+		return false;
+	tracepoint_add_to(source->tracepoints[moment], source->probes, filter->str, moment);
+	return true;
+}
+
+static bool source_refresh(struct source *base, GError **error)
+{
+	return probes_cover(((struct signal_source *)base)->probes, error);
 }
 
 static void source_free(struct source *base)
@@ -92,7 +98,7 @@ struct source *signal_source_open(struct rule *rule, UNUSED const struct source_
 	struct signal_source *source = g_new0(struct signal_source, 1);
 	const struct rule_config *config = rule->config;
 
-	source->source.free = source_free;
+	source->source = (struct source){ source_free, source_refresh };
 	source->rule = rule;
 	source->probes = probes_new(rule, (struct probe_reader){ take, NULL, source }, error);
 	/* The handlers 0 and 1 are SIG_DFL and SIG_IGN. The result 0 is a signal that was queued.
@@ -100,10 +106,10 @@ struct source *signal_source_open(struct rule *rule, UNUSED const struct source_
 	if (!source->probes ||
 	    !watch_signals(source, DELIVERED, config->signals & CORE_SIGNALS,
 			   config->handled ? "sa_handler != 1" : "sa_handler == 0", error) ||
-	    !watch_signals(source, SENT, config->signals & ~CORE_SIGNALS, "result == 0", error)) {
+	    !watch_signals(source, SENT, config->signals & ~CORE_SIGNALS, "result == 0", error) ||
+	    !probes_cover(source->probes, error)) {
 		source_free(&source->source);
 		return NULL;
 	}
-	probes_start(source->probes);
 	return &source->source;
 }

@@ -7,6 +7,8 @@
 
 struct source {
 	void (*free)(struct source *source);
+	/* If given: watch the CPUs that have come online, and try again what has failed. */
+	bool (*refresh)(struct source *source, GError **error);
 };
 
 struct source_context {

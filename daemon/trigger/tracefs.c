@@ -100,13 +100,13 @@ void tracepoint_free(struct tracepoint *tracepoint)
 	g_free(tracepoint);
 }
 
-bool tracepoint_add_to(const struct tracepoint *tracepoint, struct probes *probes,
-		       const char *filter, int tag, GError **error)
+void tracepoint_add_to(const struct tracepoint *tracepoint, struct probes *probes,
+		       const char *filter, int tag)
 {
 	const struct perf_event_attr attr = { .type = PERF_TYPE_TRACEPOINT,
 					      .config = tracepoint->id };
 
-	return probes_add(probes, attr, filter, tag, error);
+	probes_add(probes, attr, filter, tag);
 }
 
 static bool field_fits(const struct field *field, const struct sample *sample)

@@ -14,8 +14,8 @@ struct tracepoint *tracepoint_find(const char *name, GError **error);
 void tracepoint_free(struct tracepoint *tracepoint);
 DEFINE_AUTO(tracepoint)
 
-bool tracepoint_add_to(const struct tracepoint *tracepoint, struct probes *probes,
-		       const char *filter, int tag, GError **error);
+void tracepoint_add_to(const struct tracepoint *tracepoint, struct probes *probes,
+		       const char *filter, int tag);
 
 /* The integer field @name of @sample, or -1. */
 int64_t tracepoint_integer(const struct tracepoint *tracepoint, const struct sample *sample,

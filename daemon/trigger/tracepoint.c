@@ -29,6 +29,11 @@ static void take(void *context, const struct sample *sample)
 						  sample->at_ns, describe, source });
 }
 
+static bool source_refresh(struct source *base, GError **error)
+{
+	return probes_cover(((struct tracepoint_source *)base)->probes, error);
+}
+
 static void source_free(struct source *base)
 {
 	struct tracepoint_source *source = (struct tracepoint_source *)base;
@@ -43,17 +48,18 @@ struct source *tracepoint_source_open(struct rule *rule,
 {
 	struct tracepoint_source *source = g_new0(struct tracepoint_source, 1);
 
-	source->source.free = source_free;
+	source->source = (struct source){ source_free, source_refresh };
 	source->rule = rule;
 	source->tracepoint = tracepoint_find(rule->config->tracepoint.name, error);
 	if (source->tracepoint)
 		source->probes =
 			probes_new(rule, (struct probe_reader){ take, NULL, source }, error);
-	if (!source->probes || !tracepoint_add_to(source->tracepoint, source->probes,
-						  rule->config->tracepoint.filter, 0, error)) {
+	if (source->probes)
+		tracepoint_add_to(source->tracepoint, source->probes,
+				  rule->config->tracepoint.filter, 0);
+	if (!source->probes || !probes_cover(source->probes, error)) {
 		source_free(&source->source);
 		return NULL;
 	}
-	probes_start(source->probes);
 	return &source->source;
 }

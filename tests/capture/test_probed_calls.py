@@ -7,6 +7,7 @@ from support.programs import TOP
 
 MS = 1_000_000
 SCRIPT = """
+captures=0
 capture() {
     start_daemon "{capture: {memory: 4M, kernel: $1},
         triggers: {function: {image: $PWD/$2, name: $3, slower_than: 1s}}}"
@@ -14,14 +15,36 @@ capture() {
     mv /usr/local/libexec/backtrail /tmp/libexec
     shift 3
     "$@" >/dev/null
-    session=$((${session:-0} + 1))
-    await_session $session
+    await_session 1
     stop_daemon
+    # The next daemon would decode this session, and fill its rings with that.
+    save_store $((captures += 1))
+    rm -r $BACKTRAIL_STORE
     mv /tmp/libexec /usr/local/libexec/backtrail
 }
 capture false service handle_request ./service quick 5 request 2500
 capture true service handle_request ./service quick 5 request 2500
 capture false handlers shop::Cart::checkout ./handlers 0 -1 0 2500
+
+cp service /tmp/service
+start_daemon "{capture: {memory: 4M, kernel: false}, triggers: [
+    {name: f, limit: 0/h, function: {image: /tmp/service, name: handle_request}},
+    {name: crash, limit: 0/h, signal: segv}]}"
+mkfifo /tmp/go
+/tmp/service ask up wait quick 3 crash <>/tmp/go >/tmp/said &
+old=$!
+await test -s /tmp/said
+cp service /tmp/next
+mv /tmp/next /tmp/service
+echo 0 >/sys/devices/system/cpu/cpu1/online
+echo 1 >/sys/devices/system/cpu/cpu1/online
+watched() { taskset -c 1 ./service crash; backtrail status --json | grep '"name":"crash"[^}]*"events":[1-9]'; }
+await watched
+step before-calls backtrail status --json
+taskset -cp 1 $old
+echo >/tmp/go
+wait $old || true
+step after-calls backtrail status --json
 """
 
 
@@ -31,23 +54,30 @@ def boot(tmp_path_factory):
     board.compile("service", TOP / "tests/workloads/daemon/service.c", "-static")
     board.compile("handlers", TOP / "tests/workloads/daemon/handlers.cc", "-static")
     board.run(SCRIPT)
-    for session in (1, 2, 3):
-        board.backtrail.run("decode", session)
     return board
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("session, function, calls", [
-    (1, "handle_request", 6), (2, "handle_request", 6), (3, "shop::Cart::checkout(long)", 4),
+@pytest.mark.parametrize("store, function, calls", [
+    ("1", "handle_request", 6), ("2", "handle_request", 6), ("3", "shop::Cart::checkout(long)", 4),
 ], ids=["return-probe", "return-probe-and-kernel", "exit-probes"])
-def test_a_probed_function_keeps_its_calls_and_its_callers(boot, session, function, calls):
-    tid = boot.backtrail.value(session, "SELECT tid FROM triggers")
-    rows = boot.backtrail.sql(session, f"""
+def test_a_probed_function_keeps_its_calls_and_its_callers(boot, store, function, calls):
+    client = boot.store(store)
+    client.run("decode", 1)
+    tid = client.value(1, "SELECT tid FROM triggers")
+    rows = client.sql(1, f"""
         SELECT call.duration_ns, parent.function AS parent FROM calls AS call JOIN calls AS parent
         ON parent.id = call.parent_id WHERE call.tid = {tid} AND call.function = '{function}' ORDER BY call.id""")
     assert [row["parent"] for row in rows] == ["main"] * calls
     assert rows[-1]["duration_ns"] >= 990 * MS
-    gaps = boot.backtrail.sql(session, f"SELECT reason FROM gaps WHERE tid = {tid} AND reason != 'wrap'")
+    gaps = client.sql(1, f"SELECT reason FROM gaps WHERE tid = {tid} AND reason != 'wrap'")
     assert {gap["reason"] for gap in gaps} == {"probe"}
-    assert "signal" not in boot.backtrail.run("tail", session).stdout
-    assert "DIR/[uprobes]" not in boot.backtrail.run("show", session).stdout
+    assert "signal" not in client.run("tail", 1).stdout
+    assert "DIR/[uprobes]" not in client.run("show", 1).stdout
+
+
+@pytest.mark.long
+def test_a_cpu_that_comes_back_is_probed_in_a_program_whose_file_was_replaced(boot):
+    before, after = ([rule["events"] for rule in boot.json(step)["triggers"]]
+                     for step in ("before-calls", "after-calls"))
+    assert [late - early for early, late in zip(before, after)] == [3, 1]

@@ -4,37 +4,15 @@ import os
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from support.daemon import eventually
 from support.daemon_fixtures import compile_workload
 from support.programs import TOP
+from support.rules import function_rule, needs_uprobes, only_trigger, run, start
 
 MS = 1_000_000
-needs_uprobes = pytest.mark.skipif(not Path("/sys/bus/event_source/devices/uprobe").exists(), reason="no uprobes")
-
-
-def start(daemon, *command):
-    return subprocess.Popen([str(word) for word in command], env=daemon.backtrail.environment, text=True,
-                            stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-
-
-def run(daemon, *command):
-    """Returns the finished process, with what it printed as `output`."""
-    process = start(daemon, *command)
-    process.output = process.communicate()[0]
-    return process
-
-
-def only_trigger(daemon, session):
-    (trigger,) = daemon.triggers(session)
-    return trigger
-
-
-def function_rule(image, name="handle_request", **more):
-    return {"name": "f", "function": {"image": str(image), "name": name, **more}, "limit": "none"}
 
 
 def test_a_fatal_signal_fires_and_a_handled_one_does_not(daemon, service):

@@ -1,0 +1,182 @@
+#include "daemon/trigger/cpu_probes.h"
+
+#include <asm/perf_regs.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#ifdef __aarch64__
+#define STACK_POINTER PERF_REG_ARM64_SP
+#else
+#define STACK_POINTER PERF_REG_X86_SP
+#endif
+
+#define CLOCK_STEP_US 20
+
+struct probe {
+	int fd, tag;
+	uint64_t id;
+	bool is_tracepoint;
+};
+
+struct reading {
+	uint64_t count, enabled_ns, lost;
+};
+
+static struct probe *probe_at(const struct cpu_probes *cpu, unsigned index)
+{
+	return &g_array_index(cpu->probes, struct probe, index);
+}
+
+static struct perf_event_attr for_sampling(struct perf_event_attr attr)
+{
+	bool is_tracepoint = attr.type == PERF_TYPE_TRACEPOINT;
+
+	attr.sample_period = 1;
+	attr.wakeup_events = 1;
+	attr.disabled = 1;
+	attr.use_clockid = 1;
+	attr.clockid = CLOCK_MONOTONIC;
+	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_LOST;
+	attr.sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |
+			   (is_tracepoint ? PERF_SAMPLE_RAW : PERF_SAMPLE_REGS_USER);
+	attr.sample_regs_user = is_tracepoint ? 0 : UINT64_C(1) << STACK_POINTER;
+	return attr;
+}
+
+static bool add_probe(struct cpu_probes *cpu, const struct probe_plan *plan, size_t ring_size,
+		      GError **error)
+{
+	struct perf_event_attr attr = for_sampling(plan->attr);
+	struct probe probe = { .tag = plan->tag,
+			       .is_tracepoint = plan->attr.type == PERF_TYPE_TRACEPOINT };
+	bool first = cpu->probes->len == 0;
+	struct perf_event event;
+
+	if (!perf_event_open(&event, &attr, -1, cpu->cpu, first ? ring_size : 0, error))
+		return false;
+	if (first)
+		cpu->ring = event;
+	probe.fd = event.fd;
+	ioctl(probe.fd, PERF_EVENT_IOC_ID, &probe.id);
+	g_array_append_val(cpu->probes, probe);
+	if (!first && ioctl(probe.fd, PERF_EVENT_IOC_SET_OUTPUT, cpu->ring.fd) < 0)
+		return fail_errno(error, "cannot share a perf event's ring");
+	return !plan->filter || ioctl(probe.fd, PERF_EVENT_IOC_SET_FILTER, plan->filter) == 0 ||
+	       fail_errno(error, "the kernel refuses the filter '%s'", plan->filter);
+}
+
+struct cpu_probes *cpu_probes_open(const GArray *plans, int number, size_t ring_size,
+				   GError **error)
+{
+	struct cpu_probes *cpu = g_new(struct cpu_probes, 1);
+
+	*cpu = (struct cpu_probes){ .cpu = number,
+				    .ring.fd = -1,
+				    .probes = g_array_new(false, false, sizeof(struct probe)) };
+	for (unsigned i = 0; cpu && i < plans->len; i++)
+		if (!add_probe(cpu, &g_array_index(plans, struct probe_plan, i), ring_size, error))
+			g_clear_pointer(&cpu, cpu_probes_free);
+	return cpu;
+}
+
+void cpu_probes_enable(const struct cpu_probes *cpu, unsigned plan)
+{
+	ioctl(probe_at(cpu, plan)->fd, PERF_EVENT_IOC_ENABLE, 0);
+}
+
+void cpu_probes_free(struct cpu_probes *cpu)
+{
+	if (!cpu)
+		return;
+	for (unsigned probe = 1; probe < cpu->probes->len; probe++)
+		close_fd(&probe_at(cpu, probe)->fd);
+	perf_event_close(&cpu->ring);
+	g_array_unref(cpu->probes);
+	g_free(cpu);
+}
+
+static struct reading read_probe(const struct probe *probe)
+{
+	struct reading reading;
+
+	return read(probe->fd, &reading, sizeof(reading)) == sizeof(reading)
+		       ? reading
+		       : (struct reading){ 0 };
+}
+
+/* The time of an event that has ended stands still. */
+bool cpu_probes_are_running(const struct cpu_probes *cpu)
+{
+	uint64_t before_ns = read_probe(probe_at(cpu, 0)).enabled_ns;
+
+	g_usleep(CLOCK_STEP_US);
+	return read_probe(probe_at(cpu, 0)).enabled_ns != before_ns;
+}
+
+bool cpu_probes_hold_samples(const struct cpu_probes *cpu)
+{
+	return __atomic_load_n(&cpu->ring.page->data_head, __ATOMIC_ACQUIRE) !=
+	       cpu->ring.page->data_tail;
+}
+
+/* The words are: header, id, pid and tid, time, and then the raw data or the registers. */
+static bool parse_sample(const struct cpu_probes *cpu, const union perf_record *record,
+			 struct sample *sample)
+{
+	const uint8_t *rest = (const uint8_t *)&record->words[4];
+	const size_t room = sizeof(*record) - 4 * sizeof(uint64_t) - sizeof(uint32_t);
+	const struct probe *probe = NULL;
+	uint32_t ids[2], raw_size;
+
+	for (unsigned i = 0; i < cpu->probes->len && !probe; i++)
+		if (probe_at(cpu, i)->id == record->words[1])
+			probe = probe_at(cpu, i);
+	if (record->header.type != PERF_RECORD_SAMPLE || !probe)
+		return false;
+	memcpy(ids, &record->words[2], sizeof(ids));
+	*sample = (struct sample){ (int)ids[0], (int)ids[1], cpu->cpu, probe->tag,
+				   .at_ns = (int64_t)record->words[3] };
+	if (probe->is_tracepoint) {
+		memcpy(&raw_size, rest, sizeof(raw_size));
+		sample->raw = rest + sizeof(raw_size);
+		sample->raw_size = MIN(raw_size, room);
+	} else if (record->words[4] != PERF_SAMPLE_REGS_ABI_NONE) {
+		sample->stack_pointer = record->words[5];
+	}
+	return true;
+}
+
+/* The kernel's own record of a loss comes only with the next sample, which may be never. */
+static uint64_t count_lost(struct cpu_probes *cpu)
+{
+	uint64_t before = cpu->lost;
+
+	cpu->lost = 0;
+	for (unsigned i = 0; i < cpu->probes->len; i++)
+		cpu->lost += read_probe(probe_at(cpu, i)).lost;
+	return cpu->lost - MIN(before, cpu->lost);
+}
+
+static bool nearly_full(const struct perf_event_mmap_page *page, uint64_t tail)
+{
+	return __atomic_load_n(&page->data_head, __ATOMIC_ACQUIRE) - tail > page->data_size / 2;
+}
+
+uint64_t cpu_probes_drain(struct cpu_probes *cpu, int64_t now,
+			  void (*take)(void *, const struct sample *), void *context)
+{
+	uint64_t tail = cpu->ring.page->data_tail;
+	union perf_record record;
+	struct sample sample;
+
+	while (perf_event_peek(&cpu->ring, &record)) {
+		if (parse_sample(cpu, &record, &sample)) {
+			if (sample.at_ns > now)
+				break;
+			take(context, &sample);
+		}
+		perf_event_consume(&cpu->ring, &record);
+	}
+	return nearly_full(cpu->ring.page, tail) ? count_lost(cpu) : 0;
+}
