@@ -12,6 +12,7 @@ static struct store *open_bundle(const char *store_path, const char *path, int64
 	g_autofree char *worker = worker_path(), *printed = NULL;
 	g_autofree char *absolute = g_canonicalize_filename(path, NULL);
 	const char *argv[] = { worker, "--store", store_path, "open-bundle", absolute, NULL };
+	struct store *store;
 	char *last_line;
 	int status;
 
@@ -25,7 +26,10 @@ static struct store *open_bundle(const char *store_path, const char *path, int64
 	}
 	*last_line = '\0';
 	*ret_id = g_ascii_strtoll(last_line + 1, NULL, 10);
-	return store_open(printed, false, error);
+	store = store_open(printed, false, error);
+	if (store)
+		store->bundle = g_strdup(path);
+	return store;
 }
 
 static bool names_a_file(const char *name)
@@ -110,6 +114,7 @@ struct session *session_open_id(const struct store *store, int64_t id, GError **
 	session->store = store_open(store->path, false, error);
 	if (!session->store)
 		return NULL;
+	session->store->bundle = g_strdup(store->bundle);
 	session->db = sql_open(path, &session_format, &session->error);
 	if (session->db) {
 		read_summary(session);

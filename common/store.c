@@ -58,6 +58,7 @@ void store_free(struct store *store)
 		return;
 	g_free(store->path);
 	g_free(store->pool);
+	g_free(store->bundle);
 	g_free(store);
 }
 

@@ -38,8 +38,9 @@ enum session_state {
 };
 
 struct store {
-	char *path; /* absolute */
-	char *pool; /* the path of images/ */
+	char *path;   /* absolute */
+	char *pool;   /* the path of images/ */
+	char *bundle; /* if the store only caches a bundle: its path, as the user gave it */
 };
 
 /* @path if given, else $BACKTRAIL_STORE, else the system's store if this user may read it (or

@@ -5,6 +5,7 @@
 
 #include "client/relations.h"
 #include "client/verbs.h"
+#include "common/output_guard.h"
 
 #define DEFAULT_MAX_CALLS 2000000
 
@@ -119,8 +120,10 @@ static const char *why_empty(const struct view *view, const struct request *requ
 static void write_export(struct view *view, const struct format *format,
 			 const struct request *request)
 {
-	bool is_possible = g_strcmp0(request->weight, "instructions") != 0 ||
-			   session_check_exact(view->session, &view->error);
+	bool is_possible = (g_strcmp0(request->weight, "instructions") != 0 ||
+			    session_check_exact(view->session, &view->error)) &&
+			   output_spares_sessions(request->output, view->session->store,
+						  view->command->store, &view->error);
 	AUTO(output_file)
 	struct output_file *output =
 		is_possible ? output_file_open(request->output, format->flags, &view->error) : NULL;

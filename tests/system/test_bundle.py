@@ -104,3 +104,34 @@ def test_a_cut_bundle_is_refused(backtrail, bundle, tmp_path):
     (tmp_path / "cut").write_bytes(bundle.read_bytes()[:-20000])
     assert "cut short" in backtrail.run("import", tmp_path / "cut", status=1).stderr
     assert_no_session(backtrail)
+
+
+@pytest.mark.parametrize("name", ["html", "ranges", "bundle"])
+def test_an_export_spares_its_bundle_and_the_store(backtrail, bundle, tmp_path, name):
+    backtrail.import_(shutil.copy(bundle, tmp_path / "own"))
+    (tmp_path / "soft").symlink_to("own")
+    (tmp_path / "hard").hardlink_to(tmp_path / "own")
+    (tmp_path / "door").symlink_to("store/images")
+    (tmp_path / "raw").symlink_to("store/1.raw")
+    before = {path: path.read_bytes() for path in [tmp_path / "own", *backtrail.store.glob("1.[rd]*")]}
+
+    def refusal(session, output):
+        return backtrail.run("export", session, "-f", name, "-o", output, cwd=tmp_path, status=1).stderr
+
+    for output in "own", "./soft", "hard":
+        assert "it is the bundle that is being read" in refusal("own", output)
+    for session, output in (1, "store/1.raw"), (1, "door/../1.db"), (1, "raw"), (1, "door/new"), ("own", "store/2.raw"):
+        assert "it lies in the store" in refusal(session, output)
+    with open(tmp_path / "own", "r+b") as out:
+        assert subprocess.run(backtrail.command("export", tmp_path / "own", "-f", name), env=backtrail.environment,
+                              stdout=out).returncode == 1
+    assert before == {path: path.read_bytes() for path in before}
+    backtrail.run("export", 1, "-f", name, "-o", "store/../store.out", cwd=tmp_path)
+
+
+def test_the_binaries_of_a_perf_export_spare_them_too(backtrail, bundle, tmp_path):
+    backtrail.import_(shutil.copy(bundle, tmp_path / "program"))
+    for session, symfs, cause in (1, "new/../store/sub", "lies in the store"), ("program", ".", "is the bundle"):
+        assert cause in backtrail.run("export", session, "-f", "perf", "-o", "out", "--symfs", symfs, cwd=tmp_path,
+                                      status=1).stderr
+    assert (tmp_path / "program").read_bytes() == bundle.read_bytes() and not (backtrail.store / "sub").exists()

@@ -7,6 +7,7 @@
 struct export
 {
 	const struct store *store;
+	const char *store_option; /* --store, or NULL */
 	int64_t id;
 	struct session *session; /* NULL in a bundle of a session that is not decoded */
 	struct output_file *output;

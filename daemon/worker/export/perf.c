@@ -1,6 +1,7 @@
 /* A perf.data with the session's trace, in the form that both perf 6.1 and later ones read. */
 #include <string.h>
 
+#include "common/output_guard.h"
 #include "common/raw.h"
 #include "daemon/worker/decode/ocsd.h"
 #include "daemon/worker/export/perf_sideband.h"
@@ -352,7 +353,10 @@ bool export_perf(const struct export *export, GError **error)
 	AUTO(symfs) struct symfs *symfs = symfs_new(export, directory);
 	const struct perf_export perf = { export, raw, history, writer, symfs };
 
-	if (!history || !write_file(&perf, error))
+	if (!history ||
+	    (directory &&
+	     !output_spares_sessions(directory, export->store, export->store_option, error)) ||
+	    !write_file(&perf, error))
 		return false;
 	if (!directory) {
 		log_warning("the binaries are not written: name a file with -o, or a directory "

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/content.h"
+#include "common/output_guard.h"
 #include "daemon/worker/symbols/symbols.h"
 
 #define MADE_UP_DIRECTORY "/backtrail"
@@ -85,7 +86,8 @@ static bool copy_in(const struct symfs *symfs, const char *from, const char *nam
 	g_autofree char *parent = g_path_get_dirname(to);
 	g_autoptr(GMappedFile) file = g_mapped_file_new(from, false, error);
 
-	if (!file)
+	if (!file ||
+	    !output_spares_sessions(to, symfs->export->store, symfs->export->store_option, error))
 		return false;
 	if (g_mkdir_with_parents(parent, 0700) < 0)
 		return fail_errno(error, "cannot create %s", parent);

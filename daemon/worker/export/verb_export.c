@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/json.h"
+#include "common/output_guard.h"
 #include "daemon/worker/export/export.h"
 #include "daemon/worker/verbs.h"
 
@@ -91,7 +92,8 @@ static void print_receipt(const struct export *export, const struct format *form
 static bool run_export(const struct command *command, const struct request *request, GError **error)
 {
 	const struct format *format = choose_format(request, command->json, error);
-	struct export export = { .stream = MAX(request->stream, 0),
+	struct export export = { .store_option = command->store,
+				 .stream = MAX(request->stream, 0),
 				 .image = request->image,
 				 .symfs = request->symfs };
 	AUTO(store)
@@ -101,7 +103,7 @@ static bool run_export(const struct command *command, const struct request *requ
 	AUTO(output_file) struct output_file *output = NULL;
 	bool written;
 
-	if (!store)
+	if (!store || !output_spares_sessions(request->output, store, command->store, error))
 		return false;
 	if (format->traits & NEEDS_NO_DECODE) {
 		session = session_open_id(store, export.id, NULL);
