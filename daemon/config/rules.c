@@ -84,6 +84,61 @@ static bool read_signals(const struct node *node, void *target, GError **error)
 	return *(uint64_t *)target || fail_at(node, error, "signal needs at least one signal");
 }
 
+/* "nginx, redis" is a list too. A comma within a pattern's [ ] is not its end. */
+static bool read_names(const struct node *node, void *target, GError **error)
+{
+	g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+	g_auto(GStrv) texts = NULL;
+
+	if (!read_texts(node, &texts, error))
+		return false;
+	for (char **text = texts; *text; text++) {
+		g_auto(GStrv) parts = g_regex_split_simple("\\s*,\\s*(?![^[]*])", *text, 0, 0);
+
+		for (char **part = parts; *part; part++)
+			if (**part)
+				g_ptr_array_add(names, g_strdup(*part));
+	}
+	if (!names->len || names->len > DOCUMENT_MAX_LIST)
+		return fail_at(node, error, "%s takes 1 to %d names", node->key, DOCUMENT_MAX_LIST);
+	g_ptr_array_add(names, NULL);
+	*(GStrv *)target = (GStrv)g_ptr_array_free(g_steal_pointer(&names), false);
+	return true;
+}
+
+static bool fail_for_path(const struct node *node, const char *path, GError **error)
+{
+	g_autofree char *name = g_path_get_basename(path);
+
+	return fail_at(node, error, "%s takes a name, not the path '%s'; write '%s'", node->key,
+		       path, name);
+}
+
+/* A slash alone does not make a path: the kernel has threads such as kworker/0:1. */
+static bool read_processes(const struct node *node, void *target, GError **error)
+{
+	if (!read_names(node, target, error))
+		return false;
+	for (char **name = *(GStrv *)target; *name; name++)
+		if (g_regex_match_simple("^(~|\\.{0,2})/", *name, 0, 0))
+			return fail_for_path(node, *name, error);
+	return true;
+}
+
+static bool read_units(const struct node *node, void *target, GError **error)
+{
+	if (!read_names(node, target, error))
+		return false;
+	for (char **name = *(GStrv *)target; *name; name++) {
+		if (strchr(*name, '/'))
+			return fail_for_path(node, *name, error);
+		if (strchr(*name, ' '))
+			return fail_at(node, error, "'%s' is no unit; put commas between several",
+				       *name);
+	}
+	return true;
+}
+
 static bool read_threshold(const struct node *node, void *target, GError **error)
 {
 	return read_duration_within(node, NS_PER_US, 86400 * NS_PER_S, target, error);
@@ -199,7 +254,7 @@ static bool read_journal(const struct node *node, void *target, GError **error)
 {
 	static const struct key keys[] = {
 		RULE_KEY("match", read_regex, journal.match),
-		RULE_KEY("identifier", read_texts, journal.identifiers),
+		RULE_KEY("identifier", read_names, journal.identifiers),
 		RULE_KEY("priority", read_priority, journal.priority),
 		{ 0 },
 	};
@@ -212,7 +267,7 @@ static bool read_journal(const struct node *node, void *target, GError **error)
 }
 
 /* Patterns, or `true` for any. */
-static bool read_patterns(const struct node *node, void *target, GError **error)
+static bool read_patterns(const struct node *node, read_fn *read, void *target, GError **error)
 {
 	static const char *const any[] = { "true", "yes", "any", "all", NULL };
 	static const char *const none[] = { "false", "no", NULL };
@@ -220,7 +275,18 @@ static bool read_patterns(const struct node *node, void *target, GError **error)
 	if (node_is_word(node, none))
 		return fail_at(node, error, "%s cannot be false; remove the rule instead",
 			       node->key);
-	return node_is_word(node, any) || read_texts(node, target, error);
+	return node_is_word(node, any) || read(node, target, error);
+}
+
+static bool read_failed_units(const struct node *node, void *target, GError **error)
+{
+	return read_patterns(node, read_units, target, error);
+}
+
+/* A reason is free text, so its commas are its own. */
+static bool read_reasons(const struct node *node, void *target, GError **error)
+{
+	return read_patterns(node, read_texts, target, error);
 }
 
 static bool read_interval(const struct node *node, void *target, GError **error)
@@ -239,14 +305,14 @@ static const struct key rule_keys[] = {
 	{ "pressure", read_pressure, 0 },
 	{ "tracepoint", read_tracepoint, 0 },
 	{ "journal", read_journal, 0 },
-	RULE_KEY("unit_failed", read_patterns, failed_units),
+	RULE_KEY("unit_failed", read_failed_units, failed_units),
 	RULE_KEY("timer", read_interval, interval_ns),
-	RULE_KEY("application", read_patterns, reasons),
+	RULE_KEY("application", read_reasons, reasons),
 	RULE_KEY("name", read_name, name),
 	RULE_KEY("handled", read_bool, handled),
-	RULE_KEY("process", read_texts, processes),
-	RULE_KEY("unit", read_texts, units),
-	RULE_KEY("cgroup", read_texts, cgroups),
+	RULE_KEY("process", read_processes, processes),
+	RULE_KEY("unit", read_units, units),
+	RULE_KEY("cgroup", read_names, cgroups),
 	RULE_KEY("delay", read_delay, delay_ns),
 	RULE_KEY("limit", read_rate, limit),
 	{ 0 },

@@ -42,6 +42,7 @@ VALID = {
     "one for a list": ("triggers: {signal: segv}", 1),
     "signals": ("triggers: [{signal: [Abrt, sigterm, 7]}, {signal: 34}]", 2),
     "signals without brackets": ("triggers:\n- signal: SIGSEGV, bus", 1),
+    "names": ("triggers:\n- signal: segv\n  process: kworker/0:1, Web Content,\n  unit: a, b\n  cgroup: /a, /b", 1),
     "emoji": ("triggers: {name: \U0001f468\u200d\U0001f3a8, timer: 1h}", 1),
     "cpus": ("capture: {cpus: [0-3, 8, '10, 12']}", 2),
     "rates": ("limits: {overall: none}\ntriggers: [{timer: 1h, limit: 10 per minute}, {timer: 1s, limit: 1/10m}]", 2),
@@ -80,6 +81,11 @@ MISTAKES = {
     "missing key": ("triggers: [{function: {name: f}}]", "1:23: function needs 'image'"),
     "relative path": ("triggers: [{function: {image: a, name: f}}]", "1:31: image must be an absolute path"),
     "narrowing": ("triggers: [{timer: 1h, process: a}]", "1:33: 'process' does not apply to a timer rule"),
+    "path for a process": ("triggers:\n- signal: segv\n  process: nginx, /usr/bin/server",
+                           "3:12: process takes a name, not the path '/usr/bin/server'; write 'server'"),
+    "path for a unit": ("triggers: [{unit_failed: /etc/a.service}]", "1:26: unit_failed takes a name, not the path"),
+    "units without commas": ("triggers: [{signal: segv, unit: a b}]", "1:33: 'a b' is no unit; put commas"),
+    "only a comma": ("triggers: [{signal: segv, cgroup: ','}]", "1:35: cgroup takes 1 to 256 names"),
     "stall": ("triggers: [{pressure: {stall: 3s, window: 2s}}]", "1:31: stall cannot be longer than its window"),
     "tracepoint": ("triggers: [{tracepoint: ../x}]", "1:25: '..:x' is no tracepoint"),
     "pattern": ("triggers: [{journal: '('}]", "1:22: "),
@@ -102,6 +108,13 @@ def test_refuses(check, text, message):
     done = check(text)
     assert done.returncode == 1
     assert done.stderr.startswith(f"c.yaml:{message}"), done.stderr
+
+
+def test_names_are_split_at_commas(daemon, service):
+    daemon.start(triggers={"name": "crash", "signal": "segv", "cgroup": "/nowhere, /",
+                           "process": f"nginx, [{service.name[0]},_]{service.name[1:]} ,redis"})
+    subprocess.run([service, "crash"], env=daemon.backtrail.environment)
+    assert [trigger["rule"] for trigger in daemon.triggers(1)] == ["crash"]
 
 
 def test_a_missing_file_is_an_error_only_if_it_was_named(backtrail):
