@@ -184,7 +184,11 @@ static bool read_history(const struct node *node, void *target, GError **error)
 static bool read_daily_bytes(const struct node *node, void *target, GError **error)
 {
 	*(uint64_t *)target = UINT64_MAX;
-	return node_is_none(node) || read_size(node, target, error);
+	if (!node_is_none(node) && !read_size(node, target, error))
+		return false;
+	return *(uint64_t *)target ||
+	       fail_at(node, error,
+		       "a daily_bytes of 0 would let no rule fire; 'none' is no limit");
 }
 
 static bool read_limits(const struct node *node, void *target, GError **error)

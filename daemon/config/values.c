@@ -5,6 +5,8 @@
 #include "common/units.h"
 
 #define MAX_RATE_COUNT 100000
+/* A smaller number is far more likely to lack its M or G than to mean bytes. */
+#define MIN_BARE_SIZE MIB
 #define MAX_DURATION_NS (NS_PER_S * 86400 * 36500)
 
 bool node_is_none(const struct node *node)
@@ -94,6 +96,11 @@ bool read_size_within(const struct node *node, uint64_t min, uint64_t max, uint6
 		return false;
 	if (!parse_size(text, ret_bytes, &cause))
 		return fail_at(node, error, "%s: %s", node->key, cause->message);
+	if (*ret_bytes && *ret_bytes < MIN_BARE_SIZE && !strpbrk(text, G_CSET_a_2_z G_CSET_A_2_Z))
+		return fail_at(node, error,
+			       "%s needs a unit, such as %" PRIu64 "M or %" PRIu64
+			       "G; for bytes, write %" PRIu64 "B",
+			       node->key, *ret_bytes, *ret_bytes, *ret_bytes);
 	if (*ret_bytes < min || *ret_bytes > max)
 		return fail_at(node, error, "%s must be at %s %s, not %s", node->key,
 			       *ret_bytes < min ? "least" : "most",

@@ -49,7 +49,7 @@ SCRIPT = """
 remove_worker
 taskset -p -c 0 $$ >/dev/null
 traced='taskset -c 1-{cpus}'
-start_daemon 'capture: {{cpus: 1-{cpus}, sink: {sink}, memory: {memory}, kernel: {kernel}}}'
+start_daemon 'capture: {{cpus: 1-{cpus}, sink: {sink}, memory: {memory}B, kernel: {kernel}}}'
 await status_has '"images_pending":0'
 snapshot() {{
     step wander$1 $traced ./wander $2 "number $1"
