@@ -53,7 +53,7 @@ static bool passes_filter(const struct listing *listing, const struct replay_ran
 	g_autofree char *key = NULL;
 
 	if (!filter_takes_cpu(listing->filter, range->cpu) ||
-	    (listing->skips_kernel && (int64_t)range->start < 0))
+	    (listing->skips_kernel && range->kernel))
 		return false;
 	if (!listing->functions)
 		return true;

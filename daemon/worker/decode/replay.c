@@ -132,6 +132,7 @@ static void list_ranges(struct replay *replay, const struct path *path)
 	struct interpolator clock = INTERPOLATOR_INIT;
 	uint64_t instruction = 0;
 	size_t undated = 0, marks_left = path->marks->len;
+	bool kernel = false;
 	int tid = -1;
 
 	g_array_set_size(replay->ranges, (unsigned)path->n_steps);
@@ -139,19 +140,22 @@ static void list_ranges(struct replay *replay, const struct path *path)
 		struct replay_range *range;
 
 		for (; marks_left && mark->step == i; mark++, marks_left--) {
-			if (mark->kind == MARK_CONTEXT)
+			if (mark->kind == MARK_CONTEXT) {
 				tid = mark->context.tid;
-			else if (mark->kind == MARK_TIME)
+				kernel = mark->context.privileged;
+			} else if (mark->kind == MARK_TIME) {
 				date_ranges(replay, &undated, i,
 					    interpolator_time(&clock, instruction, mark->ns));
-			else if (breaks_clock(mark) && clock.ns != NO_TIME)
+			} else if (breaks_clock(mark) && clock.ns != NO_TIME) {
 				date_ranges(replay, &undated, i, interpolator_break(&clock));
+			}
 		}
 		if (i == path->n_steps)
 			break;
 		range = &g_array_index(replay->ranges, struct replay_range, i);
 		*range = range_of(path->steps[i], replay->piece->stream);
 		range->tid = tid;
+		range->kernel = kernel;
 		range->start_instruction = instruction;
 		instruction += range->instructions;
 	}

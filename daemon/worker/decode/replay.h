@@ -35,6 +35,7 @@ struct replay_range {
 	uint32_t instructions;
 	enum ending ending;
 	bool taken, a64;
+	bool kernel; /* as CALL_KERNEL has it */
 	const struct replay_image *image;
 	uint64_t offset; /* of @start in the image */
 	int64_t stream;
