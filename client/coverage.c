@@ -162,8 +162,8 @@ static unsigned show_images(struct session *session, json_object *rows)
 {
 	g_autoptr(sqlite3_stmt) query =
 		session_query(session,
-			      "SELECT path, build_id, state, problem FROM images WHERE state <> "
-			      "'ok' AND problem IS NOT NULL ORDER BY id",
+			      "SELECT path, build_id, state, problem FROM images WHERE problem IS "
+			      "NOT NULL ORDER BY id",
 			      "");
 	unsigned count = 0;
 

@@ -234,6 +234,18 @@ def test_a_missing_binary_is_named_and_can_be_supplied_later(backtrail, program)
     assert_whole(backtrail, program)
 
 
+def test_a_binary_that_is_cut_short_is_named_and_never_replaces_a_whole_one(backtrail, program, tmp_path):
+    whole = (program.symfs / "program").read_bytes()
+    (tmp_path / "program").write_bytes(whole[:10_000])
+    warning = f"/program is cut short: it has 10000 bytes of at least {len(whole)}"
+
+    assert warning in backtrail.run("import", program.perf_data, "--symfs", tmp_path).stderr
+    assert warning in backtrail.run("show", 1).stdout and warning in backtrail.run("decode", 1).stderr
+    for symfs in program.symfs, tmp_path:
+        assert backtrail.run("decode", 1, "--symfs", symfs).stderr == ""
+        assert_whole(backtrail, program)
+
+
 @pytest.mark.parametrize("lost", ["all", "one"])
 def test_trace_whose_aux_records_are_gone_is_kept(backtrail, program, trace, lost):
     recording = recording_of(program)

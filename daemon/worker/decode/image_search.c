@@ -111,13 +111,39 @@ char *image_mismatch_advice(const struct image *image)
 		image->public.path);
 }
 
+char *image_shortfall_advice(const struct image *image)
+{
+	g_autofree char *shortfall =
+		strcmp(image->public.kind, "file") == 0 ? elf_shortfall(image->public.file) : NULL;
+
+	return shortfall ? g_strdup_printf("%s %s; supply the whole file with " SUPPLY,
+					   image->public.path, shortfall)
+			 : NULL;
+}
+
+static bool is_cut_short(const char *path)
+{
+	g_autofree char *shortfall = elf_shortfall(path);
+
+	return shortfall;
+}
+
+static bool was_found_whole(const struct image *image, const char *directory)
+{
+	g_autofree char *path = image->earlier_content
+					? g_build_filename(directory, image->earlier_content, NULL)
+					: NULL;
+
+	return path && !is_cut_short(path);
+}
+
 bool image_search(struct image *image, const char *directory, const struct decode_options *options,
 		  GError **error)
 {
 	g_autoptr(GPtrArray) paths = options->pool && may_be_a_file(image)
 					     ? candidates(image, options)
 					     : g_ptr_array_new();
-	const char *recorded = image->public.build_id, *other_build = NULL;
+	const char *recorded = image->public.build_id, *other_build = NULL, *cut = NULL;
 
 	image->unproven = !recorded;
 	for (unsigned i = 0; i < paths->len; i++) {
@@ -130,10 +156,16 @@ bool image_search(struct image *image, const char *directory, const struct decod
 		    (!elf_identify(path, &found) &&
 		     !(recorded && build_ids_match(recorded, found))))
 			continue;
-		if (!recorded || build_ids_match(recorded, found))
+		if (recorded && !build_ids_match(recorded, found))
+			other_build = other_build ?: path;
+		else if (is_cut_short(path))
+			cut = cut ?: path;
+		else
 			return keep_file(image, path, directory, options->pool, error);
-		other_build = other_build ?: path;
 	}
+	/* What is there of a file still decodes, but any whole one is better. */
+	if (cut && !was_found_whole(image, directory))
+		return keep_file(image, cut, directory, options->pool, error);
 	if (image->earlier_content) {
 		image->content = g_strdup(image->earlier_content);
 	} else if (other_build) {

@@ -9,5 +9,7 @@
 bool image_search(struct image *image, const char *directory, const struct decode_options *options,
 		  GError **error);
 
+/* What to tell the user if the file that @image was read from is cut short; else NULL. */
+char *image_shortfall_advice(const struct image *image);
 /* What to tell the user about an image whose code does not fit the trace. */
 char *image_mismatch_advice(const struct image *image);

@@ -212,6 +212,8 @@ static void map_image(const struct images *images, struct image *image)
 		image->problem = g_strdup_printf(
 			"the symbols of %s could not be read: %s; `backtrail decode` tries again",
 			image->public.path, g_strerror(errno));
+	else
+		image->problem = image_shortfall_advice(image);
 	image->state = IMAGE_OK;
 }
 

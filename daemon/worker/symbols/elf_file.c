@@ -154,6 +154,46 @@ bool elf_identify(const char *path, char **ret_build_id)
 	return is_arm;
 }
 
+static uint64_t end_of(uint64_t offset, uint64_t size)
+{
+	return size ? offset + MIN(size, UINT64_MAX - offset) : 0;
+}
+
+static uint64_t stated_size(Elf *elf)
+{
+	GElf_Ehdr header;
+	GElf_Phdr segment;
+	uint64_t size;
+
+	if (!gelf_getehdr(elf, &header))
+		return 0;
+	size = MAX(end_of(header.e_phoff, (uint64_t)header.e_phnum * header.e_phentsize),
+		   end_of(header.e_shoff, (uint64_t)header.e_shnum * header.e_shentsize));
+	for (int i = 0; gelf_getphdr(elf, i, &segment); i++)
+		if (segment.p_type == PT_LOAD)
+			size = MAX(size, end_of(segment.p_offset, segment.p_filesz));
+	return size;
+}
+
+char *elf_shortfall(const char *path)
+{
+	AUTO_FD int fd = open_elf(path);
+	struct stat status;
+	uint64_t size;
+	Elf *elf;
+
+	if (fd < 0 || fstat(fd, &status) < 0)
+		return NULL;
+	elf_version(EV_CURRENT);
+	elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
+	size = MAX(stated_size(elf), sizeof(Elf32_Ehdr));
+	elf_end(elf);
+	if ((uint64_t)status.st_size >= size)
+		return NULL;
+	return g_strdup_printf("is cut short: it has %" PRIu64 " bytes of at least %" PRIu64,
+			       (uint64_t)status.st_size, size);
+}
+
 Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *ret_header)
 {
 	size_t names;

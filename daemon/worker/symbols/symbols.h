@@ -64,3 +64,5 @@ char *symbol_demangle(const char *name);
  * hexadecimal, or NULL if absent.
  */
 bool elf_identify(const char *path, char **ret_build_id);
+/* If @path is an ELF file that ends before its headers say, a clause that says so; else NULL. */
+char *elf_shortfall(const char *path);
