@@ -1,5 +1,6 @@
 """The forms that a perf.data takes, each around one trace whose content is known."""
 
+import gzip
 import json
 import random
 import re
@@ -244,6 +245,28 @@ def test_a_binary_that_is_cut_short_is_named_and_never_replaces_a_whole_one(back
     for symfs in program.symfs, tmp_path:
         assert backtrail.run("decode", 1, "--symfs", symfs).stderr == ""
         assert_whole(backtrail, program)
+
+
+UNUSABLE = {
+    "is compressed": lambda path, data: path.write_bytes(gzip.compress(data)),
+    "is not built for Arm": lambda path, data: path.write_bytes(data[:18] + pack("<H", 62) + data[20:]),  # EM_X86_64
+    "is not an ELF file": lambda path, data: path.write_text("#!/bin/sh\n"),
+    "is empty": lambda path, data: path.touch(),
+    "is cut short": lambda path, data: path.write_bytes(data[:10]),
+    "is not a regular file": lambda path, data: path.mkdir(),
+    "is a link that leads nowhere": lambda path, data: path.symlink_to("gone"),
+}
+
+
+@pytest.mark.parametrize("cause", UNUSABLE)
+def test_a_file_of_no_use_is_not_called_missing(backtrail, program, trace, tmp_path, cause):
+    recording = recording_of(program)
+    recording.run(trace, cpu=-1)
+    (tmp_path / "data").write_bytes(recording.as_file())
+    UNUSABLE[cause](tmp_path / "program", (program.symfs / "program").read_bytes())
+    warning = backtrail.run("import", tmp_path / "data", "--symfs", tmp_path).stderr
+
+    assert f"was found but not used: {tmp_path}/program {cause}" in warning and "missing" not in warning
 
 
 @pytest.mark.parametrize("lost", ["all", "one"])

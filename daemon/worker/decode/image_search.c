@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/content.h"
@@ -137,46 +138,69 @@ static bool was_found_whole(const struct image *image, const char *directory)
 	return path && !is_cut_short(path);
 }
 
+enum fit { FIT_NONE, FIT_UNUSABLE, FIT_OTHER_BUILD, FIT_CUT_SHORT, FIT_WHOLE };
+
+static enum fit judge(const struct image *image, const char *path, const char *symfs)
+{
+	const char *recorded = image->public.build_id;
+	g_autofree char *found = NULL;
+	bool is_arm = elf_identify(path, &found);
+	struct stat status;
+
+	/* Samples come from other machines too, whose files only a build id can vouch for. */
+	if (recorded ? build_ids_match(recorded, found) : is_arm)
+		return is_cut_short(path) ? FIT_CUT_SHORT : FIT_WHOLE;
+	if (is_arm)
+		return FIT_OTHER_BUILD;
+	/* A file of this machine that merely has the same path is not worth a word. */
+	return symfs && g_str_has_prefix(path, symfs) && lstat(path, &status) == 0 ? FIT_UNUSABLE
+										   : FIT_NONE;
+}
+
+static char *refusal_advice(const struct image *image, const char *path, enum fit fit)
+{
+	g_autofree char *shortfall = elf_shortfall(path);
+
+	if (fit == FIT_OTHER_BUILD && !shortfall)
+		return g_strdup_printf("%s does not match the trace and was not used: it lacks "
+				       "the recorded build id %s; supply that build with " SUPPLY,
+				       path, image->public.build_id);
+	return g_strdup_printf(
+		"%s was found but not used: %s %s%s%s; supply the file that ran with " SUPPLY,
+		image->public.path, path, shortfall ?: elf_refusal(path),
+		image->public.build_id ? ", and lacks the recorded build id " : "",
+		image->public.build_id ?: "");
+}
+
 bool image_search(struct image *image, const char *directory, const struct decode_options *options,
 		  GError **error)
 {
 	g_autoptr(GPtrArray) paths = options->pool && may_be_a_file(image)
 					     ? candidates(image, options)
 					     : g_ptr_array_new();
-	const char *recorded = image->public.build_id, *other_build = NULL, *cut = NULL;
+	enum fit best = FIT_NONE;
+	const char *path = NULL;
 
-	image->unproven = !recorded;
-	for (unsigned i = 0; i < paths->len; i++) {
-		const char *path = paths->pdata[i];
-		g_autofree char *found = NULL;
+	image->unproven = !image->public.build_id;
+	for (unsigned i = 0; i < paths->len && best != FIT_WHOLE; i++) {
+		enum fit fit = judge(image, paths->pdata[i], options->symfs);
 
-		/* Samples come from other machines too, whose files only a build id can vouch for.
-		 */
-		if (!g_file_test(path, G_FILE_TEST_IS_REGULAR) ||
-		    (!elf_identify(path, &found) &&
-		     !(recorded && build_ids_match(recorded, found))))
-			continue;
-		if (recorded && !build_ids_match(recorded, found))
-			other_build = other_build ?: path;
-		else if (is_cut_short(path))
-			cut = cut ?: path;
-		else
-			return keep_file(image, path, directory, options->pool, error);
+		if (fit > best) {
+			best = fit;
+			path = paths->pdata[i];
+		}
 	}
 	/* What is there of a file still decodes, but any whole one is better. */
-	if (cut && !was_found_whole(image, directory))
-		return keep_file(image, cut, directory, options->pool, error);
+	if (best == FIT_WHOLE || (best == FIT_CUT_SHORT && !was_found_whole(image, directory)))
+		return keep_file(image, path, directory, options->pool, error);
 	if (image->earlier_content) {
 		image->content = g_strdup(image->earlier_content);
-	} else if (other_build) {
-		image->state = IMAGE_MISMATCH;
-		image->problem =
-			g_strdup_printf("%s does not match the trace and was not used: it lacks "
-					"the recorded build id %s; supply that build with " SUPPLY,
-					other_build, recorded);
-	} else {
-		image->state = IMAGE_MISSING;
-		image->problem = image_is_probe_page(image) ? NULL : absence_advice(image);
+		return true;
 	}
+	image->state = best == FIT_OTHER_BUILD ? IMAGE_MISMATCH : IMAGE_MISSING;
+	if (path)
+		image->problem = refusal_advice(image, path, best);
+	else if (!image_is_probe_page(image))
+		image->problem = absence_advice(image);
 	return true;
 }

@@ -154,6 +154,26 @@ bool elf_identify(const char *path, char **ret_build_id)
 	return is_arm;
 }
 
+const char *elf_refusal(const char *path)
+{
+	/* gzip, xz, zstd and bzip2 */
+	static const char *const packers[] = { "\037\213", "\3757zXZ", "(\265/\375", "BZh" };
+	AUTO_FD int fd = open_regular(path);
+	char start[8] = "";
+	ssize_t size = fd < 0 ? -1 : read(fd, start, sizeof(start) - 1);
+
+	if (!g_file_test(path, G_FILE_TEST_EXISTS))
+		return "is a link that leads nowhere";
+	if (!g_file_test(path, G_FILE_TEST_IS_REGULAR))
+		return "is not a regular file";
+	if (size <= 0)
+		return size ? "cannot be read" : "is empty";
+	for (size_t i = 0; i < G_N_ELEMENTS(packers); i++)
+		if (g_str_has_prefix(start, packers[i]))
+			return "is compressed";
+	return g_str_has_prefix(start, ELFMAG) ? "is not built for Arm" : "is not an ELF file";
+}
+
 static uint64_t end_of(uint64_t offset, uint64_t size)
 {
 	return size ? offset + MIN(size, UINT64_MAX - offset) : 0;

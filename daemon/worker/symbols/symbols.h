@@ -64,5 +64,7 @@ char *symbol_demangle(const char *name);
  * hexadecimal, or NULL if absent.
  */
 bool elf_identify(const char *path, char **ret_build_id);
+/* Why elf_identify() fails for @path, as a clause such as "is empty". */
+const char *elf_refusal(const char *path);
 /* If @path is an ELF file that ends before its headers say, a clause that says so; else NULL. */
 char *elf_shortfall(const char *path);
