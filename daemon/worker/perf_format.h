@@ -92,3 +92,7 @@ enum perf_unit_word {
 #define TS_SOURCE_VIRTUAL 1
 
 #define FRAME_SIZE 16
+
+/* Where our own export puts code that was never a file, as NAME_ID, or NAME_ID.ko for the kernel's.
+ */
+#define MADE_UP_DIRECTORY "/backtrail"

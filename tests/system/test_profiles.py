@@ -251,3 +251,12 @@ def test_hostile_names_stay_text(backtrail, export, tmp_path):
     assert [path.relative_to(f"{data}.symfs") for path in tmp_path.glob("perf.symfs/*/*/*")] == \
         [inside.relative_to(tmp_path / "root")]
     assert "round_of" in perf_branches(data, f"{data}.symfs")
+
+
+@pytest.mark.parametrize("name", ["ete/ete_spec_1", "etmv4/csal-juno"])
+def test_memory_dumps_come_back_from_a_perf_export(backtrail, traces, export, name):
+    backtrail.import_(traces / "public" / name)
+    data = export("perf")
+
+    assert "missing" not in backtrail.run("import", data, "--symfs", f"{data}.symfs").stderr
+    assert sorted(ranges_of(backtrail, 2)) == sorted(ranges_of(backtrail, 1))

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/content.h"
+#include "daemon/worker/perf_format.h"
 
 #define SUPPLY "`backtrail decode SESSION --symfs DIR`"
 
@@ -25,11 +26,18 @@ static bool is_kernel(const struct image *image)
 	       strcmp(image->public.kind, "module") == 0 || strcmp(image->public.kind, "bpf") == 0;
 }
 
+/* `export --format perf` writes such code as it ran, and in no format. */
+static bool is_exported_code(const struct image *image)
+{
+	return g_regex_match_simple("^" MADE_UP_DIRECTORY "/[\\w+]*_\\d+(\\.ko)?$",
+				    image->public.path, G_REGEX_RAW, 0);
+}
+
 /* The kernel rewrites its own branches as it runs, so its files would give wrong paths. */
 static bool may_be_a_file(const struct image *image)
 {
 	return (strcmp(image->public.kind, "file") == 0 && image->public.path[0] != '[') ||
-	       strcmp(image->public.kind, "vdso") == 0;
+	       strcmp(image->public.kind, "vdso") == 0 || is_exported_code(image);
 }
 
 static void add_by_build_id(GPtrArray *paths, const char *root, const char *id, const char *leaf)
@@ -89,6 +97,9 @@ static char *absence_advice(const struct image *image)
 	g_autofree char *why =
 		image->why_absent ? g_strdup_printf(" (%s)", image->why_absent) : g_strdup("");
 
+	if (is_exported_code(image))
+		return g_strdup_printf("%s is missing; give the export's FILE.symfs to " SUPPLY,
+				       path);
 	if (is_kernel(image))
 		return g_strdup_printf("the kernel's code %s is missing%s%s", path, why,
 				       *why ? ""
@@ -115,7 +126,9 @@ char *image_mismatch_advice(const struct image *image)
 char *image_shortfall_advice(const struct image *image)
 {
 	g_autofree char *shortfall =
-		strcmp(image->public.kind, "file") == 0 ? elf_shortfall(image->public.file) : NULL;
+		strcmp(image->public.kind, "file") == 0 && !is_exported_code(image)
+			? elf_shortfall(image->public.file)
+			: NULL;
 
 	return shortfall ? g_strdup_printf("%s %s; supply the whole file with " SUPPLY,
 					   image->public.path, shortfall)
@@ -147,6 +160,8 @@ static enum fit judge(const struct image *image, const char *path, const char *s
 	bool is_arm = elf_identify(path, &found);
 	struct stat status;
 
+	if (!recorded && is_exported_code(image) && g_file_test(path, G_FILE_TEST_IS_REGULAR))
+		return FIT_WHOLE;
 	/* Samples come from other machines too, whose files only a build id can vouch for. */
 	if (recorded ? build_ids_match(recorded, found) : is_arm)
 		return is_cut_short(path) ? FIT_CUT_SHORT : FIT_WHOLE;

@@ -5,9 +5,9 @@
 
 #include "common/content.h"
 #include "common/output_guard.h"
+#include "daemon/worker/perf_format.h"
 #include "daemon/worker/symbols/symbols.h"
 
-#define MADE_UP_DIRECTORY "/backtrail"
 #define DEBUG_DIRECTORY "/usr/lib/debug"
 
 struct symfs {
