@@ -77,6 +77,7 @@ struct listing *listing_open(const struct store *store, int64_t id)
 		return NULL;
 	listing = g_new0(struct listing, 1);
 	listing->id = id;
+	listing->store = store;
 	listing->state = session_state_name(state);
 	if (state == SESSION_FAILED)
 		listing->problem = session_failure(store, id);
@@ -213,6 +214,8 @@ json_object *listing_to_json(const struct listing *listing)
 	json_object *object = json_object_new_object();
 
 	json_set_int(object, "id", listing->id);
+	if (listing->store->bundle)
+		json_set_text(object, "bundle", listing->store->bundle);
 	json_set_text(object, "state", listing->state);
 	json_set_text(object, "problem", listing->problem);
 	json_set_bool(object, "kept", listing->kept);

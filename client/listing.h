@@ -6,6 +6,7 @@
 
 struct listing {
 	int64_t id;
+	const struct store *store;
 	const char *state;	 /* as session_state_name(), or "damaged" */
 	char *problem;		 /* why it is failed or damaged, or NULL */
 	struct session *session; /* NULL unless it is decoded */

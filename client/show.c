@@ -14,10 +14,12 @@
 
 static void say_heading(const struct listing *listing)
 {
-	say(STYLE_BOLD, "Session %" PRId64 "%s%s%s%s: %s%s, %s\n", listing->id,
-	    listing->host ? " on " : "", listing->host ?: "", listing->wall_time ? " at " : "",
-	    listing->wall_time ?: "", listing->state, listing->kept ? ", kept" : "",
-	    format_size(listing->bytes).text);
+	struct session_name name = session_name(listing->store, listing->id);
+
+	name.text[0] = g_ascii_toupper(name.text[0]);
+	say(STYLE_BOLD, "%s%s%s%s%s: %s%s, %s\n", name.text, listing->host ? " on " : "",
+	    listing->host ?: "", listing->wall_time ? " at " : "", listing->wall_time ?: "",
+	    listing->state, listing->kept ? ", kept" : "", format_size(listing->bytes).text);
 	if (listing->origin)
 		say(STYLE_PLAIN, "Imported from %s\n", listing->origin);
 	if (listing->problem)
@@ -196,8 +198,9 @@ static int show_listing(struct view *view, struct listing *listing, bool kernel)
 	if (json)
 		json_print(stdout, json);
 	if (!view->session && listing->problem)
-		set_error(&view->error, 0, "session %" PRId64 " is %s: %s", listing->id,
-			  listing->state, listing->problem);
+		set_error(&view->error, 0, "%s is %s: %s",
+			  session_name(listing->store, listing->id).text, listing->state,
+			  listing->problem);
 	return view_end(view);
 }
 
@@ -205,8 +208,8 @@ int verb_show(struct command *command)
 {
 	gboolean kernel = false;
 	const GOptionEntry options[] = { KERNEL_OPTION(&kernel), { 0 } };
-	AUTO(listing) struct listing *listing = NULL;
 	AUTO(store) struct store *store = NULL;
+	AUTO(listing) struct listing *listing = NULL;
 	AUTO_VIEW struct view view = { 0 };
 	int64_t id;
 	int status;

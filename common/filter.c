@@ -318,17 +318,18 @@ static void explain_obstacle(const struct filter *filter, const struct session *
 	const bool lacks_sign =
 		obstacle == BY_WINDOW && session->trigger.rule && filter->since_ns > 0;
 
-	set_error(error, ENOENT, "%s%s; `backtrail show %" PRId64 "` says what is covered",
+	set_error(error, ENOENT, "%s%s; `backtrail show %s` says what is covered",
 		  obstacle == NO_THREADS && session->sample_hz ? "no thread was sampled"
 							       : causes[obstacle],
-		  lacks_sign ? " (times before the trigger are negative)" : "", session->id);
+		  lacks_sign ? " (times before the trigger are negative)" : "",
+		  session_argument(session->store, session->id).text);
 }
 
 static bool prepare(struct filter *filter, struct session *session, GError **error)
 {
 	if (filter_has_window(filter) && !session->has_times)
-		return fail(error, "the trace of session %" PRId64 " has no times to choose by",
-			    session->id);
+		return fail(error, "the trace of %s has no times to choose by",
+			    session_name(session->store, session->id).text);
 	if (filter->function && !filter->functions)
 		filter->functions = session_find_functions(session, filter->function, error);
 	return !filter->function || filter->functions;

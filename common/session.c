@@ -72,7 +72,7 @@ static void explain_state(const struct store *store, int64_t id, GError **error)
 		set_error(error, 0, "decoding failed (%s); `backtrail decode` tries again", why);
 	else
 		set_error(error, EAGAIN, "it is not decoded yet; wait, or run `backtrail decode`");
-	g_prefix_error(error, "cannot read session %" PRId64 ": ", id);
+	g_prefix_error(error, "cannot read %s: ", session_name(store, id).text);
 }
 
 static void read_summary(struct session *session)
@@ -158,8 +158,8 @@ bool session_check(const struct session *session, GError **error)
 	if (cause->code && cause->code != EINVAL)
 		set_error(error, cause->code, "%s", cause->message);
 	else
-		set_error(error, EBADMSG, "session %" PRId64 " is damaged (%s)%s", session->id,
-			  cause->message,
+		set_error(error, EBADMSG, "%s is damaged (%s)%s",
+			  session_name(session->store, session->id).text, cause->message,
 			  strstr(cause->message, "backtrail decode")
 				  ? ""
 				  : "; `backtrail decode` makes it again");
@@ -170,10 +170,9 @@ bool session_check_exact(const struct session *session, GError **error)
 {
 	return !session->sample_hz ||
 	       fail(error,
-		    "session %" PRId64
-		    " is sampled, and this needs exact trace; top, tree, stack and "
+		    "%s is sampled, and this needs exact trace; top, tree, stack and "
 		    "tail work with samples, and `backtrail doctor` says how to get trace",
-		    session->id);
+		    session_name(session->store, session->id).text);
 }
 
 GError **session_error(struct session *session)

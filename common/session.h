@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "common/session_name.h"
 #include "common/session_schema.h"
 #include "common/store.h"
 

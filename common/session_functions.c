@@ -86,8 +86,8 @@ GArray *session_find_functions(struct session *session, const char *name, GError
 	if (session_next(session, query))
 		hint = g_strdup_printf("did you mean '%s'?", sql_text(query, 0, ""));
 	if (session_check(session, error))
-		set_error(error, ENOENT, "no function '%s' ran in session %" PRId64 "; %s", name,
-			  session->id,
+		set_error(error, ENOENT, "no function '%s' ran in %s; %s", name,
+			  session_name(session->store, session->id).text,
 			  hint
 				  ?: "it may have been inlined, and `backtrail top` lists those "
 				     "that did");

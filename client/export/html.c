@@ -247,7 +247,7 @@ static void describe_session(json_object *about, const struct page *page)
 	const struct session *session = page->job->session;
 	uint64_t position;
 
-	json_set_int(about, "id", session->id);
+	json_set_text(about, "name", session_name(session->store, session->id).text);
 	json_set_text(about, "host", session->host);
 	json_set_text(about, "wallTime", session->wall_time);
 	json_set_text(about, "rule", session->trigger.rule);

@@ -463,7 +463,7 @@ function introduce() {
   const leftOut = about.leftOut
     && `${counted(about.leftOut, CALL)} shorter than ${lengthText(about.minLength)} are left out of this page. `
     + "Export a part, with --since, --until or --tid, to see them.";
-  document.title = byId("title").textContent = `Backtrail session ${about.id}`;
+  document.title = byId("title").textContent = `Backtrail ${about.name}`;
   byId("subtitle").textContent = byId("subtitle").title = known.filter(Boolean).join(" \u00b7 ");
   byId("notice").textContent = [leftOut, about.caveat].filter(Boolean).join(" ");
   byId("kernel-choice").hidden = !model.hidden && !about.startsWithKernel;

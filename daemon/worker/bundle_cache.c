@@ -66,10 +66,12 @@ static int64_t import_afresh(struct decoding *decoding, const char *path, const 
 {
 	AUTO(store)
 	struct store *store = remove_tree(path, error) ? store_open(path, true, error) : NULL;
-	AUTO(stage)
-	struct stage *stage =
-		store ? import_session(store, bundle, &decoding->options, error) : NULL;
+	AUTO(stage) struct stage *stage = NULL;
 
+	if (store) {
+		store->bundle = g_strdup(bundle);
+		stage = import_session(store, bundle, &decoding->options, error);
+	}
 	if (stage && decoding_run(decoding, stage, error))
 		return stage->id;
 	remove_tree(path, NULL);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/json.h"
+#include "common/session_name.h"
 #include "common/session_schema.h"
 #include "daemon/worker/counts.h"
 
@@ -76,10 +77,11 @@ bool decoding_run(struct decoding *decoding, const struct stage *stage, GError *
 	    stage_publish_images(stage, &cause) && stage_publish_db(stage, &cause))
 		return true;
 	store_mark_failed(stage->store, stage->id, cause->message, NULL);
-	return fail(error, "cannot decode session %" PRId64 ": %s", stage->id, cause->message);
+	return fail(error, "cannot decode %s: %s", session_name(stage->store, stage->id).text,
+		    cause->message);
 }
 
-static void report_warnings(sqlite3 *db, int64_t id, json_object *warnings)
+static void report_warnings(sqlite3 *db, const char *argument, json_object *warnings)
 {
 	g_autoptr(sqlite3_stmt) texts =
 		sql_query(db, NULL,
@@ -97,8 +99,8 @@ static void report_warnings(sqlite3 *db, int64_t id, json_object *warnings)
 		json_object_array_add(warnings, json_text(text));
 	}
 	if (count > MAX_WARNINGS)
-		log_warning("there are %u more warnings: 'backtrail show %" PRId64 "' has them",
-			    count - MAX_WARNINGS, id);
+		log_warning("there are %u more warnings: 'backtrail show %s' has them",
+			    count - MAX_WARNINGS, argument);
 }
 
 static void report_totals(sqlite3 *db, json_object *report)
@@ -122,11 +124,14 @@ void decoding_report(const struct store *store, int64_t id, bool json)
 	g_autoptr(json_object) report = json_object_new_object();
 
 	json_set_int(report, "id", id);
+	if (store->bundle)
+		json_set_text(report, "bundle", store->bundle);
 	json_set_text(report, "state", session_state_name(store_state(store, id)));
 	if (db && json)
 		report_totals(db, report);
 	if (db)
-		report_warnings(db, id, json_set_array(report, "warnings"));
+		report_warnings(db, session_argument(store, id).text,
+				json_set_array(report, "warnings"));
 	if (json)
 		json_print(stdout, g_steal_pointer(&report));
 }

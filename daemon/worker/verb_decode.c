@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "common/session.h"
+#include "common/terminal.h"
 #include "daemon/worker/counts.h"
 #include "daemon/worker/decoding.h"
 #include "daemon/worker/import/import.h"
@@ -15,7 +16,7 @@ static int conclude(const struct command *command, const struct store *store, in
 		return command_failed(error);
 	decoding_report(store, id, command->json);
 	if (!command->json)
-		printf("%" PRId64 "\n", id);
+		say(STYLE_PLAIN, "%s\n", store->bundle ?: session_argument(store, id).text);
 	return EXIT_SUCCESS;
 }
 

@@ -19,10 +19,8 @@ bool has_counts_only(const struct session *session)
 bool check_has_trace(const struct session *session, GError **error)
 {
 	if (has_counts_only(session))
-		return fail(error,
-			    "session %" PRId64
-			    " came from a branch list, and has counts but no trace",
-			    session->id);
+		return fail(error, "%s came from a branch list, and has counts but no trace",
+			    session_name(session->store, session->id).text);
 	return session_check_exact(session, error);
 }
 
@@ -35,7 +33,6 @@ bool check_stream(struct session *session, int64_t stream, GError **error)
 		return true;
 	return session_check(session, error) &&
 	       fail(error,
-		    "session %" PRId64 " has no stream %" PRId64
-		    "; the relation 'streams' lists those that it has",
-		    session->id, stream);
+		    "%s has no stream %" PRId64 "; the relation 'streams' lists those that it has",
+		    session_name(session->store, session->id).text, stream);
 }

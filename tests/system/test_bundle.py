@@ -1,5 +1,6 @@
 """Bundles: the same answers elsewhere, and no trust in what they hold."""
 
+import json
 import shutil
 import sqlite3
 import subprocess
@@ -135,3 +136,18 @@ def test_the_binaries_of_a_perf_export_spare_them_too(backtrail, bundle, tmp_pat
         assert cause in backtrail.run("export", session, "-f", "perf", "-o", "out", "--symfs", symfs, cwd=tmp_path,
                                       status=1).stderr
     assert (tmp_path / "program").read_bytes() == bundle.read_bytes() and not (backtrail.store / "sub").exists()
+
+
+def test_messages_call_a_bundle_by_its_path(backtrail, bundle, tmp_path):
+    name, shown = "a b\x1b.bundle", r"a b\x1b.bundle"
+    shutil.copy(bundle, tmp_path / name)
+
+    def run(verb, *options, status=0):
+        return backtrail.run(verb, name, *options, cwd=tmp_path, status=status)
+
+    assert run("show").stdout.startswith(f"Bundle {shown}")
+    assert f"`backtrail show '{shown}'`" in run("tail", "--tid", 5, status=1).stderr
+    assert f"ran in bundle {shown};" in run("latency", "absent", status=1).stderr
+    assert f"bundle {shown} has no stream 9" in run("packets", "--stream", 9, status=1).stderr
+    assert run("decode").stdout == f"{shown}\n"
+    assert [json.loads(run(verb, "--json").stdout)["bundle"] for verb in ("show", "decode")] == [name, name]
