@@ -185,7 +185,7 @@ static void print_sessions(const struct command *command, const struct choice *c
 	struct json_stream rows = { .out = stdout };
 	g_autoptr(GHashTable) sound_images = choice->check ? g_hash_table_new(NULL, NULL) : NULL;
 	unsigned undecoded = 0;
-	bool any = false;
+	bool any = false, no_store = warn_if_no_store(command, store);
 
 	terminal_begin(command);
 	if (!command->json)
@@ -209,10 +209,10 @@ static void print_sessions(const struct command *command, const struct choice *c
 			    undecoded == 1 ? "session is" : "sessions are");
 	if (command->json)
 		json_stream_end(&rows);
-	else if (!ids->len)
+	else if (!ids->len && !no_store)
 		fprintf(stderr,
 			"No sessions yet. `backtrail trigger` or `backtrail import` makes one.\n");
-	else if (!any)
+	else if (ids->len && !any)
 		fprintf(stderr, "No session matches.\n");
 }
 

@@ -130,6 +130,8 @@ static bool query_all(const struct command *command, const char *text, GError **
 	g_autoptr(GArray) ids = store ? store_list(store, error) : NULL;
 	g_autoptr(sqlite3) db = ids ? relations_union(store, ids, text, error) : NULL;
 
+	if (db)
+		warn_if_no_store(command, store);
 	return db && run_query(command, db, text, error);
 }
 

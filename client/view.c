@@ -144,6 +144,16 @@ void warn_gap_count(uint64_t gaps)
 			    gaps == 1 ? "gap" : "gaps");
 }
 
+bool warn_if_no_store(const struct command *command, const struct store *store)
+{
+	const char *given = command->store ?: g_getenv("BACKTRAIL_STORE");
+
+	if (!given || !*given || g_file_test(store->path, G_FILE_TEST_EXISTS))
+		return false;
+	log_warning("the store %s does not exist", store->path);
+	return true;
+}
+
 json_object *view_row(const struct session_thread *thread)
 {
 	json_object *row = json_object_new_object();

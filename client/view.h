@@ -58,6 +58,9 @@ void say_gap_count(uint64_t gaps);
 /* The same on standard error, beside output that is for a program. */
 void warn_gap_count(uint64_t gaps);
 
+/* A missing store reads as empty. Warn, and return true, if the user named it. */
+bool warn_if_no_store(const struct command *command, const struct store *store);
+
 /* A row of JSON about @thread, for `rows`. */
 json_object *view_row(const struct session_thread *thread);
 

@@ -3,6 +3,7 @@
  */
 #include <limits.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "client/push/push.h"
 #include "client/verbs.h"
@@ -126,6 +127,10 @@ static int push_store(const struct command *command, const struct request *reque
 
 	if (!store)
 		return command_failed(error);
+	if (access(store->path, F_OK) < 0) {
+		log_error("the store %s does not exist", store->path);
+		return EXIT_FAILURE;
+	}
 	plan.store = store;
 	plan.ledger = ledger = ledger_open(request->state ?: own_state, store, url);
 	if (!push_run(&plan, &result, &error))

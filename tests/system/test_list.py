@@ -59,3 +59,10 @@ def test_a_search_says_which_sessions_it_could_not_look_into(client):
     (["--pid", "-4"], "--pid"), (["1"], "unexpected")], ids=str)
 def test_mistakes_are_named(client, options, cause):
     assert cause in client.run("list", *options, status=2).stderr
+
+
+def test_a_store_that_was_named_and_does_not_exist(backtrail):
+    for command in ["list"], ["list", "--json"], ["sql", "all", "SELECT * FROM session"]:
+        assert backtrail.run(*command).stderr == f"backtrail: warning: the store {backtrail.store} does not exist\n"
+    backtrail.store.mkdir()
+    assert backtrail.run("list").stderr.startswith("No sessions yet.")

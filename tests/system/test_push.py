@@ -190,3 +190,8 @@ def test_wrong_usage(scenes, relay, words, cause):
 def test_only_the_helper_loads_libcurl(programs):
     assert [name for name in ("backtrail", "backtrail-worker", "backtraild", "backtrail-push")
             if b"libcurl" in subprocess.check_output(["readelf", "-d", programs / name])] == ["backtrail-push"]
+
+
+def test_a_store_that_does_not_exist_is_an_error(programs, tmp_path, relay):
+    done = fleet.pusher(programs, tmp_path / "typo").run("push", "--url", relay.url, status=1)
+    assert f"the store {tmp_path}/typo does not exist" in done.stderr and not done.stdout
