@@ -86,8 +86,9 @@ static int dispatch(struct command *command)
 	}
 	command->verb = find_verb(argv[0]);
 	if (!command->verb)
-		return command_misused(command, "there is no %s '%s'",
-				       argv[0][0] == '-' ? "option" : "verb", argv[0]);
+		return command_misused(command, "there is no %s '%.*s'",
+				       argv[0][0] == '-' ? "option" : "verb",
+				       (int)strcspn(argv[0], "="), argv[0]);
 	return command->verb->run(command);
 }
 

@@ -28,6 +28,16 @@ static void request_clear(struct request *request)
 	g_free(request->timeout);
 }
 
+/* As other clients of databases take it: --password=X, --user X, -pX, -uX. */
+static bool has_login_option(const struct command *command)
+{
+	for (int i = 1; i < command->argc; i++)
+		if (g_regex_match_simple("^(--(pass|user|login|token|auth)|-p|-u(?!rl))",
+					 command->argv[i], G_REGEX_RAW, 0))
+			return true;
+	return false;
+}
+
 static bool parse_request(struct command *command, struct request *request)
 {
 	const GOptionEntry options[] = {
@@ -55,6 +65,10 @@ static bool parse_request(struct command *command, struct request *request)
 	command->details =
 		"Trace and binaries stay on this host. The manual's fleet.md says how to set up\n"
 		"the database, and what to ask it.\n";
+	if (has_login_option(command))
+		return !command_misused(command, "no option takes a user or a password; put the "
+						 "line USER:PASSWORD in a file, "
+						 "and name it with --credentials");
 	if (!command_parse(command, options, 0, INT_MAX))
 		return false;
 	/* A stray argument is not repeated, since it may be a URL with a password. */

@@ -192,6 +192,15 @@ def test_only_the_helper_loads_libcurl(programs):
             if b"libcurl" in subprocess.check_output(["readelf", "-d", programs / name])] == ["backtrail-push"]
 
 
+@pytest.mark.parametrize("words, hint", [
+    (["push", "--password=hunter2"], "--credentials"), (["push", "--user", "me:hunter2"], "--credentials"),
+    (["push", "-phunter2"], "--credentials"), (["push", "--key=hunter2"], "Unknown option --key"),
+    (["--password=hunter2", "push"], "no option '--password'")], ids=str)
+def test_a_secret_in_an_unknown_option_is_not_repeated(backtrail, words, hint):
+    message = backtrail.run(*words, status=2).stderr
+    assert hint in message and "hunter2" not in message
+
+
 def test_a_store_that_does_not_exist_is_an_error(programs, tmp_path, relay):
     done = fleet.pusher(programs, tmp_path / "typo").run("push", "--url", relay.url, status=1)
     assert f"the store {tmp_path}/typo does not exist" in done.stderr and not done.stdout
