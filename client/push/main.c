@@ -58,7 +58,7 @@ static bool parse_request(struct command *command, struct request *request)
 		{ "again", 0, 0, G_OPTION_ARG_NONE, &request->again,
 		  "Also send the sessions that were sent before", NULL },
 		{ "dry-run", 0, 0, G_OPTION_ARG_NONE, &request->dry_run,
-		  "Print the summaries as JSON, and send nothing", NULL },
+		  "Print the summaries as JSON, and send nothing; needs no --url", NULL },
 		{ 0 },
 	};
 
@@ -72,9 +72,9 @@ static bool parse_request(struct command *command, struct request *request)
 	if (!command_parse(command, options, 0, INT_MAX))
 		return false;
 	/* A stray argument is not repeated, since it may be a URL with a password. */
-	if (command->argc > 1 || !request->url)
-		command_misused(command, "expected --url URL, and no other argument");
-	return command->argc == 1 && request->url;
+	if (command->argc > 1 || (!request->url && !request->dry_run))
+		return !command_misused(command, "expected --url URL, and no other argument");
+	return true;
 }
 
 static bool read_limits(const struct request *request, struct push_plan *plan,
@@ -133,7 +133,7 @@ static int push_store(const struct command *command, const struct request *reque
 {
 	g_autofree char *own_state = g_build_filename(g_get_user_state_dir(), "backtrail", NULL);
 	g_autofree char *store_path = store_choose(command->store, false);
-	const char *url = destination_name(plan.destination);
+	const char *url = plan.destination ? destination_name(plan.destination) : "";
 	g_autoptr(GError) error = NULL;
 	AUTO(store) struct store *store = store_open(store_path, false, &error);
 	AUTO(ledger) struct ledger *ledger = NULL;
@@ -167,12 +167,12 @@ static int run(struct command *command)
 	if (!parse_request(command, &request))
 		return EXIT_USAGE;
 	if (!read_limits(&request, &plan, &timeout_ns, &error) ||
-	    !(destination = destination_new(request.url, timeout_ns, &error)))
+	    (request.url && !(destination = destination_new(request.url, timeout_ns, &error))))
 		return command_misused(command, "%s", error->message);
-	if (request.credentials &&
+	if (destination && request.credentials &&
 	    !destination_use_credentials(destination, request.credentials, &error))
 		return command_failed(error);
-	if (request.ca_file)
+	if (destination && request.ca_file)
 		destination_trust(destination, request.ca_file);
 	plan.destination = destination;
 	plan.again = request.again;

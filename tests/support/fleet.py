@@ -34,7 +34,7 @@ def push(client: Backtrail, url: str, *options: Argument, status: int = 0) -> di
 
 
 def summaries(client: Backtrail) -> list[dict[str, Any]]:
-    return client.json("push", "--url", "http://127.0.0.1", "--dry-run")
+    return client.json("push", "--dry-run")
 
 
 def load_builds(client: Backtrail) -> None:
