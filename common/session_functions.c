@@ -71,11 +71,40 @@ GArray *session_match_functions(struct session *session, const char *name)
 	return ids;
 }
 
+/* NULL if no binary is missing. */
+static char *missing_binary_hint(struct session *session)
+{
+	g_autoptr(sqlite3_stmt) query =
+		session_query(session,
+			      "SELECT path, count(*) OVER () FROM images WHERE kind = 'file' AND "
+			      "problem IS NOT NULL ORDER BY id LIMIT 1",
+			      "");
+
+	if (!session_next(session, query))
+		return NULL;
+	return g_strdup_printf(
+		"code is missing from %s%s: give the binaries to `backtrail decode %s --symfs DIR`",
+		sql_text(query, 0, "?"), sql_int64(query, 1, 0) > 1 ? " and others" : "",
+		session_argument(session->store, session->id).text);
+}
+
+static const char *other_causes(struct session *session)
+{
+	g_autoptr(sqlite3_stmt) query =
+		session_query(session, "SELECT 1 FROM images WHERE problem IS NOT NULL", "");
+
+	return session_next(session, query)
+		       ? "it may have been inlined, or be in code that `backtrail show` lists as "
+			 "missing"
+		       : "it may have been inlined, and `backtrail top` lists those that did";
+}
+
 GArray *session_find_functions(struct session *session, const char *name, GError **error)
 {
 	g_autoptr(GArray) ids = session_match_functions(session, name);
 	g_autoptr(sqlite3_stmt) query = NULL;
-	g_autofree char *hint = NULL;
+	g_autofree char *similar = NULL, *missing = NULL;
+	const char *cause;
 
 	if (ids->len)
 		return g_steal_pointer(&ids);
@@ -84,12 +113,13 @@ GArray *session_find_functions(struct session *session, const char *name, GError
 			      " ORDER BY length(name) LIMIT 1",
 			      "s", name);
 	if (session_next(session, query))
-		hint = g_strdup_printf("did you mean '%s'?", sql_text(query, 0, ""));
+		similar = g_strdup_printf("; did you mean '%s'?", sql_text(query, 0, ""));
+	missing = missing_binary_hint(session);
+	cause = missing || similar ? missing : other_causes(session);
 	if (session_check(session, error))
-		set_error(error, ENOENT, "no function '%s' ran in %s; %s", name,
-			  session_name(session->store, session->id).text,
-			  hint
-				  ?: "it may have been inlined, and `backtrail top` lists those "
-				     "that did");
+		set_error(error, ENOENT, "no function '%s' %s in %s%s%s%s", name,
+			  missing ? "is known" : "ran",
+			  session_name(session->store, session->id).text, cause ? "; " : "",
+			  cause ?: "", similar ?: "");
 	return NULL;
 }

@@ -189,6 +189,13 @@ def test_missing_code_is_a_gap_beside_its_system_calls(client):
     assert "gap: missing-image" in names(client.json("stack", NO_CODE))
 
 
+def test_a_function_that_is_not_found_may_be_in_a_missing_binary(client):
+    message = client.run("latency", NO_CODE, "serve", status=1).stderr
+
+    assert "missing from /program" in message and f"`backtrail decode {NO_CODE} --symfs DIR`" in message
+    assert "inlined" not in message and "inlined" in client.run("latency", BOTH, "absent", status=1).stderr
+
+
 def test_a_trace_without_times_invents_none(client):
     assert {(row["start_ns"], row["duration_ns"]) for row in client.json("tail", TIMELESS)} == {(None, None)}
     for view, *options in (["tail", "--since", "1ms"], ["stack", "--at", "1ms"], ["tree", "--min-duration", "1ms"],
