@@ -149,22 +149,39 @@ static void print_gap(struct tail *tail, const struct gap *gap, uint64_t count,
 	print_remark(tail, gap_level(tail, gap, before), count > 1 ? counted : text);
 }
 
-/* The gaps before call @id. A run of them with one reason is one line. */
+struct gap_row {
+	struct gap gap;
+	uint64_t count;
+};
+
+/* The row that @gap joins: any with its reason, or in JSON, which keeps the order, only the last.
+ */
+static struct gap_row *find_row(const struct tail *tail, GArray *rows, const struct gap *gap)
+{
+	for (unsigned i = tail->table || !rows->len ? 0 : rows->len - 1; i < rows->len; i++)
+		if (g_array_index(rows, struct gap_row, i).gap.reason == gap->reason)
+			return &g_array_index(rows, struct gap_row, i);
+	g_array_append_vals(rows, &(struct gap_row){ *gap, 0 }, 1);
+	return &g_array_index(rows, struct gap_row, rows->len - 1);
+}
+
+/* The gaps before call @id. */
 static void print_gaps(struct tail *tail, struct gap_reader *gaps, int64_t id,
 		       const struct line *before)
 {
-	while (gaps->has_gap && gaps->gap.next_call_id <= id &&
-	       gaps->gap.from_ns <= tail->until.ns) {
-		struct gap first = gaps->gap;
-		uint64_t count = 0;
+	g_autoptr(GArray) rows = g_array_new(false, false, sizeof(struct gap_row));
 
-		for (; gaps->has_gap && gaps->gap.next_call_id <= id &&
-		       gaps->gap.reason == first.reason;
-		     count++) {
-			first.until_ns = gaps->gap.until_ns;
-			gap_reader_next(gaps);
-		}
-		print_gap(tail, &first, count, before);
+	for (; gaps->has_gap && gaps->gap.next_call_id <= id && gaps->gap.from_ns <= tail->until.ns;
+	     gap_reader_next(gaps)) {
+		struct gap_row *row = find_row(tail, rows, &gaps->gap);
+
+		row->gap.until_ns = gaps->gap.until_ns;
+		row->count++;
+	}
+	for (unsigned i = 0; i < rows->len; i++) {
+		const struct gap_row *row = &g_array_index(rows, struct gap_row, i);
+
+		print_gap(tail, &row->gap, row->count, before);
 	}
 }
 

@@ -9,6 +9,12 @@
 #include "daemon/worker/disassembler.h"
 #include "daemon/worker/source_text.h"
 
+/* The first gap with some reason, and how many had it. */
+struct gap_line {
+	struct insn_gap gap;
+	uint64_t count;
+};
+
 struct insn_printer {
 	bool json;
 	struct json_stream stream;
@@ -16,6 +22,7 @@ struct insn_printer {
 	struct source_text *text;
 	const struct session_thread *thread;
 	GArray *frames;
+	GArray *gap_lines; /* not printed yet */
 
 	/* What the last headings said. */
 	const struct replay_image *image;
@@ -41,6 +48,7 @@ struct insn_printer *insn_printer_new(bool json, GError **error)
 	printer->stream.out = stdout;
 	printer->text = source_text_new();
 	printer->frames = g_array_new(false, false, sizeof(struct source_frame));
+	printer->gap_lines = g_array_new(false, false, sizeof(struct gap_line));
 	printer->disassembler = disassembler_new(error);
 	return printer->disassembler ? g_steal_pointer(&printer) : NULL;
 }
@@ -52,6 +60,7 @@ void insn_printer_free(struct insn_printer *printer)
 	disassembler_free(printer->disassembler);
 	source_text_free(printer->text);
 	g_array_unref(printer->frames);
+	g_array_unref(printer->gap_lines);
 	g_free(printer);
 }
 
@@ -61,10 +70,28 @@ static void forget_place(struct insn_printer *printer)
 	printer->line = (struct source_frame){ 0 };
 }
 
+static void print_gap_lines(struct insn_printer *printer)
+{
+	for (unsigned i = 0; i < printer->gap_lines->len; i++) {
+		const struct gap_line *line =
+			&g_array_index(printer->gap_lines, struct gap_line, i);
+		const struct insn_gap *gap = &line->gap;
+		g_autofree char *address =
+			gap->address ? g_strdup_printf(" at 0x%" PRIx64, gap->address) : NULL;
+
+		say(STYLE_ALERT, "--- gap (%s)%s%s%s: %s%s%s\n", gap->reason, address ?: "",
+		    gap->image ? " in " : "", gap->image ?: "",
+		    gap_reason_meaning(gap->reason) ?: "", line->count > 1 ? "  x " : "",
+		    line->count > 1 ? format_count(line->count).text : "");
+	}
+	g_array_set_size(printer->gap_lines, 0);
+}
+
 void insn_print_thread(struct insn_printer *printer, const struct session_thread *thread)
 {
 	bool first = !printer->thread;
 
+	print_gap_lines(printer);
 	printer->thread = thread;
 	forget_place(printer);
 	if (printer->json)
@@ -232,6 +259,7 @@ static void print_insn(struct insn_printer *printer, const struct replay_range *
 void insn_print_range(struct insn_printer *printer, const struct replay_range *range, uint32_t from,
 		      uint32_t until)
 {
+	print_gap_lines(printer);
 	if (!range->a64) {
 		g_autofree char *text = g_strdup_printf("(%u of A32 or T32 code)", until - from);
 
@@ -258,20 +286,25 @@ static void print_gap_object(struct insn_printer *printer, const struct insn_gap
 
 void insn_print_gap(struct insn_printer *printer, const struct insn_gap *gap)
 {
-	g_autofree char *address =
-		gap->address ? g_strdup_printf(" at 0x%" PRIx64, gap->address) : NULL;
-
 	forget_place(printer);
-	if (printer->json)
+	if (printer->json) {
 		print_gap_object(printer, gap);
-	else
-		say(STYLE_ALERT, "--- gap (%s)%s%s%s: %s\n", gap->reason, address ?: "",
-		    gap->image ? " in " : "", gap->image ?: "",
-		    gap_reason_meaning(gap->reason) ?: "");
+		return;
+	}
+	for (unsigned i = 0; i < printer->gap_lines->len; i++) {
+		struct gap_line *line = &g_array_index(printer->gap_lines, struct gap_line, i);
+
+		if (strcmp(line->gap.reason, gap->reason) == 0) {
+			line->count++;
+			return;
+		}
+	}
+	g_array_append_vals(printer->gap_lines, &(struct gap_line){ *gap, 1 }, 1);
 }
 
 void insn_print_end(struct insn_printer *printer)
 {
+	print_gap_lines(printer);
 	if (printer->json)
 		json_stream_end(&printer->stream);
 }

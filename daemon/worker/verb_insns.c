@@ -89,7 +89,8 @@ static void pass_gaps(struct listing *listing, uint64_t start, uint64_t end)
 
 	for (; listing->has_gap && (uint64_t)sql_int64(row, 0, 0) <= end;
 	     listing->has_gap = session_next(listing->session, row)) {
-		struct insn_gap gap = { sql_text(row, 1, ""), sql_text(row, 2, NULL),
+		struct insn_gap gap = { session_text(listing->session, row, 1) ?: "",
+					session_text(listing->session, row, 2),
 					sql_int64(row, 3, NO_TIME), sql_int64(row, 4, NO_TIME),
 					(uint64_t)sql_int64(row, 5, 0) };
 

@@ -323,3 +323,17 @@ def test_binaries_are_advised_only_for_code_that_came_from_a_file(backtrail, lat
                     "INSERT INTO gaps(reason, address, image_id) SELECT 'mismatch', ?, id FROM images", address)
     (gap,) = backtrail.json("show", session)["gaps"]
     assert ("changed after it ran" in gap["remedy"], "--symfs" in gap["remedy"]) == (patched, wrong_file)
+
+
+@pytest.mark.parametrize("view", ["tail", "insns"])
+def test_gaps_that_alternate_take_a_line_for_each_reason(backtrail, traces, view):
+    backtrail.import_(traces / "public/perf/pixel5-kernel/perf.data")
+    lines = [line for line in backtrail.run(view, 1, "-n", 2, "--tid", 15320).stdout.splitlines() if "gap" in line]
+    counted = Counter()
+    for row in backtrail.json(view, 1, "-n", 2, "--tid", 15320):
+        if "reason" in row:
+            counted[row["reason"]] += row.get("count", 1)
+
+    assert sum(counted.values()) > 100
+    assert [re.search(r"gap:? \(?([\w-]+).*?(?:  x (\d+))?$", line).groups("1") for line in lines] == \
+        [(reason, str(count)) for reason, count in counted.items()]
