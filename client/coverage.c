@@ -8,6 +8,8 @@
 
 #define MAX_IMAGES 10
 #define RIGHT_BINARIES "give the right binaries to `backtrail decode SESSION --symfs DIR`"
+#define BINARIES "give the binaries to `backtrail decode SESSION --symfs DIR`"
+#define RIGHT_DUMPS "put the right memory dumps in the snapshot's directory and import again"
 #define CHANGED_CODE "the kernel's or a JIT's code changed after it ran, which no file can mend"
 
 static const struct {
@@ -19,7 +21,6 @@ static const struct {
 	{ "truncated", "`backtrail status` shows the state of each sink", false },
 	{ "snapshot", "trigger less often", false },
 	{ "overflow", "set capture.kernel to false to make less trace", false },
-	{ "missing-image", "give the binaries to `backtrail decode SESSION --symfs DIR`", true },
 	{ "unseen", "raise capture.memory, and trace all CPUs", false },
 	{ "decoder-failed", "try `backtrail decode` with another --engine", true },
 };
@@ -121,10 +122,26 @@ static const char *mismatch_remedy(struct session *session)
 				    : "in some " CHANGED_CODE "; for the rest, " RIGHT_BINARIES;
 }
 
+/* --symfs supplies only files. The line of any other image has that image's remedy. */
+static const char *missing_image_remedy(struct session *session)
+{
+	g_autoptr(sqlite3_stmt) query =
+		session_query(session,
+			      "SELECT 1 FROM gaps LEFT JOIN images ON id = image_id WHERE reason = "
+			      "'missing-image'"
+			      " AND coalesce(kind, 'file') IN ('file', 'vdso')",
+			      "");
+
+	return session_next(session, query) ? BINARIES : NULL;
+}
+
 static const char *remedy_for(struct session *session, const char *reason)
 {
 	if (strcmp(reason, "mismatch") == 0)
-		return mismatch_remedy(session);
+		return g_strcmp0(session->source, "snapshot") == 0 ? RIGHT_DUMPS
+								   : mismatch_remedy(session);
+	if (strcmp(reason, "missing-image") == 0)
+		return missing_image_remedy(session);
 	for (size_t i = 0; i < G_N_ELEMENTS(remedies); i++)
 		if (strcmp(remedies[i].reason, reason) == 0 &&
 		    (!session->origin || remedies[i].for_imports))
@@ -185,7 +202,7 @@ static unsigned show_images(struct session *session, json_object *rows)
 
 static unsigned show_notes(struct session *session, json_object *rows)
 {
-	g_autoptr(sqlite3_stmt) query = session_query(session, "SELECT text FROM notes", "");
+	g_autoptr(sqlite3_stmt) query = session_query(session, SELECT_OTHER_NOTES, "");
 	unsigned count = 0;
 
 	for (; session_next(session, query); count++) {

@@ -48,6 +48,11 @@ enum call_flag {
 enum gap_reason { GAP_NONE, GAP_REASONS(GAP_CONSTANT) N_GAP_REASONS };
 #undef GAP_CONSTANT
 
+/* The notes, less those that an image's `problem` repeats. */
+#define SELECT_OTHER_NOTES                                                                        \
+	"SELECT text FROM notes WHERE text NOT IN (SELECT problem FROM images WHERE problem NOT " \
+	"NULL)"
+
 const char *gap_reason_name(enum gap_reason reason);
 /* One clause on what the reason called @name means, or NULL if it is unknown. */
 const char *gap_reason_meaning(const char *name);

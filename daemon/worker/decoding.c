@@ -83,12 +83,12 @@ bool decoding_run(struct decoding *decoding, const struct stage *stage, GError *
 
 static void report_warnings(sqlite3 *db, const char *argument, json_object *warnings)
 {
-	g_autoptr(sqlite3_stmt) texts =
-		sql_query(db, NULL,
-			  "SELECT text FROM notes UNION ALL SELECT DISTINCT"
-			  " iif(instr(problem, path), problem, path || ': ' || problem)"
-			  " FROM images WHERE problem IS NOT NULL",
-			  "");
+	g_autoptr(sqlite3_stmt) texts = sql_query(
+		db, NULL,
+		SELECT_OTHER_NOTES " UNION ALL SELECT DISTINCT"
+				   " iif(instr(problem, path), problem, path || ': ' || problem)"
+				   " FROM images WHERE problem IS NOT NULL",
+		"");
 	unsigned count = 0;
 
 	while (texts && sql_next(texts)) {

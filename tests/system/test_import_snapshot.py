@@ -88,6 +88,15 @@ def test_a_missing_dump_is_named(backtrail, save):
     assert totals(backtrail) == (0, 0)
 
 
+def test_a_missing_dump_takes_one_line_with_the_remedy_that_works(backtrail, save):
+    directory = save(replacing("memory/code", "absent", "address=0x400000\n",
+                               "address=0x400000\nlength=0x100000\n[dump2]\nfile=unreached.bin\naddress=0x9000000\n"))
+
+    for text in backtrail.run("import", directory).stderr, backtrail.run("show", 1).stdout:
+        assert [text.count(words) for words in ("absent.bin", "unreached.bin", "import again")] == [1, 1, 2]
+        assert "--symfs" not in text
+
+
 def test_a_bad_buffer_costs_only_itself(backtrail, save):
     directory = save(replacing("buffers=b0", "buffers=b1,b0\n[b1]\nname=ETB_1\nfile=gone.bin\nformat=source_data",
                                "ETE_0=ETB_0", "ETE_0=ETB_0,ETB_1"))

@@ -97,6 +97,8 @@ static char *absence_advice(const struct image *image)
 	g_autofree char *why =
 		image->why_absent ? g_strdup_printf(" (%s)", image->why_absent) : g_strdup("");
 
+	if (strcmp(image->public.kind, "dump") == 0 && image->why_absent)
+		return g_strdup(image->why_absent);
 	if (is_exported_code(image))
 		return g_strdup_printf("%s is missing; give the export's FILE.symfs to " SUPPLY,
 				       path);

@@ -49,16 +49,18 @@ static bool add_image(struct snapshot_memory *memory, const struct dump *dump,
 					      ? g_mapped_file_new(path, false, NULL)
 					      : NULL;
 	struct history_image image = { .kind = "dump", .path = dump->file };
-	g_autofree char *content = NULL;
+	g_autofree char *content = NULL, *advice = NULL;
 
 	ret_image->size = file ? g_mapped_file_get_length(file) : 0;
 	ret_image->missing = !ret_image->size;
 	if (ret_image->missing) {
-		image.missing = "the snapshot lacks this memory dump; add it and import again";
-		notes_add(memory->index->notes,
-			  "the memory dump %s is missing, empty or unreadable; put it in the "
-			  "snapshot's directory and import again",
-			  dump->file);
+		/* The note is for a dump that the trace never reaches. Readers show equal texts
+		 * once. */
+		image.missing = advice = g_strdup_printf(
+			"the memory dump %s is missing, empty or unreadable; put it in the "
+			"snapshot's directory and import again",
+			dump->file);
+		notes_add(memory->index->notes, "%s", advice);
 	} else {
 		image.content = content = stage_add_image(
 			memory->stage, g_mapped_file_get_contents(file), ret_image->size, error);
