@@ -3,6 +3,8 @@
 
 #include "common/session.h"
 
+#define CLONES "name > ?1 || '.' AND name < ?1 || '/'"
+
 static struct session_function *read_function(struct session *session, uint32_t id)
 {
 	struct session_function *function = g_new0(struct session_function, 1);
@@ -50,6 +52,16 @@ static void add_matches(struct session *session, GArray *ids, const char *condit
 	}
 }
 
+/* The name of a C function holds no parameters, so any that are given cannot be compared. */
+static void add_c_matches(struct session *session, GArray *ids, const char *name)
+{
+	g_autofree char *bare = g_strchomp(g_strndup(name, strcspn(name, "(")));
+
+	add_matches(session, ids, "name = ?1", bare);
+	if (!ids->len)
+		add_matches(session, ids, CLONES, bare);
+}
+
 /* Only a name of a special form costs a scan, since `list` asks this of every session. */
 GArray *session_match_functions(struct session *session, const char *name)
 {
@@ -61,13 +73,15 @@ GArray *session_match_functions(struct session *session, const char *name)
 		    " substr(name, length(?1) + 1) NOT GLOB '(*)::*')",
 		    name);
 	if (!ids->len)
-		add_matches(session, ids, "name > ?1 || '.' AND name < ?1 || '/'", name);
+		add_matches(session, ids, CLONES, name);
 	if (!ids->len && name[0] == '_')
 		add_matches(session, ids, "symbol = ?1", name);
 	if (!ids->len && strchr(name, '<'))
 		add_matches(session, ids, "instr(name, ' ' || ?1 || '(')", name);
 	if (!ids->len && strpbrk(name, "*?"))
 		add_matches(session, ids, "name GLOB replace(?1, '[', '[[]')", name);
+	if (!ids->len && g_str_has_suffix(name, ")"))
+		add_c_matches(session, ids, name);
 	return ids;
 }
 

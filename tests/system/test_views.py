@@ -196,6 +196,11 @@ def test_a_function_that_is_not_found_may_be_in_a_missing_binary(client):
     assert "inlined" not in message and "inlined" in client.run("latency", BOTH, "absent", status=1).stderr
 
 
+@pytest.mark.parametrize("name", ["serve()", "serve (struct request *)"])
+def test_a_c_function_may_be_given_with_parameters(client, name):
+    assert client.json("latency", BOTH, name, "--tid", SERVER)["calls"] == REQUESTS[SERVER]
+
+
 def test_a_trace_without_times_invents_none(client):
     assert {(row["start_ns"], row["duration_ns"]) for row in client.json("tail", TIMELESS)} == {(None, None)}
     for view, *options in (["tail", "--since", "1ms"], ["stack", "--at", "1ms"], ["tree", "--min-duration", "1ms"],
