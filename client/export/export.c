@@ -74,8 +74,7 @@ static char *describe_formats(void)
 	for (size_t i = 0; i < G_N_ELEMENTS(formats); i++)
 		g_string_append_printf(text, "  %-12s %s\n", formats[i].name, formats[i].summary);
 	g_string_append(
-		text,
-		"\nFrom bundle on, each has options of its own: see --format FORMAT --help.\n");
+		text, "\nFrom perf on, each has options of its own: see --format FORMAT --help.\n");
 	return g_string_free(text, false);
 }
 
