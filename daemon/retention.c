@@ -38,6 +38,7 @@ struct pass {
 	int64_t wall_ns;
 	GHashTable *shares;
 	uint64_t removable_bytes; /* an upper bound, since images may be shared */
+	uint64_t held_bytes;	  /* of the images that the history needs */
 };
 
 static uint64_t space_of(const struct stat *status)
@@ -100,7 +101,9 @@ static void survey_image(void *name, void *context)
 	if (lstat(path, &status) < 0)
 		return;
 	pass->usage.bytes += space_of(&status);
-	if (!is_needed(pass, name) && !discard_image(pass, name, &status) && status.st_nlink > 1)
+	if (is_needed(pass, name))
+		pass->held_bytes += space_of(&status);
+	else if (!discard_image(pass, name, &status) && status.st_nlink > 1)
 		pass->removable_bytes += space_of(&status);
 }
 
@@ -230,11 +233,14 @@ static void make_room(struct pass *pass)
 {
 	const struct store_usage *usage = &pass->usage;
 	uint64_t reserve = pass->request->reserve, wanted_free = usage->keep_free_bytes + reserve;
+	/* No removal frees the history's images, so they may not take all the room from sessions.
+	 */
+	uint64_t excused = pass->held_bytes - MIN(pass->held_bytes, usage->max_bytes / 2);
 
 	if (usage->free_bytes + pass->removable_bytes < wanted_free)
 		wanted_free = MIN(wanted_free, usage->free_bytes + pass->request->grown);
 
-	while (usage->bytes + reserve > usage->max_bytes && remove_one(pass, "max_size"))
+	while (usage->bytes + reserve > usage->max_bytes + excused && remove_one(pass, "max_size"))
 		;
 	while (usage->free_bytes < wanted_free && remove_one(pass, "keep_free"))
 		;
@@ -263,6 +269,9 @@ bool retention_enforce(const struct store *store, const struct retention_request
 		.next_due_ns = TIME_MAX,
 	};
 	g_ptr_array_foreach(images, survey_image, &pass);
+	while (ids->len &&
+	       store_state(store, g_array_index(ids, int64_t, ids->len - 1)) == SESSION_SAVING)
+		g_array_set_size(ids, ids->len - 1);
 	for (unsigned i = 0; i < ids->len; i++)
 		survey_session(&pass, g_array_index(ids, int64_t, i), i == ids->len - 1);
 	make_room(&pass);

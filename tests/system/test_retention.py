@@ -1,5 +1,6 @@
 """What the daemon removes from the store, and what it never does."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -48,6 +49,31 @@ def test_kept_sessions_and_the_newest_stay(daemon):
     assert daemon.sessions() == [1, 4]
     assert daemon.trigger() == 5
     assert daemon.sessions() == [1, 5]
+
+
+def test_the_images_that_the_history_holds_push_out_no_session(daemon):
+    store = daemon.backtrail.store
+    for session in range(1, 4):
+        plant(store, session, "crash", size=MIB // 8)
+    settings = {"store": {"max_size": "1M", "keep_free": 0}, "history": {"image_quota": "8M", "max_jit_size": 0}}
+    daemon.start(**settings)
+    eventually(lambda: not daemon.status()["history"]["images_pending"])
+    assert sum(image.stat().st_size for image in (store / "images").iterdir()) > MIB
+    daemon.backtrail.run("keep", 3)
+    eventually(lambda: daemon.status()["store"]["kept"])
+    assert daemon.sessions() == [1, 2, 3]
+
+
+def test_an_import_under_way_does_not_count_as_the_newest(daemon):
+    store = daemon.backtrail.store
+    for session in (1, 2):
+        plant(store, session, "crash")
+    (store / "staging/3.new-import").mkdir(parents=True)
+    stage = os.open(store / "staging/3.new-import", os.O_RDONLY)
+    fcntl.flock(stage, fcntl.LOCK_EX)
+    settle(daemon, max_size="1M")
+    os.close(stage)
+    assert daemon.sessions() == [2]
 
 
 def test_sessions_go_as_they_reach_their_age(daemon):
