@@ -9,6 +9,8 @@
 
 #include "common/store_layout.h"
 
+#define LOCK_PATIENCE_MS 5000
+
 char *store_choose(const char *path, bool writing)
 {
 	g_autofree char *own = g_build_filename(g_get_user_data_dir(), "backtrail", NULL);
@@ -234,12 +236,26 @@ bool store_resolve(const struct store *store, const char *name, int64_t *ret_id,
 	return true;
 }
 
+/* To give up would lose a session to a holder that is merely slow, so the wait has no end. */
+static bool await_lock(int fd, const char *path)
+{
+	for (int waited_ms = 0; waited_ms < LOCK_PATIENCE_MS; waited_ms++) {
+		if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+			return true;
+		if (errno != EWOULDBLOCK)
+			return false;
+		g_usleep(G_TIME_SPAN_MILLISECOND);
+	}
+	log_warning("waiting for the process that holds the lock %s; `lslocks` names it", path);
+	return TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) == 0;
+}
+
 int store_lock(const struct store *store, GError **error)
 {
 	g_autofree char *path = g_build_filename(store->path, STORE_LAST_ID, NULL);
 	int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 
-	if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) < 0) {
+	if (fd < 0 || !await_lock(fd, path)) {
 		set_error_errno(error, "cannot write to the store %s", store->path);
 		close_fd(&fd);
 	}
