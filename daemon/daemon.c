@@ -45,16 +45,6 @@ static void read_settings(void *context)
 		resolve_settings(settings);
 }
 
-static void reload_ended(void *context)
-{
-	struct daemon *daemon = context;
-
-	daemon->reloads++;
-	log_message(LOG_INFO, "the configuration is reloaded");
-	sd_notify(false, "READY=1");
-	status_changed(daemon->status);
-}
-
 static void apply_settings(struct daemon *daemon, const struct settings *settings)
 {
 	config_free(daemon->config);
@@ -63,24 +53,38 @@ static void apply_settings(struct daemon *daemon, const struct settings *setting
 	if (daemon->tracker)
 		tracker_set_options(daemon->tracker, &daemon->config->history);
 	sessions_configure(daemon->sessions, daemon->config);
-	recorder_configure(daemon->recorder, daemon->config, reload_ended, daemon);
+	daemon->reloads++;
+	log_message(LOG_INFO, "the configuration is reloaded");
 }
 
-static void settings_read(void *context)
+static void end_reload(void *context, UNUSED uint64_t ticket, const GError *error,
+		       UNUSED const char *note)
 {
 	g_autofree struct settings *settings = context;
-	g_autoptr(GError) error = settings->error;
 	struct daemon *daemon = settings->daemon;
 
 	g_free(daemon->reload_error);
 	daemon->reload_error = error ? g_strdup(error->message) : NULL;
-	if (error) {
+	if (error)
 		log_message(LOG_ERR, "%s; the configuration stays as it was", error->message);
-		sd_notify(false, "READY=1");
-	} else if (!daemon->stopping) {
+	else if (!daemon->stopping)
 		apply_settings(daemon, settings);
-	}
+	sd_notify(false, "READY=1");
+	status_changed(daemon->status);
 	config_free(settings->config);
+	g_clear_error(&settings->error);
+}
+
+/* The recorder goes first, since only it can refuse. */
+static void settings_read(void *context)
+{
+	struct settings *settings = context;
+
+	if (settings->error || settings->daemon->stopping)
+		end_reload(settings, 0, settings->error, NULL);
+	else
+		recorder_configure(settings->daemon->recorder, settings->config, end_reload,
+				   settings);
 }
 
 static int take_signal(UNUSED sd_event_source *source, const struct signalfd_siginfo *signal,
@@ -197,6 +201,12 @@ static void become_ready(void *context)
 	status_changed(daemon->status);
 }
 
+static void first_configured(void *daemon, UNUSED uint64_t ticket, UNUSED const GError *error,
+			     UNUSED const char *note)
+{
+	become_ready(daemon);
+}
+
 static bool start(struct daemon *daemon, GError **error)
 {
 	prepare_process();
@@ -218,7 +228,7 @@ static bool start(struct daemon *daemon, GError **error)
 	daemon->status = status_new(daemon);
 	alarm_init(&daemon->start_deadline, daemon->loop, become_ready, daemon);
 	alarm_set(&daemon->start_deadline, START_PATIENCE_NS);
-	recorder_configure(daemon->recorder, daemon->config, become_ready, daemon);
+	recorder_configure(daemon->recorder, daemon->config, first_configured, daemon);
 	return true;
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/recorder.h"
 
+#include <errno.h>
 #include <systemd/sd-daemon.h>
 
 #include "daemon/alarm.h"
@@ -12,6 +13,7 @@
 #define HEARTBEAT_NS (2 * NS_PER_S)
 /* CPUs and drivers come in bursts. */
 #define SETTLING_NS (100 * NS_PER_MS)
+#define SHORTAGE_RETRY_NS (30 * NS_PER_S)
 
 struct recorder {
 	struct recorder_options options;
@@ -27,12 +29,13 @@ struct recorder {
 	/* The setup thread's. */
 	struct rules *rules;
 	struct config *config;
+	atomic_bool short_of_memory; /* the capture is not what `config` asks for */
 
-	/* The freeze thread's. */
+	/* The freeze thread's. The setup thread, which has the capture swapped, may read that
+	 * pointer. */
 	struct capture *capture;
 	struct gate gate;
 	bool paused;
-	atomic_bool wants_new_capture;
 };
 
 /* Whatever one of the calls needs to carry between threads. */
@@ -45,6 +48,7 @@ struct request {
 
 	struct config *config;
 	struct capture *capture;
+	const struct hardware *hardware;
 	struct incident *incident;
 	struct trigger trigger;
 	char *text, *note;
@@ -134,28 +138,38 @@ static int64_t perf_now(const void *tracker)
 	return tracker_now(tracker);
 }
 
-static void rebuild_capture(struct recorder *recorder)
+/* A capture that has memory does not give way to one that got none. */
+static bool rebuild_capture(struct recorder *recorder, const struct config *config, GError **error)
 {
 	const struct ring_setup setup = { .thread = recorder->freezer,
 					  .now = perf_now,
 					  .clock = recorder->options.tracker };
-	struct request request = { recorder, .capture = NULL };
+	struct capture *capture =
+		capture_new("/sys", &config->capture, setup, recorder->options.history_problem);
+	const char *shortage = capture_shortage(capture);
 
-	recorder->wants_new_capture = false;
-	request.capture = capture_new("/sys", &recorder->config->capture, setup,
-				      recorder->options.history_problem);
-	thread_call(recorder->freezer, swap_capture, &request);
+	if (shortage && recorder->capture && !capture_shortage(recorder->capture)) {
+		set_error(error, ENOMEM, "%s", shortage);
+		capture_free(capture);
+		return false;
+	}
+	recorder->short_of_memory = shortage;
+	thread_call(recorder->freezer, swap_capture,
+		    &(struct request){ recorder, .capture = capture });
+	return true;
 }
 
 static void configure(void *context)
 {
 	struct request *request = context;
 	struct recorder *recorder = request->recorder;
-	AUTO(config) struct config *old = recorder->config;
 
+	if ((!recorder->config || recorder->short_of_memory ||
+	     !capture_config_equal(&recorder->config->capture, &request->config->capture)) &&
+	    !rebuild_capture(recorder, request->config, &request->error))
+		return;
+	config_free(recorder->config);
 	recorder->config = config_ref(request->config);
-	if (!old || !capture_config_equal(&old->capture, &recorder->config->capture))
-		rebuild_capture(recorder);
 	counters_configure(recorder->counters, recorder->config);
 	if (!recorder->rules)
 		recorder->rules = rules_new(&recorder->gate, recorder->setup,
@@ -163,13 +177,12 @@ static void configure(void *context)
 	rules_configure(recorder->rules, recorder->config);
 }
 
-void recorder_configure(struct recorder *recorder, struct config *config, job_fn *done,
-			void *context)
+void recorder_configure(struct recorder *recorder, struct config *config,
+			recorder_answer_fn *answer, void *context)
 {
-	if (!recorder->stopped)
-		submit(recorder->setup, configure,
-		       (struct request){ recorder, done, .context = context,
-					 .config = config_ref(config) });
+	submit(recorder->setup, configure,
+	       (struct request){ recorder, .answer = answer, .context = context,
+				 .config = config_ref(config) });
 }
 
 static void set_paused(void *context)
@@ -321,9 +334,8 @@ static void follow_cpu(void *context)
 	struct request *request = context;
 	struct recorder *recorder = request->recorder;
 
-	if (recorder->capture &&
-	    !capture_cpu_changed(recorder->capture, request->cpu, request->flag))
-		recorder->wants_new_capture = true;
+	if (recorder->capture)
+		capture_cpu_changed(recorder->capture, request->cpu, request->flag);
 }
 
 static void cpu_changed(void *context, int cpu, bool online)
@@ -338,36 +350,42 @@ static void cpu_changed(void *context, int cpu, bool online)
 		alarm_set(&recorder->settled, SETTLING_NS);
 }
 
-static void check_hardware(void *context)
-{
-	struct recorder *recorder = context;
-
-	if (recorder->capture && capture_lacks_hardware(recorder->capture))
-		recorder->wants_new_capture = true;
-}
-
 static void look_again(void *context)
 {
-	struct recorder *recorder = context;
-
-	thread_run(recorder->freezer, check_hardware, NULL, recorder);
-	alarm_set(&recorder->settled, SETTLING_NS);
+	alarm_set(&((struct recorder *)context)->settled, SETTLING_NS);
 }
 
-static void do_nothing(UNUSED void *context)
+static void compare_hardware(void *context)
 {
+	struct request *request = context;
+
+	request->flag = capture_is_outdated(request->recorder->capture, request->hardware);
+}
+
+static bool is_capture_outdated(struct recorder *recorder)
+{
+	AUTO(hardware)
+	struct hardware *found = hardware_discover("/sys", &recorder->config->capture);
+	struct request request = { recorder, .hardware = found };
+
+	thread_call(recorder->freezer, compare_hardware, &request);
+	return request.flag;
 }
 
 static void cover_new_hardware(void *context)
 {
 	struct recorder *recorder = context;
+	g_autoptr(GError) error = NULL;
 
 	if (!recorder->rules)
 		return;
-	/* Let the freeze thread catch up with the notices. */
-	thread_call(recorder->freezer, do_nothing, NULL);
-	if (recorder->wants_new_capture)
-		rebuild_capture(recorder);
+	if (!is_capture_outdated(recorder)) {
+		recorder->short_of_memory = false;
+	} else if (!rebuild_capture(recorder, recorder->config, &error) &&
+		   !recorder->short_of_memory) {
+		log_message(LOG_WARNING, "new hardware is not used yet: %s", error->message);
+		recorder->short_of_memory = true;
+	}
 	rules_cover_new_cpus(recorder->rules);
 }
 
@@ -376,6 +394,14 @@ static void hardware_settled(void *context)
 	struct recorder *recorder = context;
 
 	thread_run(recorder->setup, cover_new_hardware, NULL, recorder);
+}
+
+static void retry_capture(void *context)
+{
+	struct recorder *recorder = context;
+
+	if (recorder->capture)
+		capture_retry(recorder->capture);
 }
 
 static void beat_returned(void *context)
@@ -391,8 +417,10 @@ static void beat(void *context)
 
 	thread_rescue(recorder->freezer);
 	if (!recorder->beating)
-		thread_run(recorder->freezer, do_nothing, beat_returned, recorder);
+		thread_run(recorder->freezer, retry_capture, beat_returned, recorder);
 	recorder->beating = true;
+	if (recorder->short_of_memory)
+		alarm_hasten(&recorder->settled, SHORTAGE_RETRY_NS);
 	alarm_set(&recorder->heartbeat, HEARTBEAT_NS);
 }
 

@@ -30,9 +30,10 @@ void recorder_stop(struct recorder *recorder);
 /* After recorder_stop() and jobs_finish(). */
 void recorder_free(struct recorder *recorder);
 
-/* The rings are emptied only if `capture` differs from last time. */
-void recorder_configure(struct recorder *recorder, struct config *config, job_fn *done,
-			void *context);
+/* The rings are emptied only if `capture` differs from last time. If it is refused, nothing has
+ * changed. Not after recorder_stop(). */
+void recorder_configure(struct recorder *recorder, struct config *config,
+			recorder_answer_fn *answer, void *context);
 
 /* Resume by itself after @duration_ns, unless that is TIME_MAX. */
 void recorder_pause(struct recorder *recorder, int64_t duration_ns, job_fn *done, void *context);

@@ -29,7 +29,7 @@ struct capture {
 	struct snapshot_memory *memory;
 	struct timer tick, gauge;
 	int awake_fd;
-	bool paused;
+	bool paused, lacks_memory;
 	char *reported; /* the last state that was logged */
 };
 
@@ -111,6 +111,7 @@ static void plan(struct capture *capture)
 	capture->memory = snapshot_memory_new(size_rings(capture, traceable), &error);
 	if (capture->memory)
 		return;
+	capture->lacks_memory = true;
 	capture->problem = g_strdup(error->message);
 	g_ptr_array_set_size(capture->groups, 0);
 	memset(capture->group_of_cpu, 0, sizeof(capture->group_of_cpu));
@@ -365,35 +366,56 @@ void capture_set_paused(struct capture *capture, bool paused)
 	tend(capture);
 }
 
-bool capture_cpu_changed(struct capture *capture, int cpu, bool online)
+void capture_retry(struct capture *capture)
 {
 	if (capture->sampler)
-		return sampler_cpu_changed(capture->sampler, cpu, online);
-	for (unsigned i = 0; i < capture->n_rings; i++) {
-		struct ring *ring = &capture->rings[i];
-
-		if (ring->source->cpu != cpu)
-			continue;
-		if (!capture->group_of_cpu[cpu])
-			return !online;
-		if (online)
-			ring_close(ring);
-		else
-			mark_offline(ring);
-		tend(capture);
-		return true;
-	}
-	return !online || !capture->config.all_cpus;
+		sampler_retry(capture->sampler);
 }
 
-bool capture_lacks_hardware(const struct capture *capture)
+static struct ring *ring_of_cpu(const struct capture *capture, int cpu)
 {
-	if (capture->config.mode == MODE_SAMPLED)
-		return false;
 	for (unsigned i = 0; i < capture->n_rings; i++)
-		if (capture->rings[i].source->problem)
+		if (capture->rings[i].source->cpu == cpu)
+			return &capture->rings[i];
+	return NULL;
+}
+
+void capture_cpu_changed(struct capture *capture, int cpu, bool online)
+{
+	if (capture->sampler && !online)
+		sampler_cpu_changed(capture->sampler, cpu);
+	if (!capture->group_of_cpu[cpu])
+		return;
+	if (online)
+		ring_close(ring_of_cpu(capture, cpu));
+	else
+		mark_offline(ring_of_cpu(capture, cpu));
+	tend(capture);
+}
+
+const char *capture_shortage(const struct capture *capture)
+{
+	if (capture->sampler)
+		return sampler_shortage(capture->sampler);
+	return capture->lacks_memory ? capture->problem : NULL;
+}
+
+bool capture_is_outdated(const struct capture *capture, const struct hardware *found)
+{
+	if (capture_shortage(capture))
+		return true;
+	if (capture->sampler)
+		return (capture->config.mode == MODE_AUTO && !found->problem) ||
+		       sampler_is_outdated(capture->sampler, cpus_in_state(found->sys, "online"));
+	for (unsigned i = 0; i < found->sources->len; i++) {
+		const struct trace_source *source = hardware_source(found, i);
+		const struct ring *ring = ring_of_cpu(capture, source->cpu);
+
+		if (!source->offline && !capture->group_of_cpu[source->cpu] &&
+		    (!ring || g_strcmp0(ring->source->problem, source->problem) != 0))
 			return true;
-	return capture->hardware->problem;
+	}
+	return false;
 }
 
 void capture_freeze(struct capture *capture, int cpu)

@@ -14,6 +14,9 @@ struct capture;
 struct capture *capture_new(const char *sys, const struct capture_config *config,
 			    struct ring_setup setup, const char *problem);
 
+/* Why it got no memory for snapshots, or NULL. */
+const char *capture_shortage(const struct capture *capture);
+
 /* The rest runs on the freeze thread. */
 
 void capture_start(struct capture *capture, bool paused);
@@ -22,11 +25,14 @@ void capture_free(struct capture *capture);
 /* Close every event, so that another tool can have the hardware, or open them again. */
 void capture_set_paused(struct capture *capture, bool paused);
 
-/* @cpu has gone offline or come online. Returns false if tracing it takes a new capture. */
-bool capture_cpu_changed(struct capture *capture, int cpu, bool online);
+/* Every few seconds: try again to sample the CPUs that failed. Trace rings keep their own time. */
+void capture_retry(struct capture *capture);
 
-/* Could a driver that is loaded later let a new capture trace more? */
-bool capture_lacks_hardware(const struct capture *capture);
+/* @cpu has gone offline or come online. */
+void capture_cpu_changed(struct capture *capture, int cpu, bool online);
+
+/* Could a new capture record more than this one, now that the hardware is as @found? */
+bool capture_is_outdated(const struct capture *capture, const struct hardware *found);
 
 /* Stop the sinks, that of @cpu first unless it is -1. capture_collect() must follow. */
 void capture_freeze(struct capture *capture, int cpu);

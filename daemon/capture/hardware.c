@@ -223,13 +223,13 @@ static void find_sources(struct hardware *hardware, const struct capture_config 
 	cpu_set_t online = cpus_in_state(hardware->sys, "online");
 
 	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-		struct trace_source source = { .cpu = cpu };
+		struct trace_source source = { .cpu = cpu, .offline = !cpu_in(cpu, &online) };
 
 		if (!cpu_in(cpu, config->all_cpus ? &present : &config->cpus))
 			continue;
 		if (!cpu_in(cpu, &present))
 			source.problem = g_strdup("this machine has no such CPU");
-		else if (!cpu_in(cpu, &online))
+		else if (source.offline)
 			source.problem = g_strdup("the CPU is offline");
 		else
 			describe_source(hardware, config->sink, &source);

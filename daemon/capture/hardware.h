@@ -13,6 +13,7 @@ enum strategy {
 /* One CPU that the configuration asks for. */
 struct trace_source {
 	int cpu;
+	bool offline;
 	char *problem; /* why it cannot be traced; the rest is then unset */
 	char *sink;
 	enum strategy strategy;

@@ -16,10 +16,23 @@ offline() { echo 0 >/sys/devices/system/cpu/cpu$1/online; }
 online() { echo 1 >/sys/devices/system/cpu/cpu$1/online; }
 record() { perf record -q -N --no-bpf-event -o /tmp/perf.data -e cs_etm//u "$@"; }
 snapshot() { step wander-$1 ./wander 300; step $1 backtrail trigger; }
+# The socket overflows with notices of another device, and so loses those that the command causes.
+lose_notices() {
+    kill -STOP $daemon
+    for _ in $(seq 600); do echo change >/sys/class/mem/null/uevent; done
+    eval "$1"
+    kill -CONT $daemon
+    sleep 1
+}
 
 offline 1
-start_daemon "capture: {$small}"
+mkdir /tmp/short
+SHORTAGES=/tmp/short LD_PRELOAD=$PWD/shortage.so start_daemon "capture: {$small}"
 step one-offline backtrail status --json
+step wander-before-burst ./wander 300
+lose_notices true
+step sockets cat /proc/net/netlink
+step after-burst backtrail trigger
 online 1
 await all_recording
 snapshot late-cpu
@@ -44,6 +57,10 @@ step wander-before-reload ./wander 300
 reload_daemon "{capture: {$small}, store: {max_age: 1d}}"
 reload_daemon "{capture: {memory: 8M}, stor: 1}"
 step refused backtrail status --json
+touch /tmp/short/memory
+reload_daemon "capture: {memory: 8M}"
+rm /tmp/short/memory
+step no-memory backtrail status --json
 step after-reload backtrail trigger
 
 step wander-before-offline ./wander 300
@@ -54,7 +71,16 @@ online 1
 await all_recording
 snapshot trbe-online
 
-reload_daemon "capture: {$small, sink: etr}"
+offline 1
+touch /tmp/short/slow-memory
+reload_daemon "capture: {$small, sink: etr}" &
+await test -e /tmp/short/waiting
+online 1
+await all_recording
+rm /tmp/short/slow-memory
+wait $!
+step online-during-reload await all_recording
+
 offline 0
 await status_has '"state":"offline"'
 snapshot collector-offline
@@ -77,6 +103,19 @@ step large backtrail status --json
 step large-register cat $devices/tmc_etr0/mgmt/rsz
 reload_daemon "capture: {$small, cpus: 1}"
 step one-cpu backtrail status --json
+
+sinks=/sys/bus/event_source/devices/cs_etm/sinks
+mount -t tmpfs none $sinks
+reload_daemon "capture: {$small}"
+starts=$(log_lines 'sampling 2 CPUs')
+lose_notices true
+step sampling-restarted log_has_more 'sampling 2 CPUs' $starts
+lose_notices 'offline 1; online 1'
+step unnoticed-cpu await log_has_more 'sampling 2 CPUs' $starts
+umount $sinks
+echo add >$devices/trbe0/uevent
+step driver-loaded await all_recording
+step with-driver backtrail status --json
 stop_daemon
 step perf-after-stop record --per-thread true
 """
@@ -86,6 +125,7 @@ step perf-after-stop record --per-thread true
 def boot(tmp_path_factory):
     board = Board(tmp_path_factory.mktemp("hardware"))
     board.compile("wander", TOP / "tests/workloads/daemon/wander.c", "-static")
+    board.compile("shortage.so", TOP / "tests/faults/shortage.c", "-shared", "-fPIC")
     board.run(SCRIPT)
     return board
 
@@ -126,6 +166,29 @@ def test_a_start_that_fails_silently_is_not_taken_for_recording(boot):
 def test_a_cpu_that_was_offline_at_the_start_is_traced_when_it_comes(boot):
     assert "CPU 1: the CPU is offline" in boot.json("one-offline")["reason"]
     assert steps_by_cpu(boot, "late-cpu") == {0: 300, 1: 300}
+
+
+def test_a_cpu_that_comes_during_a_reload_is_traced(boot):
+    assert boot.status("online-during-reload") == 0
+
+
+def test_a_burst_of_other_notices_keeps_the_rings(boot):
+    assert sum(int(line.split()[8]) for line in boot.output("sockets").splitlines()[1:]) > 0, "nothing was dropped"
+    assert steps_by_cpu(boot, "after-burst", "before-burst") == {0: 300}
+
+
+def test_sampling_starts_anew_only_if_a_lost_notice_mattered(boot):
+    assert (boot.status("sampling-restarted"), boot.status("unnoticed-cpu")) == (1, 0)
+
+
+def test_a_sink_that_appears_switches_from_samples_to_trace(boot):
+    assert boot.json("with-driver")["mode"] == "trace"
+
+
+def test_a_reload_without_memory_keeps_the_rings(boot):
+    status = boot.json("no-memory")
+    assert "Cannot allocate memory" in status["config"]["error"]
+    assert [cpu["ring_bytes"] for cpu in status["cpus"]] == [16 * MIB, 16 * MIB]
 
 
 def test_a_trbe_gives_no_trace_while_offline_and_goes_on_after(boot):

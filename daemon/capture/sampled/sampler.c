@@ -14,6 +14,12 @@
 #define USUAL_RECORD_SIZE 768
 #define WANTED_SECONDS 10
 #define MIN_RING_SIZE (64 * KIB)
+/* A freeze waits for them. */
+#define RETRIES_AT_ONCE 4
+
+struct reading {
+	uint64_t count, time_running;
+};
 
 struct sampled_cpu {
 	int cpu;
@@ -34,6 +40,7 @@ struct sampler {
 	struct snapshot_memory *memory;
 	struct signal_stacks *signals;
 	GError *no_signals;
+	unsigned next_retry;
 	bool paused;
 };
 
@@ -122,12 +129,17 @@ void sampler_free(struct sampler *sampler)
 	g_free(sampler);
 }
 
+static bool read_event(const struct stack_ring *ring, struct reading *ret_reading)
+{
+	return read(ring->event.fd, ret_reading, sizeof(*ret_reading)) == sizeof(*ret_reading);
+}
+
 /* A pinned event that the PMU has no room for reads as empty. */
 static bool has_counter(struct stack_ring *ring, GError **error)
 {
-	uint64_t count;
+	struct reading reading;
 
-	if (read(ring->event.fd, &count, sizeof(count)) == sizeof(count))
+	if (read_event(ring, &reading))
 		return true;
 	perf_event_close(&ring->event);
 	return fail(error, "the PMU has no counter left");
@@ -141,6 +153,7 @@ static bool open_event(const struct sampler *sampler, struct sampled_cpu *cpu, b
 		.type = cycles ? PERF_TYPE_HARDWARE : PERF_TYPE_SOFTWARE,
 		.config = cycles ? (uint64_t)PERF_COUNT_HW_CPU_CYCLES : PERF_COUNT_SW_CPU_CLOCK,
 		.sample_freq = sampler->frequency,
+		.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING,
 		.freq = true,
 		.pinned = true,
 		.exclude_idle = !cycles,
@@ -234,36 +247,89 @@ static unsigned allowed_frequency(unsigned wanted)
 	return (unsigned)CLAMP(limit, 1, wanted);
 }
 
-void sampler_set_paused(struct sampler *sampler, bool paused)
+static void report(const struct sampler *sampler)
 {
-	g_autofree char *reason = NULL;
+	g_autofree char *reason = describe(sampler);
 
-	sampler->paused = paused;
+	job_post(log_state, sampler->paused
+				    ? g_strdup("sampling is paused")
+				    : g_strdup_printf("sampling %u CPUs at %u Hz%s%s",
+						      count_recording(sampler), sampler->frequency,
+						      reason ? "; " : "", reason ?: ""));
+}
+
+/* All CPUs of a session have one frequency. */
+static void choose_frequency(struct sampler *sampler)
+{
 	if (!count_recording(sampler))
 		sampler->frequency = allowed_frequency(sampler->config.frequency);
+}
+
+void sampler_set_paused(struct sampler *sampler, bool paused)
+{
+	sampler->paused = paused;
+	choose_frequency(sampler);
 	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
 		if (paused)
 			close_cpu(cpu);
 		else if (!cpu->ring.event.page && !cpu->offline && !sampler->problem)
 			open_cpu(sampler, cpu);
-	reason = describe(sampler);
-	job_post(log_state,
-		 paused ? g_strdup("sampling is paused")
-			: g_strdup_printf("sampling %u CPUs at %u Hz%s%s", count_recording(sampler),
-					  sampler->frequency, reason ? "; " : "", reason ?: ""));
+	report(sampler);
 }
 
-/* A CPU that goes keeps its samples. One that comes needs memory, and rings for signals. */
-bool sampler_cpu_changed(struct sampler *sampler, int number, bool online)
+void sampler_retry(struct sampler *sampler)
+{
+	unsigned before = count_recording(sampler), tries = 0;
+
+	for (unsigned i = 0; i < sampler->cpus->len && tries < RETRIES_AT_ONCE; i++) {
+		struct sampled_cpu *cpu =
+			&g_array_index(sampler->cpus, struct sampled_cpu,
+				       sampler->next_retry++ % sampler->cpus->len);
+
+		if (!cpu->problem || cpu->offline)
+			continue;
+		choose_frequency(sampler);
+		open_cpu(sampler, cpu);
+		tries++;
+	}
+	if (count_recording(sampler) > before)
+		report(sampler);
+}
+
+/* A CPU that goes keeps its samples. */
+void sampler_cpu_changed(struct sampler *sampler, int number)
 {
 	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
-		if (cpu->cpu == number) {
-			if (!cpu->offline)
-				cpu->until_ns = sampler_now(sampler);
+		if (cpu->cpu == number && !cpu->offline) {
+			cpu->until_ns = sampler_now(sampler);
 			cpu->offline = true;
-			return !online;
 		}
-	return !online || !sampler->config.all_cpus;
+}
+
+/* The clock of an event stops for good when its CPU goes offline. */
+static bool has_stopped(const struct stack_ring *ring)
+{
+	struct reading first, second;
+
+	return !read_event(ring, &first) || !read_event(ring, &second) ||
+	       first.time_running == second.time_running;
+}
+
+/* A CPU that comes needs memory, and rings for signals. */
+bool sampler_is_outdated(const struct sampler *sampler, cpu_set_t online)
+{
+	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));) {
+		if (cpu_in(cpu->cpu, &online) &&
+		    (cpu->offline || (cpu->ring.event.page && has_stopped(&cpu->ring))))
+			return true;
+		CPU_CLR((size_t)cpu->cpu, &online);
+	}
+	return sampler->config.all_cpus && CPU_COUNT(&online);
+}
+
+const char *sampler_shortage(const struct sampler *sampler)
+{
+	return sampler->ring_size ? sampler->problem : NULL;
 }
 
 static void collect_cpu(const struct sampled_cpu *cpu, int64_t now, struct snapshot *snapshot)
