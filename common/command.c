@@ -63,7 +63,7 @@ static bool run_parser(struct command *command, GOptionContext *parser)
 	if (!error && command->color && !g_strv_contains(colors, command->color))
 		set_error(&error, 0, "--color takes auto, always or never");
 	/* The value of an unknown option may be a secret. */
-	if (g_error_matches(error, G_OPTION_ERROR, G_OPTION_ERROR_UNKNOWN_OPTION))
+	if (error && g_error_matches(error, G_OPTION_ERROR, G_OPTION_ERROR_UNKNOWN_OPTION))
 		*strchrnul(error->message, '=') = '\0';
 	if (error)
 		command_misused(command, "%s", error->message);

@@ -325,10 +325,10 @@ def test_refusals_name_the_cause(backtrail, data, cause):
     assert_no_session(backtrail)
 
 
-def test_aux_records_without_data_make_an_empty_session(backtrail, traces):
+def test_aux_records_without_data_make_an_empty_session(backtrail, traces, tmp_path):
     assert "missing from the file" in backtrail.run("import", traces / "public/perf/pixel7pro-no-aux").stderr
     assert totals(backtrail) == (None, None)
-    assert "no trace" in backtrail.run("export", 1, "--format", "perf", "-o", backtrail.store / "x", status=1).stderr
+    assert "no trace" in backtrail.run("export", 1, "--format", "perf", "-o", tmp_path / "x", status=1).stderr
 
 
 @pytest.mark.parametrize("case", ["pixel5-kernel", "pixel4a-self"])

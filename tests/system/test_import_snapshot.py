@@ -93,7 +93,7 @@ def test_a_missing_dump_takes_one_line_with_the_remedy_that_works(backtrail, sav
                                "address=0x400000\nlength=0x100000\n[dump2]\nfile=unreached.bin\naddress=0x9000000\n"))
 
     for text in backtrail.run("import", directory).stderr, backtrail.run("show", 1).stdout:
-        assert [text.count(words) for words in ("absent.bin", "unreached.bin", "import again")] == [1, 1, 2]
+        assert [text.count(words) for words in ("dump absent.bin", "unreached.bin", "import again")] == [1, 1, 2]
         assert "--symfs" not in text
 
 

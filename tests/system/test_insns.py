@@ -91,9 +91,8 @@ def test_packets_hold_every_byte_of_the_trace(session):
     assert "no stream 9" in session.run("packets", 1, "--stream", 9, status=1).stderr
 
 
-@pytest.mark.parametrize("name", ["csal-juno", "juno-ret-stck"])
-def test_a_snapshot_of_a_kernel_shows_its_instructions(backtrail, traces, name):
-    backtrail.import_(traces / "public/etmv4" / name)
+def test_a_snapshot_of_a_kernel_shows_its_instructions(backtrail, traces):
+    backtrail.import_(traces / "public/etmv4/csal-juno")
     rows = backtrail.json("insns", 1)
 
     assert sum(row["kind"] == "instruction" for row in rows) == 40

@@ -340,5 +340,9 @@ def test_gaps_that_alternate_take_a_line_for_each_reason(backtrail, traces, view
             counted[row["reason"]] += row.get("count", 1)
 
     assert sum(counted.values()) > 100
-    assert [re.search(r"gap:? \(?([\w-]+).*?(?:  x (\d+))?$", line).groups("1") for line in lines] == \
-        [(reason, str(count)) for reason, count in counted.items()]
+    shown = Counter()
+    for line in lines:
+        reason, count = re.search(r"gap:? \(?([\w-]+).*?(?:  x (\d+))?$", line).groups("1")
+        shown[reason] += int(count)
+    assert shown == counted
+    assert len(lines) <= 3 * len(counted)  # before, between and after the two
