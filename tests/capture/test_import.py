@@ -21,7 +21,7 @@ record -o kcore.data --kcore -e cs_etm/@trbe0/ --per-thread ./calls
 record -o compressed.data -z -e cs_etm//u -a ./threads
 record -o - -e cs_etm//u ./calls >pipe.data
 record -o inherited.data -e cs_etm//u ./threads
-record -o build-ids.data --buildid-mmap -e cs_etm/@trbe0/u --per-thread ./reload
+record -o build-ids.data --buildid-mmap -e cs_etm//u -a ./reload
 chmod -R a+rX .
 """
 
