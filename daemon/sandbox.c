@@ -105,6 +105,21 @@ static bool set_limits(const struct worker_config *config)
 	       set_limit(RLIMIT_RTPRIO, 0, 0);
 }
 
+/* At once, not at exec: the socket and the store's claim must not outlive a daemon that is killed.
+ */
+static bool close_all_but(int a, int b)
+{
+	const int kept[] = { MIN(a, b), MAX(a, b) };
+	int from = STDERR_FILENO + 1;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(kept); i++) {
+		if (from < kept[i] && close_range((unsigned)from, (unsigned)kept[i] - 1, 0) < 0)
+			return false;
+		from = MAX(from, kept[i] + 1);
+	}
+	return close_range((unsigned)from, ~0u, 0) == 0;
+}
+
 static bool set_descriptors(const struct launch *launch)
 {
 	const struct sandbox_job *job = launch->job;
@@ -113,7 +128,7 @@ static bool set_descriptors(const struct launch *launch)
 	       dup2(launch->null, STDOUT_FILENO) >= 0 && dup2(launch->null, STDERR_FILENO) >= 0 &&
 	       dup2(launch->output, job->captured) >= 0 &&
 	       (job->directory < 0 ? chdir("/") : fchdir(job->directory)) == 0 &&
-	       close_range(STDERR_FILENO + 1, ~0u, CLOSE_RANGE_CLOEXEC) == 0;
+	       close_all_but(launch->program, launch->output);
 }
 
 static bool drop_privilege(struct identity user)

@@ -15,7 +15,8 @@ KINDS = {"change": (CHANGE, 6), "open": (OPEN, 6), "allocation": (ALLOCATION, 2)
 
 def assert_decoded_rightly(rig, session):
     """Or it says what it lacks."""
-    admissions = "SELECT 1 FROM images WHERE problem NOT NULL UNION SELECT 1 FROM gaps WHERE reason = 'decoder'"
+    admissions = """SELECT 1 FROM images WHERE problem NOT NULL
+                    UNION SELECT 1 FROM gaps WHERE reason = 'decoder-failed'"""
     assert rig.calls_of(session) == rig.calls or store_audit.query(rig.store / f"{session}.db", admissions)
 
 

@@ -9,8 +9,8 @@ import signal
 import pytest
 
 from support.daemon import eventually
-from support.fault_rig import JOBS
-from support.injector import CHANGE, CLIENT, DAEMON, NEVER, WORKER
+from support.fault_rig import JOBS, SETTINGS
+from support.injector import CHANGE, CLIENT, DAEMON, NEVER, NEW_SITE, WORKER
 
 # The job, whose steps are counted, and who is killed there.
 CASES = [("trigger", DAEMON, "daemon"), ("trigger", WORKER, "daemon"), ("trigger", WORKER, "holder"),
@@ -74,4 +74,20 @@ def test_a_kill_loses_nothing_saved_and_a_restart_finishes_the_work(rig, kills):
             kills -= kill_at(rig, *case)
         if not kills:
             break
+    assert rig.daemon.trigger() > rig.kept
+
+
+@pytest.mark.long
+def test_a_child_that_has_not_become_the_worker_yet_keeps_no_new_daemon_out(rig):
+    while True:
+        client = run_until_held(rig, "trigger", DAEMON, NEW_SITE)
+        assert rig.injector.hit_pid, "no step was taken in a child"
+        if rig.injector.hit_pid != rig.daemon.process.pid:
+            break
+        rig.injector.disarm()
+        client.communicate(timeout=120)
+    rig.daemon.kill()
+    rig.daemon.start(**SETTINGS)
+    rig.injector.disarm()
+    client.communicate(timeout=120)
     assert rig.daemon.trigger() > rig.kept
