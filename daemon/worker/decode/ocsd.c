@@ -151,7 +151,7 @@ void ocsd_tree_free(dcd_tree_handle_t tree)
 }
 
 void ocsd_feed(dcd_tree_handle_t tree, const uint8_t *bytes, uint32_t from, uint32_t until,
-	       void (*on_error)(void *context, uint32_t offset), void *context)
+	       ocsd_error_fn *on_error, void *context)
 {
 	while (from < until) {
 		uint32_t used = 0;
@@ -164,7 +164,7 @@ void ocsd_feed(dcd_tree_handle_t tree, const uint8_t *bytes, uint32_t from, uint
 		if (OCSD_DATA_RESP_IS_FATAL(response)) {
 			ocsd_reset(tree);
 			if (on_error)
-				on_error(context, from - 1);
+				on_error(context, from - 1, response == OCSD_RESP_FATAL_SYS_ERR);
 		}
 	}
 }

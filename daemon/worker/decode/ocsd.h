@@ -18,11 +18,14 @@ void ocsd_tree_free(dcd_tree_handle_t tree);
 /* Can one tree serve both units? */
 bool ocsd_same_configuration(const struct raw_unit *a, const struct raw_unit *b);
 
+/* @own_fault: OpenCSD failed, as for want of memory, and the bytes may be sound. */
+typedef void ocsd_error_fn(void *context, uint32_t offset, bool own_fault);
+
 /* Feed bytes [@from, @until) of @bytes. After a fatal error it resets the tree, calls @on_error if
  * that is not NULL, and goes on.
  */
 void ocsd_feed(dcd_tree_handle_t tree, const uint8_t *bytes, uint32_t from, uint32_t until,
-	       void (*on_error)(void *context, uint32_t offset), void *context);
+	       ocsd_error_fn *on_error, void *context);
 void ocsd_end(dcd_tree_handle_t tree);
 void ocsd_reset(dcd_tree_handle_t tree);
 

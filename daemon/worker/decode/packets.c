@@ -51,8 +51,15 @@ static void lose(struct parser *parser, enum gap_reason reason, uint32_t offset)
 	parser->state = WANTS_ASYNC;
 }
 
-static void on_fatal_error(void *parser, uint32_t offset)
+static void on_fatal_error(void *context, uint32_t offset, bool own_fault)
 {
+	struct parser *parser = context;
+
+	/* Also before the first sync, which may be what it has just lost. */
+	if (own_fault) {
+		packets_add(&parser->packets, PACKET_LOSS, offset, GAP_DECODER);
+		parser->state = WANTS_ASYNC;
+	}
 	lose(parser, GAP_DAMAGED, offset);
 }
 

@@ -313,7 +313,7 @@ static ocsd_datapath_resp_t on_element(const void *context, ocsd_trc_index_t off
 	return OCSD_RESP_CONT;
 }
 
-static void on_fatal_error(void *reference, UNUSED uint32_t offset)
+static void on_fatal_error(void *reference, UNUSED uint32_t offset, UNUSED bool own_fault)
 {
 	lose(reference, GAP_DAMAGED);
 }
