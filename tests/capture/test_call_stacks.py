@@ -15,7 +15,7 @@ FLOW = "tail_a cold plt plt_tail long_jump coroutines signals signal_escape page
 SCRIPT = f"""set -e
 record() {{
     name=$1 cpus=$2; shift 2
-    taskset -c $cpus perf record -q -N --no-bpf-event -o $name.data -m,16M "$@" 2>errors ||
+    taskset -c $cpus perf record -q -N --no-bpf-event -o $name.data -m 16M,16M "$@" 2>errors ||
         {{ cat errors >&2; exit 1; }}
 }}
 ./flow {FLOW}; ./throw
