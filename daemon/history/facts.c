@@ -29,6 +29,9 @@ struct thread_facts *thread_facts_read(int tid)
 		return NULL;
 	facts->process_comm = proc_read_comm(facts->pid) ?: g_strdup(facts->comm);
 	facts->cgroup = cgroup_read(tid);
+	/* It has been reaped between the reads, and half the facts would pass for a mismatch. */
+	if (!facts->cgroup && proc_status_number(tid, "Tgid") < 0)
+		return NULL;
 	facts->unit = cgroup_unit(facts->cgroup);
 	facts->container = cgroup_container(facts->cgroup);
 	return g_steal_pointer(&facts);

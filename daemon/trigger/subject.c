@@ -41,8 +41,8 @@ static bool unit_matches(const char *pattern, const struct thread_facts *facts)
 
 static bool cgroup_matches(const char *pattern, const struct thread_facts *facts)
 {
-	return facts->cgroup &&
-	       (strcmp(pattern, "/") == 0 ||
+	return strcmp(pattern, "/") == 0 ||
+	       (facts->cgroup &&
 		fnmatch(pattern, facts->cgroup, FNM_LEADING_DIR | FNM_NOESCAPE) == 0);
 }
 
