@@ -179,6 +179,7 @@ static void print_totals(json_object *status)
 		   json_object_get_boolean(member(status, "realtime")) ? ""
 								       : "; no real-time priority");
 	print_warning("Limit", member(status, "limits"), "reached");
+	print_warning("Saving", store, "held_up");
 	print_warning("Error", store, "last_error");
 	print_warning("Reload", member(status, "config"), "error");
 }

@@ -47,6 +47,8 @@ static const struct metric metrics[] = {
 	{ "sessions_saved_total", "store", "saved", "Sessions that were saved.", PLAIN },
 	{ "sessions_removed_total", "store", "removed", "Sessions that retention removed.", PLAIN },
 	{ "save_failures_total", "store", "save_failures", "Sessions that were lost.", PLAIN },
+	{ "save_wait_seconds", "store", "save_wait_ns", "The wait of the oldest unsaved session.",
+	  PLAIN },
 	{ "decode_failures_total", "store", "decode_failures", "Failures to decode.", PLAIN },
 	{ "history_processes", "history", "processes", "Processes that are followed.", PLAIN },
 	{ "history_seconds", "history", "log_span_ns", "How far back history reaches.", PLAIN },

@@ -96,6 +96,7 @@ static void hand_over(void *context)
 	g_autofree struct request *request = context;
 	const struct recorder_options *options = &request->recorder->options;
 
+	incident_cut(request->incident, options->tracker);
 	options->frozen(options->context, request->incident);
 }
 

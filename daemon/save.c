@@ -5,18 +5,7 @@
 #include "common/sample_format.h"
 #include "common/sysfs.h"
 #include "daemon/capture/counters.h"
-#include "daemon/capture/sampled/samples.h"
 #include "daemon/retention.h"
-#include "daemon/thread.h"
-
-struct clock_reading clock_reading_at(const struct tracker *tracker, int64_t monotonic_ns)
-{
-	return (struct clock_reading){
-		monotonic_ns,
-		tracker_time_of_monotonic(tracker, monotonic_ns),
-		g_get_real_time() - (now_ns() - monotonic_ns) / NS_PER_US,
-	};
-}
 
 static int64_t perf_time(const struct clock_reading *clocks, int64_t monotonic_ns)
 {
@@ -71,30 +60,10 @@ static bool write_triggers(const struct incident *incident, const struct clock_r
 	return true;
 }
 
-void keep_signal_stacks(const struct incident *incident)
-{
-	for (unsigned i = 0; i < incident_count(incident); i++)
-		if (incident->triggers[i].is_signal)
-			samples_keep_signal(incident->snapshot->samples, incident->triggers[i].tid,
-					    incident->triggers[i].event_ns);
-}
-
-/* Each trigger of a sampled session may bring a stack, so there the list ends before the rest. */
-static bool write_snapshot(struct incident *incident, sqlite3 *raw, GError **error)
-{
-	if (incident->snapshot->samples)
-		incident_close(incident);
-	keep_signal_stacks(incident);
-	if (!snapshot_write(incident->snapshot, raw, error))
-		return false;
-	incident_close(incident);
-	return true;
-}
-
 /* The triggers come last, to take in as many as possible of those that found the memory in use. */
-bool save_incident(struct incident *incident, struct tracker_slice *slice,
-		   const struct clock_reading *clocks, const struct stage *stage, GError **error)
+bool save_incident(struct incident *incident, const struct stage *stage, GError **error)
 {
+	const struct clock_reading *clocks = &incident->clocks;
 	const struct snapshot *snapshot = incident->snapshot;
 	const struct slice_options options = { snapshot->kernel,
 					       snapshot->has_clock ? &snapshot->clock : NULL,
@@ -102,9 +71,9 @@ bool save_incident(struct incident *incident, struct tracker_slice *slice,
 	g_autoptr(sqlite3) raw = raw_create(stage->raw, error);
 
 	return raw && write_session(incident, clocks, stage->id, raw, error) &&
-	       tracker_slice_write(slice, stage, raw, &options, error) &&
+	       tracker_slice_write(incident->slice, stage, raw, &options, error) &&
 	       counters_write(incident->counters, raw, perf_time(clocks, 0), error) &&
-	       write_snapshot(incident, raw, error) &&
+	       incident_write_snapshot(incident, raw, error) &&
 	       write_triggers(incident, clocks, raw, error) &&
 	       sql_finish(g_steal_pointer(&raw), error) &&
 	       retention_label(stage->store, stage->id, incident->triggers[0].rule, error) &&

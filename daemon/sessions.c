@@ -52,8 +52,6 @@ struct task {
 
 	struct incident *incident;
 	unsigned triggers_assigned;
-	struct tracker_slice *slice;
-	struct clock_reading clocks;
 	struct stage *stage;
 	GArray *leftovers;
 	unsigned untried; /* how many of them, the first, never failed */
@@ -287,12 +285,11 @@ static void saving_ended(void *context)
 static void save(void *context)
 {
 	struct task *task = context;
-	bool saved = task->stage && save_incident(task->incident, task->slice, &task->clocks,
-						  task->stage, &task->error);
+	bool saved = task->stage && save_incident(task->incident, task->stage, &task->error);
 
 	incident_close(task->incident);
 	task->grown = task->bytes = saved ? file_space(task->stage->raw) : 0;
-	g_clear_pointer(&task->slice, tracker_slice_free);
+	g_clear_pointer(&task->incident->slice, tracker_slice_free);
 	g_clear_pointer(&task->stage, stage_free);
 	if (!saved)
 		store_sweep(task->sessions->store);
@@ -326,9 +323,6 @@ void sessions_save(struct sessions *sessions, struct incident *incident)
 	task->incident = incident;
 	task->rule = g_strdup(incident->triggers[0].rule);
 	task->limited = incident->limited;
-	task->clocks = clock_reading_at(sessions->tracker, incident->freeze_ns);
-	task->slice = tracker_cut(sessions->tracker);
-	keep_signal_stacks(incident);
 	thread_run(sessions->writer, take_id, id_taken, task);
 }
 

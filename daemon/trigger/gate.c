@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "daemon/trigger/source.h"
 #include "daemon/trigger/subject.h"
 
 #define COUNT(gate, counts, outcome, number) \
@@ -305,6 +306,8 @@ void gate_status(struct gate *gate, json_object *status)
 		json_set_text(row, "reason", remark_on(rule));
 		json_set_count(row, "overflows", rule->overflows);
 		add_counts(row, &rule->counts);
+		if (rule->source && rule->source->status)
+			rule->source->status(rule->source, row);
 	}
 	add_counts(json_set_object(status, "manual"), &gate->manual);
 	add_counts(json_set_object(status, "totals"), &gate->total);

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "daemon/capture/snapshot.h"
+#include "daemon/history/tracker.h"
 
 #define INCIDENT_MAX_TRIGGERS 32
 #define MANUAL_RULE "manual"
@@ -19,10 +20,17 @@ struct trigger {
 
 void trigger_clear(struct trigger *trigger);
 
+/* How the clocks stood at one moment, soon after the freeze. */
+struct clock_reading {
+	int64_t monotonic_ns, perf_ns, wall_us;
+};
+
 /* The freeze thread adds triggers while another thread saves the incident. */
 struct incident {
 	struct snapshot *snapshot;
 	struct counters *counters; /* the recorder's */
+	struct tracker_slice *slice;
+	struct clock_reading clocks;
 	int64_t freeze_ns;
 	bool limited; /* it counts towards the daily budget */
 	atomic_uint state;
@@ -30,6 +38,11 @@ struct incident {
 };
 
 void incident_free(struct incident *incident);
+
+/* On the main thread, soon after the freeze: take what would be overwritten before it is saved. */
+void incident_cut(struct incident *incident, struct tracker *tracker);
+/* Add the snapshot to @raw, and close @incident. */
+bool incident_write_snapshot(struct incident *incident, sqlite3 *raw, GError **error);
 
 bool incident_has_room(const struct incident *incident);
 /* Take over @trigger's strings, unless the incident is full or closed. */

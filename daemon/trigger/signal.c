@@ -98,7 +98,7 @@ struct source *signal_source_open(struct rule *rule, UNUSED const struct source_
 	struct signal_source *source = g_new0(struct signal_source, 1);
 	const struct rule_config *config = rule->config;
 
-	source->source = (struct source){ source_free, source_refresh };
+	source->source = (struct source){ .free = source_free, .refresh = source_refresh };
 	source->rule = rule;
 	source->probes = probes_new(rule, (struct probe_reader){ take, NULL, source }, error);
 	/* The handlers 0 and 1 are SIG_DFL and SIG_IGN. The result 0 is a signal that was queued.

@@ -9,6 +9,8 @@ struct source {
 	void (*free)(struct source *source);
 	/* If given: watch the CPUs that have come online, and try again what has failed. */
 	bool (*refresh)(struct source *source, GError **error);
+	/* If given, on the freeze thread: add to the rule's @row of the status, or change it. */
+	void (*status)(struct source *source, json_object *row);
 };
 
 struct source_context {

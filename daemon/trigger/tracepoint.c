@@ -48,7 +48,7 @@ struct source *tracepoint_source_open(struct rule *rule,
 {
 	struct tracepoint_source *source = g_new0(struct tracepoint_source, 1);
 
-	source->source = (struct source){ source_free, source_refresh };
+	source->source = (struct source){ .free = source_free, .refresh = source_refresh };
 	source->rule = rule;
 	source->tracepoint = tracepoint_find(rule->config->tracepoint.name, error);
 	if (source->tracepoint)

@@ -5,7 +5,7 @@
 #include <elfutils/libdwfl.h>
 
 #include "common/util.h"
-#include "daemon/trigger/function_reply.h"
+#include "daemon/trigger/function/function_reply.h"
 
 struct code_range {
 	GElf_Addr start;

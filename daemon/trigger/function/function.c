@@ -9,7 +9,7 @@
 
 #include "daemon/history/errand.h"
 #include "daemon/history/proc.h"
-#include "daemon/trigger/function_probes.h"
+#include "daemon/trigger/function/function_probes.h"
 #include "daemon/trigger/source.h"
 
 /* For what inotify cannot see, such as a link further up the path that is turned. */
@@ -228,7 +228,7 @@ struct source *function_source_open(struct rule *rule, const struct source_conte
 {
 	struct function_source *source = g_new0(struct function_source, 1);
 
-	source->source = (struct source){ source_free, source_refresh };
+	source->source = (struct source){ .free = source_free, .refresh = source_refresh };
 	source->rule = rule;
 	source->context = context;
 	source->versions = g_ptr_array_new_with_free_func(version_free);

@@ -1,4 +1,4 @@
-#include "daemon/trigger/function_probes.h"
+#include "daemon/trigger/function/function_probes.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -8,8 +8,8 @@
 #include "common/sysfs.h"
 #include "common/units.h"
 #include "daemon/sandbox.h"
-#include "daemon/trigger/function_reply.h"
-#include "daemon/trigger/slow_calls.h"
+#include "daemon/trigger/function/function_reply.h"
+#include "daemon/trigger/function/slow_calls.h"
 #include "daemon/trigger/subject.h"
 
 #define UPROBE_PMU "/sys/bus/event_source/devices/uprobe"

@@ -1,4 +1,4 @@
-#include "daemon/trigger/slow_calls.h"
+#include "daemon/trigger/function/slow_calls.h"
 
 /* While samples keep coming, look often enough for their rings, and no more often than is cheap. */
 #define LONGEST_LOOK_NS (4 * NS_PER_MS)
