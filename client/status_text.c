@@ -121,20 +121,39 @@ static void print_cpus(json_object *cpus)
 	table_print(table);
 }
 
-static void add_rule(struct libscols_table *table, const char *name, json_object *rule)
+static bool has_probes(json_object *rules)
 {
+	for (size_t i = 0; i < length_of(rules); i++)
+		if (member(json_object_array_get_idx(rules, i), "hits"))
+			return true;
+	return false;
+}
+
+/* The cost is the hits times what one was measured to take, so it is marked as an estimate. */
+static void add_rule(struct libscols_table *table, const char *name, json_object *rule,
+		     bool with_cost)
+{
+	const double overhead = json_object_get_double(member(rule, "overhead"));
+	const char *reason = text_of(rule, "reason");
+	g_autofree char *cost =
+		member(rule, "hits")
+			? g_strdup_printf("%s%.1f%% CPU", overhead > 0 ? "~" : "", 100 * overhead)
+			: g_strdup("");
+
 	table_add(table, (const char *[]){ name, text_of(rule, "state"), text_of(rule, "events"),
 					   text_of(rule, "sessions"), text_of(rule, "noted"),
 					   text_of(rule, "suppressed"), text_of(rule, "dropped"),
-					   text_of(rule, "reason"), NULL });
+					   with_cost ? text_of(rule, "hits_per_second") : reason,
+					   with_cost ? cost : NULL, reason, NULL });
 }
 
 static void print_rules(json_object *status)
 {
-	struct libscols_table *table =
-		table_new((const char *[]){ "RULE", "STATE", ">EVENTS", ">SESSIONS", ">NOTED",
-					    ">SUPPRESSED", ">DROPPED", "", NULL });
 	json_object *rules = member(status, "triggers");
+	const bool with_cost = has_probes(rules);
+	struct libscols_table *table = table_new((const char *[]){
+		"RULE", "STATE", ">EVENTS", ">SESSIONS", ">NOTED", ">SUPPRESSED", ">DROPPED",
+		with_cost ? ">HITS/S" : "", with_cost ? ">COST" : NULL, "", NULL });
 
 	for (size_t i = 0; i < length_of(rules); i++) {
 		json_object *rule = json_object_array_get_idx(rules, i);
@@ -142,10 +161,10 @@ static void print_rules(json_object *status)
 			text_of(rule, "name"),
 			json_object_get_boolean(member(rule, "once")) ? " (once)" : "", NULL);
 
-		add_rule(table, name, rule);
+		add_rule(table, name, rule, with_cost);
 	}
 	if (number_of(member(status, "manual"), "events"))
-		add_rule(table, "manual", member(status, "manual"));
+		add_rule(table, "manual", member(status, "manual"), with_cost);
 	table_print(table);
 }
 

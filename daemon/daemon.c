@@ -11,6 +11,7 @@
 #include "daemon/log.h"
 #include "daemon/sandbox.h"
 #include "daemon/status.h"
+#include "daemon/trigger/function/function_threads.h"
 
 /* Clients are let in when the rules are armed, or after this long if one of them is slow. */
 #define START_PATIENCE_NS (30 * NS_PER_S)
@@ -112,6 +113,7 @@ static bool open_loop(struct daemon *daemon, GError **error)
 	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGCHLD, SIG_DFL);
 	sigemptyset(&set);
+	sigaddset(&set, SIGIO); /* a broken lease, which the warden reads */
 	for (size_t i = 0; i < G_N_ELEMENTS(signals) && result >= 0; i++) {
 		sigaddset(&set, signals[i]);
 		sigprocmask(SIG_BLOCK, &set, NULL);
@@ -211,7 +213,8 @@ static bool start(struct daemon *daemon, GError **error)
 {
 	prepare_process();
 	if (!open_loop(daemon, error) || !socket_is_free(daemon->options.socket_path, error) ||
-	    !open_store(daemon, error) || !(daemon->chores = thread_new("chores", error)))
+	    !open_store(daemon, error) || !(daemon->chores = thread_new("chores", error)) ||
+	    !function_threads_start(error))
 		return false;
 	start_history(daemon);
 	daemon->recorder = recorder_new(
@@ -254,6 +257,7 @@ static void daemon_clear(struct daemon *daemon)
 	status_free(daemon->status);
 	sessions_free(daemon->sessions);
 	recorder_free(daemon->recorder);
+	function_threads_stop();
 	thread_free(daemon->chores);
 	if (daemon->tracker && !tracker_stop(daemon->tracker)) {
 		log_message(LOG_WARNING, "stopping without a copy that waits for its filesystem");

@@ -34,6 +34,15 @@ static const struct metric metrics[] = {
 	  NULL },
 	{ "rule_dropped_total", "triggers", "dropped", "Events while busy or paused.", BY_RULE,
 	  NULL },
+	{ "rule_hits_total", "triggers", "hits", "Hits of its probes.", BY_RULE, NULL },
+	{ "rule_hits_per_second", "triggers", "hits_per_second", "Those of the last second.",
+	  BY_RULE, NULL },
+	{ "rule_cost_seconds_total", "triggers", "cost_ns",
+	  "The estimated time that hits took from programs.", BY_RULE, NULL },
+	{ "rule_overhead_ratio", "triggers", "overhead",
+	  "That of the last second, as a share of one CPU.", BY_RULE, NULL },
+	{ "rule_suspensions_total", "triggers", "suspensions",
+	  "Times that max_overhead took its probes out.", BY_RULE, NULL },
 	{ "triggers_total", "totals", "sessions", "Freezes, manual ones included.", PLAIN },
 	{ "triggers_suppressed_total", "totals", "suppressed", "Events over a limit.", PLAIN },
 	{ "triggers_dropped_total", "totals", "dropped", "Events while busy or paused.", PLAIN },
@@ -88,6 +97,8 @@ static void add_sample(GString *text, const struct metric *metric, json_object *
 				       !strcmp(json_object_get_string(value), metric->equals));
 	else if (g_str_has_suffix(metric->key, "_ns"))
 		g_string_append_printf(text, " %.6f\n", json_object_get_double(value) / NS_PER_S);
+	else if (json_object_is_type(value, json_type_double))
+		g_string_append_printf(text, " %.6f\n", json_object_get_double(value));
 	else
 		g_string_append_printf(text, " %" PRId64 "\n", json_object_get_int64(value));
 }

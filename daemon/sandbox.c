@@ -24,7 +24,6 @@
 #define NOBODY 65534
 #define NICENESS 10
 #define LOWEST_IO_PRIORITY IOPRIO_PRIO_VALUE(IOPRIO_CLASS_BE, 7)
-#define MAX_OUTPUT (4 * KIB)
 /* One for each thread that runs workers. */
 #define MAX_WORKERS 4
 #define EXIT_NOT_CONFINED 126
@@ -176,7 +175,7 @@ static atomic_int *enter_worker(pid_t pid)
 static bool read_output(int fd, int64_t deadline, GString *output)
 {
 	for (int64_t left; (left = deadline - now_ns()) > 0;) {
-		char bytes[MAX_OUTPUT];
+		char bytes[PIPE_BUF];
 		ssize_t size;
 
 		if (poll(&(struct pollfd){ fd, POLLIN, 0 }, 1,
@@ -186,7 +185,8 @@ static bool read_output(int fd, int64_t deadline, GString *output)
 		if (size <= 0)
 			return true;
 		g_string_append_len(output, bytes, size);
-		g_string_erase(output, 0, (gssize)(output->len - MIN(output->len, MAX_OUTPUT)));
+		g_string_erase(output, 0,
+			       (gssize)(output->len - MIN(output->len, SANDBOX_MAX_OUTPUT)));
 	}
 	return false;
 }

@@ -7,6 +7,8 @@
 
 #include "daemon/config/config.h"
 
+#define SANDBOX_MAX_OUTPUT (16 * KIB)
+
 struct sandbox_job {
 	const char *const *arguments; /* the verb and what follows it */
 	int input;		      /* standard input, or -1 */
@@ -15,8 +17,8 @@ struct sandbox_job {
 	int64_t timeout_ns;
 };
 
-/* Run @job to its end, which blocks. @output gets the last few KiB of what was captured. Succeeds
- * if the worker exits with 0. The error's code is ECANCELED after sandbox_stop_all().
+/* Run @job to its end, which blocks. @output gets the last SANDBOX_MAX_OUTPUT of what was captured.
+ * Succeeds if the worker exits with 0. The error's code is ECANCELED after sandbox_stop_all().
  */
 bool sandbox_run(const struct worker_config *config, const struct sandbox_job *job, GString *output,
 		 GError **error);

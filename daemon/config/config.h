@@ -88,6 +88,7 @@ struct rule_config {
 	struct {
 		char *image, *name;
 		int64_t slower_than_ns; /* 0 to fire at entry */
+		double max_overhead;	/* a share of a thread's time; 0 for no limit */
 	} function;
 	struct {
 		int resource; /* in pressure_resources */

@@ -7,6 +7,7 @@
 
 #define MAX_RULES 64
 #define MAX_NAME 64
+#define DEFAULT_MAX_OVERHEAD 0.1
 #define NAME_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-"
 #define RULE_KEY(name, read, member)                             \
 	{                                                        \
@@ -144,12 +145,19 @@ static bool read_threshold(const struct node *node, void *target, GError **error
 	return read_duration_within(node, NS_PER_US, 86400 * NS_PER_S, target, error);
 }
 
+static bool read_overhead(const struct node *node, void *target, GError **error)
+{
+	*(double *)target = 0;
+	return node_is_none(node) || read_share(node, target, error);
+}
+
 static bool read_function(const struct node *node, void *rule, GError **error)
 {
 	static const struct key keys[] = {
 		RULE_KEY("image", read_path, function.image),
 		RULE_KEY("name", read_text, function.name),
 		RULE_KEY("slower_than", read_threshold, function.slower_than_ns),
+		RULE_KEY("max_overhead", read_overhead, function.max_overhead),
 		{ 0 },
 	};
 
@@ -315,6 +323,7 @@ static const struct key rule_keys[] = {
 	RULE_KEY("cgroup", read_names, cgroups),
 	RULE_KEY("delay", read_delay, delay_ns),
 	RULE_KEY("limit", read_rate, limit),
+	RULE_KEY("max_overhead", read_overhead, function.max_overhead),
 	{ 0 },
 };
 
@@ -352,9 +361,20 @@ static bool check_narrowing(const struct node *node, const struct rule_config *r
 	bool has_process = has_cgroup && rule->kind != RULE_PRESSURE;
 
 	return (rule->kind == RULE_SIGNAL || refuse(node, rule, "handled", error)) &&
+	       (rule->kind == RULE_FUNCTION || refuse(node, rule, "max_overhead", error)) &&
 	       (has_process || refuse(node, rule, "process", error)) &&
 	       (has_cgroup || refuse(node, rule, "cgroup", error)) &&
 	       (rule->kind != RULE_TIMER || refuse(node, rule, "unit", error));
+}
+
+/* It may stand beside `function`, as `limit` does, or within it. */
+static bool check_overhead(const struct node *node, GError **error)
+{
+	const struct node beside = node_child(node, "max_overhead"),
+			  function = node_child(node, "function");
+
+	return !beside.yaml || !node_child(&function, "max_overhead").yaml ||
+	       fail_at(&beside, error, "max_overhead is given twice in this rule");
 }
 
 /* As systemctl does, "nginx" means "nginx.service". */
@@ -391,8 +411,9 @@ static bool read_rule(const struct node *given, void *target, GError **error)
 
 	node.key = "a rule";
 	rule->limit = (struct rate){ 10, 3600 * NS_PER_S };
+	rule->function.max_overhead = DEFAULT_MAX_OVERHEAD;
 	if (!read_mapping(&node, rule_keys, rule, error) || !find_kind(&node, rule, error) ||
-	    !check_narrowing(&node, rule, error))
+	    !check_narrowing(&node, rule, error) || !check_overhead(&node, error))
 		return false;
 	complete_unit_names(rule->units);
 	complete_unit_names(rule->failed_units);

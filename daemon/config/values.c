@@ -136,6 +136,25 @@ bool read_duration(const struct node *node, void *target, GError **error)
 	return read_duration_within(node, 1, MAX_DURATION_NS, target, error);
 }
 
+/* A bare number is refused, since 0.5 could be either a half or a two-hundredth. */
+bool read_share(const struct node *node, void *target, GError **error)
+{
+	const char *text = node_text(node, error);
+	double percent = 0;
+
+	if (!text)
+		return false;
+	if (g_regex_match_simple("^\\s*\\+?(\\d+\\.?\\d*|\\.\\d+)\\s*(%|per ?cent)\\s*$", text,
+				 G_REGEX_CASELESS, 0))
+		percent = g_ascii_strtod(text, NULL);
+	*(double *)target = percent / 100;
+	return (percent > 0 && percent <= 100) ||
+	       fail_at(node, error,
+		       "%s takes a percentage above 0%% and up to 100%%, such as 10%% or 0.5%%, or "
+		       "none; not '%s'",
+		       node->key, text);
+}
+
 /* "3/h", "10 per minute", "1/10m". */
 static bool parse_rate(const char *text, struct rate *rate)
 {

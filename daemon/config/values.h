@@ -11,6 +11,7 @@ read_fn read_path;     /* char *: an absolute path */
 read_fn read_size;     /* uint64_t */
 read_fn read_duration; /* int64_t */
 read_fn read_rate;     /* struct rate */
+read_fn read_share;    /* double: a percentage above 0, as a fraction */
 read_fn read_counters; /* struct counters_config */
 read_fn read_rules;    /* GPtrArray * of struct rule_config, which is added to */
 

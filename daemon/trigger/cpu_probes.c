@@ -1,22 +1,16 @@
 #include "daemon/trigger/cpu_probes.h"
 
-#include <asm/perf_regs.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#ifdef __aarch64__
-#define STACK_POINTER PERF_REG_ARM64_SP
-#else
-#define STACK_POINTER PERF_REG_X86_SP
-#endif
-
 #define CLOCK_STEP_US 20
+#define RING_SIZE (32 * KIB)
+#define BATCH_RING_SIZE (256 * KIB)
 
 struct probe {
 	int fd, tag;
 	uint64_t id;
-	bool is_tracepoint;
 };
 
 struct reading {
@@ -28,28 +22,37 @@ static struct probe *probe_at(const struct cpu_probes *cpu, unsigned index)
 	return &g_array_index(cpu->probes, struct probe, index);
 }
 
-static struct perf_event_attr for_sampling(struct perf_event_attr attr)
+struct perf_event_attr probe_sampling(struct perf_event_attr attr, bool in_batches)
 {
-	bool is_tracepoint = attr.type == PERF_TYPE_TRACEPOINT;
-
 	attr.sample_period = 1;
-	attr.wakeup_events = 1;
+	attr.watermark = in_batches;
+	if (in_batches)
+		attr.wakeup_watermark = BATCH_RING_SIZE / 4;
+	else
+		attr.wakeup_events = 1;
 	attr.disabled = 1;
 	attr.use_clockid = 1;
 	attr.clockid = CLOCK_MONOTONIC;
 	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_LOST;
-	attr.sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |
-			   (is_tracepoint ? PERF_SAMPLE_RAW : PERF_SAMPLE_REGS_USER);
-	attr.sample_regs_user = is_tracepoint ? 0 : UINT64_C(1) << STACK_POINTER;
+	attr.sample_type =
+		PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW;
 	return attr;
 }
 
-static bool add_probe(struct cpu_probes *cpu, const struct probe_plan *plan, size_t ring_size,
+static bool add_bell(struct cpu_probes *cpu, const struct probe_plan *plan, GError **error)
+{
+	struct perf_event_attr attr = probe_sampling(plan->attr, false);
+
+	attr.sample_type = 0;
+	return perf_event_open(&cpu->bell, &attr, -1, cpu->cpu, page_size(), error);
+}
+
+static bool add_probe(struct cpu_probes *cpu, const struct probe_plan *plan, bool in_batches,
 		      GError **error)
 {
-	struct perf_event_attr attr = for_sampling(plan->attr);
-	struct probe probe = { .tag = plan->tag,
-			       .is_tracepoint = plan->attr.type == PERF_TYPE_TRACEPOINT };
+	struct perf_event_attr attr = probe_sampling(plan->attr, in_batches);
+	const size_t ring_size = in_batches ? BATCH_RING_SIZE : RING_SIZE;
+	struct probe probe = { .tag = plan->tag };
 	bool first = cpu->probes->len == 0;
 	struct perf_event event;
 
@@ -66,23 +69,39 @@ static bool add_probe(struct cpu_probes *cpu, const struct probe_plan *plan, siz
 	       fail_errno(error, "the kernel refuses the filter '%s'", plan->filter);
 }
 
-struct cpu_probes *cpu_probes_open(const GArray *plans, int number, size_t ring_size,
-				   GError **error)
+struct cpu_probes *cpu_probes_open(const GArray *plans, int number, bool in_batches, GError **error)
 {
 	struct cpu_probes *cpu = g_new(struct cpu_probes, 1);
 
 	*cpu = (struct cpu_probes){ .cpu = number,
 				    .ring.fd = -1,
+				    .bell.fd = -1,
 				    .probes = g_array_new(false, false, sizeof(struct probe)) };
+	/* The event that is made and enabled first is served last, so the bell follows its sample.
+	 */
+	if (in_batches && !add_bell(cpu, &g_array_index(plans, struct probe_plan, 0), error))
+		g_clear_pointer(&cpu, cpu_probes_free);
 	for (unsigned i = 0; cpu && i < plans->len; i++)
-		if (!add_probe(cpu, &g_array_index(plans, struct probe_plan, i), ring_size, error))
+		if (!add_probe(cpu, &g_array_index(plans, struct probe_plan, i), in_batches, error))
 			g_clear_pointer(&cpu, cpu_probes_free);
 	return cpu;
 }
 
 void cpu_probes_enable(const struct cpu_probes *cpu, unsigned plan)
 {
+	if (plan == 0 && cpu->bell.page)
+		ioctl(cpu->bell.fd, PERF_EVENT_IOC_ENABLE, 0);
 	ioctl(probe_at(cpu, plan)->fd, PERF_EVENT_IOC_ENABLE, 0);
+}
+
+void cpu_probes_muffle(struct cpu_probes *cpu, bool muffled)
+{
+	struct perf_event_mmap_page *page = cpu->bell.page;
+
+	if (!page)
+		return;
+	page->data_tail = __atomic_load_n(&page->data_head, __ATOMIC_ACQUIRE);
+	ioctl(cpu->bell.fd, PERF_EVENT_IOC_PAUSE_OUTPUT, muffled);
 }
 
 void cpu_probes_free(struct cpu_probes *cpu)
@@ -91,6 +110,7 @@ void cpu_probes_free(struct cpu_probes *cpu)
 		return;
 	for (unsigned probe = 1; probe < cpu->probes->len; probe++)
 		close_fd(&probe_at(cpu, probe)->fd);
+	perf_event_close(&cpu->bell);
 	perf_event_close(&cpu->ring);
 	g_array_unref(cpu->probes);
 	g_free(cpu);
@@ -120,7 +140,7 @@ bool cpu_probes_hold_samples(const struct cpu_probes *cpu)
 	       cpu->ring.page->data_tail;
 }
 
-/* The words are: header, id, pid and tid, time, and then the raw data or the registers. */
+/* The words are: header, id, pid and tid, time, and then the raw data. */
 static bool parse_sample(const struct cpu_probes *cpu, const union perf_record *record,
 			 struct sample *sample)
 {
@@ -137,13 +157,9 @@ static bool parse_sample(const struct cpu_probes *cpu, const union perf_record *
 	memcpy(ids, &record->words[2], sizeof(ids));
 	*sample = (struct sample){ (int)ids[0], (int)ids[1], cpu->cpu, probe->tag,
 				   .at_ns = (int64_t)record->words[3] };
-	if (probe->is_tracepoint) {
-		memcpy(&raw_size, rest, sizeof(raw_size));
-		sample->raw = rest + sizeof(raw_size);
-		sample->raw_size = MIN(raw_size, room);
-	} else if (record->words[4] != PERF_SAMPLE_REGS_ABI_NONE) {
-		sample->stack_pointer = record->words[5];
-	}
+	memcpy(&raw_size, rest, sizeof(raw_size));
+	sample->raw = rest + sizeof(raw_size);
+	sample->raw_size = MIN(raw_size, room);
 	return true;
 }
 

@@ -1,4 +1,4 @@
-/* One CPU's tracepoints or uprobes of a rule, and the ring that they share. */
+/* One CPU's tracepoints of a rule, and the ring that they share. */
 #pragma once
 
 #include "daemon/perf_event.h"
@@ -8,8 +8,7 @@ struct sample {
 	int pid, tid, cpu;
 	int tag; /* of the probe */
 	int64_t at_ns;
-	uint64_t stack_pointer; /* of a uprobe */
-	const uint8_t *raw;	/* a tracepoint's fields */
+	const uint8_t *raw; /* a tracepoint's fields */
 	size_t raw_size;
 };
 
@@ -22,23 +21,35 @@ struct probe_plan {
 struct cpu_probes {
 	int cpu;
 	struct perf_event ring; /* the first probe's, which all write to */
+	/* Waking a reader costs the program an interrupt, about as much as a uprobe's trap. So a
+	 * ring that is read in batches does that only when it is filling. The bell is another event
+	 * on the first probe, which does it for every sample until it is muffled.
+	 */
+	struct perf_event bell;
 	GArray *probes;
 	uint64_t lost;
 
 	/* For whoever waits on the ring. */
 	struct probes *owner;
-	struct watch watch;
+	struct watch watch;   /* for the next sample */
+	struct watch filling; /* in batches only */
 	bool listening;
 };
 
+/* @attr with what makes it give a struct sample, and start disabled. */
+struct perf_event_attr probe_sampling(struct perf_event_attr attr, bool in_batches);
+
 /* They start disabled. The error is ENODEV if the CPU is offline. */
-struct cpu_probes *cpu_probes_open(const GArray *plans, int number, size_t ring_size,
+struct cpu_probes *cpu_probes_open(const GArray *plans, int number, bool in_batches,
 				   GError **error);
 void cpu_probes_enable(const struct cpu_probes *cpu, unsigned plan);
 void cpu_probes_free(struct cpu_probes *cpu);
 
 /* They end for good when their CPU goes offline. This sleeps for a moment. */
 bool cpu_probes_are_running(const struct cpu_probes *cpu);
+
+/* Harmless without a bell. */
+void cpu_probes_muffle(struct cpu_probes *cpu, bool muffled);
 
 bool cpu_probes_hold_samples(const struct cpu_probes *cpu);
 /* Hand over the samples up to @now. Returns how many were lost. */

@@ -1,13 +1,13 @@
 #include "daemon/trigger/probes.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/epoll.h>
 
 #include "common/sysfs.h"
 #include "daemon/trigger/source.h"
 
-#define RING_SIZE (32 * KIB)
-#define ORDERED_RING_SIZE (128 * KIB)
+#define ORDERED_RAW_ROOM 64
 #define STORM_WINDOW_NS (5 * NS_PER_MS)
 #define STORM_WAKEUPS 16
 
@@ -20,7 +20,13 @@ struct probes {
 	bool resting;
 	int64_t window_start;
 	unsigned wakeups;
-	GArray *batch;
+	GArray *batch; /* of struct kept_sample */
+	uint64_t lost;
+};
+
+struct kept_sample {
+	struct sample sample;
+	uint8_t raw[ORDERED_RAW_ROOM];
 };
 
 static struct cpu_probes *cpu_at(const struct probes *probes, unsigned index)
@@ -33,13 +39,18 @@ static void drain_unordered(struct cpu_probes *cpu, int64_t now)
 	struct probes *probes = cpu->owner;
 	uint64_t lost = cpu_probes_drain(cpu, now, probes->reader.take, probes->reader.context);
 
+	probes->lost += lost;
 	if (lost)
 		gate_events_lost(probes->rule, lost);
 }
 
 static void add_to_batch(void *batch, const struct sample *sample)
 {
-	g_array_append_vals(batch, sample, 1);
+	struct kept_sample kept = { .sample = *sample };
+
+	kept.sample.raw_size = MIN(sample->raw_size, sizeof(kept.raw));
+	memcpy(kept.raw, sample->raw, kept.sample.raw_size);
+	g_array_append_val(batch, kept);
 }
 
 static int compare_times(const void *a, const void *b)
@@ -52,24 +63,35 @@ static int compare_times(const void *a, const void *b)
 /* Later samples stay behind, or a thread's could be seen out of order after it changed CPU. */
 static int64_t drain_ordered(struct probes *probes, int64_t now)
 {
+	unsigned count = 0, busy_cpus = 0;
 	uint64_t lost = 0;
 
-	for (unsigned i = 0; i < probes->cpus->len; i++)
+	for (unsigned i = 0; i < probes->cpus->len; i++) {
 		lost += cpu_probes_drain(cpu_at(probes, i), now, add_to_batch, probes->batch);
-	g_array_sort(probes->batch, compare_times);
-	for (unsigned i = 0; i < probes->batch->len && !lost; i++)
-		probes->reader.take(probes->reader.context,
-				    &g_array_index(probes->batch, struct sample, i));
-	g_array_set_size(probes->batch, 0);
+		busy_cpus += probes->batch->len > count;
+		count = probes->batch->len;
+	}
+	if (busy_cpus > 1)
+		g_array_sort(probes->batch, compare_times);
+	probes->lost += lost;
 	probes->rule->overflows += lost > 0;
+	for (unsigned i = 0; i < count; i++) {
+		struct kept_sample *kept = &g_array_index(probes->batch, struct kept_sample, i);
+
+		kept->sample.raw = kept->raw;
+		probes->reader.take(probes->reader.context, &kept->sample);
+	}
+	g_array_set_size(probes->batch, 0);
 	return probes->reader.caught_up(probes->reader.context, now, lost);
 }
 
 /* Arming epoll polls the event, which spends the wakeup of any sample since the last look. */
 static void listen_to(struct cpu_probes *cpu)
 {
-	if (!cpu->listening)
+	if (!cpu->listening) {
+		cpu_probes_muffle(cpu, false);
 		watch_again(&cpu->watch);
+	}
 	cpu->listening = true;
 	if (cpu_probes_hold_samples(cpu))
 		timer_set(&cpu->owner->timer, now_ns());
@@ -121,6 +143,7 @@ static void ring_ready(void *context, UNUSED uint32_t events)
 	int64_t now = now_ns();
 
 	cpu->listening = false;
+	cpu_probes_muffle(cpu, true);
 	if (probes->resting)
 		return;
 	if (probes->reader.caught_up) {
@@ -134,6 +157,17 @@ static void ring_ready(void *context, UNUSED uint32_t events)
 		listen_to(cpu);
 }
 
+static void ring_filling(void *probes, UNUSED uint32_t events)
+{
+	look_everywhere(probes);
+}
+
+static void stop_watching_cpu(struct cpu_probes *cpu)
+{
+	watch_stop(&cpu->watch);
+	watch_stop(&cpu->filling);
+}
+
 static void plan_clear(void *plan)
 {
 	g_free(((struct probe_plan *)plan)->filter);
@@ -145,7 +179,7 @@ struct probes *probes_new(struct rule *rule, struct probe_reader reader, GError 
 
 	probes->rule = rule;
 	probes->reader = reader;
-	probes->batch = g_array_new(false, false, sizeof(struct sample));
+	probes->batch = g_array_new(false, false, sizeof(struct kept_sample));
 	probes->plans = g_array_new(false, false, sizeof(struct probe_plan));
 	g_array_set_clear_func(probes->plans, plan_clear);
 	probes->cpus = g_ptr_array_new();
@@ -181,20 +215,26 @@ static void replace_cpu(void *context)
 
 	if (replacement->old) {
 		look_everywhere(probes);
-		watch_stop(&replacement->old->watch);
+		stop_watching_cpu(replacement->old);
 		g_ptr_array_remove(probes->cpus, replacement->old);
 	}
 	g_ptr_array_add(probes->cpus, cpu);
-	cpu->watch = (struct watch){ .fd = cpu->ring.fd,
+	cpu->watch = (struct watch){ .fd = cpu->bell.page ? cpu->bell.fd : cpu->ring.fd,
 				     .events = EPOLLIN | EPOLLONESHOT,
 				     .ready = ring_ready,
 				     .context = cpu };
 	cpu->owner = probes;
 	cpu->listening = true;
 	watch_start(&cpu->watch, probes->rule->gate->thread);
+	if (!cpu->bell.page)
+		return;
+	cpu->filling = (struct watch){ .fd = cpu->ring.fd,
+				       .events = EPOLLIN | EPOLLET,
+				       .ready = ring_filling,
+				       .context = probes };
+	watch_start(&cpu->filling, probes->rule->gate->thread);
 }
 
-/* Each probe is on everywhere before the next is, so that exits can come before entries. */
 static void enable(const struct probes *probes, const GPtrArray *cpus)
 {
 	for (unsigned probe = 0; probe < probes->plans->len; probe++)
@@ -205,7 +245,6 @@ static void enable(const struct probes *probes, const GPtrArray *cpus)
 bool probes_cover(struct probes *probes, GError **error)
 {
 	const cpu_set_t online = cpus_in_state("/sys", "online");
-	const size_t ring_size = probes->reader.caught_up ? ORDERED_RING_SIZE : RING_SIZE;
 	g_autoptr(GPtrArray) opened = g_ptr_array_new();
 	g_autoptr(GError) failure = NULL;
 
@@ -215,7 +254,8 @@ bool probes_cover(struct probes *probes, GError **error)
 		if (!cpu_in(number, &online) ||
 		    (replacement.old && cpu_probes_are_running(replacement.old)))
 			continue;
-		replacement.cpu = cpu_probes_open(probes->plans, number, ring_size, &failure);
+		replacement.cpu =
+			cpu_probes_open(probes->plans, number, probes->reader.caught_up, &failure);
 		if (replacement.cpu) {
 			thread_call(probes->rule->gate->thread, replace_cpu, &replacement);
 			cpu_probes_free(replacement.old);
@@ -231,13 +271,26 @@ bool probes_cover(struct probes *probes, GError **error)
 	return false;
 }
 
-static void stop_watching(void *context)
+void probes_look(struct probes *probes)
 {
-	struct probes *probes = context;
+	look_everywhere(probes);
+}
 
+uint64_t probes_lost(const struct probes *probes)
+{
+	return probes->lost;
+}
+
+void probes_stop(struct probes *probes)
+{
 	timer_close(&probes->timer);
 	for (unsigned i = 0; i < probes->cpus->len; i++)
-		watch_stop(&cpu_at(probes, i)->watch);
+		stop_watching_cpu(cpu_at(probes, i));
+}
+
+static void stop_watching(void *probes)
+{
+	probes_stop(probes);
 }
 
 void probes_free(struct probes *probes)

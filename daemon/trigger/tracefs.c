@@ -20,16 +20,17 @@ struct field {
 };
 
 /* Where it is not mounted, make a mount that is attached nowhere and ends with the descriptor. */
-static int open_tracefs(void)
+int tracefs_open(bool writable)
 {
 	AUTO_FD int context = -1;
 
-	if (access(TRACEFS "/events", F_OK) == 0 || errno != ENOENT)
+	if (access(TRACEFS "/events", writable ? W_OK : F_OK) == 0 ||
+	    (errno != ENOENT && errno != EROFS))
 		return open(TRACEFS, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	context = fsopen("tracefs", FSOPEN_CLOEXEC);
 	if (context < 0 || fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
 		return -1;
-	return fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY);
+	return fsmount(context, FSMOUNT_CLOEXEC, writable ? 0 : MOUNT_ATTR_RDONLY);
 }
 
 static void add_field(struct tracepoint *tracepoint, const GMatchInfo *match)
@@ -77,7 +78,7 @@ static struct tracepoint *parse_format(const char *name, const char *format)
 struct tracepoint *tracepoint_find(const char *name, GError **error)
 {
 	g_autofree char *directory = g_strdelimit(g_strdup(name), ":", '/'), *format = NULL;
-	AUTO_FD int tracefs = open_tracefs();
+	AUTO_FD int tracefs = tracefs_open(false);
 
 	if (tracefs < 0) {
 		set_error_errno(error, "cannot read the kernel's tracepoints (tracefs)");
@@ -124,17 +125,30 @@ static int64_t read_integer(const struct field *field, const struct sample *samp
 	return field->is_signed ? (int64_t)(value << unused_bits) >> unused_bits : (int64_t)value;
 }
 
-int64_t tracepoint_integer(const struct tracepoint *tracepoint, const struct sample *sample,
-			   const char *name)
+static const struct field *find_integer(const struct tracepoint *tracepoint, const char *name)
 {
 	for (unsigned i = 0; i < tracepoint->fields->len; i++) {
 		const struct field *field = &g_array_index(tracepoint->fields, struct field, i);
 
-		if (field->type == FIELD_INTEGER && field_fits(field, sample) &&
-		    strcmp(field->name, name) == 0)
-			return read_integer(field, sample);
+		if (field->type == FIELD_INTEGER && strcmp(field->name, name) == 0)
+			return field;
 	}
-	return -1;
+	return NULL;
+}
+
+int64_t tracepoint_integer(const struct tracepoint *tracepoint, const struct sample *sample,
+			   const char *name)
+{
+	const struct field *field = find_integer(tracepoint, name);
+
+	return field && field_fits(field, sample) ? read_integer(field, sample) : -1;
+}
+
+size_t tracepoint_offset(const struct tracepoint *tracepoint, const char *name)
+{
+	const struct field *field = find_integer(tracepoint, name);
+
+	return field ? field->offset : PERF_RECORD_ROOM;
 }
 
 static void describe_field(const struct field *field, const struct sample *sample, GString *text)

@@ -9,7 +9,10 @@ struct tracepoint {
 	GArray *fields;
 };
 
-/* @name is "system:event". tracefs need not be mounted. */
+/* The root of tracefs, which need not be mounted; or -1. */
+int tracefs_open(bool writable);
+
+/* @name is "system:event". */
 struct tracepoint *tracepoint_find(const char *name, GError **error);
 void tracepoint_free(struct tracepoint *tracepoint);
 DEFINE_AUTO(tracepoint)
@@ -20,5 +23,7 @@ void tracepoint_add_to(const struct tracepoint *tracepoint, struct probes *probe
 /* The integer field @name of @sample, or -1. */
 int64_t tracepoint_integer(const struct tracepoint *tracepoint, const struct sample *sample,
 			   const char *name);
+/* Where that field is in a sample's `raw`; beyond any if there is none. */
+size_t tracepoint_offset(const struct tracepoint *tracepoint, const char *name);
 /* "oom:mark_victim pid=12 comm=server": with the fields that are integers or text. */
 char *tracepoint_describe(const struct tracepoint *tracepoint, const struct sample *sample);

@@ -1,20 +1,18 @@
-/* The instructions by which a function's calls end, for a trigger that cannot use a return probe.
+/* The instructions at which probes see a function's calls begin and end.
+ *
+ * A return probe is never used: it replaces the return address, which coroutines, exceptions and
+ * the program's own backtraces rely on.
  */
 #pragma once
 
-#include <elfutils/libdwfl.h>
-
-#include "common/util.h"
 #include "daemon/trigger/function/function_reply.h"
+#include "daemon/worker/symbols/elf_file.h"
 
-struct code_range {
-	GElf_Addr start;
-	uint64_t size;
-};
-
-bool code_file_offset(Dwfl_Module *module, GElf_Addr address, uint64_t *ret_offset);
-
-/* Set the exits and the ending in @reply, which has the entries of the struct code_range
- * @functions. What they jump to is searched too, and added to @functions.
+/* Add an entry to @reply for each struct code_range of @functions. Fails if one cannot be probed.
  */
-void function_exits_find(Dwfl_Module *module, GArray *functions, struct function_reply *reply);
+bool function_entries_find(const struct elf_file *file, const GArray *functions,
+			   struct function_reply *reply);
+
+/* Add the other points and the shape. @own has those functions, and then their cold parts. */
+void function_exits_find(const struct elf_file *file, const GArray *own,
+			 struct function_reply *reply);

@@ -1,5 +1,4 @@
 /* find-function: where a trigger's probes go in the ELF file on standard input. */
-#include <dwarf.h>
 #include <elfutils/libdwfl.h>
 #include <libiberty/demangle.h>
 #include <stdlib.h>
@@ -7,6 +6,8 @@
 #include <unistd.h>
 
 #include "daemon/worker/function_exits.h"
+#include "daemon/worker/inlined_copies.h"
+#include "daemon/worker/instruction.h"
 #include "daemon/worker/verbs.h"
 
 #ifdef __aarch64__
@@ -15,16 +16,14 @@
 #define OWN_MACHINE EM_X86_64
 #endif
 
-#define MAX_SCOPE_DEPTH 32
-
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Dwfl, dwfl_end)
 
 struct search {
 	const char *name;
-	char *squeezed; /* the name without spaces */
-	char *last;	/* its last part: "get" of "cache::get(int)" */
-	GArray *found;	/* of struct code_range */
-	bool indirect, has_symtab, unwinds, is_go;
+	char *squeezed;	      /* the name without spaces */
+	char *last;	      /* its last part: "get" of "cache::get(int)" */
+	GArray *found, *cold; /* of struct code_range */
+	bool indirect, has_symtab, is_go, is_split;
 };
 
 static char *squeeze(const char *text)
@@ -59,139 +58,168 @@ static bool demangles_to(const char *symbol, int options, const char *wanted)
 		name->str[strlen(wanted)] == '<' && g_str_has_suffix(name->str, ">"));
 }
 
-/* The compiler's specialised copies, such as "f.constprop.0", are the function too. Its pieces,
- * "f.cold" and "f.part.0", are not entered by a call of it.
- */
-static bool symbol_matches(const struct search *search, const char *symbol)
+/* The compiler's specialised copies, such as "f.constprop.0", are the function too. */
+static bool symbol_matches(const void *context, const char *symbol)
 {
+	const struct search *search = context;
 	g_autofree char *base = g_strndup(symbol, strcspn(symbol, ".@"));
-	const char *suffix = symbol + strlen(base);
 
-	if (strcmp(symbol, search->name) == 0)
-		return true;
-	if (strstr(suffix, ".cold") || strstr(suffix, ".part"))
-		return false;
-	if (strcmp(base, search->name) == 0)
+	if (strcmp(symbol, search->name) == 0 || strcmp(base, search->name) == 0)
 		return true;
 	return base[0] == '_' && (base[1] == 'Z' || base[1] == 'R') &&
 	       (demangles_to(base, DMGL_AUTO, search->squeezed) ||
 		demangles_to(base, DMGL_AUTO | DMGL_PARAMS | DMGL_ANSI, search->squeezed));
 }
 
-static void add_found(struct search *search, struct code_range function)
+static void add_range(GArray *ranges, struct code_range function)
 {
-	for (unsigned i = 0; i < search->found->len; i++)
-		if (g_array_index(search->found, struct code_range, i).start == function.start)
+	for (unsigned i = 0; i < ranges->len; i++)
+		if (g_array_index(ranges, struct code_range, i).start == function.start)
 			return;
-	if (search->found->len <= MAX_FUNCTION_ENTRIES)
-		g_array_append_val(search->found, function);
+	if (ranges->len <= MAX_FUNCTION_ENTRIES)
+		g_array_append_val(ranges, function);
 }
 
-static void search_symbols(Dwfl_Module *module, struct search *search)
+/* The pieces "f.cold" and "f.part.0" are not entered by a call of f. */
+static void add_symbol(struct search *search, const char *symbol, struct code_range range)
 {
-	for (int i = 1, count = dwfl_module_getsymtab(module); i < count; i++) {
+	const bool is_named = strcmp(symbol, search->name) == 0;
+
+	if (!is_named && strstr(symbol, ".part"))
+		search->is_split = true;
+	else
+		add_range(!is_named && strstr(symbol, ".cold") ? search->cold : search->found,
+			  range);
+}
+
+static void search_symbols(const struct elf_file *file, struct search *search)
+{
+	for (int i = 1, count = dwfl_module_getsymtab(file->module); i < count; i++) {
 		GElf_Word section;
 		GElf_Addr address;
 		GElf_Sym symbol;
-		const char *name =
-			dwfl_module_getsym_info(module, i, &symbol, &address, &section, NULL, NULL);
+		const char *name = dwfl_module_getsym_info(file->module, i, &symbol, &address,
+							   &section, NULL, NULL);
 		int type = name ? GELF_ST_TYPE(symbol.st_info) : STT_NOTYPE;
+		uint64_t offset;
 
 		if (!name)
 			continue;
 		search->has_symtab |= type == STT_FILE;
-		search->unwinds |= g_str_has_prefix(name, "_Z") ||
-				   g_str_has_prefix(name, "__gxx_personality") ||
-				   g_str_has_prefix(name, "__cxa_throw") ||
-				   strcmp(name, "rust_eh_personality") == 0;
 		search->is_go |= g_str_has_prefix(name, "runtime.morestack");
 		if (section == SHN_UNDEF || (type != STT_FUNC && type != STT_GNU_IFUNC) ||
 		    !symbol_matches(search, name))
 			continue;
 		search->indirect |= type == STT_GNU_IFUNC;
-		if (type == STT_FUNC)
-			add_found(search, (struct code_range){ address, symbol.st_size });
+		if (type == STT_FUNC && elf_file_offset(file, address, &offset))
+			add_symbol(search, name, (struct code_range){ address, symbol.st_size });
 	}
 }
 
-static bool has_inlined(Dwarf_Die *scope, const char *name, int depth)
+static bool is_called_by_name(const struct elf_file *file, const struct search *search)
 {
-	Dwarf_Die child;
-
-	for (int more = dwarf_child(scope, &child); more == 0;
-	     more = dwarf_siblingof(&child, &child)) {
-		if (dwarf_tag(&child) == DW_TAG_subprogram && dwarf_func_inline(&child) > 0 &&
-		    g_strcmp0(dwarf_diename(&child), name) == 0)
+	for (unsigned i = 0; i < search->found->len; i++)
+		if (code_refers_to(file, g_array_index(search->found, struct code_range, i).start))
 			return true;
-		if (dwarf_tag(&child) == DW_TAG_namespace && depth < MAX_SCOPE_DEPTH &&
-		    has_inlined(&child, name, depth + 1))
-			return true;
-	}
 	return false;
 }
 
-static enum function_finding explain_absence(Dwfl_Module *module, const struct search *search)
+/* Others call what a library has, so only in a program does a lack of calls mean anything. */
+static bool is_program(const struct elf_file *file)
 {
-	Dwarf_Die *unit = NULL;
-	Dwarf_Addr bias;
+	GElf_Ehdr header;
+	GElf_Shdr unused;
 
-	if (search->indirect)
-		return FUNCTION_INDIRECT;
-	while ((unit = dwfl_module_nextcu(module, unit, &bias)))
-		if (has_inlined(unit, search->last, 0))
-			return FUNCTION_INLINED;
-	return search->has_symtab ? FUNCTION_MISSING : FUNCTION_STRIPPED;
+	return gelf_getehdr(file->elf, &header)->e_type == ET_EXEC ||
+	       (elf_file_section(file, ".interp", &unused) &&
+		!elf_file_section(file, ".gnu.version_d", &unused));
 }
 
-static enum function_finding find(Dwfl_Module *module, struct search *search,
+static enum function_inlining find_inlining(const struct elf_file *file,
+					    const struct search *search, char *caller)
+{
+	const struct inlined_query query = { search->last, symbol_matches, search };
+	Dwarf_Addr bias;
+
+	if (dwfl_module_getdwarf(file->module, &bias))
+		return inlined_copies_find(file->module, &query, caller);
+	return search->is_split || (is_program(file) && !is_called_by_name(file, search))
+		       ? INLINING_SUSPECTED
+		       : INLINING_NOT_SEEN;
+}
+
+static enum function_finding find(const struct elf_file *file, struct search *search,
 				  struct function_reply *reply)
 {
-	GElf_Addr bias;
-	Elf *elf = module ? dwfl_module_getelf(module, &bias) : NULL;
-	GElf_Ehdr header;
-
-	if (!elf || !gelf_getehdr(elf, &header) ||
-	    (header.e_type != ET_EXEC && header.e_type != ET_DYN))
-		return FUNCTION_NOT_ELF;
-	if (header.e_machine != OWN_MACHINE)
-		return FUNCTION_FOREIGN;
-	search_symbols(module, search);
+	search_symbols(file, search);
 	if (search->found->len > MAX_FUNCTION_ENTRIES)
 		return FUNCTION_AMBIGUOUS;
-	for (unsigned i = 0; i < search->found->len; i++)
-		reply->n_entries += code_file_offset(
-			module, g_array_index(search->found, struct code_range, i).start,
-			&reply->entries[reply->n_entries]);
-	if (!reply->n_entries)
-		return explain_absence(module, search);
-	/* Go moves its stacks, and its calls from thread to thread. */
+	if (!search->found->len && search->indirect)
+		return FUNCTION_INDIRECT;
+	reply->inlining = find_inlining(file, search, reply->inlined_in);
+	if (!search->found->len && (reply->inlining == INLINING_SEEN || search->is_split))
+		return FUNCTION_INLINED;
+	if (!search->found->len)
+		return search->has_symtab ? FUNCTION_MISSING : FUNCTION_STRIPPED;
+	if (!function_entries_find(file, search->found, reply))
+		return FUNCTION_UNSAFE;
+	g_array_append_vals(search->found, search->cold->data, search->cold->len);
 	if (search->is_go)
-		reply->ending = ENDING_UNKNOWN;
-	else if (search->unwinds)
-		function_exits_find(module, search->found, reply);
+		reply->shape.traits = TRAIT_MOVING_STACKS;
+	else
+		function_exits_find(file, search->found, reply);
 	return FUNCTION_FOUND;
+}
+
+/* Not elf_file_open(): the worker's user may be unable to open the file that it was handed. */
+static enum function_finding read_headers(struct elf_file *file)
+{
+	GElf_Phdr segment;
+	GElf_Ehdr header;
+
+	file->elf = file->module ? dwfl_module_getelf(file->module, &file->bias) : NULL;
+	if (!file->elf || !gelf_getehdr(file->elf, &header) ||
+	    (header.e_type != ET_EXEC && header.e_type != ET_DYN))
+		return FUNCTION_NOT_ELF;
+	file->machine = header.e_machine;
+	file->bytes = (const uint8_t *)elf_rawfile(file->elf, &file->size);
+	for (int i = 0; gelf_getphdr(file->elf, i, &segment); i++)
+		if (segment.p_type == PT_LOAD && segment.p_flags & PF_X &&
+		    segment.p_offset < file->size) {
+			const struct code_region region = { segment.p_vaddr, segment.p_offset,
+							    MIN(segment.p_filesz,
+								file->size - segment.p_offset) };
+
+			g_array_append_val(file->regions, region);
+		}
+	return file->machine == OWN_MACHINE ? FUNCTION_FOUND : FUNCTION_FOREIGN;
 }
 
 int verb_find_function(struct command *command)
 {
 	static const Dwfl_Callbacks callbacks = { .find_debuginfo = dwfl_standard_find_debuginfo,
 						  .section_address = dwfl_offline_section_address };
-	g_autoptr(GArray) found = g_array_new(false, false, sizeof(struct code_range));
+	g_autoptr(GArray) found = g_array_new(false, false, sizeof(struct code_range)),
+			  cold = g_array_new(false, false, sizeof(struct code_range)),
+			  regions = g_array_new(false, false, sizeof(struct code_region));
 	g_autofree char *path = g_file_read_link("/proc/self/fd/0", NULL), *squeezed = NULL,
 			*last = NULL;
 	g_autoptr(Dwfl) dwfl = dwfl_begin(&callbacks);
 	struct function_reply reply = { 0 };
-	Dwfl_Module *module;
+	struct elf_file file = { .dwfl = dwfl, .regions = regions };
 
 	if (command->argc != 2 || !*command->argv[1])
 		return command_misused(command, "give one NAME");
 	squeezed = squeeze(command->argv[1]);
 	last = last_part(command->argv[1]);
-	module = dwfl_report_elf(dwfl, "image", path ?: "image", dup(STDIN_FILENO), 0, true);
+	file.module = dwfl_report_elf(dwfl, "image", path ?: "image", dup(STDIN_FILENO), 0, true);
 	dwfl_report_end(dwfl, NULL, NULL);
-	reply.finding =
-		find(module, &(struct search){ command->argv[1], squeezed, last, .found = found },
-		     &reply);
+	reply.finding = read_headers(&file);
+	if (reply.finding == FUNCTION_FOUND)
+		reply.finding = find(&file,
+				     &(struct search){ command->argv[1], squeezed, last,
+						       .found = found, .cold = cold },
+				     &reply);
 	fwrite(&reply, sizeof(reply), 1, stdout);
 	return EXIT_SUCCESS;
 }

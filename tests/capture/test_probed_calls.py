@@ -60,7 +60,7 @@ def boot(tmp_path_factory):
 @pytest.mark.long
 @pytest.mark.parametrize("store, function, calls", [
     ("1", "handle_request", 6), ("2", "handle_request", 6), ("3", "shop::Cart::checkout(long)", 4),
-], ids=["return-probe", "return-probe-and-kernel", "exit-probes"])
+], ids=["c", "c-and-kernel", "exception-and-tail-call"])
 def test_a_probed_function_keeps_its_calls_and_its_callers(boot, store, function, calls):
     client = boot.store(store)
     client.run("decode", 1)

@@ -22,9 +22,12 @@ triggers:
   - {name: complaint, journal: {match: 'disk \\d+ is gone', priority: err}}
   - {name: oom, tracepoint: 'oom:mark_victim'}
   - {name: squeeze, pressure: {resource: cpu, stall: 200ms, window: 2s}, unit: crowd, limit: 1/h}
+  - {name: price, function: {image: /usr/bin/price, name: handle_request}, limit: 0/h}
 """
 SCRIPT = """
 cp service /usr/bin/shop
+cp full /usr/bin/price
+chown nobody /usr/bin/price  # a lease on the file of another needs CAP_LEASE
 cp backtrail.yaml /etc/backtrail
 systemd-sysusers
 systemd-tmpfiles --create backtrail.conf
@@ -33,6 +36,9 @@ mkdir -p /var/lib/prometheus/node-exporter
 systemctl start backtrail || { journalctl -u backtrail; exit 1; }
 step first-status backtrail status --json
 mv /usr/local/libexec/backtrail /tmp/libexec
+step full price
+step probed await status_has '"events":1'
+step discounted sh -c 'cp discounted /usr/bin/price && price'
 saved() { step session$1 await_session $1; }
 service() { name=$1; shift; systemd-run -q -u $name "$@"; }
 
@@ -81,6 +87,8 @@ step journal journalctl -u backtrail -o json
 def boot(tmp_path_factory):
     board = Board(tmp_path_factory.mktemp("service"))
     board.compile("service", TOP / "tests/workloads/daemon/service.c")
+    board.compile("full", TOP / "tests/workloads/daemon/price.c")
+    board.compile("discounted", TOP / "tests/workloads/daemon/price.c", "-DDISCOUNT")
     (board.files / "backtrail.yaml").write_text(CONFIG)
     board.run(SCRIPT, "--systemd")
     for session in range(1, 7):
@@ -112,6 +120,12 @@ def test_the_unit_records_with_every_rule_armed(boot):
     assert boot.output("store") == "750 root backtrail\n"
     assert boot.output("result") == "Result=success\n"
     assert [line for line in boot.kernel_complaints if "Call trace:" not in line] == []  # that is the OOM report
+
+
+def test_the_unit_may_take_a_lease_so_a_program_can_be_written_over(boot):
+    rule = boot.json("first-status")["triggers"][-1]
+    assert (rule["state"], rule["reason"], boot.status("probed")) == ("armed", None, 0)
+    assert (boot.output("full"), boot.output("discounted")) == ("200\n", "170\n")
 
 
 def test_a_crash_ends_with_the_faulting_function_under_its_callers(boot):

@@ -47,6 +47,9 @@ VALID = {
     "emoji": ("triggers: {name: \U0001f468\u200d\U0001f3a8, timer: 1h}", 1),
     "cpus": ("capture: {cpus: [0-3, 8, '10, 12']}", 2),
     "rates": ("limits: {overall: none}\ntriggers: [{timer: 1h, limit: 10 per minute}, {timer: 1s, limit: 1/10m}]", 2),
+    **{f"overhead of {share}": (f"triggers:\n- function: {{image: /a, name: f}}\n  max_overhead: {share}", 1)
+       for share in ("10%", "10 %", "0.5%", ".5 percent", "100%", "none", "Off")},
+    "overhead within": ("triggers: {function: {image: /a, name: f, Max-Overhead: 2%}}", 1),
     "aliases": ("triggers: [{signal: &fatal [segv, bus], process: a}, {signal: *fatal, unit: b}]", 2),
 }
 
@@ -87,6 +90,12 @@ MISTAKES = {
     "two kinds": ("triggers: [{signal: segv, timer: 1h}]", "1:34: a rule waits for one kind of event"),
     "missing key": ("triggers: [{function: {name: f}}]", "1:23: function needs 'image'"),
     "relative path": ("triggers: [{function: {image: a, name: f}}]", "1:31: image must be an absolute path"),
+    **{f"overhead of {share}": (f"triggers:\n- function: {{image: /a, name: f}}\n  max_overhead: {share}",
+                                "3:17: max_overhead takes a percentage")
+       for share in ("10", "0.1", "0%", "-1%", "101%", "1,5%", "nan%", "10ms")},
+    "overhead twice": ("triggers:\n- function: {image: /a, name: f, max_overhead: 1%}\n  max_overhead: 2%",
+                       "3:17: max_overhead is given twice"),
+    "overhead of a timer": ("triggers: [{timer: 1h, max_overhead: 1%}]", "1:38: 'max_overhead' does not apply"),
     "narrowing": ("triggers: [{timer: 1h, process: a}]", "1:33: 'process' does not apply to a timer rule"),
     "path for a process": ("triggers:\n- signal: segv\n  process: nginx, /usr/bin/server",
                            "3:12: process takes a name, not the path '/usr/bin/server'; write 'server'"),

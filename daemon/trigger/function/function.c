@@ -9,58 +9,34 @@
 
 #include "daemon/history/errand.h"
 #include "daemon/history/proc.h"
-#include "daemon/trigger/function/function_probes.h"
+#include "daemon/trigger/function/function_search.h"
+#include "daemon/trigger/function/placement.h"
 #include "daemon/trigger/source.h"
 
 /* For what inotify cannot see, such as a link further up the path that is turned. */
 #define CHECK_INTERVAL_NS (2 * NS_PER_S)
-/* Processes go on running a file that was replaced, so its probes stay for a few upgrades. */
-#define MAX_VERSIONS 3
+/* A file is still counted as open for writing for a moment after the notice of its close. */
+#define CLOSING_NS (50 * NS_PER_MS)
 /* A search that failed may work later: its worker was killed, or debug symbols were installed. */
 #define LONGEST_RETRY_WAIT_NS (3600 * NS_PER_S)
-
-struct version {
-	struct stat status;
-	struct function_probes *probes;
-};
 
 struct function_source {
 	struct source source;
 	struct rule *rule;
 	const struct source_context *context;
-	GPtrArray *versions; /* oldest first */
-	struct stat tried;   /* the file that was last searched */
+	struct placement *placement;
+	struct stat tried; /* the file that was last searched */
 	int64_t retry_at_ns, retry_wait_ns;
 	struct watch changes;
 	int file_watch;
 	struct timer timer;
 };
 
-static bool same_file(const struct stat *a, const struct stat *b)
-{
-	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
+/* On overlayfs even chmod makes new processes map another inode, so the time of change counts. */
 static bool same_bytes(const struct stat *a, const struct stat *b)
 {
 	return same_file(a, b) && a->st_size == b->st_size &&
-	       a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
-}
-
-static void version_free(void *data)
-{
-	struct version *version = data;
-
-	function_probes_free(version->probes);
-	g_free(version);
-}
-
-/* On a file that is written over, a probe would be in the middle of some other code. */
-static void drop_probes_on(struct function_source *source, const struct stat *file)
-{
-	for (unsigned i = source->versions->len; i-- > 0;)
-		if (same_file(&((struct version *)source->versions->pdata[i])->status, file))
-			g_ptr_array_remove_index(source->versions, i);
+	       a->st_ctim.tv_sec == b->st_ctim.tv_sec && a->st_ctim.tv_nsec == b->st_ctim.tv_nsec;
 }
 
 static void watch_file(struct function_source *source, const char *path)
@@ -73,10 +49,11 @@ static void watch_file(struct function_source *source, const char *path)
 		inotify_rm_watch(source->changes.fd, previous);
 }
 
-static bool probe_file(struct function_source *source, const char **ret_note, GError **error)
+static bool probe_file(struct function_source *source, GPtrArray *remarks, GError **error)
 {
-	const char *path = source->rule->config->function.image;
-	struct function_probes *probes;
+	const struct rule_config *config = source->rule->config;
+	const char *path = config->function.image;
+	g_autofree struct function_reply *reply = g_new0(struct function_reply, 1);
 	AUTO_FD int found = -1;
 	AUTO_FD int image = -1;
 
@@ -87,15 +64,13 @@ static bool probe_file(struct function_source *source, const char **ret_note, GE
 	image = reopen_regular(found);
 	if (image < 0 || fstat(image, &source->tried) < 0)
 		return fail_errno(error, "cannot read %s", path);
-	drop_probes_on(source, &source->tried);
-	probes = function_probes_new(source->rule, image, &source->context->config->worker,
-				     ret_note, error);
-	if (!probes)
+	if (!placement_hold(source->placement, image, &source->tried, remarks, error) ||
+	    !function_search(config, image, &source->context->config->worker, reply, error) ||
+	    !placement_arm(source->placement, &source->tried, reply, error)) {
+		placement_drop(source->placement, &source->tried);
 		return false;
-	g_ptr_array_add(source->versions, g_memdup2(&(struct version){ source->tried, probes },
-						    sizeof(struct version)));
-	if (source->versions->len > MAX_VERSIONS)
-		g_ptr_array_remove_index(source->versions, 0);
+	}
+	function_search_remark(config, reply, remarks);
 	return true;
 }
 
@@ -146,7 +121,7 @@ static bool look_at(const struct function_source *source, struct stat *ret_statu
 	return !*error;
 }
 
-static void search(struct function_source *source, const struct stat *file, const char **ret_note,
+static void search(struct function_source *source, const struct stat *file, GPtrArray *remarks,
 		   GError **error)
 {
 	source->retry_wait_ns = same_bytes(file, &source->tried)
@@ -154,24 +129,34 @@ static void search(struct function_source *source, const struct stat *file, cons
 					: CHECK_INTERVAL_NS / 2;
 	source->tried = *file;
 	source->retry_at_ns =
-		probe_file(source, ret_note, error) ? TIME_MAX : now_ns() + source->retry_wait_ns;
+		probe_file(source, remarks, error) ? TIME_MAX : now_ns() + source->retry_wait_ns;
+	if (*error && (*error)->code == EAGAIN)
+		source->retry_at_ns = 0;
+}
+
+static bool is_settled(const struct function_source *source, const struct stat *file)
+{
+	return same_bytes(file, &source->tried) && now_ns() < source->retry_at_ns &&
+	       (source->retry_at_ns != TIME_MAX || placement_has(source->placement, file));
 }
 
 static void check(void *context)
 {
 	struct function_source *source = context;
+	g_autoptr(GPtrArray) remarks = g_ptr_array_new_null_terminated(1, g_free, true);
 	g_autoptr(GError) error = NULL;
-	const char *note = NULL;
+	g_autofree char *note = NULL;
 	struct stat status;
 
 	timer_set(&source->timer, now_ns() + CHECK_INTERVAL_NS);
-	if (!look_at(source, &status, &error)) {
+	if (!look_at(source, &status, &error))
 		source->tried = (struct stat){ 0 };
-	} else if (same_bytes(&status, &source->tried) && now_ns() < source->retry_at_ns) {
+	else if (is_settled(source, &status))
 		return;
-	} else {
-		search(source, &status, &note, &error);
-	}
+	else
+		search(source, &status, remarks, &error);
+	if (!error && remarks->len)
+		note = g_strjoinv("; ", (char **)remarks->pdata);
 	rule_report(source->rule, error ? error->message : NULL, note);
 }
 
@@ -186,15 +171,16 @@ static void take_changes(void *context, UNUSED uint32_t events)
 
 	for (ssize_t at = 0; at < size; at += (ssize_t)(sizeof(*change) + change->len)) {
 		change = (const struct inotify_event *)(bytes + at);
+		/* Where there was no lease, this is the first that is heard of a writer. */
 		if (change->mask & IN_MODIFY && source->tried.st_ino) {
-			drop_probes_on(source, &source->tried);
+			placement_drop(source->placement, &source->tried);
 			source->tried = (struct stat){ 0 };
 		}
 		complete |= change->mask & IN_CLOSE_WRITE ||
 			    (change->len && strcmp(change->name, name) == 0);
 	}
 	if (complete)
-		check(source);
+		timer_set(&source->timer, now_ns() + CLOSING_NS);
 }
 
 static bool source_refresh(struct source *base, GError **error)
@@ -205,21 +191,32 @@ static bool source_refresh(struct source *base, GError **error)
 		source->retry_at_ns = 0;
 		timer_set(&source->timer, now_ns());
 	}
-	for (unsigned i = source->versions->len; i-- > 0;)
-		if (!function_probes_cover(((struct version *)source->versions->pdata[i])->probes,
-					   error))
-			return false;
-	return true;
+	return placement_cover(source->placement, error);
+}
+
+static void source_status(struct source *base, json_object *row)
+{
+	placement_status(((struct function_source *)base)->placement, row);
+}
+
+static void hide_source(void *context)
+{
+	struct function_source *source = context;
+
+	if (source->rule->source == &source->source)
+		source->rule->source = NULL;
 }
 
 static void source_free(struct source *base)
 {
 	struct function_source *source = (struct function_source *)base;
 
+	/* The rule is in the status for a moment longer. */
+	thread_call(source->rule->gate->thread, hide_source, source);
+	placement_free(source->placement);
 	timer_close(&source->timer);
 	watch_stop(&source->changes);
 	close_fd(&source->changes.fd);
-	g_ptr_array_unref(source->versions);
 	g_free(source);
 }
 
@@ -228,10 +225,11 @@ struct source *function_source_open(struct rule *rule, const struct source_conte
 {
 	struct function_source *source = g_new0(struct function_source, 1);
 
-	source->source = (struct source){ .free = source_free, .refresh = source_refresh };
+	source->source = (struct source){ .free = source_free,
+					  .refresh = source_refresh,
+					  .status = source_status };
 	source->rule = rule;
 	source->context = context;
-	source->versions = g_ptr_array_new_with_free_func(version_free);
 	source->file_watch = -1;
 	source->changes = (struct watch){ .fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC),
 					  .events = EPOLLIN,
@@ -240,7 +238,8 @@ struct source *function_source_open(struct rule *rule, const struct source_conte
 	if (source->changes.fd < 0)
 		set_error_errno(error, "cannot watch %s for upgrades",
 				rule->config->function.image);
-	if (source->changes.fd < 0 || !timer_open(&source->timer, check, source, error)) {
+	if (source->changes.fd < 0 || !timer_open(&source->timer, check, source, error) ||
+	    !(source->placement = placement_new(rule, &source->timer, error))) {
 		source_free(&source->source);
 		return NULL;
 	}

@@ -1,104 +1,284 @@
 #include "daemon/trigger/function/slow_calls.h"
 
-/* While samples keep coming, look often enough for their rings, and no more often than is cheap. */
-#define LONGEST_LOOK_NS (4 * NS_PER_MS)
+#include "daemon/trigger/function/function_threads.h"
+#include "daemon/trigger/function/thread_stack.h"
+
 #define SHORTEST_LOOK_NS (100 * NS_PER_US)
-#define LONGEST_QUIET_LOOK_NS (50 * NS_PER_MS)
-#define MAX_OPEN_CALLS 16384
+#define LONGEST_LOOK_NS (50 * NS_PER_MS)
+/* After so many looks that found nothing, it is cheaper to be woken. */
+#define IDLE_LOOKS 4
+#define MAX_CALLS 16384
+#define MAX_INQUIRIES 64
+/* How many older calls are searched for the one that a call is nested in. */
+#define NESTING_REACH 256
+
+enum call_state {
+	STATE_OPEN,
+	STATE_REPORTED,
+	/* It is kept in case the inspector was wrong, and its exit comes after all. */
+	STATE_LEFT,
+};
+
+struct call {
+	struct open_call open; /* first, since it is the key */
+	enum call_state state;
+	bool loops; /* the next hit of an entry is no new call */
+	struct inquiry *inquiry;
+	GList link;
+};
+
+/* A call that is with the inspector, who reads only the copies here. */
+struct inquiry {
+	struct open_call open;
+	struct function_shape shape;
+	struct thread *thread;
+	enum call_verdict verdict;
+	struct slow_calls *calls; /* NULL once they are gone */
+	struct call *call;	  /* NULL once it has ended */
+};
 
 struct slow_calls {
 	int64_t threshold_ns;
-	slow_call_fn *found;
-	void *context;
-	GHashTable *by_thread; /* of links of `by_age` */
+	struct function_shape shape;
+	struct slow_calls_owner owner;
+	GHashTable *by_frame;
 	GQueue by_age;
+	GList *next_due; /* in `by_age`: the oldest that has not been sent to the inspector */
+	GQueue inquiries;
+	struct inquiry *answered;
 	int64_t last_sample_ns;
 };
 
-struct slow_calls *slow_calls_new(int64_t threshold_ns, slow_call_fn *found, void *context)
+static guint hash_frame(const void *key)
+{
+	const struct open_call *call = key;
+
+	return (guint)(call->sp >> 3 ^ call->sp >> 32) + 31 * (guint)call->pid;
+}
+
+static gboolean same_frame(const void *a, const void *b)
+{
+	const struct open_call *x = a, *y = b;
+
+	return x->sp == y->sp && x->pid == y->pid;
+}
+
+struct slow_calls *slow_calls_new(int64_t threshold_ns, const struct function_shape *shape,
+				  struct slow_calls_owner owner)
 {
 	struct slow_calls *calls = g_new0(struct slow_calls, 1);
 
 	calls->threshold_ns = threshold_ns;
-	calls->found = found;
-	calls->context = context;
-	calls->by_thread = g_hash_table_new(NULL, NULL);
+	calls->shape = *shape;
+	calls->owner = owner;
+	calls->by_frame = g_hash_table_new(hash_frame, same_frame);
 	return calls;
+}
+
+static void forget(struct slow_calls *calls, struct call *call)
+{
+	if (call->inquiry)
+		call->inquiry->call = NULL;
+	if (calls->next_due == &call->link)
+		calls->next_due = call->link.next;
+	g_hash_table_remove(calls->by_frame, call);
+	g_queue_unlink(&calls->by_age, &call->link);
+	g_free(call);
 }
 
 static void forget_all(struct slow_calls *calls)
 {
-	g_hash_table_remove_all(calls->by_thread);
-	g_queue_clear_full(&calls->by_age, g_free);
+	while (calls->by_age.head)
+		forget(calls, calls->by_age.head->data);
 }
 
 void slow_calls_free(struct slow_calls *calls)
 {
+	struct inquiry *inquiry;
+
 	if (!calls)
 		return;
 	forget_all(calls);
-	g_hash_table_unref(calls->by_thread);
+	while ((inquiry = g_queue_pop_head(&calls->inquiries)))
+		inquiry->calls = NULL;
+	g_hash_table_unref(calls->by_frame);
 	g_free(calls);
 }
 
-static void forget(struct slow_calls *calls, GList *link)
+/* A coroutine that its thread started later looks much the same, but has a stack of its own. */
+static struct call *find_outer(const struct slow_calls *calls, const struct call *inner)
 {
-	g_autofree struct open_call *call = link->data;
+	const bool is_recursion =
+		call_runs_at(&inner->open, &calls->shape, inner->open.return_address - 1);
+	const GList *link = inner->link.prev;
 
-	g_hash_table_remove(calls->by_thread, GINT_TO_POINTER(call->tid));
-	g_queue_delete_link(&calls->by_age, link);
+	for (unsigned i = 0; link && i < NESTING_REACH; i++, link = link->prev) {
+		struct call *outer = link->data;
+
+		if (inner->open.entered_ns - outer->open.entered_ns > calls->threshold_ns)
+			break;
+		if (outer->open.tid == inner->open.tid && outer->state != STATE_LEFT &&
+		    outer->open.sp > inner->open.sp &&
+		    (is_recursion || outer->open.sp - inner->open.sp < SAME_STACK_DISTANCE))
+			return outer;
+	}
+	return NULL;
 }
 
-static void take(void *context, const struct sample *sample)
+/* An inner call may end, and so be known to be slow, before the outer ones have been inspected. */
+static void report(struct slow_calls *calls, struct call *call, enum call_verdict verdict)
 {
-	struct slow_calls *calls = context;
-	GList *link = g_hash_table_lookup(calls->by_thread, GINT_TO_POINTER(sample->tid));
-	struct open_call *call = link ? link->data : NULL;
+	struct call *outer = call;
+
+	for (; outer && outer->state != STATE_REPORTED; outer = find_outer(calls, outer))
+		outer->state = STATE_REPORTED;
+	if (!outer)
+		calls->owner.found(calls->owner.context, &call->open, verdict);
+}
+
+static bool make_room(struct slow_calls *calls)
+{
+	struct call *oldest = g_queue_peek_head(&calls->by_age);
+
+	if (calls->by_age.length < MAX_CALLS)
+		return true;
+	if (oldest->state == STATE_OPEN) {
+		calls->owner.overflowed(calls->owner.context);
+		return false;
+	}
+	forget(calls, oldest);
+	return true;
+}
+
+static struct call *begin(struct slow_calls *calls, const struct open_call *open)
+{
+	struct call *call;
+
+	if (!make_room(calls))
+		return NULL;
+	call = g_new(struct call, 1);
+	*call = (struct call){ *open, .link.data = call };
+	g_queue_push_tail_link(&calls->by_age, &call->link);
+	g_hash_table_add(calls->by_frame, call);
+	calls->next_due = calls->next_due ?: &call->link;
+	return call;
+}
+
+/* The function that a call jumps to may be called by others, later, at the same depth. */
+static bool belongs_to(const struct call *call, const struct open_call *seen, uint32_t roles)
+{
+	return (roles & POINT_EARLY || seen->return_address == call->open.return_address) &&
+	       !(roles & POINT_FOLLOWED && call->state == STATE_LEFT);
+}
+
+bool slow_calls_take(struct slow_calls *calls, const struct sample *sample,
+		     const struct uprobe_hit *hit, const struct probe_point *point)
+{
+	const struct open_call seen = { sample->pid,
+					sample->tid,
+					sample->cpu,
+					sample->at_ns,
+					hit->sp + point->depth,
+					hit->fp,
+					code_address(hit->return_address),
+					hit->ip - point->address,
+					calls->shape.traits & TRAIT_UNSEEN_EXITS };
+	struct call *call = g_hash_table_lookup(calls->by_frame, &seen);
+	const bool is_known = call && belongs_to(call, &seen, point->roles);
 
 	calls->last_sample_ns = sample->at_ns;
-	if (call && sample->stack_pointer < call->stack_pointer)
+	if (point->roles & POINT_ENTRY && !(is_known && call->loops)) {
+		if (call)
+			forget(calls, call);
+		call = begin(calls, &seen);
+	} else if (!is_known) {
+		return false;
+	}
+	if (!call)
+		return true;
+	call->open.tid = seen.tid;
+	call->open.has_jumped |= !!(point->roles & POINT_JUMP);
+	call->loops = point->roles & POINT_AGAIN;
+	if (seen.entered_ns - call->open.entered_ns > calls->threshold_ns &&
+	    call->state != STATE_REPORTED)
+		report(calls, call, CALL_GOES_ON);
+	if (point->roles & POINT_EXIT)
+		forget(calls, call);
+	return true;
+}
+
+/* The inspector may have seen a later call at the same place, whose entry is still in a ring. */
+static void take_answer(void *context)
+{
+	g_autofree struct inquiry *inquiry = context;
+	struct slow_calls *calls = inquiry->calls;
+
+	if (!calls)
 		return;
-	if (call && sample->tag == PROBE_EXIT &&
-	    sample->at_ns - call->entered_ns > calls->threshold_ns)
-		calls->found(calls->context, call, true);
-	if (call)
-		forget(calls, link);
-	if (sample->tag != PROBE_ENTRY || calls->by_age.length == MAX_OPEN_CALLS)
+	g_queue_remove(&calls->inquiries, inquiry);
+	calls->answered = inquiry;
+	calls->owner.look(calls->owner.context);
+}
+
+static void inspect(void *context)
+{
+	struct inquiry *inquiry = context;
+
+	inquiry->verdict = call_check(&inquiry->open, &inquiry->shape);
+	thread_run(inquiry->thread, take_answer, NULL, inquiry);
+}
+
+static void inquire(struct slow_calls *calls, struct call *call)
+{
+	const struct inquiry inquiry = { call->open, calls->shape, calls->owner.thread,
+					 .calls = calls, .call = call };
+
+	call->inquiry = g_memdup2(&inquiry, sizeof(inquiry));
+	g_queue_push_tail(&calls->inquiries, call->inquiry);
+	thread_run(inspector_thread(), inspect, NULL, call->inquiry);
+}
+
+static void apply_answer(struct slow_calls *calls, const struct inquiry *inquiry)
+{
+	struct call *call = inquiry ? inquiry->call : NULL;
+
+	if (!call)
 		return;
-	call = g_new(struct open_call, 1);
-	*call = (struct open_call){ sample->pid, sample->tid, sample->cpu, sample->at_ns,
-				    sample->stack_pointer };
-	g_queue_push_tail(&calls->by_age, call);
-	g_hash_table_insert(calls->by_thread, GINT_TO_POINTER(call->tid), calls->by_age.tail);
+	call->inquiry = NULL;
+	if (call->state == STATE_OPEN && inquiry->verdict == CALL_WAS_LEFT)
+		call->state = STATE_LEFT;
+	else if (call->state == STATE_OPEN)
+		report(calls, call, inquiry->verdict);
+}
+
+/* Returns when the next is due. While the inspector is behind, each answer leads to a look. */
+static int64_t inquire_about_due(struct slow_calls *calls, int64_t now)
+{
+	for (; calls->next_due && calls->inquiries.length < MAX_INQUIRIES;
+	     calls->next_due = calls->next_due->next) {
+		struct call *call = calls->next_due->data;
+
+		if (now - call->open.entered_ns < calls->threshold_ns)
+			return call->open.entered_ns + calls->threshold_ns;
+		if (call->state == STATE_OPEN)
+			inquire(calls, call);
+	}
+	return TIME_MAX;
 }
 
 /* A call that begins after @now cannot be slow before @now plus the threshold, so nothing is late
  * for looking only then.
  */
-static int64_t caught_up(void *context, int64_t now, bool lost)
+int64_t slow_calls_catch_up(struct slow_calls *calls, int64_t now, bool lost)
 {
-	struct slow_calls *calls = context;
-	int64_t quiet_ns = now - calls->last_sample_ns, wait;
-	const struct open_call *oldest;
+	const int64_t interval = CLAMP(calls->threshold_ns, SHORTEST_LOOK_NS, LONGEST_LOOK_NS);
+	int64_t due;
 
-	if (lost) {
+	if (lost)
 		forget_all(calls);
-		quiet_ns = 0;
-	}
-	while ((oldest = g_queue_peek_head(&calls->by_age)) &&
-	       now - oldest->entered_ns >= calls->threshold_ns) {
-		calls->found(calls->context, oldest, false);
-		forget(calls, calls->by_age.head);
-	}
-	if (!oldest && quiet_ns >= LONGEST_LOOK_NS)
+	apply_answer(calls, g_steal_pointer(&calls->answered));
+	due = inquire_about_due(calls, now);
+	if (due == TIME_MAX && !lost && now - calls->last_sample_ns >= IDLE_LOOKS * interval)
 		return TIME_MAX;
-	wait = MIN(calls->threshold_ns, CLAMP(quiet_ns, LONGEST_LOOK_NS, LONGEST_QUIET_LOOK_NS));
-	if (oldest)
-		wait = MIN(wait, oldest->entered_ns + calls->threshold_ns - now);
-	return now + MAX(wait, SHORTEST_LOOK_NS);
-}
-
-struct probe_reader slow_calls_reader(struct slow_calls *calls)
-{
-	return (struct probe_reader){ take, caught_up, calls };
+	return now + CLAMP(due - now, SHORTEST_LOOK_NS, interval);
 }

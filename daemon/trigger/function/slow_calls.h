@@ -1,26 +1,33 @@
-/* Finds calls that outlast a threshold, from samples at a function's entries and exits.
+/* Finds calls that outlast a threshold, from hits at a function's entries and exits. It lives on
+ * the freeze thread.
  *
- * Only a thread's outermost call is followed, since it is slow whenever an inner one is. Calls are
- * told apart by the stack pointer, so one that was left by longjmp ends at the next from as high
- * up.
+ * A call is known by its process and its stack pointer, so it may yield, and end on another thread.
+ * One that is still open at its deadline is slow only if the inspector finds it on its stack. Of
+ * recursive calls only the outermost is reported.
  */
 #pragma once
 
-#include "daemon/trigger/probes.h"
+#include "daemon/trigger/function/call_check.h"
+#include "daemon/trigger/function/uprobe_event.h"
 
-enum { PROBE_ENTRY, PROBE_EXIT };
-
-struct open_call {
-	int pid, tid, cpu;
-	int64_t entered_ns;
-	uint64_t stack_pointer;
+struct slow_calls_owner {
+	struct thread *thread;
+	/* @verdict is never CALL_WAS_LEFT. */
+	void (*found)(void *context, const struct open_call *call, enum call_verdict verdict);
+	/* Asks for the hits so far to be handed over, and then for slow_calls_catch_up(). */
+	job_fn *look;
+	/* More calls are open than can be followed. */
+	job_fn *overflowed;
+	void *context;
 };
 
-/* @returned says whether the call was seen to end; if not, its thread may have died in it. */
-typedef void slow_call_fn(void *context, const struct open_call *call, bool returned);
-
-struct slow_calls *slow_calls_new(int64_t threshold_ns, slow_call_fn *found, void *context);
+struct slow_calls *slow_calls_new(int64_t threshold_ns, const struct function_shape *shape,
+				  struct slow_calls_owner owner);
 void slow_calls_free(struct slow_calls *calls);
-DEFINE_AUTO(slow_calls)
 
-struct probe_reader slow_calls_reader(struct slow_calls *calls);
+/* Hits come in the order of time. Returns false for one that belongs to no call. */
+bool slow_calls_take(struct slow_calls *calls, const struct sample *sample,
+		     const struct uprobe_hit *hit, const struct probe_point *point);
+
+/* A probe_reader's `caught_up`. */
+int64_t slow_calls_catch_up(struct slow_calls *calls, int64_t now, bool lost);

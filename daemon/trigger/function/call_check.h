@@ -1,0 +1,36 @@
+/* Whether a call whose end was not seen is still going on, judged by its thread's stack. An
+ * exception, longjmp, the thread's end and a jump to another file all leave it with no probe hit.
+ */
+#pragma once
+
+#include "common/util.h"
+#include "daemon/trigger/function/function_reply.h"
+
+/* Frames that are closer than this are on one stack, since no usable stack is so small. */
+#define SAME_STACK_DISTANCE (12 * KIB)
+
+struct open_call {
+	int pid, tid, cpu;
+	int64_t entered_ns;
+	uint64_t sp, fp, return_address; /* at its entry */
+	uint64_t bias;			 /* where its file is, less where that was linked for */
+	bool has_jumped;		 /* it may have gone on in code without probes */
+};
+
+enum call_verdict {
+	CALL_GOES_ON,
+	CALL_WAS_LEFT,
+	/* Unsure: */
+	CALL_IS_PARKED, /* on a stack that its thread is not using, and may never come back to */
+	CALL_UNREADABLE,
+	CALL_UNLOCATED,
+	CALL_AMBIGUOUS,
+	N_CALL_VERDICTS
+};
+
+/* On the inspector. It blocks, for a quarter of a second at most. */
+enum call_verdict call_check(const struct open_call *call, const struct function_shape *shape);
+
+/* Is @address in the code that @call may run? */
+bool call_runs_at(const struct open_call *call, const struct function_shape *shape,
+		  uint64_t address);
