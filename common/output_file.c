@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/undo.h"
+
 #define COPY_SIZE (64 * KIB)
 
 bool output_is_standard(const char *path)
@@ -22,27 +24,39 @@ bool output_leaves_room_for_json(const char *path, const char *format, GError **
 	return !output_is_standard(path);
 }
 
-static bool open_draft(struct output_file *output, const char *directory, int mode, GError **error)
+static bool take_draft(struct output_file *output, int fd, const char *place, GError **error)
 {
-	g_autofree char *draft = g_build_filename(directory, ".backtrail-XXXXXX", NULL);
-	int fd = g_mkstemp_full(draft, O_RDWR | O_CLOEXEC, mode);
-
 	if (fd < 0)
-		return fail_errno(error, "cannot write %s",
-				  output->path ? output->name : directory);
-	output->draft = g_steal_pointer(&draft);
-	output->stream = fdopen(fd, "w+");
+		return fail_errno(error, "cannot write %s", place);
+	output->draft = g_strdup(output->hidden) ?: descriptor_path(fd);
+	output->stream = allocated(fdopen(fd, "w+"));
 	return true;
+}
+
+static const char *choose_hidden_name(struct output_file *output)
+{
+	g_autofree char *directory = g_path_get_dirname(output->path);
+	g_autofree char *unique = g_uuid_string_random();
+
+	output->hidden = g_strconcat(directory, "/.backtrail-", unique, NULL);
+	undo_add(output->hidden);
+	return output->hidden;
 }
 
 static bool open_beside(struct output_file *output, const char *path, unsigned flags,
 			GError **error)
 {
+	const mode_t mode = flags & OUTPUT_PRIVATE ? 0600 : 0666;
 	g_autofree char *directory = NULL;
+	int fd = -1;
 
-	output->path = realpath(path, NULL) ?: g_strdup(path);
+	output->path = (output->is_part ? NULL : realpath(path, NULL)) ?: g_strdup(path);
 	directory = g_path_get_dirname(output->path);
-	return open_draft(output, directory, flags & OUTPUT_PRIVATE ? 0600 : 0666, error);
+	if (access(DESCRIPTOR_DIRECTORY, F_OK) == 0)
+		fd = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
+	if (fd < 0)
+		fd = open(choose_hidden_name(output), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+	return take_draft(output, fd, output->name, error);
 }
 
 static bool open_in_place(struct output_file *output, FILE *stream, unsigned flags, GError **error)
@@ -57,7 +71,7 @@ static bool open_in_place(struct output_file *output, FILE *stream, unsigned fla
 	if (!(flags & OUTPUT_SEEKABLE))
 		return true;
 	output->destination = g_steal_pointer(&output->stream);
-	return open_draft(output, g_get_tmp_dir(), 0600, error);
+	return take_draft(output, open_nameless(g_get_tmp_dir()), g_get_tmp_dir(), error);
 }
 
 struct output_file *output_file_open(const char *path, unsigned flags, GError **error)
@@ -68,9 +82,10 @@ struct output_file *output_file_open(const char *path, unsigned flags, GError **
 	bool opened;
 
 	output->name = g_strdup(is_stdout ? "the output" : path);
+	output->is_part = flags & OUTPUT_PART;
 	if (is_stdout)
 		opened = open_in_place(output, fdopen(dup(STDOUT_FILENO), "w"), flags, error);
-	else if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+	else if (!output->is_part && stat(path, &status) == 0 && !S_ISREG(status.st_mode))
 		opened = open_in_place(output, fopen(path, "we"), flags, error);
 	else
 		opened = open_beside(output, path, flags, error);
@@ -94,13 +109,28 @@ static bool copy_draft(struct output_file *output)
 	return !ferror(output->stream) && flush(output->destination);
 }
 
+static bool link_draft(const struct output_file *output, const char *path)
+{
+	return linkat(AT_FDCWD, output->draft, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
+}
+
+/* Only a rename replaces a file, and that needs a name to start from. */
+static bool name_draft(struct output_file *output)
+{
+	if (!output->hidden && link_draft(output, output->path))
+		return true;
+	if (!output->hidden && (errno != EEXIST || !link_draft(output, choose_hidden_name(output))))
+		return false;
+	return rename(output->hidden, output->path) == 0;
+}
+
 bool output_file_commit(struct output_file *output, GError **error)
 {
 	if (!flush(output->stream) || (output->destination && !copy_draft(output)) ||
-	    (output->path && rename(output->draft, output->path) < 0))
+	    (output->path && !name_draft(output)))
 		return fail_errno(error, "cannot write %s", output->name);
-	if (output->path)
-		g_clear_pointer(&output->draft, g_free);
+	if (!output->is_part)
+		undo_forget();
 	return true;
 }
 
@@ -110,8 +140,9 @@ void output_file_free(struct output_file *output)
 		return;
 	g_clear_pointer(&output->stream, fclose);
 	g_clear_pointer(&output->destination, fclose);
-	if (output->draft)
-		unlink(output->draft);
+	if (!output->is_part)
+		undo_run();
+	g_free(output->hidden);
 	g_free(output->draft);
 	g_free(output->path);
 	g_free(output->name);

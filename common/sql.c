@@ -1,6 +1,7 @@
 #include "common/sql.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -9,6 +10,14 @@
 static int keep_pathname(UNUSED sqlite3_vfs *vfs, const char *name, int size, char *out)
 {
 	return g_strlcpy(out, name, (size_t)size) < (size_t)size ? SQLITE_OK : SQLITE_CANTOPEN;
+}
+
+/* SQLite follows no link, but a file without a name can be reached only through one. */
+static int open_for_sqlite(const char *path, int flags, int mode)
+{
+	return open(path,
+		    g_str_has_prefix(path, DESCRIPTOR_DIRECTORY) ? flags & ~O_NOFOLLOW : flags,
+		    mode);
 }
 
 /* SQLite's own VFS without locks, which our files never need, and without making paths absolute. */
@@ -22,6 +31,7 @@ static void register_vfs(void)
 	vfs = *sqlite3_vfs_find("unix-none");
 	vfs.zName = VFS_NAME;
 	vfs.xFullPathname = keep_pathname;
+	vfs.xSetSystemCall(&vfs, "open", (sqlite3_syscall_ptr)open_for_sqlite);
 	sqlite3_vfs_register(&vfs, false);
 	g_once_init_leave(&registered, 1);
 }

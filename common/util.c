@@ -141,6 +141,21 @@ bool sync_path(const char *path, GError **error)
 	return (fd >= 0 && fsync(fd) == 0) || fail_errno(error, "cannot write %s to disk", path);
 }
 
+int open_nameless(const char *directory)
+{
+	g_autofree char *path = g_build_filename(directory, ".backtrail-XXXXXX", NULL);
+	int fd = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+
+	if (fd < 0 && errno == EOPNOTSUPP && (fd = mkostemp(path, O_CLOEXEC)) >= 0)
+		unlink(path);
+	return fd;
+}
+
+char *descriptor_path(int fd)
+{
+	return g_strdup_printf(DESCRIPTOR_DIRECTORY "%d", fd);
+}
+
 GPtrArray *directory_names(const char *path, GError **error)
 {
 	GPtrArray *names = g_ptr_array_new_with_free_func(g_free);

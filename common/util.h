@@ -114,6 +114,14 @@ bool write_all(int fd, const void *data, size_t size);
 /* Make a file's bytes, or a directory's entries, durable. */
 bool sync_path(const char *path, GError **error);
 
+/* A new file in @directory that has no name, and so goes with its process. Returns -1 on failure,
+ * with errno set.
+ */
+int open_nameless(const char *directory);
+/* A path that leads to the file behind @fd. */
+#define DESCRIPTOR_DIRECTORY "/proc/self/fd/"
+char *descriptor_path(int fd);
+
 /* The names in a directory. One that does not exist has none. */
 GPtrArray *directory_names(const char *path, GError **error);
 

@@ -2,32 +2,31 @@
 
 #include <unistd.h>
 
-#define TEMPLATE "backtrail-XXXXXX"
 #define COPY_SIZE (256 * KIB)
 
 int scratch_open(GError **error)
 {
-	g_autofree char *path = NULL;
-	int fd = g_file_open_tmp(TEMPLATE, &path, error);
+	int fd = open_nameless(g_get_tmp_dir());
 
-	if (fd >= 0)
-		unlink(path);
+	if (fd < 0)
+		set_error_errno(error, "cannot create a scratch file in %s", g_get_tmp_dir());
 	return fd;
 }
 
 int scratch_copy(int fd, char **ret_path, GError **error)
 {
 	g_autofree uint8_t *buffer = g_malloc(COPY_SIZE);
-	AUTO_FD int copy = g_file_open_tmp(TEMPLATE, ret_path, error);
+	AUTO_FD int copy = scratch_open(error);
 
 	while (copy >= 0) {
 		ssize_t size = TEMP_FAILURE_RETRY(read(fd, buffer, COPY_SIZE));
 
-		if (size == 0)
+		if (size == 0) {
+			*ret_path = descriptor_path(copy);
 			return g_steal_fd(&copy);
+		}
 		if (size < 0 || !write_all(copy, buffer, (size_t)size)) {
 			set_error_errno(error, "cannot copy the input to %s", g_get_tmp_dir());
-			unlink(*ret_path);
 			break;
 		}
 	}

@@ -5,8 +5,7 @@
 
 /* These return a descriptor, or -1. */
 int scratch_open(GError **error);
-/* A file with all that can still be read from @fd. This one has a name, for the caller to remove.
- */
+/* A file with all that can still be read from @fd. The path leads to it while it is open. */
 int scratch_copy(int fd, char **ret_path, GError **error);
 
 /* A database with @schema, in a transaction. What outgrows its cache goes to a scratch file. */

@@ -115,10 +115,8 @@ static bool load_runs(struct source *source, GError **error)
 
 static bool open_spool(struct source *source, const char *directory, GError **error)
 {
-	g_autofree char *path = g_build_filename(directory, "spool-XXXXXX", NULL);
-
-	source->spool = mkostemp(path, O_CLOEXEC);
-	if (source->spool < 0 || unlink(path) < 0)
+	source->spool = open_nameless(directory);
+	if (source->spool < 0)
 		return fail_errno(error, "cannot create a scratch file in %s", directory);
 	return true;
 }

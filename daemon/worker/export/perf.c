@@ -361,8 +361,8 @@ bool export_perf(const struct export *export, GError **error)
 	if (!directory) {
 		log_warning("the binaries are not written: name a file with -o, or a directory "
 			    "with --symfs");
-	} else if (g_mkdir_with_parents(directory, 0700) < 0) {
-		return fail_errno(error, "cannot create %s", directory);
+	} else if (!symfs_make_directory(directory, error)) {
+		return false;
 	} else {
 		g_autofree char *quoted = g_shell_quote(directory), *shown = text_escape(quoted);
 

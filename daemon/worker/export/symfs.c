@@ -1,10 +1,14 @@
 #include "daemon/worker/export/symfs.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/content.h"
 #include "common/output_guard.h"
+#include "common/undo.h"
 #include "daemon/worker/perf_format.h"
 #include "daemon/worker/symbols/symbols.h"
 
@@ -80,20 +84,43 @@ static char *make_up_name(int64_t id, const char *kind, const char *path)
 			       id, in_kernel ? ".ko" : "");
 }
 
+static bool is_new(const char *path)
+{
+	struct stat status;
+
+	return lstat(path, &status) < 0 && errno == ENOENT;
+}
+
+bool symfs_make_directory(const char *path, GError **error)
+{
+	g_autofree char *whole = g_strconcat(path, "/", NULL);
+
+	for (char *end = whole; (end = strchr(end + 1, '/')); *end = '/') {
+		*end = '\0';
+		if (is_new(whole))
+			undo_add(whole);
+	}
+	return g_mkdir_with_parents(path, 0700) == 0 || fail_errno(error, "cannot create %s", path);
+}
+
 static bool copy_in(const struct symfs *symfs, const char *from, const char *name, GError **error)
 {
 	g_autofree char *to = g_build_filename(symfs->directory, name, NULL);
 	g_autofree char *parent = g_path_get_dirname(to);
 	g_autoptr(GMappedFile) file = g_mapped_file_new(from, false, error);
+	AUTO(output_file) struct output_file *output = NULL;
 
 	if (!file ||
-	    !output_spares_sessions(to, symfs->export->store, symfs->export->store_option, error))
+	    !output_spares_sessions(to, symfs->export->store, symfs->export->store_option, error) ||
+	    !symfs_make_directory(parent, error))
 		return false;
-	if (g_mkdir_with_parents(parent, 0700) < 0)
-		return fail_errno(error, "cannot create %s", parent);
-	return g_file_set_contents_full(to, g_mapped_file_get_contents(file) ?: "",
-					(gssize)g_mapped_file_get_length(file),
-					G_FILE_SET_CONTENTS_CONSISTENT, 0644, error);
+	if (is_new(to))
+		undo_add(to);
+	output = output_file_open(to, OUTPUT_PART, error);
+	if (output)
+		fwrite(g_mapped_file_get_contents(file) ?: "", 1, g_mapped_file_get_length(file),
+		       output->stream);
+	return output && output_file_commit(output, error);
 }
 
 static bool copy_image(const struct symfs *symfs, const char *content, const char *debug_file,

@@ -14,3 +14,6 @@ DEFINE_AUTO(symfs)
  * inside: its own if that is one and is free, else a made-up one. It lasts as long as @symfs.
  */
 const char *symfs_add(struct symfs *symfs, int64_t id, GError **error);
+
+/* Make @path and its parents. They go again unless the export is completed. */
+bool symfs_make_directory(const char *path, GError **error);

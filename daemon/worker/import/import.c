@@ -137,8 +137,6 @@ static void *open_input(const char *name, const char *file, const struct importe
 	*ret_importer = choose_importer(&source, fd, error);
 	if (*ret_importer && !(input = (*ret_importer)->open(&source, error)))
 		g_prefix_error(error, "cannot import %s: ", name);
-	if (copy)
-		unlink(copy);
 	return input;
 }
 
