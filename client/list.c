@@ -149,7 +149,8 @@ static void read_process(struct session *session, char **ret_comm, int *ret_pid,
 }
 
 static void print_listing(struct listing *listing, const struct store *store,
-			  GHashTable *sound_images, struct table *table, struct json_stream *rows)
+			  const struct store_survey *survey, GHashTable *sound_images,
+			  struct table *table, struct json_stream *rows)
 {
 	g_autofree char *comm = NULL;
 	int64_t instructions = -1;
@@ -158,7 +159,7 @@ static void print_listing(struct listing *listing, const struct store *store,
 
 	if (listing->session)
 		read_process(listing->session, &comm, &pid, &instructions);
-	listing_complete(listing, store, sound_images);
+	listing_complete(listing, store, survey, sound_images);
 	if (!table) {
 		row = listing_to_json(listing);
 		json_set_text(row, "comm", comm);
@@ -178,9 +179,28 @@ static void print_listing(struct listing *listing, const struct store *store,
 	table_text(table, listing->problem ?: listing->reason ?: listing->origin);
 }
 
+/* With this, the sizes of all sessions add up to the store's. */
+static void print_other_space(const struct store_survey *survey)
+{
+	uint64_t bytes = 0;
+	GHashTableIter each;
+	void *image;
+
+	g_hash_table_iter_init(&each, survey->images);
+	while (g_hash_table_iter_next(&each, NULL, &image))
+		if (!((const struct stored_image *)image)->sessions)
+			bytes += ((const struct stored_image *)image)->bytes;
+	fflush(stdout);
+	if (bytes)
+		fprintf(stderr,
+			"The store takes %s, of which %s are copies of files in no session.\n",
+			format_size(survey->bytes).text, format_size(bytes).text);
+}
+
 static void print_sessions(const struct command *command, const struct choice *choice,
 			   const struct store *store, const GArray *ids)
 {
+	AUTO(store_survey) struct store_survey *survey = store_survey_new(store, NULL);
 	AUTO(table) struct table *table = NULL;
 	struct json_stream rows = { .out = stdout };
 	g_autoptr(GHashTable) sound_images = choice->check ? g_hash_table_new(NULL, NULL) : NULL;
@@ -198,7 +218,7 @@ static void print_sessions(const struct command *command, const struct choice *c
 
 		any |= taken;
 		if (taken)
-			print_listing(listing, store, sound_images, table, &rows);
+			print_listing(listing, store, survey, sound_images, table, &rows);
 		else if (listing && (strcmp(listing->state, "damaged") == 0 ||
 				     (listing->session && listing->session->error)))
 			log_warning("session %" PRId64 " is damaged, and was not searched",
@@ -214,6 +234,9 @@ static void print_sessions(const struct command *command, const struct choice *c
 			"No sessions yet. `backtrail trigger` or `backtrail import` makes one.\n");
 	else if (ids->len && !any)
 		fprintf(stderr, "No session matches.\n");
+	g_clear_pointer(&table, table_free);
+	if (!command->json && survey)
+		print_other_space(survey);
 }
 
 int verb_list(struct command *command)

@@ -178,19 +178,12 @@ static void check_calls(struct session *session)
 		;
 }
 
-static bool add_size(const struct store *store, int64_t id, const char *suffix, uint64_t *bytes)
+void listing_complete(struct listing *listing, const struct store *store,
+		      const struct store_survey *survey, GHashTable *sound_images)
 {
-	g_autofree char *path = store_file(store, id, suffix);
-	struct stat status;
-
-	if (stat(path, &status) < 0)
-		return false;
-	*bytes += (uint64_t)status.st_size;
-	return true;
-}
-
-void listing_complete(struct listing *listing, const struct store *store, GHashTable *sound_images)
-{
+	const struct stored_session *stored =
+		survey ? store_survey_find(survey, listing->id) : NULL;
+	g_autofree char *keep = store_file(store, listing->id, "keep");
 	g_autoptr(GError) error = NULL;
 	g_autoptr(sqlite3) raw = open_raw(store, listing->id, &error);
 
@@ -204,9 +197,9 @@ void listing_complete(struct listing *listing, const struct store *store, GHashT
 	if (listing->session && !error)
 		session_check(listing->session, &error);
 	note_damage(listing, error);
-	listing->kept = add_size(store, listing->id, "keep", &listing->bytes);
-	add_size(store, listing->id, "raw", &listing->bytes);
-	add_size(store, listing->id, "db", &listing->bytes);
+	listing->kept = g_file_test(keep, G_FILE_TEST_EXISTS);
+	listing->image_bytes = stored ? stored_session_image_share(stored) : 0;
+	listing->bytes = stored ? stored->bytes + listing->image_bytes : 0;
 }
 
 json_object *listing_to_json(const struct listing *listing)
@@ -220,6 +213,7 @@ json_object *listing_to_json(const struct listing *listing)
 	json_set_text(object, "problem", listing->problem);
 	json_set_bool(object, "kept", listing->kept);
 	json_set_count(object, "bytes", listing->bytes);
+	json_set_count(object, "image_bytes", listing->image_bytes);
 	json_set_text(object, "host", listing->host);
 	json_set_text(object, "wall_time", listing->wall_time);
 	json_set_text(object, "time", listing->time);

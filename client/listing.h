@@ -3,6 +3,7 @@
 
 #include "common/json.h"
 #include "common/session.h"
+#include "common/store_survey.h"
 
 struct listing {
 	int64_t id;
@@ -17,7 +18,8 @@ struct listing {
 
 	/* Set by listing_complete(). */
 	bool kept;
-	uint64_t bytes; /* of ID.raw and ID.db */
+	uint64_t bytes;	      /* on disk, with `image_bytes` */
+	uint64_t image_bytes; /* its part of the images, which sessions share */
 };
 
 /* NULL if there is no such session any more. */
@@ -27,7 +29,9 @@ DEFINE_AUTO(listing)
 
 /* Look at the session's other files, and take in damage that reading has shown so far. With
  * @sound_images, a set that is at first empty, read every page, call and image to find more.
+ * @survey may be NULL if the store could not be measured.
  */
-void listing_complete(struct listing *listing, const struct store *store, GHashTable *sound_images);
+void listing_complete(struct listing *listing, const struct store *store,
+		      const struct store_survey *survey, GHashTable *sound_images);
 
 json_object *listing_to_json(const struct listing *listing);

@@ -1,31 +1,12 @@
 /* `keep` and `delete`. They work on the store itself, so they need the right to write it. */
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "client/verbs.h"
 #include "client/view.h"
 
 enum action { KEEP, RELEASE, DELETE };
-
-static bool set_kept(const struct store *store, int64_t id, bool kept, GError **error)
-{
-	g_autofree char *path = store_file(store, id, "keep");
-	AUTO_FD int lock = store_lock(store, error);
-	AUTO_FD int fd = -1;
-
-	if (lock < 0)
-		return false;
-	if (store_state(store, id) == SESSION_ABSENT)
-		return fail(error, "session %" PRId64 " was deleted", id);
-	if (kept)
-		fd = open(path, O_RDONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0644);
-	if (kept ? fd < 0 : unlink(path) < 0 && errno != ENOENT)
-		return fail_errno(error, "cannot change %s", path);
-	return sync_path(store->path, error);
-}
 
 /* All names are resolved first, so that a mistake in one changes nothing. */
 static GArray *resolve_all(const struct command *command, const struct store *store, GError **error)
@@ -63,7 +44,7 @@ static int apply(const struct command *command, enum action action)
 		json_object *row;
 
 		if (!(action == DELETE ? store_delete(store, id, DELETE_ALWAYS, &error)
-				       : set_kept(store, id, action == KEEP, &error)))
+				       : store_set_kept(store, id, action == KEEP, &error)))
 			break;
 		if (!command->json)
 			continue;

@@ -210,6 +210,7 @@ int verb_show(struct command *command)
 	const GOptionEntry options[] = { KERNEL_OPTION(&kernel), { 0 } };
 	AUTO(store) struct store *store = NULL;
 	AUTO(listing) struct listing *listing = NULL;
+	AUTO(store_survey) struct store_survey *survey = NULL;
 	AUTO_VIEW struct view view = { 0 };
 	int64_t id;
 	int status;
@@ -221,7 +222,8 @@ int verb_show(struct command *command)
 		set_error(&view.error, ENOENT, "session %" PRId64 " was deleted", id);
 	if (!listing)
 		return view_end(&view);
-	listing_complete(listing, store, NULL);
+	survey = store_survey_new(store, NULL);
+	listing_complete(listing, store, survey, NULL);
 	view.session = listing->session;
 	status = show_listing(&view, listing, kernel);
 	view.session = NULL; /* it is the listing's */

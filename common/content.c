@@ -7,9 +7,12 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #define COPY_SIZE (256 * KIB)
+#define BLOCK (4 * KIB)
+#define PIN_PATIENCE_MS 200
 
 /* A file that has no content name yet. It is removed at the end of its scope. */
 struct draft {
@@ -29,15 +32,20 @@ static void draft_clear(struct draft *draft)
 #define AUTO_DRAFT __attribute__((cleanup(draft_clear))) struct draft
 
 /* Pins are locks of this kind because only those who may write a file can shut them out.
- * Fails with ENOENT if the file was discarded first.
+ * Fails with ENOENT if the file was discarded first, and with EAGAIN if whoever is about to do that
+ * has been suspended.
  */
 static bool pin(int fd)
 {
 	struct flock shared = { .l_type = F_RDLCK };
 	struct stat status;
 
-	if (fd < 0 || TEMP_FAILURE_RETRY(fcntl(fd, F_OFD_SETLKW, &shared)) < 0 ||
-	    fstat(fd, &status) < 0)
+	for (int waited_ms = 0; fd >= 0 && fcntl(fd, F_OFD_SETLK, &shared) < 0; waited_ms++) {
+		if (errno != EAGAIN || waited_ms == PIN_PATIENCE_MS)
+			return false;
+		g_usleep(G_TIME_SPAN_MILLISECOND);
+	}
+	if (fd < 0 || fstat(fd, &status) < 0)
 		return false;
 	errno = ENOENT;
 	return status.st_nlink;
@@ -51,7 +59,7 @@ static bool draft_open(struct draft *draft, GError **error)
 		draft->fd = mkostemp(draft->path, O_CLOEXEC);
 		if (pin(draft->fd) && fchmod(draft->fd, 0644) == 0)
 			return true;
-		if (draft->fd < 0 || errno != ENOENT)
+		if (draft->fd < 0 || (errno != ENOENT && errno != EAGAIN))
 			return fail_errno(error, "cannot create a file in %s", draft->directory);
 		close_fd(&draft->fd);
 		g_free(draft->path);
@@ -88,50 +96,117 @@ static bool check_size(uint64_t size, uint64_t max_size, GError **error)
 	return size <= max_size;
 }
 
-/* Hash @from, and copy it to @to unless that is negative. */
-static bool hash_file(int from, int to, uint64_t max_size, struct sha256_ctx *hash, GError **error)
+/* The length of the run of blocks at the start of @data that are all @zeros, or all not. */
+static size_t run_length(const uint8_t *data, size_t size, bool zeros)
+{
+	static const uint8_t empty[BLOCK];
+	size_t at = 0;
+
+	while (at < size && (memcmp(data + at, empty, MIN(BLOCK, size - at)) == 0) == zeros)
+		at += BLOCK;
+	return MIN(at, size);
+}
+
+uint64_t content_space(const void *data, size_t size)
+{
+	uint64_t space = 0;
+
+	for (size_t at = 0; at < size; at += BLOCK)
+		space += run_length((const uint8_t *)data + at, MIN(BLOCK, size - at), false)
+				 ? BLOCK
+				 : 0;
+	return space;
+}
+
+static bool append_with_holes(int fd, const uint8_t *data, size_t size)
+{
+	for (size_t at = 0; at < size;) {
+		size_t filled = run_length(data + at, size - at, false);
+		size_t hole = run_length(data + at + filled, size - at - filled, true);
+		off_t end;
+
+		if (!write_all(fd, data + at, filled))
+			return false;
+		at += filled + hole;
+		end = lseek(fd, (off_t)hole, SEEK_CUR);
+		if (end < 0 || (hole && at == size && ftruncate(fd, end) < 0))
+			return false;
+	}
+	return true;
+}
+
+/* Another program may be filling the disk at the same time. */
+static bool check_free(int fd, uint64_t keep_free, GError **error)
+{
+	struct statvfs disk;
+
+	if (!keep_free || fstatvfs(fd, &disk) < 0 || disk.f_bavail * disk.f_frsize >= keep_free)
+		return true;
+	set_error(error, EDQUOT, "the disk fell below store.keep_free while it was copied");
+	return false;
+}
+
+/* Name what @from holds, and copy it to @to unless that is negative. */
+static char *read_through(int from, int to, struct content_limits limits, uint64_t *ret_space,
+			  GError **error)
 {
 	g_autofree uint8_t *buffer = g_malloc(COPY_SIZE);
+	struct sha256_ctx hash;
+	uint64_t space = 0;
+	ssize_t n;
 
-	for (off_t at = 0;;) {
-		ssize_t n = TEMP_FAILURE_RETRY(pread(from, buffer, COPY_SIZE, at));
-
-		if (n <= 0)
-			return n == 0 || fail_errno(error, "cannot read the file");
+	sha256_init(&hash);
+	for (off_t at = 0; (n = TEMP_FAILURE_RETRY(pread(from, buffer, COPY_SIZE, at))) > 0;) {
 		at += n;
-		if (!check_size((uint64_t)at, max_size, error))
-			return false;
-		if (to >= 0 && !write_all(to, buffer, (size_t)n))
-			return fail_errno(error, "cannot copy the file");
-		sha256_update(hash, (size_t)n, buffer);
+		if (!check_size((uint64_t)at, limits.max_size, error) ||
+		    (to >= 0 && !check_free(to, limits.keep_free, error)))
+			return NULL;
+		if (to >= 0 && !append_with_holes(to, buffer, (size_t)n)) {
+			set_error_errno(error, "cannot copy the file");
+			return NULL;
+		}
+		sha256_update(&hash, (size_t)n, buffer);
+		space += content_space(buffer, (size_t)n);
 	}
+	if (n < 0) {
+		set_error_errno(error, "cannot read the file");
+		return NULL;
+	}
+	if (ret_space)
+		*ret_space = space;
+	return finish_name(&hash);
+}
+
+char *content_examine(int fd, uint64_t max_size, uint64_t *ret_space, GError **error)
+{
+	return read_through(fd, -1, (struct content_limits){ max_size, 0 }, ret_space, error);
 }
 
 static bool holds_other_bytes(int fd, const char *name)
 {
-	g_autofree char *found = NULL;
-	struct sha256_ctx hash;
+	g_autofree char *found = content_examine(fd, UINT64_MAX, NULL, NULL);
 
-	sha256_init(&hash);
-	if (hash_file(fd, -1, UINT64_MAX, &hash, NULL))
-		found = finish_name(&hash);
 	return g_strcmp0(found, name) != 0;
 }
 
-/* A damaged file gives up its name, so that it spoils no more sessions than it has. */
-static bool pin_existing(const char *directory, const char *name, int *ret_pin)
+/* A damaged file gives up its name, so that it spoils no more sessions than it has. So does one
+ * that a suspended process was about to discard.
+ */
+bool content_find(const char *directory, const char *name, int *ret_pin)
 {
 	g_autofree char *path = g_build_filename(directory, name, NULL);
+	AUTO_FD int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	bool pinned = pin(fd);
 
-	*ret_pin = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-	if (!pin(*ret_pin))
-		close_fd(ret_pin);
-	if (*ret_pin >= 0 && holds_other_bytes(*ret_pin, name)) {
-		close_fd(ret_pin);
-		if (unlink(path) == 0)
-			errno = ENOENT;
+	if (!pinned && errno != EAGAIN)
+		return false;
+	if (pinned && !holds_other_bytes(fd, name)) {
+		*ret_pin = g_steal_fd(&fd);
+		return true;
 	}
-	return *ret_pin >= 0;
+	if (unlink(path) == 0)
+		errno = ENOENT;
+	return false;
 }
 
 /* By link, not rename: a file that is there already may have links from sessions. */
@@ -139,7 +214,7 @@ static bool draft_publish(const struct draft *draft, const char *name, int *ret_
 {
 	g_autofree char *path = g_build_filename(draft->directory, name, NULL);
 
-	while (!pin_existing(draft->directory, name, ret_pin)) {
+	while (!content_find(draft->directory, name, ret_pin)) {
 		if (errno == ENOENT && fsync(draft->fd) == 0 && link(draft->path, path) == 0)
 			return (*ret_pin = fcntl(draft->fd, F_DUPFD_CLOEXEC, 0)) >= 0 ||
 			       fail_errno(error, "cannot keep %s", path);
@@ -149,43 +224,50 @@ static bool draft_publish(const struct draft *draft, const char *name, int *ret_
 	return true;
 }
 
+bool content_write(const char *directory, const char *name, const void *data, size_t size,
+		   int *ret_pin, GError **error)
+{
+	AUTO_DRAFT draft = { .directory = directory, .fd = -1 };
+
+	if (!draft_open(&draft, error))
+		return false;
+	if (!append_with_holes(draft.fd, data, size))
+		return fail_errno(error, "cannot write in %s", directory);
+	return draft_publish(&draft, name, ret_pin, error);
+}
+
 char *content_add(const char *directory, const void *data, size_t size, int *ret_pin,
 		  GError **error)
 {
-	AUTO_DRAFT draft = { .directory = directory, .fd = -1 };
 	g_autofree char *name = content_name(data, size);
 
-	if (pin_existing(directory, name, ret_pin))
-		return g_steal_pointer(&name);
-	if (!draft_open(&draft, error))
-		return NULL;
-	if (!write_all(draft.fd, data, size)) {
-		set_error_errno(error, "cannot write in %s", directory);
-		return NULL;
-	}
-	return draft_publish(&draft, name, ret_pin, error) ? g_steal_pointer(&name) : NULL;
+	return content_find(directory, name, ret_pin) ||
+			       content_write(directory, name, data, size, ret_pin, error)
+		       ? g_steal_pointer(&name)
+		       : NULL;
 }
 
-char *content_add_fd(const char *directory, int fd, uint64_t max_size, int *ret_pin, GError **error)
+char *content_copy(const char *directory, int fd, struct content_limits limits, int *ret_pin,
+		   GError **error)
 {
 	AUTO_DRAFT draft = { .directory = directory, .fd = -1 };
 	g_autofree char *name = NULL;
-	struct sha256_ctx hash;
-	struct stat status;
-	bool cloned;
 
-	if (fstat(fd, &status) < 0) {
-		set_error_errno(error, "cannot read the file");
+	if (!draft_open(&draft, error))
 		return NULL;
-	}
-	if (!check_size((uint64_t)status.st_size, max_size, error) || !draft_open(&draft, error))
-		return NULL;
-	cloned = ioctl(draft.fd, FICLONE, fd) == 0;
-	sha256_init(&hash);
-	if (!hash_file(cloned ? draft.fd : fd, cloned ? -1 : draft.fd, max_size, &hash, error))
-		return NULL;
-	name = finish_name(&hash);
-	return draft_publish(&draft, name, ret_pin, error) ? g_steal_pointer(&name) : NULL;
+	name = ioctl(draft.fd, FICLONE, fd) == 0 ? read_through(draft.fd, -1, limits, NULL, error)
+						 : read_through(fd, draft.fd, limits, NULL, error);
+	return name && draft_publish(&draft, name, ret_pin, error) ? g_steal_pointer(&name) : NULL;
+}
+
+char *content_add_fd(const char *directory, int fd, int *ret_pin, GError **error)
+{
+	g_autofree char *name = content_examine(fd, UINT64_MAX, NULL, error);
+
+	if (!name || content_find(directory, name, ret_pin))
+		return g_steal_pointer(&name);
+	return content_copy(directory, fd, (struct content_limits){ UINT64_MAX, 0 }, ret_pin,
+			    error);
 }
 
 bool content_discard(const char *directory, const char *name, content_claim_fn *is_claimed,

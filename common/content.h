@@ -21,11 +21,28 @@ char *content_name(const void *data, size_t size);
 char *content_add(const char *directory, const void *data, size_t size, int *ret_pin,
 		  GError **error);
 
-/* The same for the whole of @fd, by reflink where the filesystem can. The name is that of the
- * copy, even if the file changes meanwhile. Fails with code EFBIG beyond @max_size bytes.
+/* The same for the whole of @fd. */
+char *content_add_fd(const char *directory, int fd, int *ret_pin, GError **error);
+
+/* The steps of those two, for a caller that must find room in between. Blocks of zeros are not
+ * written, and take no space.
  */
-char *content_add_fd(const char *directory, int fd, uint64_t max_size, int *ret_pin,
-		     GError **error);
+uint64_t content_space(const void *data, size_t size);
+/* The name of what @fd holds. Fails with code EFBIG beyond @max_size bytes. */
+char *content_examine(int fd, uint64_t max_size, uint64_t *ret_space, GError **error);
+/* Pin the file @name, if @directory has it and it is sound. */
+bool content_find(const char *directory, const char *name, int *ret_pin);
+bool content_write(const char *directory, const char *name, const void *data, size_t size,
+		   int *ret_pin, GError **error);
+
+struct content_limits {
+	uint64_t max_size;  /* of the file; the code is EFBIG */
+	uint64_t keep_free; /* give up when the disk has less; the code is EDQUOT */
+};
+
+/* By reflink where the filesystem can. The name is that of the copy, even if the file changes. */
+char *content_copy(const char *directory, int fd, struct content_limits limits, int *ret_pin,
+		   GError **error);
 
 typedef bool content_claim_fn(void *context, const char *name);
 

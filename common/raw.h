@@ -8,6 +8,13 @@
 
 extern const struct sql_format raw_format;
 
+/* A table that only some files have, and no bundle, since it holds for the traced machine alone:
+ * how to know the files of images without content, where they are still in place.
+ */
+#define RAW_STAMPS_SCHEMA                                                                  \
+	"CREATE TABLE IF NOT EXISTS file_stamps(image INTEGER PRIMARY KEY, inode INTEGER," \
+	" size INTEGER, modified_ns INTEGER)"
+
 /* Trace is stored in zstd frames of at most this many bytes; only a run's last is shorter. */
 #define RAW_CHUNK_SIZE (256 * KIB)
 

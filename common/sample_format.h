@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 #define SAMPLED_SOURCE "sampled"
@@ -25,3 +26,10 @@ struct stored_sample {
 	uint16_t kernel_frames, user_frames, stack_words, flags;
 	uint64_t sp, fp, lr; /* of user space; 0 if unknown */
 };
+
+/* With its arrays. */
+static inline size_t stored_sample_size(const struct stored_sample *sample)
+{
+	return sizeof(*sample) + sizeof(uint64_t) * ((size_t)sample->kernel_frames +
+						     sample->user_frames + sample->stack_words);
+}

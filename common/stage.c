@@ -9,50 +9,62 @@
 #include "common/content.h"
 #include "common/store_layout.h"
 
-static bool take_id(const struct store *store, int last_id_fd, int64_t *ret_id, GError **error)
-{
-	g_autofree char *text = NULL;
+#define MAX_TRIES 16
 
-	if (!store_highest_id(store, last_id_fd, ret_id, error))
-		return false;
-	text = g_strdup_printf("%" PRId64 "\n", ++*ret_id);
-	if (!write_all(last_id_fd, text, strlen(text)) || fsync(last_id_fd) < 0)
-		return fail_errno(error, "cannot write to the store %s", store->path);
-	return true;
+/* Until it is locked a sweep may take the directory, and be suspended with it: errno is then
+ * ENOENT or EWOULDBLOCK.
+ */
+static bool make_directory(struct stage *stage, const char *purpose)
+{
+	g_free(stage->path);
+	stage->path = g_strdup_printf("%s/" STORE_STAGING "/%" PRId64 ".%sXXXXXX",
+				      stage->store->path, stage->id, purpose);
+	close_fd(&stage->fd);
+	if (g_mkdtemp_full(stage->path, 0755))
+		stage->fd = open(stage->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	g_free(stage->images);
+	stage->images = g_build_filename(stage->path, STAGE_IMAGES, NULL);
+	return stage->fd >= 0 && flock(stage->fd, LOCK_EX | LOCK_NB) == 0 &&
+	       mkdir(stage->images, 0755) == 0;
 }
 
-/* The caller holds the store's lock, so no sweep can see the directory before it is held. */
 static struct stage *stage_new(const struct store *store, int64_t id, const char *purpose,
 			       GError **error)
 {
-	AUTO(stage) struct stage *stage = g_new0(struct stage, 1);
+	AUTO(stage) struct stage *stage = g_new(struct stage, 1);
 
-	stage->store = store;
-	stage->id = id;
-	stage->path = g_strdup_printf("%s/" STORE_STAGING "/%" PRId64 ".%sXXXXXX", store->path, id,
-				      purpose);
-	stage->fd = g_mkdtemp_full(stage->path, 0755)
-			    ? open(stage->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)
-			    : -1;
+	*stage = (struct stage){ store, id, .fd = -1 };
+	for (int tries = 1; !make_directory(stage, purpose); tries++)
+		if (tries == MAX_TRIES || (errno != ENOENT && errno != EWOULDBLOCK)) {
+			set_error_errno(error, "cannot write to the store %s", store->path);
+			return NULL;
+		}
 	stage->raw = g_build_filename(stage->path, STAGE_RAW, NULL);
 	stage->db = g_build_filename(stage->path, STAGE_DB, NULL);
-	stage->images = g_build_filename(stage->path, STAGE_IMAGES, NULL);
-	if (stage->fd < 0 || TEMP_FAILURE_RETRY(flock(stage->fd, LOCK_EX)) < 0 ||
-	    mkdir(stage->images, 0755) < 0) {
-		set_error_errno(error, "cannot write to the store %s", store->path);
-		return NULL;
-	}
 	return g_steal_pointer(&stage);
 }
 
 struct stage *stage_new_session(const struct store *store, GError **error)
 {
-	AUTO_FD int lock = store_lock(store, error);
 	int64_t id;
 
-	if (lock < 0 || !take_id(store, lock, &id, error))
-		return NULL;
-	return stage_new(store, id, STAGE_NEW, error);
+	return store_take_id(store, 0, false, &id, error) ? stage_new(store, id, STAGE_NEW, error)
+							  : NULL;
+}
+
+struct stage *stage_new_capture(const struct store *store, int64_t highest_id, GError **error)
+{
+	int64_t id;
+
+	return store_create_directories(store, error) &&
+			       store_take_id(store, highest_id, true, &id, error)
+		       ? stage_new(store, id, STAGE_NEW, error)
+		       : NULL;
+}
+
+struct stage *stage_new_again(const struct store *store, int64_t id, GError **error)
+{
+	return store_repair(store, id, error) ? stage_new(store, id, STAGE_NEW, error) : NULL;
 }
 
 static bool link_file(const char *from, const char *to, const char *name, GError **error)
@@ -76,8 +88,7 @@ static bool link_all(const char *from, const char *to, GError **error)
 
 struct stage *stage_new_decode(const struct store *store, int64_t id, GError **error)
 {
-	AUTO_FD int lock = store_lock(store, error);
-	AUTO(stage) struct stage *stage = lock < 0 ? NULL : stage_new(store, id, "decode-", error);
+	AUTO(stage) struct stage *stage = stage_new(store, id, "decode-", error);
 	g_autofree char *raw = store_file(store, id, "raw");
 	g_autofree char *images = store_file(store, id, "images");
 
@@ -85,9 +96,13 @@ struct stage *stage_new_decode(const struct store *store, int64_t id, GError **e
 		return NULL;
 	if (link(raw, stage->raw) < 0) {
 		set_error_errno(error, "cannot read session %" PRId64, id);
+		store_check_present(store, id, error);
 		return NULL;
 	}
-	return link_all(images, stage->images, error) ? g_steal_pointer(&stage) : NULL;
+	if (link_all(images, stage->images, error))
+		return g_steal_pointer(&stage);
+	store_check_present(store, id, error);
+	return NULL;
 }
 
 void stage_free(struct stage *stage)
@@ -112,7 +127,9 @@ bool stage_link_image(const struct stage *stage, const char *name, GError **erro
 char *stage_add_image(const struct stage *stage, const void *data, size_t size, GError **error)
 {
 	AUTO_FD int pin = -1;
-	g_autofree char *name = content_add(stage->store->pool, data, size, &pin, error);
+	g_autofree char *name =
+		stage->add_content ? stage->add_content(stage->context, data, size, &pin, error)
+				   : content_add(stage->store->pool, data, size, &pin, error);
 
 	return name && stage_link_image(stage, name, error) ? g_steal_pointer(&name) : NULL;
 }
@@ -146,19 +163,19 @@ bool stage_publish_db(const struct stage *stage, GError **error)
 	g_autofree char *raw = store_file(stage->store, stage->id, "raw");
 	g_autofree char *db = store_file(stage->store, stage->id, "db");
 	g_autofree char *failure = store_file(stage->store, stage->id, "failed");
-	AUTO_FD int lock = store_lock(stage->store, error);
 	struct stat status;
 
-	if (lock < 0)
-		return false;
-	if (access(raw, F_OK) < 0)
-		return fail(error, "session %" PRId64 " was deleted while it was decoded",
-			    stage->id);
 	/* The worker is not trusted: a link here would lead readers to another file. */
 	if (lstat(stage->db, &status) < 0 || !S_ISREG(status.st_mode))
 		return fail(error, "the decoder left no file for session %" PRId64, stage->id);
 	if (rename(stage->db, db) < 0)
 		return fail_errno(error, "cannot write %s", db);
+	/* A deletion removes the raw file first, so it or this removes the result. */
+	if (access(raw, F_OK) < 0) {
+		unlink(db);
+		return fail(error, "session %" PRId64 " was deleted while it was decoded",
+			    stage->id);
+	}
 	unlink(failure);
 	return sync_path(stage->store->path, error);
 }

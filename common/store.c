@@ -9,8 +9,6 @@
 
 #include "common/store_layout.h"
 
-#define LOCK_PATIENCE_MS 5000
-
 char *store_choose(const char *path, bool writing)
 {
 	g_autofree char *own = g_build_filename(g_get_user_data_dir(), "backtrail", NULL);
@@ -25,7 +23,7 @@ char *store_choose(const char *path, bool writing)
 	return g_strdup(SYSTEM_STORE);
 }
 
-static bool create_directories(const struct store *store, GError **error)
+bool store_create_directories(const struct store *store, GError **error)
 {
 	g_autofree char *parent = g_path_get_dirname(store->path);
 	g_autofree char *staging = g_build_filename(store->path, STORE_STAGING, NULL);
@@ -44,7 +42,7 @@ struct store *store_open(const char *path, bool create, GError **error)
 
 	store->path = g_canonicalize_filename(path, NULL);
 	store->pool = g_build_filename(store->path, "images", NULL);
-	if (create && !create_directories(store, error))
+	if (create && !store_create_directories(store, error))
 		return NULL;
 	inside = g_build_filename(store->path, ".", NULL);
 	if (faccessat(AT_FDCWD, inside, R_OK | X_OK, AT_EACCESS) < 0 && errno != ENOENT) {
@@ -154,22 +152,6 @@ bool store_list_has(GArray *ids, int64_t id)
 	return g_array_binary_search(ids, &id, compare_ids, NULL);
 }
 
-/* The sessions count too, in case last-id was lost. */
-bool store_highest_id(const struct store *store, int lock, int64_t *ret_id, GError **error)
-{
-	g_autoptr(GArray) ids = store_list(store, error);
-	char text[32] = "";
-
-	if (!ids)
-		return false;
-	if (pread(lock, text, sizeof(text) - 1, 0) < 0)
-		return fail_errno(error, "cannot read the last id of %s", store->path);
-	*ret_id = CLAMP(g_ascii_strtoll(text, NULL, 10), 0, INT64_MAX - 1);
-	if (ids->len)
-		*ret_id = MAX(*ret_id, g_array_index(ids, int64_t, ids->len - 1));
-	return true;
-}
-
 static bool is_saving(const struct store *store, int64_t id)
 {
 	g_autoptr(GArray) ids = g_array_new(false, false, sizeof(int64_t));
@@ -236,45 +218,31 @@ bool store_resolve(const struct store *store, const char *name, int64_t *ret_id,
 	return true;
 }
 
-/* To give up would lose a session to a holder that is merely slow, so the wait has no end. */
-static bool await_lock(int fd, const char *path)
-{
-	for (int waited_ms = 0; waited_ms < LOCK_PATIENCE_MS; waited_ms++) {
-		if (flock(fd, LOCK_EX | LOCK_NB) == 0)
-			return true;
-		if (errno != EWOULDBLOCK)
-			return false;
-		g_usleep(G_TIME_SPAN_MILLISECOND);
-	}
-	log_warning("waiting for the process that holds the lock %s; `lslocks` names it", path);
-	return TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) == 0;
-}
-
-int store_lock(const struct store *store, GError **error)
-{
-	g_autofree char *path = g_build_filename(store->path, STORE_LAST_ID, NULL);
-	int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-
-	if (fd < 0 || !await_lock(fd, path)) {
-		set_error_errno(error, "cannot write to the store %s", store->path);
-		close_fd(&fd);
-	}
-	return fd;
-}
-
+/* The first lock keeps other daemons out. The second is for clients, which can test it without
+ * taking it.
+ */
 int store_claim(const struct store *store, GError **error)
 {
-	/* Sweeps test the claim under this lock. A read-only store has none, and no sweeps. */
-	UNUSED AUTO_FD int lock = store_lock(store, NULL);
 	AUTO_FD int fd = open(store->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-	if (fd < 0)
+	if (fd < 0) {
 		set_error_errno(error, "cannot read the store %s", store->path);
-	else if (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+		return -1;
+	}
+	if (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
 		set_error(error, EBUSY, "another daemon is using the store %s", store->path);
-	else
-		return g_steal_fd(&fd);
-	return -1;
+		return -1;
+	}
+	fcntl(fd, F_OFD_SETLK, &(struct flock){ .l_type = F_RDLCK });
+	return g_steal_fd(&fd);
+}
+
+bool store_is_claimed(const struct store *store)
+{
+	AUTO_FD int fd = open(store->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct flock lock = { .l_type = F_WRLCK };
+
+	return fd < 0 || fcntl(fd, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
 }
 
 bool store_check_present(const struct store *store, int64_t id, GError **error)

@@ -12,6 +12,9 @@
  *
  * The top directory's mode is the only gate: everything in it is readable by whoever passes it.
  * Published files never change.
+ *
+ * Any client may be suspended at any step, so nothing here makes the daemon wait for one. Steps
+ * that race are ordered so that the later one notices, and the one lock can be broken.
  */
 #pragma once
 
@@ -67,13 +70,15 @@ const char *session_state_name(enum session_state state);
  */
 bool store_resolve(const struct store *store, const char *name, int64_t *ret_id, GError **error);
 
-/* Wait for the lock under which ids are taken, stages made and sessions removed. Closing the
- * descriptor, which is that of last-id, releases it. Returns -1 on failure.
- */
-int store_lock(const struct store *store, GError **error);
+/* Make the store's directories, and last-id with at least @highest_id, if they were removed. */
+bool store_repair(const struct store *store, int64_t highest_id, GError **error);
+/* The highest id that was given out, as far as the store still tells. */
+bool store_highest_id(const struct store *store, int64_t *ret_id, GError **error);
 
 /* Become the store's one daemon, until the descriptor is closed. Returns -1 on failure. */
 int store_claim(const struct store *store, GError **error);
+
+bool store_set_kept(const struct store *store, int64_t id, bool kept, GError **error);
 
 enum deletion { DELETE_ALWAYS, DELETE_UNLESS_KEPT };
 bool store_delete(const struct store *store, int64_t id, enum deletion deletion, GError **error);
@@ -95,10 +100,20 @@ struct stage {
 	char *path;
 	char *raw, *db, *images; /* paths of STAGE_RAW, STAGE_DB and STAGE_IMAGES in it */
 	int fd;			 /* the directory, locked */
+	/* If set, it does the work of content_add() for stage_add_image(). */
+	char *(*add_content)(void *context, const void *data, size_t size, int *ret_pin,
+			     GError **error);
+	void *context;
 };
 
 /* A stage for a new session, which takes the next id and is `saving` from now on. */
 struct stage *stage_new_session(const struct store *store, GError **error);
+/* The same for the daemon, which remembers @highest_id. It repairs the store, and takes the lock
+ * away from a process that keeps it for seconds.
+ */
+struct stage *stage_new_capture(const struct store *store, int64_t highest_id, GError **error);
+/* Another stage for the new session @id, whose first was removed. */
+struct stage *stage_new_again(const struct store *store, int64_t id, GError **error);
 /* A stage for decoding session @id, with links to its raw file and its images. */
 struct stage *stage_new_decode(const struct store *store, int64_t id, GError **error);
 /* Removes the directory with whatever was not published. */

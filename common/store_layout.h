@@ -9,8 +9,14 @@ int64_t store_id_of(const char *name, const char **ret_suffix);
 /* Is @id in what store_list() returned? */
 bool store_list_has(GArray *ids, int64_t id);
 
-/* The highest id that was given out. @lock is store_lock()'s. */
-bool store_highest_id(const struct store *store, int lock, int64_t *ret_id, GError **error);
+bool store_create_directories(const struct store *store, GError **error);
+
+/* With @may_break_lock, see stage_new_capture(). The id is above @floor. */
+bool store_take_id(const struct store *store, int64_t floor, bool may_break_lock, int64_t *ret_id,
+		   GError **error);
+
+/* Has a daemon claimed the store? In doubt, yes. */
+bool store_is_claimed(const struct store *store);
 
 /* Has a live process locked the directory? In doubt, yes. */
 bool directory_is_held(const char *path);

@@ -1,5 +1,7 @@
-/* Too old goes first. Then, while the store is too large or the disk too full, the rule whose
- * sessions take the most space loses its oldest, so that a noisy rule pushes out only its own.
+/* Too old goes first. Then, while the store is too large or the disk too full, the history loses
+ * its copies down to half of the capacity, and after that the rule whose sessions take the most
+ * space loses its oldest, so that a noisy rule pushes out only its own. An image is charged in
+ * equal parts to the rules whose sessions have it.
  *
  * Never removed: sessions that are kept or still being saved, and, but for its age, the newest.
  * When something else has filled the disk, and removing every session would not cure that, none is
@@ -7,51 +9,41 @@
  */
 #include "daemon/retention.h"
 
+#include <errno.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
-#include <unistd.h>
 
 #include "common/content.h"
+#include "common/store_survey.h"
 #include "common/sysfs.h"
 #include "daemon/log.h"
 #include "daemon/trigger/incident.h"
 
-#define BLOCK_SIZE 512
-
-struct candidate {
-	int64_t id;
-	uint64_t bytes;
-	struct share *share;
-};
+/* Nobody waits for a pass that removes more sessions than this. */
+#define MANY_SESSIONS 32
 
 /* The sessions of one rule. */
 struct share {
 	uint64_t bytes;
-	GQueue candidates; /* oldest first */
+	GHashTable *images; /* how many of its sessions have each */
+	GQueue candidates;  /* of struct stored_session, oldest first */
 };
 
 struct pass {
 	const struct store *store;
 	const struct retention_request *request;
+	struct room *room;
 	struct store_usage usage;
 	int64_t wall_ns;
+	bool stopped, spares_unclaimed;
 	GHashTable *shares;
-	uint64_t removable_bytes; /* an upper bound, since images may be shared */
+	GHashTable *sharers; /* a GPtrArray of shares for each image */
+	GHashTable *pool;    /* images by name */
+	GPtrArray *expired;
+	GArray *evictions;
+	unsigned evictions_tried;
+	uint64_t removable_bytes; /* an upper bound, since the newest or kept may have an image */
 	uint64_t held_bytes;	  /* of the images that the history needs */
 };
-
-static uint64_t space_of(const struct stat *status)
-{
-	return MAX((uint64_t)status->st_blocks * BLOCK_SIZE, (uint64_t)status->st_size);
-}
-
-uint64_t file_space(const char *path)
-{
-	struct stat status;
-
-	return lstat(path, &status) == 0 ? space_of(&status) : 0;
-}
 
 bool retention_label(const struct store *store, int64_t id, const char *rule, GError **error)
 {
@@ -60,86 +52,74 @@ bool retention_label(const struct store *store, int64_t id, const char *rule, GE
 	return g_file_set_contents_full(path, rule, -1, G_FILE_SET_CONTENTS_NONE, 0644, error);
 }
 
-/* Negative if the clock was set back. */
-static int64_t age_of(const struct pass *pass, const struct stat *status)
-{
-	return pass->wall_ns - status->st_mtim.tv_sec * NS_PER_S - status->st_mtim.tv_nsec;
-}
-
-static void come_back_in(struct pass *pass, int64_t ns)
-{
-	pass->usage.next_due_ns = MIN(pass->usage.next_due_ns, ns);
-}
-
-static bool is_needed(const struct pass *pass, const char *name)
-{
-	return pass->request->image_is_needed(pass->request->context, name);
-}
-
 static void account_freed(struct pass *pass, uint64_t bytes)
 {
 	pass->usage.bytes -= MIN(pass->usage.bytes, bytes);
 	pass->usage.free_bytes += bytes;
+	room_account(pass->room, -(int64_t)bytes);
 }
 
-static bool discard_image(struct pass *pass, const char *name, const struct stat *status)
+static bool discard_image(struct pass *pass, const struct stored_image *image)
 {
-	bool discarded = content_discard(pass->store->pool, name, pass->request->image_is_needed,
-					 pass->request->context);
+	bool discarded =
+		!image->sessions &&
+		(!image->name || content_discard(pass->store->pool, image->name, holdings_contain,
+						 pass->request->holdings));
 
 	if (discarded)
-		account_freed(pass, space_of(status));
+		account_freed(pass, image->bytes);
 	return discarded;
 }
 
-static void survey_image(void *name, void *context)
+static void take_image(UNUSED void *inode, void *data, void *context)
 {
+	struct stored_image *image = data;
 	struct pass *pass = context;
-	g_autofree char *path = g_build_filename(pass->store->pool, name, NULL);
-	struct stat status;
 
-	if (lstat(path, &status) < 0)
-		return;
-	pass->usage.bytes += space_of(&status);
-	if (is_needed(pass, name))
-		pass->held_bytes += space_of(&status);
-	else if (!discard_image(pass, name, &status) && status.st_nlink > 1)
-		pass->removable_bytes += space_of(&status);
+	if (image->name && holdings_contain(pass->request->holdings, image->name)) {
+		pass->held_bytes += image->bytes;
+		g_hash_table_insert(pass->pool, image->name, image);
+	} else if (image->sessions) {
+		pass->removable_bytes += image->bytes;
+	} else if (!pass->spares_unclaimed) {
+		discard_image(pass, image);
+	}
 }
 
-static void release_image(void *name, void *context)
+static void remove_session(struct pass *pass, const struct stored_session *session,
+			   const char *bound)
 {
-	struct pass *pass = context;
-	g_autofree char *path = g_build_filename(pass->store->pool, name, NULL);
-	struct stat status;
-
-	if (lstat(path, &status) == 0)
-		discard_image(pass, name, &status);
-}
-
-static bool is_kept(const struct store *store, int64_t id)
-{
-	return sysfs_exists("%s/%" PRId64 ".keep", store->path, id);
-}
-
-static void remove_session(struct pass *pass, int64_t id, uint64_t bytes, const char *bound)
-{
-	const struct log_session entry = { MESSAGE_SESSION_REMOVED, id, NULL };
-	g_autofree char *directory = store_file(pass->store, id, "images");
-	g_autoptr(GPtrArray) images = directory_names(directory, NULL);
+	const struct log_session entry = { MESSAGE_SESSION_REMOVED, session->id, NULL };
 	g_autoptr(GError) error = NULL;
 
-	if (!store_delete(pass->store, id, DELETE_UNLESS_KEPT, &error)) {
-		log_message(LOG_WARNING, "%s", error->message);
+	if (!store_delete(pass->store, session->id, DELETE_UNLESS_KEPT, &error)) {
+		if (error->code != EBUSY)
+			log_message(LOG_WARNING, "%s", error->message);
 		return;
 	}
-	log_session(LOG_INFO, entry, "session %" PRId64 " was removed to keep to store.%s", id,
-		    bound);
+	log_session(LOG_INFO, entry, "session %" PRId64 " was removed to keep to store.%s",
+		    session->id, bound);
 	pass->usage.sessions--;
-	pass->usage.removed++;
-	account_freed(pass, bytes);
-	if (images)
-		g_ptr_array_foreach(images, release_image, pass);
+	account_freed(pass, session->bytes);
+	for (unsigned i = 0; i < session->images->len; i++) {
+		struct stored_image *image = session->images->pdata[i];
+
+		image->sessions--;
+		discard_image(pass, image);
+	}
+	if (++pass->usage.removed % MANY_SESSIONS)
+		return;
+	pass->stopped = !room_prolong_pass(pass->room);
+	pass->request->progressed(pass->request->context, &pass->usage);
+}
+
+static void share_free(void *data)
+{
+	struct share *share = data;
+
+	g_queue_clear(&share->candidates);
+	g_hash_table_unref(share->images);
+	g_free(share);
 }
 
 static struct share *share_of(struct pass *pass, const char *rule)
@@ -148,58 +128,74 @@ static struct share *share_of(struct pass *pass, const char *rule)
 
 	if (!share) {
 		share = g_new0(struct share, 1);
+		share->images = g_hash_table_new(NULL, NULL);
 		g_hash_table_insert(pass->shares, g_strdup(rule), share);
 	}
 	return share;
 }
 
-static void share_free(void *share)
+/* @share gets its first session with @image, or loses its last. */
+static void divide_anew(struct pass *pass, struct stored_image *image, struct share *share)
 {
-	g_queue_clear_full(&((struct share *)share)->candidates, g_free);
-	g_free(share);
+	GPtrArray *sharers = g_hash_table_lookup(pass->sharers, image);
+
+	if (!sharers)
+		g_hash_table_insert(pass->sharers, image, sharers = g_ptr_array_new());
+	for (unsigned i = 0; i < sharers->len; i++)
+		((struct share *)sharers->pdata[i])->bytes -= image->bytes / sharers->len;
+	if (!g_ptr_array_remove_fast(sharers, share))
+		g_ptr_array_add(sharers, share);
+	for (unsigned i = 0; i < sharers->len; i++)
+		((struct share *)sharers->pdata[i])->bytes += image->bytes / sharers->len;
 }
 
-static void survey_session(struct pass *pass, int64_t id, bool newest)
+/* @step is 1 to add @session, and -1 to take it off. */
+static void charge(struct pass *pass, struct share *share, const struct stored_session *session,
+		   int step)
 {
-	g_autofree char *raw = store_file(pass->store, id, "raw"),
-			*db = store_file(pass->store, id, "db");
-	g_autofree char *rule = sysfs_text("%s/%" PRId64 ".rule", pass->store->path, id);
-	const int64_t max_age = pass->request->bounds.max_age_ns;
-	struct candidate candidate = { id, 0, share_of(pass, rule ?: "") };
-	struct stat status;
-	int64_t age;
+	share->bytes = step > 0 ? share->bytes + session->bytes : share->bytes - session->bytes;
+	for (unsigned i = 0; i < session->images->len; i++) {
+		void *image = session->images->pdata[i];
+		int before = GPOINTER_TO_INT(g_hash_table_lookup(share->images, image));
 
-	if (lstat(raw, &status) < 0)
-		return;
-	age = age_of(pass, &status);
-	candidate.bytes = space_of(&status) + file_space(db);
-	pass->usage.sessions++;
-	pass->usage.bytes += candidate.bytes;
+		g_hash_table_insert(share->images, image, GINT_TO_POINTER(before + step));
+		if (!before || !(before + step))
+			divide_anew(pass, image, share);
+	}
+}
+
+static void take_session(struct pass *pass, struct stored_session *session, bool newest)
+{
+	g_autofree char *rule = sysfs_text("%s/%" PRId64 ".rule", pass->store->path, session->id);
+	const int64_t max_age = pass->request->max_age_ns;
+	/* Negative if the clock was set back. */
+	const int64_t age = pass->wall_ns - MAX(session->saved_ns, 0);
+	struct share *share = share_of(pass, rule ?: "");
+
 	if (rule && strcmp(rule, MANUAL_RULE) != 0 && age >= 0 && age < BUDGET_HOURS * NS_PER_HOUR)
-		pass->usage.bytes_by_age[age / NS_PER_HOUR] += candidate.bytes;
-	if (is_kept(pass->store, id)) {
+		pass->usage.bytes_by_age[age / NS_PER_HOUR] += session->bytes;
+	if (sysfs_exists("%s/%" PRId64 ".keep", pass->store->path, session->id)) {
 		pass->usage.kept++;
 	} else if (age >= max_age) {
-		remove_session(pass, id, candidate.bytes, "max_age");
+		g_ptr_array_add(pass->expired, session);
 	} else {
-		come_back_in(pass, time_add(max_age, -age));
-		candidate.share->bytes += candidate.bytes;
+		pass->usage.next_due_ns = MIN(pass->usage.next_due_ns, time_add(max_age, -age));
+		charge(pass, share, session, 1);
 		if (newest)
 			return;
-		pass->removable_bytes += candidate.bytes;
-		g_queue_push_tail(&candidate.share->candidates,
-				  g_memdup2(&candidate, sizeof(candidate)));
+		pass->removable_bytes += session->bytes;
+		g_queue_push_tail(&share->candidates, session);
 	}
 }
 
 static int64_t oldest_id(const struct share *share)
 {
-	return ((const struct candidate *)share->candidates.head->data)->id;
+	return ((const struct stored_session *)share->candidates.head->data)->id;
 }
 
 static bool remove_one(struct pass *pass, const char *bound)
 {
-	g_autofree struct candidate *candidate = NULL;
+	const struct stored_session *session;
 	struct share *largest = NULL;
 	GHashTableIter shares;
 	void *value;
@@ -215,34 +211,98 @@ static bool remove_one(struct pass *pass, const char *bound)
 	}
 	if (!largest)
 		return false;
-	candidate = g_queue_pop_head(&largest->candidates);
-	largest->bytes -= candidate->bytes;
-	remove_session(pass, candidate->id, candidate->bytes, bound);
+	session = g_queue_pop_head(&largest->candidates);
+	charge(pass, largest, session, -1);
+	remove_session(pass, session, bound);
 	return true;
 }
 
-static uint64_t amount_in_bytes(struct disk_amount amount, const struct statvfs *disk)
+/* Those that a session has when their turn comes are left for the next pass. */
+static bool evict_one(struct pass *pass, bool even_if_mapped)
 {
-	double share = amount.percent / 100 * (double)disk->f_blocks * (double)disk->f_frsize;
+	while (pass->evictions_tried < pass->evictions->len) {
+		const struct eviction *next =
+			&g_array_index(pass->evictions, struct eviction, pass->evictions_tried);
+		const struct stored_image *image = g_hash_table_lookup(pass->pool, next->name);
 
-	return amount.percent > 0 && disk->f_blocks ? MIN((uint64_t)share, amount.bytes)
-						    : amount.bytes;
+		if (next->mapped && !even_if_mapped)
+			return false;
+		pass->evictions_tried++;
+		if (image && !image->sessions &&
+		    holdings_evict(pass->request->holdings, next->name)) {
+			pass->held_bytes -= image->bytes;
+			account_freed(pass, image->bytes);
+			return true;
+		}
+	}
+	return false;
 }
 
-static void make_room(struct pass *pass)
+/* The bytes beyond half of the capacity that the history holds, and no session. */
+static uint64_t copies_in_excess(const struct pass *pass, uint64_t capacity)
+{
+	uint64_t unshared = 0;
+	GHashTableIter each;
+	void *value;
+
+	for (g_hash_table_iter_init(&each, pass->pool);
+	     g_hash_table_iter_next(&each, NULL, &value);) {
+		const struct stored_image *image = value;
+
+		if (!image->sessions && holdings_contain(pass->request->holdings, image->name))
+			unshared += image->bytes;
+	}
+	return MIN(unshared, pass->held_bytes - MIN(pass->held_bytes, capacity / 2));
+}
+
+struct goal {
+	uint64_t reserve, wanted_free;
+	uint64_t excused; /* copies that should go but must stay for now push out no session */
+};
+
+/* The bound that is not kept, or NULL. */
+static const char *broken_bound(const struct pass *pass, const struct goal *goal)
 {
 	const struct store_usage *usage = &pass->usage;
-	uint64_t reserve = pass->request->reserve, wanted_free = usage->keep_free_bytes + reserve;
-	/* No removal frees the history's images, so they may not take all the room from sessions.
-	 */
-	uint64_t excused = pass->held_bytes - MIN(pass->held_bytes, usage->max_bytes / 2);
 
-	if (usage->free_bytes + pass->removable_bytes < wanted_free)
-		wanted_free = MIN(wanted_free, usage->free_bytes + pass->request->grown);
+	if (pass->stopped)
+		return NULL;
+	if (usage->bytes - MIN(usage->bytes, goal->excused) + goal->reserve > usage->max_bytes)
+		return "max_size";
+	return usage->free_bytes + goal->excused < goal->wanted_free ? "keep_free" : NULL;
+}
 
-	while (usage->bytes + reserve > usage->max_bytes + excused && remove_one(pass, "max_size"))
+/* Nothing is removed in vain: neither for a copy, nor for a disk that would stay too full. */
+static struct goal set_goal(const struct pass *pass, uint64_t capacity, bool disk_has_size)
+{
+	const struct room_demand *demand = &pass->request->demand;
+	const struct store_usage *usage = &pass->usage;
+	const uint64_t removable = pass->removable_bytes + pass->held_bytes;
+	struct goal goal = { .reserve = demand->session };
+
+	if (usage->bytes + demand->copies <= capacity ||
+	    usage->bytes + demand->copies - capacity <= removable)
+		goal.reserve += demand->copies;
+	goal.wanted_free = disk_has_size ? usage->keep_free_bytes + goal.reserve : 0;
+	if (usage->free_bytes + pass->removable_bytes + copies_in_excess(pass, capacity) <
+	    goal.wanted_free)
+		goal.wanted_free = MIN(goal.wanted_free, usage->free_bytes + demand->grown);
+	return goal;
+}
+
+static void make_room(struct pass *pass, const struct room_figures *figures)
+{
+	const uint64_t capacity = room_capacity(figures);
+	struct goal goal = set_goal(pass, capacity, figures->has_size);
+	const char *bound;
+
+	while (broken_bound(pass, &goal) &&
+	       pass->held_bytes + pass->request->demand.copies > capacity / 2 &&
+	       evict_one(pass, pass->held_bytes > capacity / 2))
 		;
-	while (usage->free_bytes < wanted_free && remove_one(pass, "keep_free"))
+	goal.excused = copies_in_excess(pass, capacity);
+	while ((bound = broken_bound(pass, &goal)) &&
+	       (remove_one(pass, bound) || evict_one(pass, false)))
 		;
 }
 
@@ -251,30 +311,48 @@ bool retention_enforce(const struct store *store, const struct retention_request
 {
 	g_autoptr(GHashTable) shares =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, share_free);
-	g_autoptr(GArray) ids = store_list(store, error);
-	g_autoptr(GPtrArray) images = ids ? directory_names(store->pool, error) : NULL;
-	struct pass pass = { store, request, .wall_ns = g_get_real_time() * NS_PER_US,
-			     .shares = shares };
-	struct statvfs disk;
+	g_autoptr(GHashTable) sharers =
+		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
+	g_autoptr(GHashTable) pool = g_hash_table_new(g_str_hash, g_str_equal);
+	g_autoptr(GPtrArray) expired = g_ptr_array_new();
+	g_autoptr(GArray) evictions = NULL;
+	AUTO(store_survey) struct store_survey *survey = store_survey_new(store, error);
+	struct pass pass = { store,
+			     request,
+			     holdings_room(request->holdings),
+			     .wall_ns = g_get_real_time() * NS_PER_US,
+			     .shares = shares,
+			     .sharers = sharers,
+			     .pool = pool,
+			     .expired = expired };
+	struct room_figures figures;
 
-	if (!images)
+	if (!survey || !room_read(pass.room, &figures, error))
 		return false;
-	if (statvfs(store->path, &disk) < 0)
-		return fail_errno(error, "cannot measure the disk of %s", store->path);
-	pass.usage = (struct store_usage){
-		.max_bytes = amount_in_bytes(request->bounds.max_size, &disk),
-		.keep_free_bytes =
-			disk.f_blocks ? amount_in_bytes(request->bounds.keep_free, &disk) : 0,
-		.free_bytes = disk.f_bavail * disk.f_frsize,
-		.next_due_ns = TIME_MAX,
-	};
-	g_ptr_array_foreach(images, survey_image, &pass);
-	while (ids->len &&
-	       store_state(store, g_array_index(ids, int64_t, ids->len - 1)) == SESSION_SAVING)
-		g_array_set_size(ids, ids->len - 1);
-	for (unsigned i = 0; i < ids->len; i++)
-		survey_session(&pass, g_array_index(ids, int64_t, i), i == ids->len - 1);
-	make_room(&pass);
+	figures.used = survey->bytes;
+	room_measured(pass.room, survey->bytes);
+	pass.usage = (struct store_usage){ .sessions = survey->sessions->len,
+					   .bytes = survey->bytes,
+					   .max_bytes = figures.max_size,
+					   .keep_free_bytes = figures.keep_free,
+					   .free_bytes = figures.free,
+					   .next_due_ns = TIME_MAX };
+	pass.spares_unclaimed = request->starting &&
+				survey->bytes + request->demand.session + request->demand.copies <=
+					room_capacity(&figures);
+	g_hash_table_foreach(survey->images, take_image, &pass);
+	for (unsigned i = 0; i < survey->sessions->len; i++)
+		take_session(&pass, &g_array_index(survey->sessions, struct stored_session, i),
+			     i == survey->sessions->len - 1);
+	for (unsigned i = 0; i < expired->len && !pass.stopped; i++)
+		remove_session(&pass, expired->pdata[i], "max_age");
+	/* After a long pass the figures are old, and the next follows at once. */
+	if (pass.usage.removed < MANY_SESSIONS) {
+		pass.evictions = evictions = holdings_list_evictions(request->holdings);
+		make_room(&pass, &figures);
+	} else {
+		pass.usage.next_due_ns = 0;
+	}
 	*ret_usage = pass.usage;
 	return true;
 }

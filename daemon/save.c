@@ -60,21 +60,62 @@ static bool write_triggers(const struct incident *incident, const struct clock_r
 	return true;
 }
 
-/* The triggers come last, to take in as many as possible of those that found the memory in use. */
-bool save_incident(struct incident *incident, const struct stage *stage, GError **error)
+/* They can be taken only once. */
+static bool write_counters(const struct incident *incident, struct save *save, sqlite3 *raw,
+			   GError **error)
+{
+	const int rows = sqlite3_total_changes(raw);
+	bool written;
+
+	if (save->took_counters)
+		return !save->had_counters ||
+		       raw_add_note(raw, "The counters were lost when the store was emptied.",
+				    error);
+	written = counters_write(incident->counters, raw, perf_time(&incident->clocks, 0), error);
+	save->took_counters = true;
+	save->had_counters = sqlite3_total_changes(raw) > rows;
+	return written;
+}
+
+const char *save_step_awaits(enum save_step step)
+{
+	static const char *const texts[] = {
+		[SAVE_MAKING_ROOM] = "retention to make room",
+		[SAVE_TAKING_ID] =
+			"its id: a process holds the lock on last-id, or the disk is slow",
+		[SAVE_READING_CODE] = "the JIT code of processes",
+		[SAVE_COPYING] = "its history, and the copies of its files",
+		[SAVE_WRITING] = "the disk",
+	};
+
+	return texts[step];
+}
+
+/* The history comes after the snapshot, which tells what images are needed. */
+bool save_incident(struct incident *incident, const struct stage *stage, struct save *save,
+		   GError **error)
 {
 	const struct clock_reading *clocks = &incident->clocks;
 	const struct snapshot *snapshot = incident->snapshot;
 	const struct slice_options options = { snapshot->kernel,
 					       snapshot->has_clock ? &snapshot->clock : NULL,
-					       .symbols_only = snapshot->samples };
-	g_autoptr(sqlite3) raw = raw_create(stage->raw, error);
+					       .symbols_only = snapshot->samples,
+					       .only_needed = true };
+	g_autoptr(sqlite3) raw = NULL;
 
-	return raw && write_session(incident, clocks, stage->id, raw, error) &&
-	       tracker_slice_write(incident->slice, stage, raw, &options, error) &&
-	       counters_write(incident->counters, raw, perf_time(clocks, 0), error) &&
-	       incident_write_snapshot(incident, raw, error) &&
-	       write_triggers(incident, clocks, raw, error) &&
+	save->step = SAVE_READING_CODE;
+	tracker_slice_read(incident->slice, &options);
+	save->step = SAVE_WRITING;
+	raw = raw_create(stage->raw, error);
+	if (!raw || !write_session(incident, clocks, stage->id, raw, error) ||
+	    !write_counters(incident, save, raw, error) ||
+	    !incident_write_snapshot(incident, raw, error))
+		return false;
+	save->step = SAVE_COPYING;
+	if (!tracker_slice_write(incident->slice, stage, raw, &options, error))
+		return false;
+	save->step = SAVE_WRITING;
+	return write_triggers(incident, clocks, raw, error) &&
 	       sql_finish(g_steal_pointer(&raw), error) &&
 	       retention_label(stage->store, stage->id, incident->triggers[0].rule, error) &&
 	       stage_publish_raw(stage, error);

@@ -3,5 +3,18 @@
 
 #include "daemon/trigger/incident.h"
 
-/* Closes @incident. On success the session is `saved`. */
-bool save_incident(struct incident *incident, const struct stage *stage, GError **error);
+enum save_step { SAVE_MAKING_ROOM, SAVE_TAKING_ID, SAVE_READING_CODE, SAVE_COPYING, SAVE_WRITING };
+
+/* What a save waits for in @step, to follow "for". */
+const char *save_step_awaits(enum save_step step);
+
+struct save {
+	_Atomic enum save_step step; /* for other threads to read */
+	bool took_counters, had_counters;
+};
+
+/* Closes @incident. On success the session is `saved`. After a failure it may be called again
+ * with the same @save, which starts as all zeros.
+ */
+bool save_incident(struct incident *incident, const struct stage *stage, struct save *save,
+		   GError **error);

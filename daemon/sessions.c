@@ -1,17 +1,21 @@
 #include "daemon/sessions.h"
 
 #include <errno.h>
-#include <sys/inotify.h>
+#include <unistd.h>
 
+#include "common/store_survey.h"
 #include "common/units.h"
 #include "daemon/alarm.h"
 #include "daemon/decode_job.h"
+#include "daemon/history/loan.h"
 #include "daemon/log.h"
-#include "daemon/retention.h"
 #include "daemon/save.h"
+#include "daemon/upkeep.h"
 
-#define UPKEEP_INTERVAL_NS (60 * NS_PER_S)
-#define UPKEEP_DELAY_NS (500 * NS_PER_MS)
+/* A save that takes longer counts as held up. */
+#define USUAL_SAVE_NS NS_PER_S
+/* One that takes longer still is logged. */
+#define SLOW_SAVE_NS (5 * NS_PER_S)
 #define REMEMBERED_SESSIONS 1024
 /* Real trace compresses at least this well. */
 #define COMPRESSION_RATIO 3
@@ -22,21 +26,23 @@ struct sessions {
 	struct recorder *recorder;
 	struct config *config;
 	struct session_handlers handlers;
+	struct holdings *holdings; /* the tracker's, or else our own */
+	struct room *room;
+	struct upkeep *upkeep;
 	struct thread *writer, *decoder;
-	struct alarm upkeep;
-	sd_event_source *changes;
-	bool decoding, in_upkeep, stopped;
+	struct alarm slow_save;
+	bool decoding, stopped;
 
+	GQueue unsaved;	      /* of struct task; the first is being saved */
 	GQueue undecoded;     /* of struct task */
 	GHashTable *progress; /* by id */
 	GQueue finished;      /* the ids in it that will not change, oldest first */
 
-	struct store_usage usage;
-	uint64_t saved, decoded, save_failures, decode_failures, removed;
+	uint64_t saved, decoded, save_failures, decode_failures;
 	char *last_error;
 };
 
-/* One session's work, or with no id a pass of retention. */
+/* One session's work. */
 struct task {
 	struct sessions *sessions;
 	struct config *config;
@@ -47,14 +53,14 @@ struct task {
 	uint64_t bytes; /* that the last step wrote */
 	uint64_t grown; /* that all did */
 	bool is_retry;
-	struct store_usage usage;
-	bool has_usage;
+	struct loan *loan;
 
 	struct incident *incident;
+	int64_t queued_ns;
+	struct save save;
+	bool reported_slow;
 	unsigned triggers_assigned;
 	struct stage *stage;
-	GArray *leftovers;
-	unsigned untried; /* how many of them, the first, never failed */
 };
 
 static struct task *task_new(struct sessions *sessions, int64_t id)
@@ -74,7 +80,7 @@ static void task_free(void *data)
 	config_free(task->config);
 	g_free(task->rule);
 	g_clear_error(&task->error);
-	g_clear_pointer(&task->leftovers, g_array_unref);
+	loan_free(task->loan);
 	g_free(task);
 }
 
@@ -106,34 +112,6 @@ struct session_progress sessions_progress(const struct sessions *sessions, int64
 	return progress ? *progress : (struct session_progress){ SESSION_ABSENT, NULL };
 }
 
-static bool image_is_needed(void *tracker, const char *name)
-{
-	return tracker && tracker_needs_image(tracker, name);
-}
-
-static void enforce(struct task *task, uint64_t reserve, uint64_t grown)
-{
-	const struct retention_request request = { task->config->store, reserve, grown,
-						   image_is_needed, task->sessions->tracker };
-	g_autoptr(GError) error = NULL;
-
-	task->has_usage = retention_enforce(task->sessions->store, &request, &task->usage, &error);
-	if (error)
-		log_message(LOG_WARNING, "%s", error->message);
-}
-
-static void take_usage(struct task *task)
-{
-	struct sessions *sessions = task->sessions;
-
-	if (!task->has_usage)
-		return;
-	task->has_usage = false;
-	sessions->usage = task->usage;
-	sessions->removed += task->usage.removed;
-	alarm_hasten(&sessions->upkeep, MIN(task->usage.next_due_ns, UPKEEP_INTERVAL_NS));
-}
-
 static void report_failure(struct task *task, const char *what)
 {
 	struct sessions *sessions = task->sessions;
@@ -147,30 +125,28 @@ static void report_failure(struct task *task, const char *what)
 		    "%s", sessions->last_error);
 }
 
+/* Whoever waits for the session finds the store within its bounds again. */
 static void decode(void *context)
 {
 	struct task *task = context;
-	g_autofree char *db = store_file(task->sessions->store, task->id, "db");
+	const struct sessions *sessions = task->sessions;
+	g_autofree char *db = store_file(sessions->store, task->id, "db");
+	AUTO_FD int lent = loan_open(task->loan);
 
-	if (decode_session(task->sessions->store, task->id, &task->config->worker, &task->error))
+	task->bytes = 0;
+	if (decode_session(sessions->store, task->id, &task->config->worker, lent, &task->error))
 		task->grown += task->bytes = file_space(db);
-}
-
-static void enforce_after_growth(void *context)
-{
-	struct task *task = context;
-
-	enforce(task, 0, task->grown);
+	close_fd(&lent);
+	room_account(sessions->room, (int64_t)task->bytes);
+	room_restore(sessions->room, task->grown);
 }
 
 static void decode_next(struct sessions *sessions);
 
-static void decoding_ended(void *context)
+static void report_decoding(struct task *task)
 {
-	struct task *task = context;
 	struct sessions *sessions = task->sessions;
 
-	take_usage(task);
 	if (task->error) {
 		sessions->decode_failures++;
 		report_failure(task, "decoded");
@@ -183,7 +159,6 @@ static void decoding_ended(void *context)
 			    task->id);
 		set_progress(sessions, task->id, SESSION_DECODED, NULL);
 	}
-	task_free(task);
 }
 
 static void worker_ended(void *context)
@@ -198,7 +173,8 @@ static void worker_ended(void *context)
 	}
 	if (task->limited && !task->error)
 		recorder_spend(sessions->recorder, task->bytes, 0);
-	thread_run(sessions->writer, enforce_after_growth, decoding_ended, task);
+	report_decoding(task);
+	task_free(task);
 	decode_next(sessions);
 }
 
@@ -258,6 +234,8 @@ static void log_saved(const struct task *task)
 		    format_size(task->bytes).text, task->rule, reason ? ": " : "", reason ?: "");
 }
 
+static void save_next(struct sessions *sessions);
+
 static void saving_ended(void *context)
 {
 	struct task *task = context;
@@ -265,6 +243,8 @@ static void saving_ended(void *context)
 	const GPtrArray *notes = task->incident->snapshot->notes;
 	g_autofree char *warning = notes->len ? g_strdup(notes->pdata[0]) : NULL;
 
+	g_queue_pop_head(&sessions->unsaved);
+	save_next(sessions);
 	assign_tickets(task);
 	if (!task->error)
 		log_saved(task);
@@ -282,13 +262,32 @@ static void saving_ended(void *context)
 	task_free(task);
 }
 
+static bool write_session(struct task *task)
+{
+	return task->stage && save_incident(task->incident, task->stage, &task->save, &task->error);
+}
+
+/* If the store was emptied meanwhile, all that the session needs is still in memory. */
+static bool write_session_again(struct task *task)
+{
+	if (!task->stage || access(task->stage->raw, F_OK) == 0 ||
+	    access(task->stage->images, F_OK) == 0)
+		return false;
+	g_clear_error(&task->error);
+	stage_free(task->stage);
+	task->stage = stage_new_again(task->sessions->store, task->id, &task->error);
+	return write_session(task);
+}
+
 static void save(void *context)
 {
 	struct task *task = context;
-	bool saved = task->stage && save_incident(task->incident, task->stage, &task->error);
+	bool saved = write_session(task) || write_session_again(task);
 
 	incident_close(task->incident);
 	task->grown = task->bytes = saved ? file_space(task->stage->raw) : 0;
+	room_account(task->sessions->room, (int64_t)task->bytes);
+	task->loan = tracker_slice_take_loan(task->incident->slice);
 	g_clear_pointer(&task->incident->slice, tracker_slice_free);
 	g_clear_pointer(&task->stage, stage_free);
 	if (!saved)
@@ -298,22 +297,35 @@ static void save(void *context)
 static void take_id(void *context)
 {
 	struct task *task = context;
+	const struct sessions *sessions = task->sessions;
 
-	enforce(task, task->incident->snapshot->used / COMPRESSION_RATIO, 0);
-	task->stage = stage_new_session(task->sessions->store, &task->error);
-	task->id = task->stage ? task->stage->id : 0;
+	task->save.step = SAVE_MAKING_ROOM;
+	room_prepare(sessions->room, task->incident->snapshot->used / COMPRESSION_RATIO);
+	task->save.step = SAVE_TAKING_ID;
+	task->stage = stage_new_capture(sessions->store, upkeep_highest_id(sessions->upkeep),
+					&task->error);
+	if (task->stage)
+		upkeep_note_id(sessions->upkeep, task->stage->id);
 }
 
 static void id_taken(void *context)
 {
 	struct task *task = context;
 
-	take_usage(task);
-	if (task->id) {
+	if (task->stage) {
+		task->id = task->stage->id;
 		set_progress(task->sessions, task->id, SESSION_SAVING, NULL);
 		assign_tickets(task);
 	}
 	thread_run(task->sessions->writer, save, saving_ended, task);
+}
+
+static void save_next(struct sessions *sessions)
+{
+	if (!sessions->unsaved.length)
+		return;
+	alarm_hasten(&sessions->slow_save, USUAL_SAVE_NS);
+	thread_run(sessions->writer, take_id, id_taken, sessions->unsaved.head->data);
 }
 
 void sessions_save(struct sessions *sessions, struct incident *incident)
@@ -323,86 +335,87 @@ void sessions_save(struct sessions *sessions, struct incident *incident)
 	task->incident = incident;
 	task->rule = g_strdup(incident->triggers[0].rule);
 	task->limited = incident->limited;
-	thread_run(sessions->writer, take_id, id_taken, task);
+	task->queued_ns = now_ns();
+	g_queue_push_tail(&sessions->unsaved, task);
+	if (sessions->unsaved.length == 1)
+		save_next(sessions);
 }
 
-static void keep_up(void *context)
+static int64_t save_wait_ns(const struct sessions *sessions)
 {
-	struct task *task = context;
+	const GList *first = sessions->unsaved.head;
 
-	store_sweep(task->sessions->store);
-	enforce(task, 0, 0);
+	return first ? now_ns() - ((const struct task *)first->data)->queued_ns : 0;
 }
 
-static void upkeep_ended(void *context)
+static char *why_held_up(const struct sessions *sessions)
 {
-	struct task *task = context;
+	const int64_t wait_ns = save_wait_ns(sessions);
+	const struct task *task;
 
-	task->sessions->in_upkeep = false;
-	alarm_hasten(&task->sessions->upkeep, UPKEEP_INTERVAL_NS);
-	take_usage(task);
-	task_free(task);
+	if (wait_ns < USUAL_SAVE_NS)
+		return g_strdup(upkeep_problem(sessions->upkeep));
+	task = sessions->unsaved.head->data;
+	return g_strdup_printf("a session of the rule %s has waited %s, now for %s", task->rule,
+			       format_duration(wait_ns).text, save_step_awaits(task->save.step));
 }
 
-static void start_upkeep(void *context)
+/* The metrics follow a slow save by the second. */
+static void report_slow_save(void *context)
+{
+	struct sessions *sessions = context;
+	struct task *task = g_queue_peek_head(&sessions->unsaved);
+	g_autofree char *why = why_held_up(sessions);
+
+	if (!task)
+		return;
+	if (!task->reported_slow && save_wait_ns(sessions) >= SLOW_SAVE_NS) {
+		log_message(LOG_WARNING, "saving is held up: %s", why);
+		task->reported_slow = true;
+	}
+	sessions->handlers.progressed(sessions->handlers.context, task->id);
+	alarm_set(&sessions->slow_save, USUAL_SAVE_NS);
+}
+
+static void spend_budget(void *context, const struct store_usage *usage)
+{
+	const struct sessions *sessions = context;
+
+	for (int hour = 0; hour < BUDGET_HOURS; hour++)
+		if (usage->bytes_by_age[hour])
+			recorder_spend(sessions->recorder, usage->bytes_by_age[hour],
+				       hour * NS_PER_HOUR);
+}
+
+/* Retries wait behind all other sessions. */
+static void decode_leftovers(void *context, const GArray *ids, unsigned untried)
 {
 	struct sessions *sessions = context;
 
-	if (sessions->in_upkeep)
-		alarm_hasten(&sessions->upkeep, UPKEEP_DELAY_NS);
-	else
-		thread_run(sessions->writer, keep_up, upkeep_ended, task_new(sessions, 0));
-	sessions->in_upkeep = true;
-}
+	for (unsigned i = 0; i < ids->len; i++) {
+		const int64_t id = g_array_index(ids, int64_t, i);
+		struct task *leftover;
 
-/* Clients import, keep and delete without telling us. */
-static int store_changed(UNUSED sd_event_source *source, UNUSED const struct inotify_event *event,
-			 void *sessions)
-{
-	alarm_hasten(&((struct sessions *)sessions)->upkeep, UPKEEP_DELAY_NS);
-	return 0;
-}
-
-static void add_leftovers(struct task *task, const GArray *ids, enum session_state state)
-{
-	for (unsigned i = ids ? ids->len : 0; i-- > 0;)
-		if (store_state(task->sessions->store, g_array_index(ids, int64_t, i)) == state)
-			g_array_append_val(task->leftovers, g_array_index(ids, int64_t, i));
-}
-
-/* Decoding may have failed for a cause that is gone, such as a full disk or a killed worker. Such
- * retries wait behind all other sessions.
- */
-static void recover(void *context)
-{
-	struct task *task = context;
-	g_autoptr(GArray) ids = NULL;
-
-	keep_up(task);
-	ids = store_list(task->sessions->store, NULL);
-	task->leftovers = g_array_new(false, false, sizeof(int64_t));
-	add_leftovers(task, ids, SESSION_SAVED);
-	task->untried = task->leftovers->len;
-	add_leftovers(task, ids, SESSION_FAILED);
-}
-
-static void recovered(void *context)
-{
-	struct task *task = context;
-	struct sessions *sessions = task->sessions;
-
-	for (int hour = 0; hour < BUDGET_HOURS; hour++)
-		if (task->usage.bytes_by_age[hour])
-			recorder_spend(sessions->recorder, task->usage.bytes_by_age[hour],
-				       hour * NS_PER_HOUR);
-	for (unsigned i = 0; i < task->leftovers->len; i++) {
-		struct task *leftover =
-			task_new(sessions, g_array_index(task->leftovers, int64_t, i));
-
-		leftover->is_retry = i >= task->untried;
+		if (g_hash_table_contains(sessions->progress, GSIZE_TO_POINTER(id)))
+			continue;
+		leftover = task_new(sessions, id);
+		leftover->is_retry = i >= untried;
 		queue_decoding(leftover, NULL);
 	}
-	upkeep_ended(task);
+}
+
+static void copy_again(void *context)
+{
+	const struct sessions *sessions = context;
+
+	tracker_retry_copies(sessions->tracker);
+}
+
+static bool is_copying(void *context)
+{
+	const struct sessions *sessions = context;
+
+	return sessions->tracker && tracker_is_copying(sessions->tracker);
 }
 
 struct sessions *sessions_new(sd_event *loop, const struct store *store, struct tracker *tracker,
@@ -416,17 +429,21 @@ struct sessions *sessions_new(sd_event *loop, const struct store *store, struct 
 		recorder, config_ref(config),
 		handlers, .progress = g_hash_table_new_full(NULL, NULL, NULL, progress_free)
 	};
+	sessions->holdings = tracker ? tracker_holdings(tracker) : holdings_new(store);
+	sessions->room = holdings_room(sessions->holdings);
 	sessions->writer = thread_new("store", error);
 	sessions->decoder = sessions->writer ? thread_new("decode", error) : NULL;
-	if (!sessions->decoder) {
+	if (sessions->decoder)
+		sessions->upkeep =
+			upkeep_new(loop, store, sessions->holdings, config,
+				   (struct upkeep_handlers){ spend_budget, decode_leftovers,
+							     copy_again, is_copying, sessions },
+				   error);
+	if (!sessions->upkeep) {
 		sessions_free(sessions);
 		return NULL;
 	}
-	alarm_init(&sessions->upkeep, loop, start_upkeep, sessions);
-	sd_event_add_inotify(loop, &sessions->changes, store->path,
-			     IN_CREATE | IN_DELETE | IN_MOVED_TO, store_changed, sessions);
-	sessions->in_upkeep = true;
-	thread_run(sessions->writer, recover, recovered, task_new(sessions, 0));
+	alarm_init(&sessions->slow_save, loop, report_slow_save, sessions);
 	return sessions;
 }
 
@@ -434,14 +451,14 @@ void sessions_configure(struct sessions *sessions, struct config *config)
 {
 	config_free(sessions->config);
 	sessions->config = config_ref(config);
-	start_upkeep(sessions);
+	upkeep_configure(sessions->upkeep, config);
 }
 
 void sessions_stop(struct sessions *sessions)
 {
 	sessions->stopped = true;
-	sessions->changes = sd_event_source_disable_unref(sessions->changes);
-	alarm_clear(&sessions->upkeep);
+	upkeep_stop(sessions->upkeep);
+	alarm_clear(&sessions->slow_save);
 }
 
 void sessions_free(struct sessions *sessions)
@@ -450,6 +467,9 @@ void sessions_free(struct sessions *sessions)
 		return;
 	thread_free(sessions->writer);
 	thread_free(sessions->decoder);
+	upkeep_free(sessions->upkeep);
+	if (!sessions->tracker)
+		holdings_free(sessions->holdings);
 	g_queue_clear_full(&sessions->undecoded, task_free);
 	g_queue_clear(&sessions->finished);
 	g_hash_table_unref(sessions->progress);
@@ -461,19 +481,23 @@ void sessions_free(struct sessions *sessions)
 void sessions_status(const struct sessions *sessions, json_object *status)
 {
 	json_object *store = json_set_object(status, "store");
+	const struct store_usage *usage = upkeep_usage(sessions->upkeep);
+	g_autofree char *held_up = why_held_up(sessions);
 
 	json_set_text(store, "path", sessions->store->path);
-	json_set_count(store, "sessions", sessions->usage.sessions);
-	json_set_count(store, "kept", sessions->usage.kept);
-	json_set_count(store, "bytes", sessions->usage.bytes);
-	json_set_count(store, "max_bytes", sessions->usage.max_bytes);
-	json_set_count(store, "free_bytes", sessions->usage.free_bytes);
-	json_set_count(store, "keep_free_bytes", sessions->usage.keep_free_bytes);
+	json_set_count(store, "sessions", usage->sessions);
+	json_set_count(store, "kept", usage->kept);
+	json_set_count(store, "bytes", usage->bytes);
+	json_set_count(store, "max_bytes", usage->max_bytes);
+	json_set_count(store, "free_bytes", usage->free_bytes);
+	json_set_count(store, "keep_free_bytes", usage->keep_free_bytes);
 	json_set_count(store, "undecoded", sessions->undecoded.length + sessions->decoding);
 	json_set_count(store, "saved", sessions->saved);
 	json_set_count(store, "decoded", sessions->decoded);
 	json_set_count(store, "save_failures", sessions->save_failures);
 	json_set_count(store, "decode_failures", sessions->decode_failures);
-	json_set_count(store, "removed", sessions->removed);
+	json_set_count(store, "removed", usage->removed);
+	json_set_text(store, "held_up", held_up);
+	json_set_int(store, "save_wait_ns", save_wait_ns(sessions));
 	json_set_text(store, "last_error", sessions->last_error);
 }

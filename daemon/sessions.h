@@ -1,7 +1,7 @@
 /* An incident's way through the store: saving, decoding, and in the end retention.
  *
- * One thread writes to the store and one waits for the worker, so the main thread, from which all
- * this is called, never waits for a disk.
+ * One thread saves, one waits for the worker and one clears up, so the main thread, from which all
+ * this is called, never waits for a disk. Sessions are saved in the order of sessions_save().
  */
 #pragma once
 

@@ -2,16 +2,19 @@
  * busy. So each step that may be slow has threads of its own, and cannot delay the one before:
  *
  *   open -> read (small files, into memory; then closed) -> store
- *        -> bulk (large files, straight into the pool; then what /proc showed to be mapped)
+ *        -> bulk (large files, straight into the pool; then what /proc showed to be mapped, and
+ *                 what is tried again)
  */
 #include "daemon/history/copier.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/content.h"
 #include "daemon/history/crew.h"
 #include "daemon/history/errand.h"
 #include "daemon/history/kcore.h"
@@ -20,7 +23,7 @@
 #define MAX_BUFFERED (16 * MIB)
 #define MAX_OPEN_FILES 512
 #define MAX_BPF_SIZE (4 * MIB)
-#define RETRY_NS (10 * NS_PER_S)
+#define RETRY_US (10 * G_USEC_PER_SEC)
 
 enum step { STEP_OPEN, STEP_READ, STEP_STORE, STEP_BULK, N_STEPS };
 
@@ -40,14 +43,18 @@ struct copier {
 };
 
 struct job {
-	struct image *image; /* NULL to discard `content` */
+	struct image *image; /* NULL to release `holding` */
 	struct sighting sighting;
+	enum copy_purpose purpose;
+	bool is_retry;
 	int fd;
 	struct stat status; /* when it was opened */
-	void *bytes;	    /* the file's, in pages of their own, which go back to the system */
+	bool identified;
+	void *bytes; /* the file's, in pages of their own, which go back to the system */
 	size_t buffered;
 	char *content, *build_id;
-	struct watch *watch;
+	uint64_t space;
+	struct holding *holding;
 	GError *error;
 };
 
@@ -66,33 +73,72 @@ static void close_file(struct copier *copier, struct job *job)
 	crew_expect(copier->crew, WAIT_OWN, NULL);
 }
 
+static void record_first_try(struct job *job)
+{
+	struct image *image = job->image;
+
+	image->identified = job->identified;
+	image->stamp = file_stamp_of(&job->status);
+	image->build_id = job->build_id;
+	if (job->error && (!job->identified || !image_watch(image)) && image->kind == KIND_FILE)
+		image_expire(image, TIME_MIN);
+	__atomic_store_n(&image->settled, true, __ATOMIC_RELEASE);
+}
+
+/* A file that could not be opened again keeps the reason for which it was not copied at first. */
+static void record_outcome(struct job *job)
+{
+	struct image *image = job->image;
+	struct holding *earlier = image->holding;
+
+	if (job->identified && !image->content)
+		image->content = g_steal_pointer(&job->content);
+	image->space = job->space ?: image->space;
+	image->borrowed = job->holding && job->purpose == COPY_FOR_SESSION && job->is_retry &&
+			  image->kind == KIND_FILE;
+	image->holding = job->holding;
+	job->holding = earlier;
+	image->retrying = false;
+	if (!job->is_retry || job->identified) {
+		g_free(image->missing);
+		image->missing = job->error ? g_strdup(job->error->message) : NULL;
+	}
+	if (job->error && !job->identified && job->purpose == COPY_FOR_LATER)
+		image->retry_us = INT64_MAX;
+	else if (job->error && job->error->code != EDQUOT)
+		image->retry_us = g_get_monotonic_time() + RETRY_US;
+}
+
 static void settle(struct copier *copier, struct job *job)
 {
 	struct image *image = job->image;
 
 	close_file(copier, job);
-	if (job->error && !job->watch)
-		image_expire(image, TIME_MIN);
-	else if (job->error && job->error->code != EFBIG)
-		image_expire(image,
-			     MIN(image->expires_ns, perf_clock_now(copier->clock) + RETRY_NS));
 	if (job->bytes)
 		munmap(job->bytes, job_size(job));
+	if (job->error && job->error->code == ESTALE)
+		job->identified = false;
 
 	g_mutex_lock(&copier->lock);
-	image->content = job->content;
-	image->missing = job->error ? g_strdup(job->error->message) : NULL;
-	image->build_id = job->build_id;
-	image->watch = job->watch;
-	__atomic_store_n(&image->settled, true, __ATOMIC_RELEASE);
+	record_outcome(job);
+	if (!job->is_retry)
+		record_first_try(job);
 	copier->buffered -= job->buffered;
 	copier->pending--;
 	g_cond_broadcast(&copier->progress);
 	g_mutex_unlock(&copier->lock);
 
+	holdings_release(copier->holdings, job->holding);
 	image_release(&image->handle);
 	g_clear_error(&job->error);
+	g_free(job->content);
 	g_free(job);
+}
+
+static bool fail_overwritten(struct job *job)
+{
+	set_error(&job->error, ESTALE, "it was overwritten before it could be copied");
+	return false;
 }
 
 static bool is_wanted(struct copier *copier, struct job *job)
@@ -102,26 +148,22 @@ static bool is_wanted(struct copier *copier, struct job *job)
 	return true;
 }
 
-static int64_t timespec_ns(struct timespec time)
-{
-	return time.tv_sec * NS_PER_S + time.tv_nsec;
-}
-
 /* A time in the future says only that the file's server has another clock. */
 static bool is_since_mapping(const struct copier *copier, const struct job *job,
 			     struct timespec time)
 {
-	int64_t time_ns = timespec_ns(time) + perf_clock_offset(copier->clock, CLOCK_REALTIME);
+	int64_t offset_ns = perf_clock_offset(copier->clock, CLOCK_REALTIME);
 
-	return time_ns > job->sighting.at_ns && time_ns <= perf_clock_now(copier->clock);
+	return timespec_ns(time) > job->sighting.at_ns - offset_ns &&
+	       timespec_ns(time) <= perf_clock_now(copier->clock) - offset_ns;
 }
 
+/* A new link or mode changes the second time too, so it decides only where no build id does. */
 static bool changed_since_mapping(const struct copier *copier, const struct job *job)
 {
-	if (job->image->file.build_id_size)
-		return false;
 	return is_since_mapping(copier, job, job->status.st_mtim) ||
-	       (job->status.st_nlink && is_since_mapping(copier, job, job->status.st_ctim));
+	       (!job->image->file.build_id_size && job->status.st_nlink &&
+		is_since_mapping(copier, job, job->status.st_ctim));
 }
 
 static bool take_new_sighting(struct copier *copier, struct job *job)
@@ -134,52 +176,69 @@ static bool take_new_sighting(struct copier *copier, struct job *job)
 	return is_new;
 }
 
-static bool open_file(struct copier *copier, struct job *job)
+static bool identify(struct copier *copier, struct job *job)
+{
+	struct image *image = job->image;
+	struct sideband_file seen;
+
+	if (job->is_retry)
+		return file_has_stamp(&job->status, &image->stamp) || fail_overwritten(job);
+	if (changed_since_mapping(copier, job))
+		return fail_overwritten(job);
+	if (!image->file.build_id_size && probe_file(job->fd, true, &seen) && seen.build_id_size)
+		job->build_id = text_hex(seen.build_id, seen.build_id_size);
+	__atomic_store_n(&image->watch, watches_add(copier->watches, job->fd), __ATOMIC_RELEASE);
+	if (!image_watch(image) && !image->file.build_id_size)
+		image_expire(image, TIME_MIN);
+	return true;
+}
+
+static bool check_size(struct copier *copier, uint64_t size, GError **error)
 {
 	uint64_t max_size = __atomic_load_n(&copier->max_size, __ATOMIC_RELAXED);
-	struct sideband_file seen;
+
+	if (size > max_size)
+		set_error(error, EFBIG,
+			  "it is too large to keep: %" PRIu64 " bytes, and history.max_image_size "
+			  "is %" PRIu64,
+			  size, max_size);
+	return size <= max_size;
+}
+
+static bool open_file(struct copier *copier, struct job *job)
+{
 	int64_t first_ns = job->sighting.at_ns;
 
 	crew_expect(copier->crew, WAIT_FOREIGN, job->image);
 	do
 		job->fd = mapped_file_open(&job->image->file, &job->sighting);
-	while (job->fd < 0 && take_new_sighting(copier, job));
+	while (job->fd < 0 && !job->is_retry && take_new_sighting(copier, job));
 	job->sighting.at_ns = first_ns;
 	if (job->fd < 0)
 		return fail(&job->error, "it was gone, or had changed, before it could be opened");
 	g_atomic_int_inc(&copier->open_files);
 	if (fstat(job->fd, &job->status) < 0)
 		return fail_errno(&job->error, "it could not be read");
-	if (changed_since_mapping(copier, job))
-		return fail(&job->error, "it was overwritten before it could be copied");
-	if (!job->image->file.build_id_size && probe_file(job->fd, true, &seen) &&
-	    seen.build_id_size)
-		job->build_id = text_hex(seen.build_id, seen.build_id_size);
-	job->watch = watches_add(copier->watches, job->fd);
-	if (!job->watch && !job->image->file.build_id_size)
-		image_expire(job->image, TIME_MIN);
-	if (job_size(job) > max_size)
-		set_error(&job->error, EFBIG,
-			  "it is too large to keep: %zu bytes, and history.max_image_size is "
-			  "%" PRIu64,
-			  job_size(job), max_size);
-	return !job->error;
+	job->identified = identify(copier, job);
+	job->space = job->space ?: MIN(job_size(job), (uint64_t)job->status.st_blocks * S_BLKSIZE);
+	return job->identified && check_size(copier, job_size(job), &job->error) &&
+	       holdings_check_quota(copier->holdings, job->space, job->purpose, &job->error);
 }
 
 /* After the copy. Timestamps are coarse, so the build id is checked again too. */
 static bool check_unchanged(struct job *job)
 {
 	const struct sideband_file *file = &job->image->file;
+	const struct file_stamp stamp = file_stamp_of(&job->status);
 	struct stat now;
 
 	if (fstat(job->fd, &now) < 0)
 		return fail_errno(&job->error, "it could not be read");
 	if (timespec_ns(now.st_ctim) != timespec_ns(job->status.st_ctim))
 		image_expire(job->image, TIME_MIN);
-	if (now.st_size != job->status.st_size ||
-	    timespec_ns(now.st_mtim) != timespec_ns(job->status.st_mtim) ||
+	if (!file_has_stamp(&now, &stamp) ||
 	    (file->build_id_size && !mapped_file_matches(job->fd, file)))
-		return fail(&job->error, "it was overwritten before it could be copied");
+		return fail_overwritten(job);
 	return true;
 }
 
@@ -212,7 +271,7 @@ static bool read_file(struct copier *copier, struct job *job)
 		if (n < 0)
 			return fail_errno(&job->error, "it could not be read");
 		if (n == 0)
-			return fail(&job->error, "it was overwritten before it could be copied");
+			return fail_overwritten(job);
 		done += (size_t)n;
 	}
 	if (!check_unchanged(job))
@@ -262,13 +321,27 @@ static void read_step(void *data, void *context)
 		settle(copier, job);
 }
 
-/* Every 64-bit process has the same vdso as we do. */
+static void store_bytes(struct copier *copier, struct job *job, const void *bytes, size_t size)
+{
+	g_autofree char *name = content_name(bytes, size);
+	const struct original original = { name, size, content_space(bytes, size), bytes, -1 };
+
+	if (job->content && strcmp(job->content, name) != 0) {
+		fail_overwritten(job);
+		return;
+	}
+	job->space = original.space;
+	job->holding = holdings_add(copier->holdings, &original, job->purpose, &job->error);
+	job->content = job->content ?: g_steal_pointer(&name);
+}
+
+/* Every 64-bit process has the same vdso as we do. No quota applies to it. */
 static void store_vdso(struct copier *copier, struct job *job)
 {
-	const void *own = (const void *)getauxval(AT_SYSINFO_EHDR);
-
-	job->content = holdings_add_essential(copier->holdings, own,
-					      job->sighting.end - job->sighting.start, &job->error);
+	job->identified = true;
+	job->purpose = COPY_FOR_SESSION;
+	store_bytes(copier, job, (const void *)getauxval(AT_SYSINFO_EHDR),
+		    job->sighting.end - job->sighting.start);
 }
 
 static void store_step(void *data, void *context)
@@ -277,33 +350,42 @@ static void store_step(void *data, void *context)
 	struct job *job = data;
 
 	if (!job->image) {
-		holdings_release(copier->holdings, job->content);
-		g_free(job->content);
+		holdings_release(copier->holdings, job->holding);
 		g_free(job);
 		return;
 	}
 	if (job->image->kind == KIND_VDSO)
 		store_vdso(copier, job);
 	else if (is_wanted(copier, job))
-		job->content =
-			holdings_add(copier->holdings, job->bytes, job_size(job), &job->error);
+		store_bytes(copier, job, job->bytes, job_size(job));
 	settle(copier, job);
+}
+
+/* It is read once for its name, since the pool may have it, and to know the room that it needs. */
+static void copy_large_file(struct copier *copier, struct job *job)
+{
+	crew_expect(copier->crew, WAIT_MIXED, job->image);
+	if (!job->content) {
+		g_autofree char *name =
+			content_examine(job->fd, job_size(job), &job->space, &job->error);
+
+		if (!name || !check_unchanged(job))
+			return;
+		job->content = g_steal_pointer(&name);
+		crew_expect(copier->crew, WAIT_MIXED, job->image);
+	}
+	job->holding = holdings_add(
+		copier->holdings,
+		&(struct original){ job->content, job_size(job), job->space, .fd = job->fd },
+		job->purpose, &job->error);
 }
 
 static void copy_file(struct copier *copier, struct job *job)
 {
-	if (job_size(job) <= SMALL_FILE) {
-		if (read_file(copier, job))
-			job->content = holdings_add(copier->holdings, job->bytes, job_size(job),
-						    &job->error);
-		return;
-	}
-	crew_expect(copier->crew, WAIT_MIXED, job->image);
-	job->content = holdings_add_fd(copier->holdings, job->fd, job_size(job), &job->error);
-	if (job->content && !check_unchanged(job)) {
-		holdings_release(copier->holdings, job->content);
-		g_clear_pointer(&job->content, g_free);
-	}
+	if (job_size(job) > SMALL_FILE)
+		copy_large_file(copier, job);
+	else if (read_file(copier, job))
+		store_bytes(copier, job, job->bytes, job_size(job));
 }
 
 static void bulk_step(void *data, void *context)
@@ -316,7 +398,7 @@ static void bulk_step(void *data, void *context)
 	settle(copier, job);
 }
 
-/* Open files first, since they keep a filesystem busy; then the smallest. */
+/* Open files first, since they keep a filesystem busy; then the most urgent, and the smallest. */
 static int compare_jobs(const void *a, const void *b, void *context UNUSED)
 {
 	const struct job *left = a, *right = b;
@@ -325,7 +407,7 @@ static int compare_jobs(const void *a, const void *b, void *context UNUSED)
 
 	if ((left->fd < 0) != (right->fd < 0))
 		return left->fd < 0 ? 1 : -1;
-	return (left_size > right_size) - (left_size < right_size);
+	return COMPARE(right->purpose, left->purpose) ?: COMPARE(left_size, right_size);
 }
 
 struct copier *copier_new(struct holdings *holdings, struct watches *watches,
@@ -352,6 +434,7 @@ bool copier_stop(struct copier *copier)
 {
 	if (g_atomic_int_exchange(&copier->stopping, true))
 		return !copier->crew;
+	room_close(holdings_room(copier->holdings));
 	if (crew_finish(copier->crew))
 		copier->crew = NULL;
 	return !copier->crew;
@@ -373,19 +456,69 @@ void copier_set_max_size(struct copier *copier, uint64_t max_size)
 	__atomic_store_n(&copier->max_size, max_size, __ATOMIC_RELAXED);
 }
 
+/* Under the lock. */
+static void start_job(struct copier *copier, struct job job, enum step step)
+{
+	job.fd = -1;
+	image_hold(&job.image->handle);
+	copier->pending++;
+	crew_push(copier->crew, job.image->kind == KIND_VDSO ? STEP_STORE : step,
+		  g_memdup2(&job, sizeof(job)));
+}
+
 void copier_add(struct copier *copier, struct image *image)
 {
-	struct job *job = g_new0(struct job, 1);
-	enum step step = image->sighting.scanned ? STEP_BULK : STEP_OPEN;
+	HOLD(&copier->lock);
 
-	job->image = image;
-	job->sighting = image->sighting;
-	job->fd = -1;
-	image_hold(&image->handle);
-	g_mutex_lock(&copier->lock);
-	copier->pending++;
-	g_mutex_unlock(&copier->lock);
-	crew_push(copier->crew, image->kind == KIND_VDSO ? STEP_STORE : step, job);
+	start_job(copier, (struct job){ image, image->sighting, .purpose = COPY_FOR_HISTORY },
+		  image->scanned ? STEP_BULK : STEP_OPEN);
+}
+
+static bool may_fit(struct copier *copier, const struct image *image, enum copy_purpose purpose)
+{
+	return image->kind == KIND_VDSO
+		       ? room_may_have(holdings_room(copier->holdings), image->space, 0)
+		       : holdings_may_take(copier->holdings, image->space, purpose);
+}
+
+/* Only a process that has the file mapped can bring back one that was not found by its path. */
+static bool is_due(const struct image *image, enum copy_purpose purpose)
+{
+	return purpose == COPY_FOR_SESSION || g_get_monotonic_time() >= image->retry_us ||
+	       (purpose == COPY_FOR_HISTORY && image->retry_us == INT64_MAX);
+}
+
+bool copier_retry(struct copier *copier, struct image *image, const struct sighting *sighting,
+		  enum copy_purpose purpose)
+{
+	HOLD(&copier->lock);
+
+	if (sighting && image->holding)
+		holding_touch(image->holding);
+	if (!image->settled || !image->identified || holding_is_present(image->holding) ||
+	    image_time_written(image) || !check_size(copier, image->stamp.size, NULL))
+		return false;
+	if (image->retrying || g_atomic_int_get(&copier->stopping) || !is_due(image, purpose) ||
+	    !may_fit(copier, image, purpose))
+		return true;
+	image->retrying = true;
+	image->retry_us = 0;
+	start_job(copier,
+		  (struct job){ image, sighting ? *sighting : image->sighting, purpose,
+				.is_retry = true, .content = g_strdup(image->content),
+				.space = image->space },
+		  purpose == COPY_FOR_LATER ? STEP_BULK : STEP_OPEN);
+	return true;
+}
+
+void copier_return(struct copier *copier, struct image *image)
+{
+	HOLD(&copier->lock);
+
+	if (!image->borrowed)
+		return;
+	image->borrowed = false;
+	copier_discard(copier, g_steal_pointer(&image->holding));
 }
 
 void copier_add_sighting(struct copier *copier, struct image *image,
@@ -397,11 +530,11 @@ void copier_add_sighting(struct copier *copier, struct image *image,
 		image->sighting = *sighting;
 }
 
-void copier_discard(struct copier *copier, char *name)
+void copier_discard(struct copier *copier, struct holding *holding)
 {
 	struct job *job = g_new0(struct job, 1);
 
-	job->content = name;
+	job->holding = holding;
 	crew_push(copier->crew, STEP_STORE, job);
 }
 
@@ -416,9 +549,30 @@ bool copier_wait(struct copier *copier, const struct image *image, int64_t deadl
 {
 	HOLD(&copier->lock);
 
-	while (!image->settled && g_get_monotonic_time() < deadline_us &&
+	while ((!image->settled || image->retrying) && g_get_monotonic_time() < deadline_us &&
 	       !crew_is_stuck_on(copier->crew, image))
 		g_cond_wait_until(&copier->progress, &copier->lock,
 				  g_get_monotonic_time() + PULSE_INTERVAL_US);
 	return image->settled;
+}
+
+const char *copier_content(struct copier *copier, const struct image *image)
+{
+	HOLD(&copier->lock);
+
+	return image->content;
+}
+
+bool copier_has_copy(struct copier *copier, const struct image *image)
+{
+	HOLD(&copier->lock);
+
+	return holding_is_present(image->holding);
+}
+
+char *copier_why_missing(struct copier *copier, const struct image *image)
+{
+	HOLD(&copier->lock);
+
+	return g_strdup(image->missing ?: "its copy was removed from the store");
 }

@@ -22,9 +22,24 @@ void copier_add(struct copier *copier, struct image *image);
 /* @image, which is not settled yet, was mapped again: a second chance to open it. */
 void copier_add_sighting(struct copier *copier, struct image *image,
 			 const struct sighting *sighting);
-/* Release the holding @name, off the calling thread. Takes over the string. */
-void copier_discard(struct copier *copier, char *name);
+/* Copy the settled @image again, if it has no copy and one may fit now. Returns whether it still
+ * lacks one that it could have. @sighting is NULL if nothing has it mapped.
+ */
+bool copier_retry(struct copier *copier, struct image *image, const struct sighting *sighting,
+		  enum copy_purpose purpose);
+/* A session has linked @image: a copy that was made for that alone is no longer held. */
+void copier_return(struct copier *copier, struct image *image);
+/* Release @holding, off the calling thread. */
+void copier_discard(struct copier *copier, struct holding *holding);
 
 unsigned copier_pending(struct copier *copier);
-/* Wait until @image is settled, its copy is stuck, or @deadline_us of g_get_monotonic_time(). */
+/* Wait until no copy of @image is under way, that is stuck, or @deadline_us of
+ * g_get_monotonic_time(). Returns whether the image is settled.
+ */
 bool copier_wait(struct copier *copier, const struct image *image, int64_t deadline_us);
+
+/* Of a settled image. The name of its content or NULL, which lasts as long as the image. */
+const char *copier_content(struct copier *copier, const struct image *image);
+bool copier_has_copy(struct copier *copier, const struct image *image);
+/* Why it has none. */
+char *copier_why_missing(struct copier *copier, const struct image *image);

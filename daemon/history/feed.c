@@ -1,6 +1,10 @@
 /* A new file must be opened before it can vanish, so the feed wakes at every record. That would be
  * dear in a storm of known programs, so waking has a budget; while it is spent the rings are read
  * on a timer instead.
+ *
+ * A record of a mapping has the file's inode or its build id, and neither alone tells files apart.
+ * So two events write to each ring, one for each. The kernel writes their two records of a mapping
+ * in a row, before the call that made it returns.
  */
 #include "daemon/history/feed.h"
 
@@ -25,8 +29,24 @@
 /* Bounds what is in doubt when a CPU comes back. */
 #define OFFLINE_CHECK_US 250000
 
+static const struct sideband_layout main_layout = {
+	PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID, true, .no_build_ids = true
+};
+static const struct sideband_layout build_id_layout = {
+	PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID, true, .no_build_ids = false
+};
+
+/* How the records end. */
+struct trailer {
+	int64_t time_ns;
+	uint64_t event;
+};
+
 struct cpu_feed {
 	struct record_ring *ring; /* NULL while the CPU is offline */
+	uint64_t build_id_event;
+	struct sideband half; /* a mapping's first record, without its strings; else all zeros */
+	bool half_is_main;
 	struct switch_ring switches;
 	sd_event_source *source;
 	int64_t opened_ns;
@@ -37,6 +57,7 @@ struct cpu_feed {
 struct waiting_record {
 	int64_t time_ns;
 	size_t offset, size;
+	struct sideband_file file; /* of a mapping, from both its records, without the path */
 };
 
 struct feed {
@@ -72,11 +93,38 @@ static void count_loss(struct feed *feed, struct cpu_feed *cpu, const uint8_t *b
 {
 	struct sideband record;
 
-	sideband_parse(&ring_layout, bytes, size, &record);
+	sideband_parse(&main_layout, bytes, size, &record);
+	cpu->half = (struct sideband){ 0 };
 	feed->counts.lost_records += record.lost;
 	if (!cpu->loss_reported)
 		report_loss(feed, cpu->complete_ns);
 	cpu->loss_reported = false;
+}
+
+/* Returns true, and sets @ret_file, at the second record of a mapping. */
+static bool join_halves(struct cpu_feed *cpu, const uint8_t *bytes, size_t size, bool is_main,
+			struct sideband_file *ret_file)
+{
+	const struct sideband first = cpu->half;
+	const struct sideband_file *with_build_id;
+	struct sideband second;
+
+	cpu->half = (struct sideband){ 0 };
+	if (sideband_parse(is_main ? &main_layout : &build_id_layout, bytes, size, &second) !=
+	    SIDEBAND_MAP)
+		return false;
+	second.file.path = NULL;
+	if (cpu->half_is_main == is_main || first.change.tid != second.change.tid ||
+	    first.change.start != second.change.start || first.change.end != second.change.end) {
+		cpu->half = second;
+		cpu->half_is_main = is_main;
+		return false;
+	}
+	with_build_id = is_main ? &first.file : &second.file;
+	*ret_file = is_main ? second.file : first.file;
+	ret_file->build_id_size = with_build_id->build_id_size;
+	memcpy(ret_file->build_id, with_build_id->build_id, BUILD_ID_MAX);
+	return true;
 }
 
 /* Queue the records from @start on. Up to @safe_end, the ring had room for any record. */
@@ -87,12 +135,21 @@ static void queue_records(struct feed *feed, struct cpu_feed *cpu, size_t start,
 	for (size_t at = start, size; (size = record_size_at(bytes, feed->bytes->len, at));
 	     at += size) {
 		struct waiting_record record = { .offset = at, .size = size };
+		const uint32_t type = ((const struct perf_event_header *)(bytes + at))->type;
+		struct trailer trailer;
+		bool is_main;
 
-		if (((const struct perf_event_header *)(bytes + at))->type == PERF_RECORD_LOST) {
+		if (type == PERF_RECORD_LOST) {
 			count_loss(feed, cpu, bytes + at, size);
 			continue;
 		}
-		memcpy(&record.time_ns, bytes + at + size - sizeof(int64_t), sizeof(int64_t));
+		memcpy(&trailer, bytes + at + size - sizeof(trailer), sizeof(trailer));
+		is_main = trailer.event != cpu->build_id_event;
+		if (type == PERF_RECORD_MMAP2
+			    ? !join_halves(cpu, bytes + at, size, is_main, &record.file)
+			    : !is_main)
+			continue;
+		record.time_ns = trailer.time_ns;
 		g_array_append_val(feed->waiting, record);
 		feed->newest_ns = MAX(feed->newest_ns, record.time_ns);
 		if (at + size <= safe_end)
@@ -164,8 +221,14 @@ static void hand_over(struct feed *feed, int64_t until_ns)
 
 		if (next->time_ns > until_ns)
 			break;
-		type = sideband_parse(&ring_layout, feed->bytes->data + next->offset, next->size,
+		type = sideband_parse(&main_layout, feed->bytes->data + next->offset, next->size,
 				      &record);
+		if (type == SIDEBAND_MAP) {
+			const char *path = record.file.path;
+
+			record.file = next->file;
+			record.file.path = path;
+		}
 		feed->reader.take(feed->reader.context, type, &record);
 	}
 	feed->counts.records += count;
@@ -261,9 +324,13 @@ static void close_cpu(struct feed *feed, struct cpu_feed *cpu)
 
 static bool open_cpu(struct feed *feed, int number, GError **error)
 {
-	struct perf_event_attr attr = { .mmap = true,
+	const struct perf_event_attr build_ids = { .sample_type = build_id_layout.sample_type,
+						   .mmap = true,
+						   .mmap2 = true,
+						   .build_id = true };
+	struct perf_event_attr attr = { .sample_type = main_layout.sample_type,
+					.mmap = true,
 					.mmap2 = true,
-					.build_id = true,
 					.comm = true,
 					.comm_exec = true,
 					.task = true,
@@ -275,7 +342,8 @@ static bool open_cpu(struct feed *feed, int number, GError **error)
 	struct cpu_feed *cpu = &feed->cpus[number];
 	int result;
 
-	if (!ring || !switch_ring_open(&cpu->switches, number, feed->clock, error))
+	if (!ring || !record_ring_share(ring, build_ids, number, &cpu->build_id_event, error) ||
+	    !switch_ring_open(&cpu->switches, number, feed->clock, error))
 		return false;
 	result = sd_event_add_io(feed->loop, &cpu->source, ring->fd, EPOLLIN, on_records, feed);
 	if (result < 0)
@@ -284,6 +352,7 @@ static bool open_cpu(struct feed *feed, int number, GError **error)
 		sd_event_source_set_enabled(cpu->source, SD_EVENT_OFF);
 	set_timer(feed->timer, 0);
 	cpu->ring = g_steal_pointer(&ring);
+	cpu->half = (struct sideband){ 0 };
 	cpu->opened_ns = perf_clock_now(feed->clock) - record_ring_age(cpu->ring);
 	feed->counts.cpus++;
 	return true;

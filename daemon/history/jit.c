@@ -273,15 +273,36 @@ static bool write_process(const struct process_code *read, const struct slice_ou
 	return true;
 }
 
-bool jit_write(const struct jit_code *code, const struct slice_output *output, GError **error)
+static bool note_unless(bool written, int pid, const struct slice_output *output, GError **cause,
+			GError **error)
 {
-	for (unsigned i = 0; i < code->processes->len; i++)
-		if (!write_process(&g_array_index(code->processes, struct process_code, i), output,
-				   error))
+	g_autofree char *what = g_strdup_printf("JIT code of process %d", pid);
+
+	return written || output_did_not_fit(output, what, cause, error);
+}
+
+bool jit_write(const struct jit_code *code, const struct needs *needs,
+	       const struct slice_output *output, GError **error)
+{
+	for (unsigned i = 0; i < code->processes->len; i++) {
+		const struct process_code *read =
+			&g_array_index(code->processes, struct process_code, i);
+		g_autoptr(GError) cause = NULL;
+
+		if (needs_jit_of(needs, read->process->pid) &&
+		    !note_unless(write_process(read, output, &cause), read->process->pid, output,
+				 &cause, error))
 			return false;
-	for (unsigned i = 0; i < code->dumps->len; i++)
-		if (!jitdump_write(code->dumps->pdata[i], output->writer, output->stage, error))
+	}
+	for (unsigned i = 0; i < code->dumps->len; i++) {
+		const struct jitdump *dump = code->dumps->pdata[i];
+		g_autoptr(GError) cause = NULL;
+
+		if (needs_jit_of(needs, jitdump_pid(dump)) &&
+		    !note_unless(jitdump_write(dump, output->writer, output->stage, &cause),
+				 jitdump_pid(dump), output, &cause, error))
 			return false;
+	}
 	for (unsigned i = 0; i < code->notes->len; i++)
 		if (!raw_add_note(output->raw, code->notes->pdata[i], error))
 			return false;

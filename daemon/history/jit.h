@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "daemon/history/needs.h"
 #include "daemon/history/output.h"
 #include "daemon/history/state.h"
 
@@ -21,4 +22,5 @@ void jit_code_free(struct jit_code *code);
 DEFINE_AUTO(jit_code)
 
 /* After the log itself. */
-bool jit_write(const struct jit_code *code, const struct slice_output *output, GError **error);
+bool jit_write(const struct jit_code *code, const struct needs *needs,
+	       const struct slice_output *output, GError **error);

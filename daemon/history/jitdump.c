@@ -259,6 +259,11 @@ struct jitdump *jitdump_read(const struct jitdump_source *source, struct jitdump
 	return read_dump(dump, budget, error) ? g_steal_pointer(&dump) : NULL;
 }
 
+int jitdump_pid(const struct jitdump *dump)
+{
+	return dump->source.pid;
+}
+
 bool jitdump_write(const struct jitdump *dump, struct history_writer *writer,
 		   const struct stage *stage, GError **error)
 {

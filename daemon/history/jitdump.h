@@ -34,6 +34,7 @@ struct jitdump *jitdump_read(const struct jitdump_source *source, struct jitdump
 			     GError **error);
 void jitdump_free(struct jitdump *dump);
 DEFINE_AUTO(jitdump)
+int jitdump_pid(const struct jitdump *dump);
 
 /* Add the code as an image of @stage, and a CHANGE_CODE for each load and move. */
 bool jitdump_write(const struct jitdump *dump, struct history_writer *writer,

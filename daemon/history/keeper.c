@@ -93,6 +93,7 @@ static struct image *add_image(struct keeper *keeper, enum image_kind kind,
 	image->file = *file;
 	image->file.path = g_strdup(file->path);
 	image->sighting = *sighting;
+	image->scanned = sighting->scanned;
 	image->expires_ns = TIME_MAX;
 	g_ptr_array_add(keeper->images, image);
 	return image;
@@ -100,10 +101,10 @@ static struct image *add_image(struct keeper *keeper, enum image_kind kind,
 
 static bool is_current(const struct image *image, int64_t at_ns)
 {
-	if (at_ns >= __atomic_load_n(&image->expires_ns, __ATOMIC_RELAXED))
-		return false;
-	return !image_is_settled(image) || !image->watch ||
-	       !__atomic_load_n(&image->watch->disturbed, __ATOMIC_RELAXED);
+	const struct watch *watch = image_watch(image);
+
+	return at_ns < __atomic_load_n(&image->expires_ns, __ATOMIC_RELAXED) &&
+	       !(watch && __atomic_load_n(&watch->disturbed, __ATOMIC_RELAXED));
 }
 
 static const char *why_not_copied(const struct image *image)
@@ -162,6 +163,7 @@ struct image *keeper_find(struct keeper *keeper, const struct sideband_file *map
 		if (!image_is_settled(image))
 			copier_add_sighting(keeper->copier, image, &sighting);
 		image_hold(&image->handle);
+		copier_retry(keeper->copier, image, &sighting, COPY_FOR_HISTORY);
 		return image;
 	}
 	image = add_image(keeper, kind_of(&file), &file, &sighting);
@@ -183,8 +185,10 @@ struct image *keeper_add_bpf(struct keeper *keeper, const char *name,
 	return image;
 }
 
-void keeper_collect(struct keeper *keeper)
+bool keeper_collect(struct keeper *keeper)
 {
+	bool released = false;
+
 	for (unsigned i = keeper->images->len; i--;) {
 		struct image *image = keeper->images->pdata[i];
 
@@ -192,11 +196,40 @@ void keeper_collect(struct keeper *keeper)
 			continue;
 		if (g_hash_table_lookup(keeper->current, &image->file) == image)
 			g_hash_table_remove(keeper->current, &image->file);
-		if (image->content)
-			copier_discard(keeper->copier, g_steal_pointer(&image->content));
+		released |= image->holding != NULL;
+		if (image->holding)
+			copier_discard(keeper->copier, image->holding);
 		watches_release(keeper->watches, image->watch);
 		g_ptr_array_remove_index_fast(keeper->images, i);
 	}
+	return released;
+}
+
+/* Files that nothing maps would take the room that a running program waits for. */
+bool keeper_review(struct keeper *keeper, const struct state *state)
+{
+	g_autoptr(GHashTable) mapped = g_hash_table_new(NULL, NULL);
+	bool running_lack = false, others_lack = false;
+	GHashTableIter each;
+	void *value;
+
+	g_hash_table_iter_init(&each, state->processes);
+	while (g_hash_table_iter_next(&each, NULL, &value)) {
+		const struct process *process = value;
+
+		SPACE_FOR_EACH(mapping, process->running.length ? process->now.maps : NULL) {
+			const struct sighting sighting = image_sighting_in(mapping, process);
+
+			if (g_hash_table_add(mapped, mapping->image))
+				running_lack |= copier_retry(keeper->copier, image_of(mapping),
+							     &sighting, COPY_FOR_HISTORY);
+		}
+	}
+	for (unsigned i = 0; !running_lack && i < keeper->images->len; i++)
+		if (!g_hash_table_contains(mapped, keeper->images->pdata[i]))
+			others_lack |= copier_retry(keeper->copier, keeper->images->pdata[i], NULL,
+						    COPY_FOR_LATER);
+	return running_lack || others_lack;
 }
 
 unsigned keeper_count_missing(const struct keeper *keeper)
@@ -207,7 +240,7 @@ unsigned keeper_count_missing(const struct keeper *keeper)
 		const struct image *image = keeper->images->pdata[i];
 
 		count += image->kind == KIND_FILE && image->file.path[0] == '/' &&
-			 image_is_settled(image) && image->missing;
+			 image_is_settled(image) && !copier_has_copy(keeper->copier, image);
 	}
 	return count;
 }

@@ -26,7 +26,11 @@ struct image *keeper_find(struct keeper *keeper, const struct sideband_file *fil
 struct image *keeper_add_bpf(struct keeper *keeper, const char *name,
 			     const struct sighting *sighting);
 
-/* Free the images that nothing uses. */
-void keeper_collect(struct keeper *keeper);
+/* Free the images that nothing uses. Returns whether that may make room. */
+bool keeper_collect(struct keeper *keeper);
+/* Note which files are mapped in @state, and try again to copy those that have no copy. Returns
+ * whether there are any such.
+ */
+bool keeper_review(struct keeper *keeper, const struct state *state);
 
 unsigned keeper_count_missing(const struct keeper *keeper);

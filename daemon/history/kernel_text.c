@@ -16,7 +16,7 @@ struct region {
 	enum region_kind kind;
 	char *name;
 	uint64_t start, end;
-	char *symbols, *content; /* held */
+	struct holding *symbols, *content;
 };
 
 struct kernel_text {
@@ -31,8 +31,6 @@ static void region_clear(void *data)
 	struct region *region = data;
 
 	g_free(region->name);
-	g_free(region->symbols);
-	g_free(region->content);
 }
 
 static GArray *regions_new(void)
@@ -89,14 +87,27 @@ static bool keep_regions(struct kernel_text *text, const GPtrArray *found, GErro
 					 NULL,	      NULL };
 
 		if (each->kind != REGION_BPF) {
-			region.symbols = holdings_add_essential(text->holdings, each->symbols->str,
-								each->symbols->len, error);
+			region.symbols = holdings_add_bytes(text->holdings, each->symbols->str,
+							    each->symbols->len, error);
 			kept = region.symbols;
 		}
 		g_array_append_val(text->regions, region);
 	}
 	inherit_contents(text->regions, old, text->holdings);
+	if (!kept)
+		g_prefix_error(error, "the list of its symbols was not kept: ");
 	return kept;
+}
+
+static bool has_all_symbols(const struct kernel_text *text)
+{
+	for (unsigned i = 0; i < text->regions->len; i++) {
+		const struct region *region = &g_array_index(text->regions, struct region, i);
+
+		if (region->symbols && !holding_is_present(region->symbols))
+			return false;
+	}
+	return true;
 }
 
 static bool update_regions(struct kernel_text *text, int64_t stale_ns, GError **error)
@@ -104,7 +115,9 @@ static bool update_regions(struct kernel_text *text, int64_t stale_ns, GError **
 	g_autofree char *signature = modules_signature();
 	g_autoptr(GPtrArray) found = NULL;
 
-	if (g_strcmp0(signature, text->signature) == 0 && stale_ns == text->stale_ns)
+	holdings_verify(text->holdings);
+	if (g_strcmp0(signature, text->signature) == 0 && stale_ns == text->stale_ns &&
+	    has_all_symbols(text))
 		return true;
 	g_clear_pointer(&text->signature, g_free);
 	found = kallsyms_read(error);
@@ -160,19 +173,23 @@ static bool write_region(struct kernel_text *text, struct region *region, const 
 	struct history_image image = { .kind = region->kind == REGION_KERNEL ? "kernel" : "module",
 				       .path = region->name,
 				       .late = true,
-				       .symbols = region->symbols,
+				       .symbols = holding_name(region->symbols),
 				       .symbols_format = "kallsyms",
 				       .address = region->start };
+	g_autoptr(GError) cause = NULL;
 
-	if (!region->content ||
-	    !pool_file_equals(output->stage->store, region->content, bytes, size)) {
-		g_autofree char *old = region->content;
-
-		region->content = holdings_add_essential(text->holdings, bytes, size, error);
-		holdings_release(text->holdings, old);
+	if (!holding_is_present(region->content) ||
+	    !pool_file_equals(output->stage->store, holding_name(region->content), bytes, size)) {
+		holdings_release(text->holdings, region->content);
+		region->content = holdings_add_bytes(text->holdings, bytes, size, &cause);
 	}
-	image.content = region->content;
-	if (!image.content || !stage_link_image(output->stage, image.content, error))
+	if (cause && cause->code != EDQUOT) {
+		g_propagate_error(error, g_steal_pointer(&cause));
+		return false;
+	}
+	image.missing = cause ? cause->message : NULL;
+	image.content = cause ? NULL : holding_name(region->content);
+	if (image.content && !stage_link_image(output->stage, image.content, error))
 		return false;
 	if (!stage_link_image(output->stage, image.symbols, NULL)) {
 		image.symbols = NULL;
@@ -217,10 +234,13 @@ static bool write_programs(const struct code_pack *pack, const GArray *places,
 			   const struct slice_output *output, GError **error)
 {
 	struct history_image model = { .kind = "bpf", .path = "[bpf]", .late = true };
-	int64_t image = places->len
-				? code_pack_write(pack, output->writer, output->stage, model, error)
-				: 0;
+	g_autoptr(GError) cause = NULL;
+	int64_t image =
+		places->len ? code_pack_write(pack, output->writer, output->stage, model, &cause)
+			    : 0;
 
+	if (cause)
+		return output_did_not_fit(output, "The code of older BPF programs", &cause, error);
 	for (unsigned i = 0; i < places->len; i++) {
 		const struct change *place = &g_array_index(places, struct change, i);
 
@@ -287,12 +307,12 @@ static bool write_symbols(struct kernel_text *text, const struct region *region,
 	const struct history_image image = {
 		.kind = region->kind == REGION_KERNEL ? "kernel" : "module",
 		.path = region->name,
-		.symbols = region->symbols,
+		.symbols = holding_name(region->symbols),
 		.symbols_format = "kallsyms",
 		.address = region->start,
 	};
 
-	if (stage_link_image(output->stage, region->symbols, NULL))
+	if (stage_link_image(output->stage, image.symbols, NULL))
 		return add_code(output, history_add_image(output->writer, &image, error),
 				region->start, region->end, 0, error);
 	g_clear_pointer(&text->signature, g_free);

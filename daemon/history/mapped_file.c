@@ -29,10 +29,10 @@ static bool matches(int fd, const struct sideband_file *file, enum proof proof)
 	struct sideband_file seen;
 	struct stat status;
 
-	if (!probe_file(fd, file->build_id_size, &seen))
+	if (file->build_id_size && !(probe_file(fd, true, &seen) && same_build_id(&seen, file)))
 		return false;
-	if (file->build_id_size)
-		return same_build_id(&seen, file);
+	if (!probe_file(fd, false, &seen))
+		return false;
 	if (seen.device == file->device && seen.inode == file->inode)
 		return proof != PROOF_RECORD || seen.generation == file->generation;
 	return proof != PROOF_RECORD && fstat(fd, &status) == 0 && status.st_ino == file->inode &&

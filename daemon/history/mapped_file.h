@@ -13,7 +13,7 @@ struct sighting {
 };
 
 /* Tries the mapping itself, and then the path as the process, its parent and the host see it. What
- * it finds must have the build id or the inode of @file. Returns a descriptor for reading, or -1.
+ * it finds must have the inode of @file, and any build id. Returns a descriptor for reading, or -1.
  */
 int mapped_file_open(const struct sideband_file *file, const struct sighting *sighting);
 

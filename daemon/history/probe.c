@@ -30,8 +30,9 @@ static struct record_ring *open_probe(bool build_id, GError **error)
 }
 
 /* The mapping is not executable, so those who follow code do not hear of it. */
-static bool observe(const struct record_ring *ring, int fd, struct observation *ret)
+static bool observe(const struct record_ring *ring, int fd, bool build_id, struct observation *ret)
 {
+	const struct sideband_layout layout = { ring_layout.sample_type, true, !build_id };
 	uint64_t from = record_ring_head(ring);
 	g_autofree uint8_t *bytes = NULL;
 	void *memory;
@@ -49,7 +50,7 @@ static bool observe(const struct record_ring *ring, int fd, struct observation *
 		return false;
 	bytes = g_malloc(size);
 	record_ring_copy(ring, from, bytes, size);
-	if (sideband_parse(&ring_layout, bytes, record_size_at(bytes, size, 0), &ret->record) !=
+	if (sideband_parse(&layout, bytes, record_size_at(bytes, size, 0), &ret->record) !=
 	    SIDEBAND_MAP)
 		return false;
 	ret->record.file.path = NULL;
@@ -66,7 +67,7 @@ bool perf_clock_calibrate(struct perf_clock *clock, GError **error)
 	for (int i = 0; i < CALIBRATION_TRIES; i++) {
 		struct observation seen;
 
-		if (observe(ring, -1, &seen) && seen.after_ns - seen.before_ns < best_ns) {
+		if (observe(ring, -1, false, &seen) && seen.after_ns - seen.before_ns < best_ns) {
 			best_ns = seen.after_ns - seen.before_ns;
 			offset_ns = seen.record.time_ns - (seen.before_ns + best_ns / 2);
 		}
@@ -106,7 +107,8 @@ bool probe_file(int fd, bool build_id, struct sideband_file *ret_file)
 	uint8_t first;
 
 	/* The kernel looks for a build id only in pages that are cached. */
-	if (!ring || (build_id && pread(fd, &first, 1, 0) < 0) || !observe(ring, fd, &seen))
+	if (!ring || (build_id && pread(fd, &first, 1, 0) < 0) ||
+	    !observe(ring, fd, build_id, &seen))
 		return false;
 	*ret_file = seen.record.file;
 	return true;

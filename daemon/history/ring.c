@@ -1,6 +1,7 @@
 #include "daemon/history/ring.h"
 
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -13,25 +14,45 @@ static size_t page_size(void)
 	return (size_t)sysconf(_SC_PAGESIZE);
 }
 
+static int open_event(struct perf_event_attr attr, int cpu, GError **error)
+{
+	int fd;
+
+	attr.size = sizeof(attr);
+	attr.type = PERF_TYPE_SOFTWARE;
+	attr.config = PERF_COUNT_SW_DUMMY;
+	attr.sample_type |= ring_layout.sample_type;
+	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED;
+	attr.sample_id_all = attr.exclude_kernel = attr.exclude_hv = true;
+	fd = (int)syscall(SYS_perf_event_open, &attr, cpu < 0 ? 0 : -1, cpu, -1,
+			  PERF_FLAG_FD_CLOEXEC);
+	if (fd < 0)
+		set_error_errno(error, "cannot open a perf event to follow processes");
+	return fd;
+}
+
+bool record_ring_share(struct record_ring *ring, struct perf_event_attr attr, int cpu,
+		       uint64_t *ret_id, GError **error)
+{
+	ring->second_fd = open_event(attr, cpu, error);
+	if (ring->second_fd < 0)
+		return false;
+	return (ioctl(ring->second_fd, PERF_EVENT_IOC_ID, ret_id) == 0 &&
+		ioctl(ring->second_fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) == 0) ||
+	       fail_errno(error, "cannot join two perf events to follow processes");
+}
+
 struct record_ring *record_ring_open(struct perf_event_attr attr, int cpu, size_t size,
 				     GError **error)
 {
 	AUTO(record_ring) struct record_ring *ring = g_new0(struct record_ring, 1);
 	void *memory;
 
-	attr.size = sizeof(attr);
-	attr.type = PERF_TYPE_SOFTWARE;
-	attr.config = PERF_COUNT_SW_DUMMY;
-	attr.sample_type = ring_layout.sample_type;
-	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED;
-	attr.sample_id_all = attr.exclude_kernel = attr.exclude_hv = true;
 	ring->size = MAX(size, page_size());
-	ring->fd = (int)syscall(SYS_perf_event_open, &attr, cpu < 0 ? 0 : -1, cpu, -1,
-				PERF_FLAG_FD_CLOEXEC);
-	if (ring->fd < 0) {
-		set_error_errno(error, "cannot open a perf event to follow processes");
+	ring->second_fd = -1;
+	ring->fd = open_event(attr, cpu, error);
+	if (ring->fd < 0)
 		return NULL;
-	}
 	memory = mmap(NULL, page_size() + ring->size,
 		      attr.write_backward ? PROT_READ : PROT_READ | PROT_WRITE, MAP_SHARED,
 		      ring->fd, 0);
@@ -50,6 +71,7 @@ void record_ring_free(struct record_ring *ring)
 		return;
 	if (ring->control)
 		munmap(ring->control, page_size() + ring->size);
+	close_fd(&ring->second_fd);
 	close_fd(&ring->fd);
 	g_free(ring);
 }

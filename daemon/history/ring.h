@@ -6,13 +6,13 @@
 #include "daemon/history/sideband.h"
 
 struct record_ring {
-	int fd;
+	int fd, second_fd;
 	struct perf_event_mmap_page *control;
 	const uint8_t *data;
 	size_t size;
 };
 
-/* That of every such ring's records. */
+/* That of such a ring's records, unless @attr.sample_type asks for more. */
 extern const struct sideband_layout ring_layout;
 
 /* Open an event with the records that @attr asks for, on @cpu, or on this thread if that is -1.
@@ -20,6 +20,9 @@ extern const struct sideband_layout ring_layout;
  */
 struct record_ring *record_ring_open(struct perf_event_attr attr, int cpu, size_t size,
 				     GError **error);
+/* Have a second event on @cpu write to @ring. @ret_id is the id in its records. */
+bool record_ring_share(struct record_ring *ring, struct perf_event_attr attr, int cpu,
+		       uint64_t *ret_id, GError **error);
 void record_ring_free(struct record_ring *ring);
 DEFINE_AUTO(record_ring)
 

@@ -4,6 +4,7 @@
 
 #include "daemon/history/image_rows.h"
 #include "daemon/history/jit.h"
+#include "daemon/history/loan.h"
 #include "daemon/history/switches.h"
 
 struct slice_writing {
@@ -11,10 +12,21 @@ struct slice_writing {
 	struct image_rows *rows;
 };
 
+static void end_protection(struct tracker_slice *slice)
+{
+	if (slice->protection)
+		holdings_unprotect(slice->holdings, slice->protection);
+	slice->protection = 0;
+}
+
 void tracker_slice_free(struct tracker_slice *slice)
 {
 	if (!slice)
 		return;
+	end_protection(slice);
+	loan_free(slice->loan);
+	jit_code_free(slice->jit);
+	state_free(slice->end);
 	log_view_free(slice->log);
 	g_ptr_array_unref(slice->switches);
 	g_free(slice);
@@ -29,13 +41,13 @@ static bool apply_change(void *state, const struct change *change, struct image_
 	return true;
 }
 
-static bool need_image(void *context, const struct change *change UNUSED,
-		       struct image_handle *image, GError **error UNUSED)
+static bool add_image(void *context, const struct change *change UNUSED, struct image_handle *image,
+		      GError **error UNUSED)
 {
 	const struct slice_writing *writing = context;
 
 	if (image)
-		image_rows_need(writing->rows, (struct image *)image);
+		image_rows_add(writing->rows, (struct image *)image);
 	return true;
 }
 
@@ -164,22 +176,55 @@ static bool write_kernel(const struct tracker_slice *slice, const struct slice_o
 	return kernel_text_write(slice->kernel, output, end, stale_ns, error);
 }
 
+void tracker_slice_read(struct tracker_slice *slice, const struct slice_options *options)
+{
+	if (slice->end)
+		return;
+	slice->end = final_state(slice->log);
+	slice->jit = read_jit(slice, slice->end, options->counter);
+}
+
+/* Copies that are linked are safe from eviction, so only then is room asked for. */
+static bool write_images(struct tracker_slice *slice, struct slice_writing *writing,
+			 const struct slice_options *options, GError **error)
+{
+	if (!for_each_change(slice->log, add_image, writing, error) ||
+	    !image_rows_link(writing->rows, error))
+		return false;
+	end_protection(slice);
+	if (!write_kernel(slice, &writing->output, slice->end, options, error) ||
+	    !image_rows_write(writing->rows, error))
+		return false;
+	loan_free(slice->loan);
+	slice->loan = image_rows_choose_loan(writing->rows);
+	return true;
+}
+
 bool tracker_slice_write(struct tracker_slice *slice, const struct stage *stage, sqlite3 *raw,
 			 const struct slice_options *options, GError **error)
 {
-	AUTO(state) struct state *end = final_state(slice->log);
-	AUTO(jit_code) struct jit_code *jit = read_jit(slice, end, options->counter);
 	AUTO(history_writer) struct history_writer *writer = history_writer_new(raw, error);
-	struct slice_writing writing = { .output = { stage, raw, writer } };
+	struct stage bounded = *stage;
+	struct slice_writing writing = { .output = { &bounded, raw, writer } };
+	AUTO(needs) struct needs *needs = NULL;
 	AUTO(image_rows) struct image_rows *rows = NULL;
 
-	if (!writer || !write_kernel(slice, &writing.output, end, options, error))
+	bounded.add_content = holdings_add_unheld;
+	bounded.context = slice->holdings;
+	tracker_slice_read(slice, options);
+	if (!writer || (options->only_needed &&
+			!(needs = needs_find(slice->log, slice->switches, raw, error))))
 		return false;
-	writing.rows = rows = image_rows_new(&writing.output, slice->copier);
-	return for_each_change(slice->log, need_image, &writing, error) &&
-	       image_rows_write(rows, error) &&
+	writing.rows = rows =
+		image_rows_new(&writing.output, slice->copier, slice->holdings, needs);
+	return write_images(slice, &writing, options, error) &&
 	       for_each_change(slice->log, write_change, &writing, error) &&
-	       jit_write(jit, &writing.output, error) &&
-	       write_cgroups(&writing.output, end, slice->cut_ns, error) &&
+	       jit_write(slice->jit, needs, &writing.output, error) &&
+	       write_cgroups(&writing.output, slice->end, slice->cut_ns, error) &&
 	       write_switches(slice, &writing.output, error);
+}
+
+struct loan *tracker_slice_take_loan(struct tracker_slice *slice)
+{
+	return g_steal_pointer(&slice->loan);
 }

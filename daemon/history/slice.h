@@ -14,4 +14,10 @@ struct tracker_slice {
 	uint64_t max_jit_size;
 	struct copier *copier;
 	struct kernel_text *kernel;
+	struct holdings *holdings;
+	int64_t protection; /* of the copies, until they are linked; then 0 */
+
+	struct state *end; /* these three are made while it is saved */
+	struct jit_code *jit;
+	struct loan *loan;
 };

@@ -83,3 +83,28 @@ void switch_copy_list_pids(const struct switch_copy *copy, GHashTable *ran)
 					    GSIZE_TO_POINTER(time_ns));
 	}
 }
+
+/* A thread that was reaped has no id as it leaves, but had one as it came. */
+void switch_copy_list_turns(const struct switch_copy *copy, turn_fn *take, void *context)
+{
+	int64_t from_ns = copy->from_ns;
+	int running = -1;
+	struct sideband record;
+
+	for (size_t i = copy->size / RECORD_SIZE; i--;) {
+		if (!read_switch(copy, i, &record))
+			continue;
+		if (from_ns == NO_TIME)
+			take(context, -1, TIME_MIN, from_ns = record.time_ns);
+		if (record.switch_out)
+			take(context, record.pid < 0 ? running : record.pid, from_ns,
+			     record.time_ns);
+		else if (running)
+			take(context, running, from_ns, record.time_ns);
+		running = record.switch_out ? 0 : record.pid;
+		from_ns = record.time_ns;
+	}
+	if (copy->from_ns != NO_TIME)
+		take(context, -1, TIME_MIN, copy->from_ns);
+	take(context, running, MAX(from_ns, TIME_MIN), copy->until_ns);
+}

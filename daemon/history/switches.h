@@ -30,3 +30,9 @@ bool switch_copy_write(const struct switch_copy *copy, struct history_writer *wr
 		       GError **error);
 /* Raise each pid's value in @ran to the time at which it last ran. */
 void switch_copy_list_pids(const struct switch_copy *copy, GHashTable *ran);
+
+/* Hand @take turns that cover all of time, but for the switches themselves and what came after the
+ * copy. The pid is -1 where it is not known.
+ */
+typedef void turn_fn(void *context, int pid, int64_t from_ns, int64_t until_ns);
+void switch_copy_list_turns(const struct switch_copy *copy, turn_fn *take, void *context);

@@ -12,6 +12,7 @@
 #include "daemon/history/slice.h"
 
 #define TICK_US (5 * G_USEC_PER_SEC)
+#define TICK_AFTER_RELEASE_US (G_USEC_PER_SEC / 2)
 #define FIRST_SCAN_PATIENCE_NS (10 * NS_PER_S)
 #define FIRST_SCAN_POLL_MS 5
 
@@ -230,12 +231,15 @@ static int on_scan_timer(sd_event_source *source UNUSED, uint64_t now_us UNUSED,
 static int on_tick(sd_event_source *source, uint64_t now_us UNUSED, void *context)
 {
 	struct tracker *tracker = context;
+	bool released, lacking;
 
 	perf_clock_calibrate(&tracker->clock, NULL);
 	feed_check_cpus(tracker->feed);
 	trim(tracker);
-	keeper_collect(tracker->keeper);
-	sd_event_source_set_time_relative(source, TICK_US);
+	released = keeper_collect(tracker->keeper);
+	lacking = keeper_review(tracker->keeper, tracker->log->head);
+	sd_event_source_set_time_relative(source,
+					  released && lacking ? TICK_AFTER_RELEASE_US : TICK_US);
 	return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
 }
 
@@ -381,9 +385,19 @@ struct thread_facts *tracker_describe(struct tracker *tracker, int tid)
 	return facts;
 }
 
-bool tracker_needs_image(struct tracker *tracker, const char *name)
+struct holdings *tracker_holdings(const struct tracker *tracker)
 {
-	return holdings_contain(tracker->keeper->holdings, name);
+	return tracker->keeper->holdings;
+}
+
+bool tracker_is_copying(const struct tracker *tracker)
+{
+	return copier_pending(tracker->keeper->copier);
+}
+
+void tracker_retry_copies(struct tracker *tracker)
+{
+	keeper_review(tracker->keeper, tracker->log->head);
 }
 
 struct tracker_slice *tracker_cut(struct tracker *tracker)
@@ -397,6 +411,8 @@ struct tracker_slice *tracker_cut(struct tracker *tracker)
 	slice->cut_ns = tracker_now(tracker);
 	slice->monotonic_offset_ns = tracker_time_of_monotonic(tracker, 0);
 	slice->copier = tracker->keeper->copier;
+	slice->holdings = tracker->keeper->holdings;
+	slice->protection = holdings_protect(slice->holdings);
 	slice->kernel = tracker->kernel;
 	slice->unloaded_ns = tracker->unloaded_ns;
 	slice->max_jit_size = tracker->options.max_jit_size;

@@ -11,6 +11,8 @@
 #include "common/store.h"
 #include "daemon/history/facts.h"
 
+struct holdings;
+struct loan;
 struct tracker;
 struct tracker_slice;
 
@@ -66,8 +68,12 @@ int64_t tracker_time_of_monotonic(const struct tracker *tracker, int64_t monoton
 /* Like thread_facts_read(), but also knows threads that ended in the last few seconds. */
 struct thread_facts *tracker_describe(struct tracker *tracker, int tid);
 
-/* Must the pool's file @name stay, although no session links to it? From any thread. */
-bool tracker_needs_image(struct tracker *tracker, const char *name);
+/* Its copies. None is made until their room has been measured. */
+struct holdings *tracker_holdings(const struct tracker *tracker);
+/* From any thread. */
+bool tracker_is_copying(const struct tracker *tracker);
+/* Call when copies were lost. The tracker also tries by itself, every few seconds. */
+void tracker_retry_copies(struct tracker *tracker);
 
 /* The quick step of a snapshot: call soon after the freeze; the rings may be running again. It
  * takes the switch records and a reference to the history up to now.
@@ -78,14 +84,18 @@ struct slice_options {
 	bool kernel;			 /* the kernel was traced, so its text is needed */
 	const struct raw_clock *counter; /* as given to raw_add_clock(), or NULL */
 	bool symbols_only; /* of the kernel: samples need its names, and not its text */
+	bool only_needed;  /* of the images: those that the trace or samples in ID.raw can reach */
 };
 
-/* The slow step, for the saving thread, one slice at a time: write history, switches, images and
- * notes into @raw, and link the images into @stage. Call it before compressing the trace, since it
- * reads code from processes that may be about to end.
+/* The slow steps, for the saving thread, one slice at a time. The first comes before compressing
+ * the trace, since it reads code from processes that may be about to end.
  */
+void tracker_slice_read(struct tracker_slice *slice, const struct slice_options *options);
+/* Write history, switches, images and notes into @raw, and link the images into @stage. */
 bool tracker_slice_write(struct tracker_slice *slice, const struct stage *stage, sqlite3 *raw,
 			 const struct slice_options *options, GError **error);
+/* After that: a needed file that has no copy, for the worker, or NULL. */
+struct loan *tracker_slice_take_loan(struct tracker_slice *slice);
 /* From any thread. */
 void tracker_slice_free(struct tracker_slice *slice);
 DEFINE_AUTO(tracker_slice)

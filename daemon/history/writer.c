@@ -1,5 +1,7 @@
 #include "daemon/history/writer.h"
 
+#include "common/raw.h"
+
 struct history_writer {
 	sqlite3 *raw;
 	sqlite3_stmt *add_image, *add_change, *add_switch;
@@ -37,14 +39,24 @@ void history_writer_free(struct history_writer *writer)
 	g_free(writer);
 }
 
+static bool add_stamp(sqlite3 *raw, int64_t image, const struct file_stamp *stamp, GError **error)
+{
+	return sql_script(raw, RAW_STAMPS_SCHEMA, error) &&
+	       sql_run(raw, error, "INSERT INTO file_stamps VALUES (?, ?, ?, ?)", "llll", image,
+		       stamp->inode, stamp->size, stamp->modified_ns);
+}
+
 int64_t history_add_image(struct history_writer *writer, const struct history_image *image,
 			  GError **error)
 {
+	int64_t id;
+
 	if (!sql_insert(writer->add_image, error, "sssssissl", image->kind, image->path,
 			image->build_id, image->content, image->missing, image->late,
 			image->symbols, image->symbols_format, image->address))
 		return 0;
-	return sqlite3_last_insert_rowid(writer->raw);
+	id = sqlite3_last_insert_rowid(writer->raw);
+	return !image->stamp || add_stamp(writer->raw, id, image->stamp, error) ? id : 0;
 }
 
 bool history_add(struct history_writer *writer, const struct change *change, GError **error)

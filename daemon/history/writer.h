@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "common/file_stamp.h"
 #include "common/sql.h"
 #include "daemon/history/change.h"
 
@@ -19,6 +20,7 @@ struct history_image {
 	bool late;
 	const char *symbols, *symbols_format;
 	uint64_t address;
+	const struct file_stamp *stamp; /* of a file without content that may be read in place */
 };
 
 /* Free the writer before @raw is given to sql_finish(). */

@@ -76,7 +76,8 @@ bool decoding_run(struct decoding *decoding, const struct stage *stage, GError *
 	    counts_decode(stage->path, &decoding->options, &cause) &&
 	    stage_publish_images(stage, &cause) && stage_publish_db(stage, &cause))
 		return true;
-	store_mark_failed(stage->store, stage->id, cause->message, NULL);
+	if (store_check_present(stage->store, stage->id, &cause))
+		store_mark_failed(stage->store, stage->id, cause->message, NULL);
 	return fail(error, "cannot decode %s: %s", session_name(stage->store, stage->id).text,
 		    cause->message);
 }

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from support import store_audit
 from support.board import Board
 from support.history_programs import build_programs
 from support.programs import TOP, Backtrail, build
@@ -157,6 +158,23 @@ def test_libraries_take_a_thousand_turns_on_an_etr_and_in_imports(guest_programs
 def test_only_code_that_cannot_be_known_is_a_gap(changes):
     assert set(changes.column("""SELECT comm FROM gaps JOIN threads ON threads.id = thread_id
                                  WHERE reason != 'unseen'""")) <= {"vanished", "large", "jit", "luajit"}
+
+
+def test_a_session_holds_only_the_files_of_processes_in_its_trace(user):
+    def held(session):
+        images = user.backtrail.store / f"{user.board.session(session)}.images"
+        return [name for name in ("launched", "spawned", "recent")
+                if (images / store_audit.name_of((user.board.files / name).read_bytes())).exists()]
+
+    assert held("wrapped") == ["recent"] and held("etr") == []
+    for name in "changes", "etr", "old", "wrapped":
+        assert user.session(name).column("SELECT path FROM images WHERE problem LIKE '%left out%'") == []
+
+
+def test_a_file_too_large_to_copy_is_decoded_while_it_is_in_place(user):
+    assert user.board.json("calls_in_place") == [{"calls": 36}]
+    assert "large_step" in user.board.output("insns_in_place")
+    assert user.board.status("insns_changed") == 1 and "cannot be read there now" in user.board.errors("insns_changed")
 
 
 def test_maps_shows_an_address_space_as_it_was(changes):

@@ -71,7 +71,8 @@ static bool works_on_the_store(void)
 	if (program != PROGRAM_DAEMON)
 		return true;
 	prctl(PR_GET_NAME, thread);
-	return !strcmp(thread, "store") || !strcmp(thread, "decode") || !strncmp(thread, "pool", 4);
+	return !strcmp(thread, "store") || !strcmp(thread, "decode") || !strcmp(thread, "upkeep") ||
+	       !strncmp(thread, "pool", 4);
 }
 
 /* Describes the call and the program's own frames above it. Returns false if there are none. */

@@ -1,7 +1,6 @@
 """Stores that are damaged, read-only, shared by many programs, or older than the clock says."""
 
 import concurrent.futures
-import fcntl
 import os
 import random
 import subprocess
@@ -128,10 +127,6 @@ def test_a_session_deleted_while_it_is_read_gives_the_whole_answer_or_says_so(ri
     assert 1 in outcomes and outcomes <= {0, 1}
 
 
-def is_at_the_lock(pid):
-    return "last-id" in subprocess.run(["ls", "-l", f"/proc/{pid}/fd"], capture_output=True, text=True).stdout
-
-
 def test_a_session_deleted_while_it_is_decoded_stays_deleted(rig):
     (session,) = import_sessions(rig.backtrail, 1)
     for step in range(0, 1000, 7):
@@ -141,7 +136,7 @@ def test_a_session_deleted_while_it_is_decoded_stays_deleted(rig):
         if not rig.injector.hit_pid:
             break
         delete = rig.begin("delete", session)
-        eventually(lambda: delete.poll() is not None or is_at_the_lock(delete.pid))
+        eventually(lambda: delete.poll() is not None)
         rig.injector.disarm()
         _, complaint = decode.communicate()
         assert decode.returncode == 0 or "deleted" in complaint
@@ -171,18 +166,6 @@ def test_a_read_only_store_can_be_read_and_saving_resumes_when_it_is_writable(da
             assert inside.trigger() == 2
         finally:
             inside.stop()
-
-
-def test_a_client_that_keeps_the_lock_is_reported_and_costs_no_session(daemon):
-    import_sessions(daemon.backtrail, 1)
-    daemon.start(capture=SETTINGS["capture"])
-    eventually(lambda: daemon.status()["store"]["sessions"])
-    with concurrent.futures.ThreadPoolExecutor() as pool, (daemon.backtrail.store / "last-id").open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        session = pool.submit(daemon.trigger)
-        eventually(lambda: "holds the lock" in daemon.log, timeout=30)
-        assert daemon.status()["recording"]
-    assert session.result() == 2
 
 
 def test_sessions_from_the_future_are_kept_and_use_up_no_allowance(daemon, service):

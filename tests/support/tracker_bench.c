@@ -223,6 +223,12 @@ static bool start_tracker(void)
 	bench.tracker = tracker_start(bench.loop, bench.store, &bench.options, &error);
 	if (!error || (error->code != EACCES && error->code != EPERM))
 		g_assert_no_error(error);
+	if (bench.tracker) {
+		struct room *room = holdings_room(tracker_holdings(bench.tracker));
+
+		room_set_bounds(room, &(struct store_config){ .max_size.bytes = UINT64_MAX });
+		room_measured(room, 0);
+	}
 	return bench.tracker;
 }
 

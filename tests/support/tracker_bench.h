@@ -2,6 +2,7 @@
  * and asks what was where. */
 #pragma once
 
+#include "daemon/history/holdings.h"
 #include "daemon/history/lookup.h"
 #include "daemon/history/tracker.h"
 

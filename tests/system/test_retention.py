@@ -41,6 +41,19 @@ def test_a_noisy_rule_pushes_out_only_its_own_oldest(daemon):
     assert daemon.status()["store"]["bytes"] <= 5.5 * MIB
 
 
+def test_a_rule_is_charged_for_its_images_and_shared_ones_are_divided(daemon):
+    """Their own files make `manual` the larger rule, and their images `noisy`."""
+    store = daemon.backtrail.store
+    for session in range(1, 4):
+        plant(store, session, "manual", size=MIB // 4, image="0" * 40 if session == 1 else None)
+    for session in range(4, 9):
+        plant(store, session, "noisy", size=1, image=str(session) * 40)
+    for session in range(2, 9):
+        os.link(store / "images" / ("0" * 40), store / f"{session}.images" / ("0" * 40))
+    settle(daemon, max_size="4M")
+    assert daemon.sessions() == [1, 2, 3, 7, 8]
+
+
 def test_kept_sessions_and_the_newest_stay(daemon):
     for session in range(1, 5):
         plant(daemon.backtrail.store, session, "crash", age=86400 * 30 if session == 1 else 0)
@@ -58,7 +71,7 @@ def test_the_images_that_the_history_holds_push_out_no_session(daemon):
     settings = {"store": {"max_size": "1M", "keep_free": 0}, "history": {"image_quota": "8M", "max_jit_size": 0}}
     daemon.start(**settings)
     eventually(lambda: not daemon.status()["history"]["images_pending"])
-    assert sum(image.stat().st_size for image in (store / "images").iterdir()) > MIB
+    assert MIB // 4 < sum(image.stat().st_blocks * 512 for image in (store / "images").iterdir()) <= MIB * 5 // 8
     daemon.backtrail.run("keep", 3)
     eventually(lambda: daemon.status()["store"]["kept"])
     assert daemon.sessions() == [1, 2, 3]

@@ -276,7 +276,7 @@ static void test_log_is_bounded(void)
 	AUTO(shot) struct shot *shot = NULL;
 	struct history_code code;
 
-	g_assert_true(tracker_needs_image(bench.tracker, name));
+	g_assert_true(holdings_contain(tracker_holdings(bench.tracker), name));
 	small.max_log_size = 256 * KIB;
 	tracker_set_options(bench.tracker, &small);
 	for (int i = 0; i < 5000; i++) {
@@ -288,7 +288,7 @@ static void test_log_is_bounded(void)
 	shot = take_shot();
 	g_assert_cmpint(find(shot, getpid(), old, &code), ==, HISTORY_TOO_OLD);
 	assert_code(shot, getpid(), recent, 'q');
-	while (tracker_needs_image(bench.tracker, name))
+	while (holdings_contain(tracker_holdings(bench.tracker), name))
 		sd_event_run(bench.loop, 10000);
 	g_assert_cmpuint(status().log_size, <, 2 * small.max_log_size);
 }

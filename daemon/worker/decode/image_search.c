@@ -8,6 +8,8 @@
 
 #include "common/content.h"
 #include "daemon/worker/perf_format.h"
+#include "daemon/worker/symbols/elf_file.h"
+#include "daemon/worker/symbols/reach.h"
 
 #define SUPPLY "`backtrail decode SESSION --symfs DIR`"
 
@@ -47,6 +49,16 @@ static void add_by_build_id(GPtrArray *paths, const char *root, const char *id, 
 				g_strdup_printf("%s/.build-id/%.2s/%s%s", root, id, id + 2, leaf));
 }
 
+/* Two programs can have one build id. */
+static bool may_be_at(const struct image *image, const char *path)
+{
+	struct stat status;
+
+	return !image->stamp.size ||
+	       (stat(path, &status) == 0 && (uint64_t)status.st_size == image->stamp.size &&
+		timespec_ns(status.st_mtim) == image->stamp.modified_ns);
+}
+
 /* Without --symfs only a build id can show that a file of this machine is the traced one; a file
  * at the same path is tried all the same in an import, as perf does, and the trace checks it.
  */
@@ -66,7 +78,8 @@ static GPtrArray *candidates(const struct image *image, const struct decode_opti
 		g_ptr_array_add(paths, g_build_filename(options->symfs, name, NULL));
 	}
 	add_by_build_id(paths, perf_cache, id, cached_name);
-	if (id || (!options->symfs && !image->why_absent && !image->earlier_content))
+	if (id ? may_be_at(image, path)
+	       : !options->symfs && !image->why_absent && !image->earlier_content)
 		g_ptr_array_add(paths, g_steal_pointer(&path));
 	return paths;
 }
@@ -80,7 +93,7 @@ static bool keep_file(struct image *image, const char *path, const char *directo
 
 	if (fd < 0)
 		return fail_errno(error, "cannot read %s", path);
-	name = content_add_fd(pool, fd, UINT64_MAX, &pin, error);
+	name = content_add_fd(pool, fd, &pin, error);
 	if (!name)
 		return false;
 	from = g_build_filename(pool, name, NULL);
@@ -220,4 +233,30 @@ bool image_search(struct image *image, const char *directory, const struct decod
 	else if (!image_is_probe_page(image))
 		image->problem = absence_advice(image);
 	return true;
+}
+
+const char *image_find_in_place(const struct image *image)
+{
+	const char *path = image->public.path;
+	struct stat status;
+
+	if (!image->stamp.size)
+		return NULL;
+	if (fstat(STDIN_FILENO, &status) == 0 && file_has_stamp(&status, &image->stamp))
+		return LENT_FILE;
+	return path[0] == '/' && path_answers(path) && stat(path, &status) == 0 &&
+			       file_has_stamp(&status, &image->stamp) && access(path, R_OK) == 0
+		       ? path
+		       : NULL;
+}
+
+bool image_is_in_symfs(const struct image *image, const struct decode_options *options)
+{
+	g_autoptr(GPtrArray) paths = candidates(image, options);
+
+	for (unsigned i = 0; i < paths->len; i++)
+		if (g_str_has_prefix(paths->pdata[i], options->symfs) &&
+		    judge(image, paths->pdata[i], options->symfs) == FIT_WHOLE)
+			return true;
+	return false;
 }

@@ -13,3 +13,7 @@ bool image_search(struct image *image, const char *directory, const struct decod
 char *image_shortfall_advice(const struct image *image);
 /* What to tell the user about an image whose code does not fit the trace. */
 char *image_mismatch_advice(const struct image *image);
+
+/* Where to read the very file that was mapped, if the session has no copy of it, or NULL. */
+const char *image_find_in_place(const struct image *image);
+bool image_is_in_symfs(const struct image *image, const struct decode_options *options);

@@ -2,10 +2,12 @@
 
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/content.h"
 #include "daemon/worker/decode/guard.h"
 #include "daemon/worker/decode/image_search.h"
+#include "daemon/worker/symbols/elf_file.h"
 
 /* By the trace's exception type; NULL stands for the first. */
 static const char *const exception_names[] = {
@@ -92,6 +94,22 @@ static void add_image(struct images *images, sqlite3_stmt *row)
 	g_hash_table_insert(images->by_id, &image->public.id, image);
 }
 
+/* Most sessions have no such table. */
+static void read_stamps(struct images *images, sqlite3 *raw)
+{
+	g_autoptr(sqlite3_stmt) query =
+		sql_query(raw, NULL, "SELECT image, inode, size, modified_ns FROM file_stamps", "");
+
+	while (query && sql_next(query)) {
+		struct image *image = images_find(images, sql_int64(query, 0, 0));
+
+		if (image)
+			image->stamp = (struct file_stamp){ (uint64_t)sql_int64(query, 1, 0),
+							    (uint64_t)sql_int64(query, 2, 0),
+							    sql_int64(query, 3, 0) };
+	}
+}
+
 /* An earlier decode only offers files, so one that cannot be read is no failure. */
 static void read_earlier_finds(struct images *images, const char *path)
 {
@@ -108,9 +126,28 @@ static void read_earlier_finds(struct images *images, const char *path)
 			continue;
 		image->earlier_content = content_or_null(keep_text(images, query, 1));
 		image->earlier_debug_file = keep_text(images, query, 2);
+		image->was_in_place = image->stamp.size && !image->earlier_content &&
+				      strcmp(sql_text(query, 3, ""), "ok") == 0;
 		if (!images->options.pool && strcmp(sql_text(query, 3, ""), "mismatch") == 0)
 			image->rejected = true;
 	}
+}
+
+/* To replay a session without a file that it was decoded with would give other instructions. */
+static bool check_still_in_place(const struct images *images, GError **error)
+{
+	for (unsigned i = 0; i < images->all->len; i++) {
+		const struct image *image = images->all->pdata[i];
+
+		if (image->was_in_place && !image_find_in_place(image))
+			return fail(
+				error,
+				"the session has no copy of %s (%s), and the file cannot be read "
+				"there now; `backtrail decode` goes on without it, or takes it "
+				"from --symfs DIR",
+				image->public.path, image->why_absent ?: "no reason given");
+	}
+	return true;
 }
 
 struct images *images_load(sqlite3 *raw, const char *directory,
@@ -134,9 +171,14 @@ struct images *images_load(sqlite3 *raw, const char *directory,
 	image_init(&images->nowhere);
 	while (sql_next(query))
 		add_image(images, query);
+	if (!sql_done(query, error)) {
+		images_free(images);
+		return NULL;
+	}
+	read_stamps(images, raw);
 	if (options->previous_db)
 		read_earlier_finds(images, options->previous_db);
-	if (!sql_done(query, error))
+	if (options->previous_db && !options->pool && !check_still_in_place(images, error))
 		g_clear_pointer(&images, images_free);
 	return images;
 }
@@ -175,8 +217,9 @@ static struct symbols *load_symbols(const struct images *images, const struct im
 	g_autofree char *carried = g_strconcat(image->public.file, CONTENT_DEBUG_SUFFIX, NULL);
 	const struct debug_search search = {
 		.image_path = image->public.path,
-		.known_file = g_file_test(carried, G_FILE_TEST_EXISTS) ? carried
-								       : image->earlier_debug_file,
+		.known_file = image->content && g_file_test(carried, G_FILE_TEST_EXISTS)
+				      ? carried
+				      : image->earlier_debug_file,
 		.symfs = images->options.symfs,
 		.debuginfod = images->options.debuginfod,
 	};
@@ -191,15 +234,23 @@ static struct symbols *load_symbols(const struct images *images, const struct im
 	return symbols_from_elf(image->public.file, &search);
 }
 
-static void map_image(const struct images *images, struct image *image)
+static GMappedFile *map_file(const char *path, GError **error)
+{
+	return strcmp(path, LENT_FILE) == 0 ? g_mapped_file_new_from_fd(STDIN_FILENO, false, error)
+					    : g_mapped_file_new(path, false, error);
+}
+
+/* Takes over @file. */
+static void map_image(const struct images *images, struct image *image, char *file)
 {
 	g_autoptr(GError) error = NULL;
 
-	image->public.file = g_build_filename(images->directory, image->content, NULL);
-	image->mapped = g_mapped_file_new(image->public.file, false, &error);
+	image->public.file = file;
+	image->mapped = map_file(file, &error);
 	if (!image->mapped) {
 		image->state = IMAGE_MISSING;
-		image->problem = g_strdup_printf("the store's copy of %s cannot be read: %s",
+		image->problem = g_strdup_printf("%s%s cannot be read: %s",
+						 image->content ? "the store's copy of " : "",
 						 image->public.path, error->message);
 		return;
 	}
@@ -217,9 +268,22 @@ static void map_image(const struct images *images, struct image *image)
 	image->state = IMAGE_OK;
 }
 
+/* A replay follows the decode. A copy is taken from --symfs, and then kept. */
+static const char *place_to_read(const struct images *images, const struct image *image)
+{
+	const struct decode_options *options = &images->options;
+
+	if (image->earlier_content ||
+	    (options->previous_db && !options->pool && !image->was_in_place))
+		return NULL;
+	return options->symfs && image_is_in_symfs(image, options) ? NULL
+								   : image_find_in_place(image);
+}
+
 static void open_image(struct images *images, struct image *image)
 {
 	g_autoptr(GError) error = NULL;
+	const char *place;
 
 	if (image->rejected) {
 		image->state = IMAGE_MISMATCH;
@@ -236,6 +300,10 @@ static void open_image(struct images *images, struct image *image)
 		image->state = IMAGE_OK;
 		return;
 	}
+	if (!image->content && (place = place_to_read(images, image))) {
+		map_image(images, image, g_strdup(place));
+		return;
+	}
 	if (!image->content && !image_search(image, images->directory, &images->options, &error)) {
 		HOLD(&images->error_lock);
 
@@ -244,7 +312,7 @@ static void open_image(struct images *images, struct image *image)
 		image->state = IMAGE_MISSING;
 	}
 	if (image->content)
-		map_image(images, image);
+		map_image(images, image, g_build_filename(images->directory, image->content, NULL));
 }
 
 void images_open(struct images *images, struct image *image)

@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "common/file_stamp.h"
 #include "common/sql.h"
 #include "daemon/worker/decode/decode.h"
 #include "daemon/worker/decode/replay.h"
@@ -41,10 +42,12 @@ struct image {
 	const char *why_absent, *symbol_list, *symbol_format;
 	const char *earlier_content, *earlier_debug_file; /* what the decode before this found */
 	uint64_t address;
+	struct file_stamp stamp; /* of a file that may be read in place; else all zeros */
 	enum image_state state;
 	bool late;
-	bool rejected; /* an earlier attempt found that it does not match the trace */
-	bool unproven; /* a file that was found later, with no build id to check it by */
+	bool rejected;	   /* an earlier attempt found that it does not match the trace */
+	bool was_in_place; /* the decode before this read it there */
+	bool unproven;	   /* a file that was found later, with no build id to check it by */
 	int periods, mismatched_periods; /* between two sync points; counted atomically */
 
 	GMutex lock;

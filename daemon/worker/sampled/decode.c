@@ -143,12 +143,6 @@ static bool add_sample(struct decoder *decoder, const struct stored_sample *samp
 				    (int64_t)frame, !!(sample->flags & SAMPLE_AT_SIGNAL), cut);
 }
 
-static size_t sample_size(const struct stored_sample *sample)
-{
-	return sizeof(*sample) + sizeof(uint64_t) * ((size_t)sample->kernel_frames +
-						     sample->user_frames + sample->stack_words);
-}
-
 static bool add_chunk(struct decoder *decoder, sqlite3_stmt *row, uint8_t *bytes, GError **error)
 {
 	const void *packed = sqlite3_column_blob(row, 1);
@@ -160,12 +154,12 @@ static bool add_chunk(struct decoder *decoder, sqlite3_stmt *row, uint8_t *bytes
 	for (size_t at = 0; at < size;) {
 		const struct stored_sample *sample = (const void *)(bytes + at);
 
-		if (size - at < sizeof(*sample) || size - at < sample_size(sample) ||
+		if (size - at < sizeof(*sample) || size - at < stored_sample_size(sample) ||
 		    sample->at_ns < 0 || sample->at_ns == TIME_MAX)
 			return fail(error, DAMAGED);
 		if (!add_sample(decoder, sample, sql_int(row, 0, -1), error))
 			return false;
-		at += sample_size(sample);
+		at += stored_sample_size(sample);
 	}
 	return true;
 }

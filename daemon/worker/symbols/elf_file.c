@@ -13,6 +13,8 @@ int open_regular(const char *path)
 {
 	struct stat status;
 
+	if (strcmp(path, LENT_FILE) == 0)
+		return fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
 	if (stat(path, &status) < 0 || !S_ISREG(status.st_mode))
 		return -1;
 	return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);

@@ -30,6 +30,8 @@ DEFINE_AUTO(elf_file)
 
 /* Returns -1 unless @path is a regular file. Never blocks on a FIFO. */
 int open_regular(const char *path);
+/* To that function, a file on standard input, which this user may not be allowed to open. */
+#define LENT_FILE "[standard input]"
 
 /* Hexadecimal, or NULL. */
 char *elf_file_build_id(const struct elf_file *file);

@@ -53,4 +53,5 @@ import_of() {
 }
 
 mkfifo hold holding
+cp /usr/local/libexec/backtrail/backtrail-worker /tmp/worker
 remove_worker

@@ -85,6 +85,29 @@ outlive_the_log() {
 	./recent 38
 }
 
+# By the snapshot the rings have lost the first program, and the second sleeps. The fourth is too large.
+overwrite_rings() {
+	held ./launched 39
+	./spawned 41 wait <hold >holding &
+	exec 4>hold
+	read -r _ <holding
+	await has_copied_all
+	for cpu in 0 1; do taskset -c $cpu ./recent 1000000; done
+	./large 36
+	snapshot wrapped
+	exec 4>&-
+	wait $!
+}
+
+read_in_place() {
+	id=$(cat "$results/wrapped.out")
+	step decode_in_place /tmp/worker decode "$id"
+	step calls_in_place backtrail --json sql "$id" "SELECT calls FROM functions WHERE name = 'large_step'"
+	step insns_in_place /tmp/worker insns "$id" --function large_step
+	touch large
+	step insns_changed /tmp/worker insns "$id" --function large_step
+}
+
 ./lives wait early &
 record_with 'capture: {sink: trbe, kernel: false, memory: 256M}
 history: {max_image_size: 4M}'
@@ -111,7 +134,12 @@ reconfigure 'capture: {sink: trbe, kernel: false, memory: 64M}
 history: {max_age: 1s}'
 outlive_the_log
 snapshot old
+
+reconfigure 'capture: {sink: trbe, kernel: false, memory: 2M}
+history: {max_image_size: 4M}'
+overwrite_rings
 stop_daemon
+read_in_place
 
 # shellcheck disable=SC2016 # for the inner shell
 import_of trbe trbe0 --buildid-mmap sh -ec './reload; sh processes.sh; ./jit dumped slowly
