@@ -17,7 +17,7 @@
 #include "daemon/history/allowance.h"
 #include "daemon/history/switches.h"
 
-#define RING_SIZE (512 * KIB)
+#define RING_SIZE MIB
 #define LARGEST_RECORD (PATH_MAX + 256)
 
 #define WAKE_BURST 500
