@@ -214,10 +214,10 @@ static void need_mapping(struct needs *needs, const struct process *process,
 				   runner ? runner->span.until_ns : TIME_MIN };
 	const struct need *known = g_hash_table_lookup(needs->images, mapping->image);
 
-	if (runner && runner->pages && !has_address_in(runner->pages, mapping))
-		return;
 	if (image_of(mapping)->kind == KIND_ANONYMOUS)
 		need_jit(needs, process, mapping);
+	if (runner && runner->pages && !has_address_in(runner->pages, mapping))
+		return;
 	if (!known || known->ran_ns < need.ran_ns)
 		g_hash_table_insert(needs->images, mapping->image, g_memdup2(&need, sizeof(need)));
 }

@@ -82,7 +82,7 @@ def test_files_on_a_dead_mount_hold_up_no_other_copy_nor_a_session_nor_the_stop(
     daemon.start(capture=SAMPLED, history=HISTORY)
     tenant = mount.tenant(*(f"open {path}" for path in [*doomed, sound]))
     mount.die()
-    tell(tenant, *["map"] * 5)
+    tell(tenant, *["map"] * 5, "spin")
     assert daemon.trigger() == 1
     assert (daemon.backtrail.store / "images" / image(daemon, sound)[0]).read_bytes() == sound.read_bytes()
     assert {image(daemon, path) for path in doomed} == {(None, "it was still waiting to be copied")}

@@ -6,7 +6,7 @@
  *   chroot DIR  change its root
  *   dirty PATH  write to a file through a mapping
  *   wedge       replace that mapping; the line comes first
- *   spin        use 300 ms of CPU time in spin()
+ *   spin        use 300 ms of CPU time in spin(), with the addresses of that code on the stack
  */
 #define _GNU_SOURCE
 #include <err.h>
@@ -21,12 +21,19 @@
 
 static int files[64], opened, mapped;
 static char *dirty;
+static void *code[8];
+static unsigned pieces;
 
 __attribute__((noipa)) static void spin(void)
 {
+	void *volatile on_stack[8];
+
+	for (unsigned i = 0; i < 8; i++)
+		on_stack[i] = code[i];
 	for (clock_t until = clock() + CLOCKS_PER_SEC * 3 / 10; clock() < until;)
 		for (volatile int i = 0; i < 1000000; i++)
 			continue;
+	(void)on_stack[0];
 }
 
 static void *map(int protection, int flags, int fd)
@@ -35,6 +42,8 @@ static void *map(int protection, int flags, int fd)
 
 	if (memory == MAP_FAILED)
 		err(1, "cannot map");
+	if (protection & PROT_EXEC)
+		code[pieces++ % 8] = memory;
 	return memory;
 }
 
