@@ -38,7 +38,8 @@ cp full /tmp/price
 cp full /usr/bin/price
 rule() { echo "{name: $1, function: {image: $1, name: handle_request, slower_than: 1min}}"; }
 start_daemon "{$QUIET, triggers: [$(rule /tmp/price), $(rule /usr/bin/price),
-    {name: exclusive, function: {image: $PWD/timed, name: unprobeable}}]}"
+    {name: exclusive, function: {image: $PWD/timed, name: unprobeable}},
+    {name: hot, max_overhead: 1%, function: {image: $PWD/timed, name: handle, slower_than: 1min}}]}"
 is_probed() {
     $1 && backtrail status --json | grep "\\"name\\":\\"$1\\",[^}]*\\"armed\\"[^}]*\\"hits_per_second\\":[1-9]"
 }
@@ -48,7 +49,10 @@ for program in /tmp/price /usr/bin/price; do
         cp $version $program && $program >>$results/prices
     done
 done
-step refused backtrail status --json
+./timed busy 600000 &
+await status_has '"suspended"'
+kill $!
+step last backtrail status --json
 stop_daemon
 step definitions cat /sys/kernel/tracing/uprobe_events
 """
@@ -100,7 +104,12 @@ def test_the_end_of_a_call_by_retaa_is_probed(boot):
 
 
 def test_an_exclusive_load_takes_no_probe(boot):
-    assert "cannot be probed safely" in boot.json("refused")["triggers"][2]["reason"]
+    assert "cannot be probed safely" in boot.json("last")["triggers"][2]["reason"]
+
+
+def test_probes_that_cost_too_much_are_taken_out(boot):
+    assert [rule["suspensions"] for rule in boot.json("last")["triggers"]] == [0, 0, 0, 1]
+    assert "the rule 'hot' has taken its probes out" in boot.daemon_log
 
 
 def test_a_program_that_is_written_over_never_runs_the_old_ones_instruction(boot):
