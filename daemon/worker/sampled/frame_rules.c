@@ -2,11 +2,14 @@
 
 #include <dwarf.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define WORD 8
 /* ADD X29, SP, #any */
 #define SETS_FP_MASK 0xffc003ffu
 #define SETS_FP 0x910003fdu
+#define MOV_X8_RT_SIGRETURN 0xd2801168u
+#define SVC_0 0xd4000001u
 #define MAX_PROLOGUE_SIZE (4 * KIB)
 
 /* DWARF's numbers. */
@@ -65,6 +68,26 @@ static bool has_set_fp(const struct elf_file *file, uint64_t entry, uint64_t off
 	return false;
 }
 
+/* By its code, the call of rt_sigreturn, since arm64's vdso has no table for it. */
+static bool returns_from_signal(const struct elf_file *file, uint64_t offset)
+{
+	static const uint8_t on_x86[] = { 0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05 };
+
+	if (file->machine == EM_X86_64)
+		return offset < file->size && file->size - offset >= sizeof(on_x86) &&
+		       memcmp(file->bytes + offset, on_x86, sizeof(on_x86)) == 0;
+	return elf_file_instruction(file, offset) == MOV_X8_RT_SIGRETURN &&
+	       elf_file_instruction(file, offset + sizeof(uint32_t)) == SVC_0;
+}
+
+/* On arm64 a siginfo comes before the ucontext. */
+struct signal_frame signal_frame_layout(bool has_link_register)
+{
+	return has_link_register
+		       ? (struct signal_frame){ .fp = 544, .lr = 552, .sp = 560, .pc = 568 }
+		       : (struct signal_frame){ .fp = 120, .sp = 160, .pc = 168 };
+}
+
 struct frame_rule frame_rule_at(const struct elf_file *file, uint64_t entry, uint64_t offset)
 {
 	struct frame_rule rule = { .kind = FRAME_UNKNOWN };
@@ -72,6 +95,8 @@ struct frame_rule frame_rule_at(const struct elf_file *file, uint64_t entry, uin
 	Dwarf_CFI *table = dwfl_module_eh_cfi(file->module, &bias);
 	Dwarf_Frame *frame;
 
+	if (returns_from_signal(file, offset))
+		return (struct frame_rule){ .kind = FRAME_SIGNAL };
 	if ((file->machine != EM_AARCH64 && file->machine != EM_X86_64) || !table ||
 	    !elf_file_address(file, offset, &address) ||
 	    dwarf_cfi_addrframe(table, address, &frame) < 0)

@@ -8,6 +8,7 @@ enum frame_kind {
 	FRAME_SIMPLE,
 	FRAME_COMPLEX, /* it takes registers that a sample lacks */
 	FRAME_OUTERMOST,
+	FRAME_SIGNAL, /* a handler returns here, and sp is at what the kernel saved */
 };
 
 /* A register that is not saved still holds the caller's value. */
@@ -24,6 +25,13 @@ struct frame_rule {
 	/* The frame pointer points at the caller's and the return address: a link of the chain. */
 	bool has_record;
 };
+
+/* Where the kernel saves the registers that a signal interrupts, from sp in a FRAME_SIGNAL. */
+struct signal_frame {
+	uint64_t pc, sp, fp, lr;
+};
+
+struct signal_frame signal_frame_layout(bool has_link_register);
 
 /* For the instruction at @offset of @file, in the function that starts at @entry. */
 struct frame_rule frame_rule_at(const struct elf_file *file, uint64_t entry, uint64_t offset);

@@ -133,7 +133,7 @@ static void restore_fp(struct cursor *cursor, const struct frame_rule *rule, uin
 {
 	uint64_t slot = caller_sp + (uint64_t)rule->fp.offset, saved = 0;
 
-	if (!rule->fp.is_saved || slot < cursor->sample->sp)
+	if (!rule->fp.is_saved || slot < cursor->sp)
 		return;
 	read_stack(cursor, slot, &saved);
 	cursor->chain_is_lost |= !saved || saved != cursor->fp;
@@ -159,10 +159,29 @@ static bool follow_rule(struct cursor *cursor, const struct frame_rule *rule)
 	return cursor->pc;
 }
 
+/* On arm64 the kernel adds a link to the chain, which holds the interrupted link register. */
+static bool leave_handler(struct cursor *cursor, bool has_link_register)
+{
+	const struct signal_frame saved = signal_frame_layout(has_link_register);
+	const uint64_t frame = cursor->sp;
+
+	if (!read_stack(cursor, frame + saved.pc, &cursor->pc) ||
+	    !read_stack(cursor, frame + saved.sp, &cursor->sp) ||
+	    !read_stack(cursor, frame + saved.fp, &cursor->fp))
+		return false;
+	if (has_link_register) {
+		read_stack(cursor, frame + saved.lr, &cursor->lr);
+		cursor->link += cursor->link != cursor->chain_end;
+	}
+	return true;
+}
+
 static bool step(const struct unwinder *unwinder, struct cursor *cursor, const struct site *site)
 {
 	const struct frame_rule entry = frame_rule_at_entry(unwinder->has_link_register);
 
+	if (site->rule.kind == FRAME_SIGNAL)
+		return leave_handler(cursor, unwinder->has_link_register);
 	if (site->rule.kind != FRAME_UNKNOWN)
 		return site->rule.kind == FRAME_SIMPLE && follow_rule(cursor, &site->rule);
 	cursor->unchecked = true;
@@ -192,6 +211,18 @@ static const char *why_cut(const struct cursor *cursor, const struct site *last,
 	return frames >= MAX_FRAMES || chain_ran_out ? CUT_TOO_DEEP : CUT_NO_FRAME_POINTER;
 }
 
+/* A call may be its function's last instruction. No call leads to the return from a signal. */
+static const struct site *find_caller(struct unwinder *unwinder, const struct cursor *cursor,
+				      const struct history_thread *thread)
+{
+	const uint64_t address = cursor->pc & USER_ADDRESS_MASK;
+	const struct site *exact = find_site(unwinder, thread, cursor->sample->at_ns, address);
+
+	return exact->rule.kind == FRAME_SIGNAL
+		       ? exact
+		       : find_site(unwinder, thread, cursor->sample->at_ns, address - 1);
+}
+
 static const char *unwind_user(struct unwinder *unwinder, struct cursor *cursor,
 			       const struct history_thread *thread, GArray *frames)
 {
@@ -204,9 +235,12 @@ static const char *unwind_user(struct unwinder *unwinder, struct cursor *cursor,
 			return cursor->unchecked ? CUT_UNCHECKED : NULL;
 		if (frames->len >= MAX_FRAMES || !step(unwinder, cursor, site))
 			break;
+		if (site->rule.kind == FRAME_SIGNAL) {
+			caller = find_site(unwinder, thread, at_ns, cursor->pc);
+			continue;
+		}
 		cursor->lr = 0;
-		/* A call may be its function's last instruction. */
-		caller = find_site(unwinder, thread, at_ns, (cursor->pc & USER_ADDRESS_MASK) - 1);
+		caller = find_caller(unwinder, cursor, thread);
 		if (caller == &unwinder->nowhere)
 			return cursor->unchecked ? CUT_UNCHECKED : CUT_UNKNOWN_CODE;
 	}
