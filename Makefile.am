@@ -30,6 +30,7 @@ libclient_a_SOURCES =
 include common/local.am
 include daemon/local.am
 include daemon/history/local.am
+include daemon/trigger/crash/local.am
 include daemon/trigger/function/local.am
 include daemon/worker/local.am
 include daemon/worker/decode/local.am

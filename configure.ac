@@ -11,10 +11,16 @@ AC_USE_SYSTEM_EXTENSIONS
 AC_SYS_LARGEFILE
 AM_PROG_AR
 AC_PROG_RANLIB
+AC_ARG_VAR([BPF_CC], [a clang that compiles for BPF])
+AC_CHECK_PROGS([BPF_CC], [clang])
+AS_IF([test -z "$BPF_CC"], [AC_MSG_ERROR([clang is needed, to compile the daemon's BPF program])])
+# The kernel's headers include some of the building machine's own architecture.
+AC_SUBST([BPF_CFLAGS], ["-target bpf -O2 -g -Wall -Wextra -Wconversion -Wno-unused-parameter \
+-idirafter /usr/include/$(uname -m)-linux-gnu"])
 AM_CONDITIONAL([CROSS_COMPILING], [test "x$cross_compiling" = xyes])
 
 PKG_CHECK_MODULES([COMMON], [glib-2.0 >= 2.74 sqlite3 >= 3.40 libzstd nettle json-c])
-PKG_CHECK_MODULES([DAEMON], [libsystemd yaml-0.1 libcap libseccomp])
+PKG_CHECK_MODULES([DAEMON], [libsystemd yaml-0.1 libcap libseccomp libbpf >= 1.0])
 PKG_CHECK_MODULES([WORKER], [libopencsd >= 1.3.3 libelf libdw inih capstone libprotobuf-c zlib])
 PKG_CHECK_MODULES([CLIENT], [libsystemd smartcols libprotobuf-c zlib])
 PKG_CHECK_MODULES([PUSH], [libcurl >= 7.80])

@@ -43,8 +43,9 @@ static void say_trigger(struct session *session, const struct session_trigger *t
 	if (trigger->tid >= 0 && trigger->cpu >= 0)
 		say(STYLE_PLAIN, " on CPU %d", trigger->cpu);
 	if (first && trigger->event_ns != NO_TIME && trigger->freeze_ns != NO_TIME)
-		say(STYLE_PLAIN, "; frozen %s later",
-		    format_duration(trigger->freeze_ns - trigger->event_ns).text);
+		say(STYLE_PLAIN, "; frozen %s %s",
+		    format_duration(ABS(trigger->freeze_ns - trigger->event_ns)).text,
+		    trigger->freeze_ns < trigger->event_ns ? "earlier" : "later");
 	else if (trigger->event_ns != NO_TIME)
 		say(STYLE_PLAIN, "; at %s", format_time(trigger->event_ns).text);
 	putchar('\n');

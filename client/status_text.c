@@ -174,6 +174,25 @@ static void print_warning(const char *label, json_object *object, const char *ke
 		print_line("%-9s%s", label, text_of(object, key));
 }
 
+static void print_suppressed(json_object *rule)
+{
+	json_object *programs = member(rule, "suppressed_programs");
+
+	for (size_t i = 0; i < length_of(programs); i++) {
+		json_object *program = json_object_array_get_idx(programs, i);
+		g_autofree char *name =
+			member(program, "name")
+				? g_strdup_printf("%s (uid %s)", text_of(program, "name"),
+						  text_of(program, "uid"))
+				: g_strdup("processes that had ended");
+
+		print_line("Limit    '%s' suppressed %s event%s of %s, the last %s ago",
+			   text_of(rule, "name"), text_of(program, "events"),
+			   number_of(program, "events") == 1 ? "" : "s", name,
+			   format_duration(number_of(program, "last_age_ns")).text);
+	}
+}
+
 static void print_totals(json_object *status)
 {
 	json_object *history = member(status, "history"), *store = member(status, "store"),
@@ -198,6 +217,8 @@ static void print_totals(json_object *status)
 		   json_object_get_boolean(member(status, "realtime")) ? ""
 								       : "; no real-time priority");
 	print_warning("Limit", member(status, "limits"), "reached");
+	for (size_t i = 0; i < length_of(member(status, "triggers")); i++)
+		print_suppressed(json_object_array_get_idx(member(status, "triggers"), i));
 	print_warning("Saving", store, "held_up");
 	print_warning("Error", store, "last_error");
 	print_warning("Reload", member(status, "config"), "error");

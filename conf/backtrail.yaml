@@ -24,7 +24,7 @@
 # This list replaces the default rules, which are its first two.
 triggers:
   - name: crash
-    signal: [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT]
+    signal: [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS]
   - name: application
     application: true
   # - name: slow-request

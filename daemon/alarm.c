@@ -21,7 +21,7 @@ void alarm_init(struct alarm *alarm, sd_event *loop, job_fn *ring, void *context
 
 static uint64_t due_after(int64_t ns)
 {
-	return (uint64_t)(now_ns() / NS_PER_US + MAX(ns, 0) / NS_PER_US);
+	return (uint64_t)(g_get_monotonic_time() + MAX(ns, 0) / NS_PER_US);
 }
 
 void alarm_set(struct alarm *alarm, int64_t ns)

@@ -35,7 +35,7 @@ struct recorder {
 	 * pointer. */
 	struct capture *capture;
 	struct gate gate;
-	bool paused;
+	bool paused, wants_handled_stacks;
 };
 
 /* Whatever one of the calls needs to carry between threads. */
@@ -91,25 +91,69 @@ static void freeze(void *context, int cpu)
 		capture_freeze(recorder->capture, cpu);
 }
 
+static struct snapshot *collect(void *context, enum snapshot_place place)
+{
+	struct recorder *recorder = context;
+
+	return recorder->capture ? capture_collect(recorder->capture, place)
+				 : snapshot_new(NULL, place);
+}
+
+static struct snapshot_sizes snapshot_sizes(void *context)
+{
+	struct recorder *recorder = context;
+
+	return recorder->capture ? capture_snapshot_sizes(recorder->capture)
+				 : (struct snapshot_sizes){ 0 };
+}
+
+static void want_handled_stacks(void *context, bool wanted)
+{
+	struct recorder *recorder = context;
+
+	recorder->wants_handled_stacks = wanted;
+	if (recorder->capture)
+		capture_want_handled_stacks(recorder->capture, wanted);
+}
+
+static void post_incident(job_fn *job, struct recorder *recorder, struct incident *incident)
+{
+	const struct request request = { recorder, .incident = incident };
+
+	job_post(job, g_memdup2(&request, sizeof(request)));
+}
+
+static void cut_history(void *context)
+{
+	g_autofree struct request *request = context;
+
+	incident_cut(request->incident, request->recorder->options.tracker);
+}
+
+static void cut(void *context, struct incident *incident)
+{
+	struct recorder *recorder = context;
+
+	incident->counters = counters_freeze(recorder->counters);
+	post_incident(cut_history, recorder, incident);
+}
+
 static void hand_over(void *context)
 {
 	g_autofree struct request *request = context;
 	const struct recorder_options *options = &request->recorder->options;
 
-	incident_cut(request->incident, options->tracker);
 	options->frozen(options->context, request->incident);
 }
 
-static void collect(void *context, struct incident *incident)
+static void save(void *recorder, struct incident *incident)
 {
-	struct recorder *recorder = context;
-	const struct request request = { recorder, .incident = incident };
+	post_incident(hand_over, recorder, incident);
+}
 
-	incident->snapshot =
-		recorder->capture ? capture_collect(recorder->capture) : snapshot_new(NULL);
-	incident->counters = recorder->counters;
-	counters_freeze(recorder->counters);
-	job_post(hand_over, g_memdup2(&request, sizeof(request)));
+static void discard(void *recorder, struct incident *incident)
+{
+	post_incident(request_done, recorder, incident);
 }
 
 static void update_gate(struct recorder *recorder)
@@ -131,6 +175,7 @@ static void swap_capture(void *context)
 	recorder->capture = request->capture;
 	if (recorder->capture)
 		capture_start(recorder->capture, recorder->paused);
+	want_handled_stacks(recorder, recorder->wants_handled_stacks);
 	update_gate(recorder);
 }
 
@@ -222,10 +267,9 @@ static void pause_ended(void *recorder)
 static void request_snapshot(void *context)
 {
 	struct request *request = context;
-	struct trigger trigger = request->trigger;
-	const char *refusal = gate_request(&request->recorder->gate, &trigger, request->flag);
+	const char *refusal =
+		gate_request(&request->recorder->gate, &request->trigger, request->flag);
 
-	request->trigger.rule = request->trigger.reason = NULL;
 	if (refusal)
 		set_error(&request->error, 0, "no snapshot was taken: %s", refusal);
 }
@@ -233,13 +277,10 @@ static void request_snapshot(void *context)
 void recorder_trigger(struct recorder *recorder, const char *reason, uint64_t ticket, bool limited,
 		      recorder_answer_fn *answer, void *context)
 {
-	const struct trigger trigger = { g_strdup(MANUAL_RULE),
-					 *reason ? g_strdup(reason) : NULL,
-					 -1,
-					 -1,
-					 now_ns(),
-					 ticket,
-					 false };
+	const struct trigger trigger = {
+		g_strdup(MANUAL_RULE), *reason ? g_strdup(reason) : NULL, -1, -1, now_ns(),
+		.ticket = ticket
+	};
 
 	submit(recorder->freezer, request_snapshot,
 	       (struct request){ recorder, .answer = answer, .context = context, .trigger = trigger,
@@ -279,7 +320,9 @@ void recorder_disarm(struct recorder *recorder, uint64_t ticket)
 
 static void release(void *context)
 {
-	gate_release(&((struct request *)context)->recorder->gate);
+	struct request *request = context;
+
+	backlog_release(&request->recorder->gate.backlog, request->incident);
 }
 
 void recorder_release(struct recorder *recorder, struct incident *incident)
@@ -291,13 +334,17 @@ static void spend(void *context)
 {
 	struct request *request = context;
 
-	budget_spend(&request->recorder->gate.budget, request->at_ns, request->bytes);
+	gate_spend(&request->recorder->gate, &request->trigger.program, request->bytes,
+		   request->at_ns);
 }
 
-void recorder_spend(struct recorder *recorder, uint64_t bytes, int64_t age_ns)
+void recorder_spend(struct recorder *recorder, const struct program *program, uint64_t bytes,
+		    int64_t age_ns)
 {
 	submit(recorder->freezer, spend,
-	       (struct request){ recorder, .bytes = bytes, .at_ns = now_ns() - age_ns });
+	       (struct request){ recorder,
+				 .trigger.program = program ? *program : program_of_rule(""),
+				 .bytes = bytes, .at_ns = now_ns() - age_ns });
 }
 
 static void read_status(void *context)
@@ -457,8 +504,9 @@ struct recorder *recorder_new(const struct recorder_options *options, GError **e
 		recorder_free(recorder);
 		return NULL;
 	}
-	gate_init(&recorder->gate, recorder->freezer,
-		  (struct gate_target){ freeze, collect, recorder, options->tracker });
+	gate_init(&recorder->gate, recorder->freezer, options->tracker,
+		  (struct freeze_target){ freeze, collect, snapshot_sizes, want_handled_stacks, cut,
+					  save, discard, recorder });
 	update_gate(recorder);
 	start_watching(recorder);
 	return recorder;

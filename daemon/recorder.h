@@ -19,7 +19,7 @@ struct recorder_options {
 	struct tracker *tracker;     /* NULL if there is no history; nothing is traced then */
 	const char *history_problem; /* why not */
 	const char *application_socket;
-	/* Takes over the incident. No other comes until recorder_release(). */
+	/* Takes over the incident. It must be given back by recorder_release(). */
 	void (*frozen)(void *context, struct incident *incident);
 	void *context;
 };
@@ -47,10 +47,11 @@ void recorder_arm(struct recorder *recorder, const char *text, const char *reaso
 		  recorder_answer_fn *answer, void *context);
 void recorder_disarm(struct recorder *recorder, uint64_t ticket);
 
-/* Free @incident, and let the next be taken. */
+/* Free @incident, and let others have its memory. */
 void recorder_release(struct recorder *recorder, struct incident *incident);
-/* Count @bytes that were written @age_ns ago towards the daily budget. */
-void recorder_spend(struct recorder *recorder, uint64_t bytes, int64_t age_ns);
+/* Count @bytes that were written @age_ns ago towards the daily budget. @program may be NULL. */
+void recorder_spend(struct recorder *recorder, const struct program *program, uint64_t bytes,
+		    int64_t age_ns);
 
 /* @take gets the status of capture and triggers, to keep. */
 void recorder_status(struct recorder *recorder, void (*take)(void *context, json_object *status),

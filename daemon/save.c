@@ -60,23 +60,6 @@ static bool write_triggers(const struct incident *incident, const struct clock_r
 	return true;
 }
 
-/* They can be taken only once. */
-static bool write_counters(const struct incident *incident, struct save *save, sqlite3 *raw,
-			   GError **error)
-{
-	const int rows = sqlite3_total_changes(raw);
-	bool written;
-
-	if (save->took_counters)
-		return !save->had_counters ||
-		       raw_add_note(raw, "The counters were lost when the store was emptied.",
-				    error);
-	written = counters_write(incident->counters, raw, perf_time(&incident->clocks, 0), error);
-	save->took_counters = true;
-	save->had_counters = sqlite3_total_changes(raw) > rows;
-	return written;
-}
-
 const char *save_step_awaits(enum save_step step)
 {
 	static const char *const texts[] = {
@@ -108,7 +91,7 @@ bool save_incident(struct incident *incident, const struct stage *stage, struct 
 	save->step = SAVE_WRITING;
 	raw = raw_create(stage->raw, error);
 	if (!raw || !write_session(incident, clocks, stage->id, raw, error) ||
-	    !write_counters(incident, save, raw, error) ||
+	    !counters_write(incident->counters, raw, perf_time(clocks, 0), error) ||
 	    !incident_write_snapshot(incident, raw, error))
 		return false;
 	save->step = SAVE_COPYING;

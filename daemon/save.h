@@ -10,11 +10,8 @@ const char *save_step_awaits(enum save_step step);
 
 struct save {
 	_Atomic enum save_step step; /* for other threads to read */
-	bool took_counters, had_counters;
 };
 
-/* Closes @incident. On success the session is `saved`. After a failure it may be called again
- * with the same @save, which starts as all zeros.
- */
+/* Closes @incident. On success the session is `saved`. After a failure it may be called again.  */
 bool save_incident(struct incident *incident, const struct stage *stage, struct save *save,
 		   GError **error);

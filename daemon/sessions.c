@@ -49,6 +49,7 @@ struct task {
 	int64_t id;
 	char *rule;
 	bool limited;
+	struct program program; /* that the daily budget charges */
 	GError *error;
 	uint64_t bytes; /* that the last step wrote */
 	uint64_t grown; /* that all did */
@@ -172,7 +173,7 @@ static void worker_ended(void *context)
 		return;
 	}
 	if (task->limited && !task->error)
-		recorder_spend(sessions->recorder, task->bytes, 0);
+		recorder_spend(sessions->recorder, &task->program, task->bytes, 0);
 	report_decoding(task);
 	task_free(task);
 	decode_next(sessions);
@@ -249,7 +250,7 @@ static void saving_ended(void *context)
 	if (!task->error)
 		log_saved(task);
 	if (!task->error && task->limited)
-		recorder_spend(sessions->recorder, task->bytes, 0);
+		recorder_spend(sessions->recorder, &task->program, task->bytes, 0);
 	recorder_release(sessions->recorder, g_steal_pointer(&task->incident));
 	if (!task->error) {
 		sessions->saved++;
@@ -335,6 +336,7 @@ void sessions_save(struct sessions *sessions, struct incident *incident)
 	task->incident = incident;
 	task->rule = g_strdup(incident->triggers[0].rule);
 	task->limited = incident->limited;
+	task->program = incident->triggers[0].program;
 	task->queued_ns = now_ns();
 	g_queue_push_tail(&sessions->unsaved, task);
 	if (sessions->unsaved.length == 1)
@@ -383,7 +385,7 @@ static void spend_budget(void *context, const struct store_usage *usage)
 
 	for (int hour = 0; hour < BUDGET_HOURS; hour++)
 		if (usage->bytes_by_age[hour])
-			recorder_spend(sessions->recorder, usage->bytes_by_age[hour],
+			recorder_spend(sessions->recorder, NULL, usage->bytes_by_age[hour],
 				       hour * NS_PER_HOUR);
 }
 

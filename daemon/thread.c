@@ -10,6 +10,8 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "daemon/history/proc.h"
+
 /* Above threaded interrupts (50), below the kernel's own watchdogs and migration threads (99). */
 #define REALTIME_PRIORITY 80
 #define STACK_SIZE (1 * MIB)
@@ -318,8 +320,10 @@ void timer_set(struct timer *timer, int64_t when)
 {
 	struct itimerspec setting = { 0 };
 
-	if (when != TIME_MAX)
+	if (when != TIME_MAX) {
+		when = MAX(time_add(when, time_namespace_offset()), 1);
 		setting.it_value = (struct timespec){ when / NS_PER_S, when % NS_PER_S };
+	}
 	timerfd_settime(timer->watch.fd, TFD_TIMER_ABSTIME, &setting, NULL);
 }
 
@@ -337,5 +341,5 @@ int64_t now_ns(void)
 	struct timespec now;
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * NS_PER_S + now.tv_nsec;
+	return now.tv_sec * NS_PER_S + now.tv_nsec - time_namespace_offset();
 }

@@ -67,5 +67,5 @@ void timer_set(struct timer *timer, int64_t when);
 /* Harmless on a timer that is all zeros. */
 void timer_close(struct timer *timer);
 
-/* CLOCK_MONOTONIC. */
+/* The host's CLOCK_MONOTONIC, as the kernel's records have it, even in a time namespace. */
 int64_t now_ns(void);

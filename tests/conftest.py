@@ -4,7 +4,7 @@ import pytest
 
 from support.programs import SHARED, Backtrail, build
 
-pytest_plugins = ["support.daemon_fixtures", "support.fault_rig"]
+pytest_plugins = ["support.daemon_fixtures", "support.crashes", "support.fault_rig"]
 
 
 def pytest_addoption(parser):

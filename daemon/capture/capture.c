@@ -15,6 +15,7 @@
 /* A ring and its copy in the snapshot; an ETR also has the driver's buffer. */
 #define COPIES(strategy) ((strategy) == STRATEGY_ETR ? 3 : 2)
 #define MAX_RING_SIZE (1024 * MIB)
+#define LEAST_SPARE_MEMORY (64 * MIB)
 
 struct capture {
 	struct capture_config config;
@@ -366,6 +367,12 @@ void capture_set_paused(struct capture *capture, bool paused)
 	tend(capture);
 }
 
+void capture_want_handled_stacks(struct capture *capture, bool wanted)
+{
+	if (capture->sampler)
+		sampler_want_handled_stacks(capture->sampler, wanted);
+}
+
 void capture_retry(struct capture *capture)
 {
 	if (capture->sampler)
@@ -436,9 +443,9 @@ static void read_clock(const struct capture *capture, struct snapshot *snapshot)
 			snapshot->has_clock = ring_read_clock(&capture->rings[i], &snapshot->clock);
 }
 
-static struct snapshot *collect_trace(struct capture *capture)
+static struct snapshot *collect_trace(struct capture *capture, enum snapshot_place place)
 {
-	struct snapshot *snapshot = snapshot_new(capture->memory);
+	struct snapshot *snapshot = snapshot_new(capture->memory, place);
 	g_autofree char *reason = capture_reason(capture);
 
 	read_clock(capture, snapshot);
@@ -454,9 +461,19 @@ static struct snapshot *collect_trace(struct capture *capture)
 	return snapshot;
 }
 
-struct snapshot *capture_collect(struct capture *capture)
+struct snapshot *capture_collect(struct capture *capture, enum snapshot_place place)
 {
-	return capture->sampler ? sampler_collect(capture->sampler) : collect_trace(capture);
+	return capture->sampler ? sampler_collect(capture->sampler, place)
+				: collect_trace(capture, place);
+}
+
+struct snapshot_sizes capture_snapshot_sizes(const struct capture *capture)
+{
+	const struct snapshot_memory *reserve =
+		capture->sampler ? sampler_reserve(capture->sampler) : capture->memory;
+
+	return (struct snapshot_sizes){ reserve ? reserve->size : 0,
+					MAX(capture->config.memory, LEAST_SPARE_MEMORY) };
 }
 
 static void add_ring_status(const struct capture *capture, const struct ring *ring,

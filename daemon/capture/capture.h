@@ -25,6 +25,9 @@ void capture_free(struct capture *capture);
 /* Close every event, so that another tool can have the hardware, or open them again. */
 void capture_set_paused(struct capture *capture, bool paused);
 
+/* Whether a sampled session needs the stack at any signal that has a handler. */
+void capture_want_handled_stacks(struct capture *capture, bool wanted);
+
 /* Every few seconds: try again to sample the CPUs that failed. Trace rings keep their own time. */
 void capture_retry(struct capture *capture);
 
@@ -36,8 +39,9 @@ bool capture_is_outdated(const struct capture *capture, const struct hardware *f
 
 /* Stop the sinks, that of @cpu first unless it is -1. capture_collect() must follow. */
 void capture_freeze(struct capture *capture, int cpu);
-/* Copy the rings and start them again. The previous snapshot must no longer be in use. */
-struct snapshot *capture_collect(struct capture *capture);
+/* Copy the rings and start them again. No other snapshot may be in the reserve, if this one is. */
+struct snapshot *capture_collect(struct capture *capture, enum snapshot_place place);
+struct snapshot_sizes capture_snapshot_sizes(const struct capture *capture);
 
 /* The state as observed; docs/capture.md describes it. */
 json_object *capture_status(struct capture *capture);

@@ -27,8 +27,11 @@ struct interval {
 	struct pmu_reading added[];
 };
 
-/* The ring as it was at a freeze, since saving may take longer than the ring lasts. */
-struct held {
+/* The ring as it was at a freeze, since saving may take longer than the ring lasts. Counted by
+ * reference.
+ */
+struct counter_history {
+	struct counters *counters;
 	struct config *config;
 	GArray *posts;
 	GPtrArray *ring;
@@ -43,7 +46,6 @@ struct counters {
 	struct pmu_reading *totals;
 	int64_t read_ns, retry_ns;
 	GPtrArray *ring;
-	struct held frozen;
 	bool paused, has_complained;
 };
 
@@ -175,11 +177,10 @@ static void add_posts(struct counters *counters, const GPtrArray *events)
 	}
 }
 
-/* What a call carries to the thread, and back. */
+/* What a call carries to the thread. */
 struct request {
 	struct counters *counters;
 	struct config *config;
-	struct held held;
 };
 
 static void configure(void *context)
@@ -233,37 +234,46 @@ static void *share_interval(const void *interval, UNUSED void *context)
 	return g_atomic_rc_box_acquire((void *)interval);
 }
 
-static void held_clear(struct held *held)
+static void history_clear(void *data)
 {
-	g_clear_pointer(&held->ring, g_ptr_array_unref);
-	g_clear_pointer(&held->posts, g_array_unref);
-	g_clear_pointer(&held->config, config_free);
+	struct counter_history *history = data;
+
+	g_ptr_array_unref(history->ring);
+	g_array_unref(history->posts);
+	config_free(history->config);
+}
+
+void counter_history_free(struct counter_history *history)
+{
+	if (history)
+		g_atomic_rc_box_release_full(history, history_clear);
 }
 
 static void freeze(void *context)
 {
-	struct counters *counters = context;
-	struct held *held = &counters->frozen;
+	struct counter_history *history = context;
+	struct counters *counters = history->counters;
 
 	tick(counters);
-	held_clear(held);
-	held->config = counters->config ? config_ref(counters->config) : NULL;
-	held->posts = g_array_new(false, false, sizeof(struct post));
-	g_array_append_vals(held->posts, counters->posts->data, counters->posts->len);
-	held->ring = g_ptr_array_copy(counters->ring, share_interval, NULL);
+	history->config = counters->config ? config_ref(counters->config) : NULL;
+	history->posts = g_array_new(false, false, sizeof(struct post));
+	g_array_append_vals(history->posts, counters->posts->data, counters->posts->len);
+	history->ring = g_ptr_array_copy(counters->ring, share_interval, NULL);
+	counter_history_free(history);
 }
 
-void counters_freeze(struct counters *counters)
+struct counter_history *counters_freeze(struct counters *counters)
 {
-	thread_run(counters->thread, freeze, NULL, counters);
+	struct counter_history *history = g_atomic_rc_box_new0(struct counter_history);
+
+	history->counters = counters;
+	thread_run(counters->thread, freeze, NULL, g_atomic_rc_box_acquire(history));
+	return history;
 }
 
-static void hand_over(void *context)
+/* Jobs run in order, so after this one every earlier freeze is complete. */
+static void await_freezes(UNUSED void *context)
 {
-	struct request *request = context;
-
-	request->held = request->counters->frozen;
-	request->counters->frozen = (struct held){ 0 };
 }
 
 static bool write_post(sqlite3_stmt *insert, const struct post *post,
@@ -282,20 +292,18 @@ static bool write_post(sqlite3_stmt *insert, const struct post *post,
 	return true;
 }
 
-bool counters_write(struct counters *counters, sqlite3 *raw, int64_t offset_ns, GError **error)
+bool counters_write(const struct counter_history *history, sqlite3 *raw, int64_t offset_ns,
+		    GError **error)
 {
 	g_autoptr(sqlite3_stmt) insert = sql_query(
 		raw, error, "INSERT INTO counters VALUES (?, ?, ?, ?, iif(?, ?, NULL), ?, ?)", "");
-	struct request request = { .counters = counters };
-	struct held *held = &request.held;
 	bool written = insert;
 
-	thread_call(counters->thread, hand_over, &request);
-	for (unsigned i = 0; i < held->ring->len; i++)
-		for (unsigned k = 0; written && k < held->posts->len; k++)
-			written = write_post(insert, post_at(held->posts, k), held->ring->pdata[i],
-					     offset_ns, error);
-	held_clear(held);
+	thread_call(history->counters->thread, await_freezes, NULL);
+	for (unsigned i = 0; i < history->ring->len; i++)
+		for (unsigned k = 0; written && k < history->posts->len; k++)
+			written = write_post(insert, post_at(history->posts, k),
+					     history->ring->pdata[i], offset_ns, error);
 	return written;
 }
 
@@ -331,7 +339,6 @@ void counters_free(struct counters *counters)
 	timer_close(&counters->tick);
 	g_array_unref(counters->posts);
 	g_ptr_array_unref(counters->ring);
-	held_clear(&counters->frozen);
 	g_free(counters->totals);
 	config_free(counters->config);
 	g_free(counters);

@@ -8,6 +8,7 @@
 #include "daemon/config/config.h"
 
 struct counters;
+struct counter_history;
 
 struct counters *counters_new(GError **error);
 /* After jobs_finish(). */
@@ -19,6 +20,8 @@ void counters_configure(struct counters *counters, struct config *config);
 void counters_set_paused(struct counters *counters, bool paused);
 
 /* End the current interval now, and keep the ring as it then is. */
-void counters_freeze(struct counters *counters);
-/* Add what the last freeze kept; once. @offset_ns leads from now_ns() to the clock of ID.raw. */
-bool counters_write(struct counters *counters, sqlite3 *raw, int64_t offset_ns, GError **error);
+struct counter_history *counters_freeze(struct counters *counters);
+void counter_history_free(struct counter_history *history);
+/* @offset_ns leads from now_ns() to the clock of ID.raw. */
+bool counters_write(const struct counter_history *history, sqlite3 *raw, int64_t offset_ns,
+		    GError **error);

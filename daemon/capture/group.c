@@ -174,6 +174,8 @@ static void collect_etr(struct group *group, struct snapshot *snapshot)
 		}
 	if (last_etr_run(group, &run))
 		snapshot_add_run(snapshot, buffer, run, collector->aux, collector->size);
+	/* The ETR is now empty, so only this snapshot has what led up to an event meanwhile. */
+	snapshot->best_until_ns = now_ns();
 	if (!ring_start(collector))
 		return;
 	for (unsigned i = 0; i < group->rings->len; i++)

@@ -5,14 +5,15 @@
 
 #include "common/units.h"
 #include "daemon/capture/sampled/samples.h"
+#include "daemon/thread.h"
 
 /* Saving competes with the work that is being recorded. */
 #define COMPRESSION_THREADS(cpus) CLAMP((cpus) / 8, 1, 8)
 
-struct snapshot_memory *snapshot_memory_new(size_t size, GError **error)
+static struct snapshot_memory *map_memory(size_t size, int flags, GError **error)
 {
-	void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE,
-			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+	void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags,
+			   -1, 0);
 	struct snapshot_memory *memory;
 
 	if (bytes == MAP_FAILED) {
@@ -20,12 +21,20 @@ struct snapshot_memory *snapshot_memory_new(size_t size, GError **error)
 				format_size(size).text);
 		return NULL;
 	}
-	mlock(bytes, size);
 	/* A fork would make every page fault again. */
 	madvise(bytes, size, MADV_DONTFORK);
 	madvise(bytes, size, MADV_DONTDUMP);
 	memory = g_atomic_rc_box_new(struct snapshot_memory);
 	*memory = (struct snapshot_memory){ bytes, size };
+	return memory;
+}
+
+struct snapshot_memory *snapshot_memory_new(size_t size, GError **error)
+{
+	struct snapshot_memory *memory = map_memory(size, MAP_POPULATE, error);
+
+	if (memory)
+		mlock(memory->bytes, size);
 	return memory;
 }
 
@@ -52,25 +61,52 @@ static void buffer_free(void *data)
 	g_free(buffer);
 }
 
-struct snapshot *snapshot_new(struct snapshot_memory *memory)
+/* The rings stand still while it is faulted in, which is quicker with huge pages. */
+static void take_spare_memory(struct snapshot *snapshot, size_t size)
 {
-	struct snapshot *snapshot = g_new0(struct snapshot, 1);
+	g_autoptr(GError) error = NULL;
 
-	snapshot->memory = memory ? g_atomic_rc_box_acquire(memory) : NULL;
+	snapshot->memory = map_memory(size, 0, &error);
+	if (snapshot->memory)
+		madvise(snapshot->memory->bytes, size, MADV_HUGEPAGE);
+	else
+		snapshot_add_note(snapshot, "the rings could not be copied: %s", error->message);
+}
+
+struct snapshot *snapshot_new(struct snapshot_memory *reserve, enum snapshot_place place)
+{
+	struct snapshot *snapshot = g_atomic_rc_box_new0(struct snapshot);
+
+	snapshot->place = place;
+	snapshot->best_until_ns = now_ns();
 	snapshot->buffers = g_ptr_array_new_with_free_func(buffer_free);
 	snapshot->notes = g_ptr_array_new_with_free_func(g_free);
+	if (reserve && place == SNAPSHOT_IN_SPARE)
+		take_spare_memory(snapshot, reserve->size);
+	else if (reserve)
+		snapshot->memory = g_atomic_rc_box_acquire(reserve);
 	return snapshot;
 }
 
-void snapshot_free(struct snapshot *snapshot)
+struct snapshot *snapshot_ref(struct snapshot *snapshot)
 {
-	if (!snapshot)
-		return;
+	return g_atomic_rc_box_acquire(snapshot);
+}
+
+static void snapshot_clear(void *data)
+{
+	struct snapshot *snapshot = data;
+
 	snapshot_memory_free(snapshot->memory);
 	samples_free(snapshot->samples);
 	g_ptr_array_unref(snapshot->buffers);
 	g_ptr_array_unref(snapshot->notes);
-	g_free(snapshot);
+}
+
+void snapshot_free(struct snapshot *snapshot)
+{
+	if (snapshot)
+		g_atomic_rc_box_release_full(snapshot, snapshot_clear);
 }
 
 struct snapshot_buffer *snapshot_add_buffer(struct snapshot *snapshot, const char *sink,
@@ -93,8 +129,11 @@ void snapshot_add_run(struct snapshot *snapshot, struct snapshot_buffer *buffer,
 {
 	size_t size = run.end - run.start, at = run.start % ring_size;
 	size_t first = MIN(size, ring_size - at);
-	uint8_t *to = snapshot->memory->bytes + snapshot->used;
+	uint8_t *to;
 
+	if (!snapshot->memory)
+		return;
+	to = snapshot->memory->bytes + snapshot->used;
 	g_assert(size <= ring_size && size <= snapshot->memory->size - snapshot->used);
 	memcpy(to, ring + at, first);
 	memcpy(to + first, ring, size - first);

@@ -14,6 +14,16 @@ struct snapshot_memory {
 struct snapshot_memory *snapshot_memory_new(size_t size, GError **error);
 void snapshot_memory_free(struct snapshot_memory *memory);
 
+enum snapshot_place {
+	SNAPSHOT_IN_RESERVE, /* the memory above, which holds one at a time */
+	SNAPSHOT_IN_SPARE,   /* memory of its own, taken as the rings are copied */
+};
+
+struct snapshot_sizes {
+	size_t full;  /* of one snapshot, if every ring is full */
+	size_t spare; /* the most that snapshots may take besides the reserve */
+};
+
 struct snapshot_buffer {
 	char *sink;
 	enum raw_framing framing;
@@ -21,9 +31,12 @@ struct snapshot_buffer {
 	GArray *runs;  /* of struct run, whose positions are in the snapshot's memory */
 };
 
+/* Counted by reference, and never changed once it is collected. */
 struct snapshot {
-	struct snapshot_memory *memory; /* NULL if nothing is traced */
+	enum snapshot_place place;
+	struct snapshot_memory *memory; /* NULL if nothing is traced, or none could be had */
 	size_t used;
+	int64_t best_until_ns; /* no later snapshot shows more of an event up to this now_ns() */
 	GPtrArray *buffers;
 	struct samples *samples; /* in place of buffers, or NULL */
 	GPtrArray *notes;
@@ -31,8 +44,9 @@ struct snapshot {
 	struct raw_clock clock;
 };
 
-/* No other snapshot may be using @memory, which may be NULL. */
-struct snapshot *snapshot_new(struct snapshot_memory *memory);
+/* It has room for as much as @reserve, which may be NULL. */
+struct snapshot *snapshot_new(struct snapshot_memory *reserve, enum snapshot_place place);
+struct snapshot *snapshot_ref(struct snapshot *snapshot);
 void snapshot_free(struct snapshot *snapshot);
 DEFINE_AUTO(snapshot)
 

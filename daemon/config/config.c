@@ -15,8 +15,8 @@
 #define DEFAULT_FREQUENCY 97
 #define MAX_FREQUENCY 20000
 
-#define DEFAULT_RULES                                                           \
-	"- {name: crash, signal: [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT]}\n" \
+#define DEFAULT_RULES                                                                            \
+	"- {name: crash, signal: [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS]}\n" \
 	"- {name: application, application: true}\n"
 
 static bool read_sink(const struct node *node, void *target, GError **error)

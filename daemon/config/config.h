@@ -74,6 +74,9 @@ enum rule_kind {
 	N_RULE_KINDS
 };
 
+/* When a signal rule fires for a signal that has a handler. */
+enum handled_signals { HANDLED_IF_FATAL, HANDLED_ALWAYS, HANDLED_NEVER };
+
 /* Counted by reference, and never changed once read. Lists are NULL where none was given. */
 struct rule_config {
 	char *name;
@@ -84,7 +87,7 @@ struct rule_config {
 	GStrv processes, units, cgroups;
 
 	uint64_t signals; /* bit N - 1 for signal N */
-	bool handled;
+	enum handled_signals handled;
 	struct {
 		char *image, *name;
 		int64_t slower_than_ns; /* 0 to fire at entry */

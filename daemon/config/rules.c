@@ -116,6 +116,20 @@ static bool fail_for_path(const struct node *node, const char *path, GError **er
 }
 
 /* A slash alone does not make a path: the kernel has threads such as kworker/0:1. */
+static bool read_handled(const struct node *node, void *target, GError **error)
+{
+	bool always;
+
+	if (node_is_word(node, (const char *const[]){ "never", NULL })) {
+		*(enum handled_signals *)target = HANDLED_NEVER;
+		return true;
+	}
+	if (!read_bool(node, &always, NULL))
+		return fail_at(node, error, "handled takes true, false or never");
+	*(enum handled_signals *)target = always ? HANDLED_ALWAYS : HANDLED_IF_FATAL;
+	return true;
+}
+
 static bool read_processes(const struct node *node, void *target, GError **error)
 {
 	if (!read_names(node, target, error))
@@ -317,7 +331,7 @@ static const struct key rule_keys[] = {
 	RULE_KEY("timer", read_interval, interval_ns),
 	RULE_KEY("application", read_reasons, reasons),
 	RULE_KEY("name", read_name, name),
-	RULE_KEY("handled", read_bool, handled),
+	RULE_KEY("handled", read_handled, handled),
 	RULE_KEY("process", read_processes, processes),
 	RULE_KEY("unit", read_units, units),
 	RULE_KEY("cgroup", read_names, cgroups),

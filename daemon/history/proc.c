@@ -48,6 +48,31 @@ int proc_status_number(int pid, const char *field)
 	return (int)strtol(strrchr(line, '\t'), NULL, 10);
 }
 
+/* The file is about the namespace of children, which before Linux 6.2 an exec does not enter. */
+static void *read_time_offset(void *offset_ns)
+{
+	g_autofree char *own = g_file_read_link("/proc/self/ns/time", NULL);
+	g_autofree char *next = g_file_read_link("/proc/self/ns/time_for_children", NULL);
+	g_autofree char *text = NULL;
+	char *rest;
+
+	if (g_strcmp0(own, next) != 0 ||
+	    !g_file_get_contents("/proc/self/timens_offsets", &text, NULL, NULL))
+		return offset_ns;
+	/* Its first line is "monotonic SECONDS NANOSECONDS". */
+	*(int64_t *)offset_ns = strtoll(strchrnul(text, ' '), &rest, 10) * NS_PER_S;
+	*(int64_t *)offset_ns += strtoll(rest, NULL, 10);
+	return offset_ns;
+}
+
+int64_t time_namespace_offset(void)
+{
+	static GOnce once = G_ONCE_INIT;
+	static int64_t offset_ns;
+
+	return *(int64_t *)g_once(&once, read_time_offset, &offset_ns);
+}
+
 GArray *proc_list_ids(const char *directory)
 {
 	g_autoptr(GDir) entries = g_dir_open(directory, 0, NULL);

@@ -13,6 +13,9 @@ char *proc_read_comm(int tid);
 /* The last number on the line @field of /proc/@pid/status, or -1. */
 int proc_status_number(int pid, const char *field);
 
+/* How far this process's CLOCK_MONOTONIC is ahead of the host's. */
+int64_t time_namespace_offset(void);
+
 /* The ints that name the entries of @directory, or NULL. */
 GArray *proc_list_ids(const char *directory);
 

@@ -8,6 +8,7 @@
 
 #include "daemon/history/allowance.h"
 #include "daemon/history/feed.h"
+#include "daemon/history/proc.h"
 #include "daemon/history/reconcile.h"
 #include "daemon/history/slice.h"
 
@@ -53,7 +54,8 @@ int64_t tracker_now(const struct tracker *tracker)
 
 int64_t tracker_time_of_monotonic(const struct tracker *tracker, int64_t monotonic_ns)
 {
-	return monotonic_ns + perf_clock_offset(&tracker->clock, CLOCK_MONOTONIC);
+	return monotonic_ns + time_namespace_offset() +
+	       perf_clock_offset(&tracker->clock, CLOCK_MONOTONIC);
 }
 
 static void trim(struct tracker *tracker)

@@ -62,7 +62,7 @@ void tracker_get_status(struct tracker *tracker, struct tracker_status *ret_stat
 
 /* Now, on the clock of perf records and ID.raw. From any thread; takes no lock. */
 int64_t tracker_now(const struct tracker *tracker);
-/* A recent time of CLOCK_MONOTONIC on that clock. From any thread; takes no lock. */
+/* A recent time of the host's CLOCK_MONOTONIC on that clock. From any thread; takes no lock. */
 int64_t tracker_time_of_monotonic(const struct tracker *tracker, int64_t monotonic_ns);
 
 /* Like thread_facts_read(), but also knows threads that ended in the last few seconds. */

@@ -6,52 +6,117 @@
 #include "common/control.h"
 #include "common/sysfs.h"
 #include "daemon/access.h"
+#include "daemon/history/proc.h"
+#include "daemon/trigger/crash/crashes.h"
 #include "daemon/trigger/source.h"
 #include "daemon/trigger/subject.h"
 #include "include/backtrail.h"
 
 #define HEADER_SIZE offsetof(struct backtrail_message, reason)
-/* A sender's clock may be in another time namespace. */
 #define MAX_MESSAGE_AGE_NS NS_PER_S
 
 struct application_socket {
 	struct gate *gate;
 	char *path;
 	struct watch watch;
+	int last_sender; /* a thread, which spares a storm the search for it */
 };
 
-/* A sender in another PID namespace knows its thread by another number. */
-static int sending_thread(int pid, int claimed)
+/* A message as it arrived. */
+struct request {
+	struct application_socket *socket;
+	int pid, inner_tid;
+	const char *reason;
+};
+
+/* The last number of NSpid is what a thread calls itself. */
+static bool is_sender(const struct request *request, int tid)
 {
-	return claimed != pid && sysfs_exists("/proc/%d/task/%d", pid, claimed) ? claimed : pid;
+	return sysfs_exists("/proc/%d/task/%d", request->pid, tid) &&
+	       proc_status_number(tid, "NSpid") == request->inner_tid;
+}
+
+/* A sender in another PID namespace knows its thread by another number. */
+static int search_threads(const struct request *request)
+{
+	g_autofree char *directory = g_strdup_printf("/proc/%d/task", request->pid);
+	g_autoptr(GArray) tids = proc_list_ids(directory);
+
+	for (unsigned i = 0; tids && i < tids->len; i++)
+		if (is_sender(request, g_array_index(tids, int, i)))
+			return g_array_index(tids, int, i);
+	return -1;
+}
+
+static int find_thread(const struct event *event)
+{
+	const struct request *request = event->detail;
+	struct application_socket *socket = request->socket;
+	int tid = request->inner_tid;
+
+	if (is_sender(request, tid))
+		return tid;
+	if (is_sender(request, socket->last_sender))
+		return socket->last_sender;
+	tid = search_threads(request);
+	if (tid < 0)
+		tid = crashes_find_ended_thread(socket->gate->crashes, request->pid,
+						request->inner_tid);
+	if (tid < 0 && request->inner_tid == request->pid)
+		tid = request->pid;
+	return socket->last_sender = tid;
 }
 
 static char *describe(const struct event *event)
 {
+	const struct request *request = event->detail;
 	g_autofree char *process = NULL;
 
-	if (*(const char *)event->detail)
-		return describe_by_text(event);
+	if (*request->reason)
+		return g_strdup(request->reason);
 	process = describe_process(event->pid);
 	return g_strconcat("asked for by ", process, NULL);
 }
 
-static void dispatch(struct gate *gate, const struct backtrail_message *message, const char *reason,
-		     int pid)
+static bool is_timely(int64_t sent_ns, int64_t now)
 {
-	int64_t now = now_ns();
-	bool timely =
-		message->monotonic_ns <= now && message->monotonic_ns > now - MAX_MESSAGE_AGE_NS;
-	const struct event event = { pid,      sending_thread(pid, message->tid),
-				     -1,       timely ? message->monotonic_ns : now,
-				     describe, reason };
+	return sent_ns <= now && sent_ns > now - MAX_MESSAGE_AGE_NS;
+}
 
-	for (unsigned i = 0; i < gate->rules->len; i++) {
-		struct rule *rule = gate->rules->pdata[i];
+/* The sender's clock is the host's, or that of our time namespace, or of no use. */
+static int64_t time_of(const struct backtrail_message *message)
+{
+	const int64_t now = now_ns(), offset_ns = time_namespace_offset();
+
+	if (is_timely(message->monotonic_ns, now))
+		return message->monotonic_ns;
+	return is_timely(message->monotonic_ns, now + offset_ns) ? message->monotonic_ns - offset_ns
+								 : now;
+}
+
+/* Finding the thread waits until after the freeze, unless a rule may be about its name. */
+static void dispatch(const struct request *request, const struct backtrail_message *message)
+{
+	const GPtrArray *rules = request->socket->gate->rules;
+	struct event event = { request->pid,
+			       -1,
+			       -1,
+			       time_of(message),
+			       describe,
+			       request,
+			       .find_thread = find_thread };
+
+	for (unsigned i = 0; i < rules->len; i++) {
+		struct rule *rule = rules->pdata[i];
 
 		if (rule->config->kind != RULE_APPLICATION ||
-		    !patterns_match(rule->config->reasons, reason) ||
-		    !subject_matches(rule, &event))
+		    !patterns_match(rule->config->reasons, request->reason))
+			continue;
+		if (rule->config->processes) {
+			event.tid = event_thread(&event);
+			event.find_thread = NULL;
+		}
+		if (!subject_matches(rule, &event))
 			continue;
 		gate_checked_event(rule, &event);
 		gate_events_lost(rule, message->missed);
@@ -82,7 +147,7 @@ static void receive(void *context, UNUSED uint32_t events)
 		return;
 	memcpy(&sender, CMSG_DATA(&control.header), sizeof(sender));
 	memcpy(reason, message.reason, (size_t)size - HEADER_SIZE);
-	dispatch(socket->gate, &message, reason, sender.pid);
+	dispatch(&(struct request){ socket, sender.pid, message.tid, reason }, &message);
 }
 
 static void start_watching(void *context)
@@ -108,9 +173,8 @@ struct application_socket *application_socket_open(const char *path, struct gate
 	setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){ 1 }, sizeof(int));
 	socket = g_new(struct application_socket, 1);
 	*socket = (struct application_socket){
-		gate,
-		g_strdup(path),
-		{ .fd = fd, .events = EPOLLIN, .ready = receive, .context = socket }
+		gate, g_strdup(path),
+		.watch = { .fd = fd, .events = EPOLLIN, .ready = receive, .context = socket }
 	};
 	fd = -1;
 	thread_call(gate->thread, start_watching, socket);
@@ -141,9 +205,11 @@ static void source_free(struct source *source)
 	g_free(source);
 }
 
-struct source *application_source_open(UNUSED struct rule *rule,
-				       const struct source_context *context, GError **error)
+struct source *application_source_open(struct rule *rule, const struct source_context *context,
+				       GError **error)
 {
+	/* Without it, a thread that ends at once stays unknown. */
+	crashes_start(rule->gate->crashes, NULL);
 	if (context->application)
 		return g_memdup2(&(struct source){ .free = source_free }, sizeof(struct source));
 	set_error(error, 0, "there is no socket for applications; the daemon's log says why");

@@ -1,151 +1,215 @@
 #include "daemon/trigger/gate.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #include "daemon/trigger/source.h"
 #include "daemon/trigger/subject.h"
 
-#define COUNT(gate, counts, outcome, number) \
-	((counts)->outcome += (number), (gate)->total.outcome += (number))
+#define COUNT(gate, counts, which, number) \
+	((counts)->which += (number), (gate)->total.which += (number))
 
-void gate_init(struct gate *gate, struct thread *thread, struct gate_target target)
+#define DAY_NS (BUDGET_HOURS * NS_PER_HOUR)
+#define LOOKUP_LIFETIME_NS (20 * NS_PER_MS)
+
+void gate_init(struct gate *gate, struct thread *thread, struct tracker *tracker,
+	       struct freeze_target target)
 {
 	*gate = (struct gate){
 		.thread = thread,
-		.target = target,
+		.tracker = tracker,
 		.own_pid = getpid(),
 		.limits.daily_bytes = UINT64_MAX,
 		.rules = g_ptr_array_new(),
 	};
+	backlog_init(&gate->backlog, target);
 }
 
 void gate_clear(struct gate *gate)
 {
 	g_clear_pointer(&gate->rules, g_ptr_array_unref);
-	g_clear_pointer(&gate->next, incident_free);
-	limiter_clear(&gate->overall);
+	backlog_clear(&gate->backlog);
+	usage_clear(&gate->sessions);
+	usage_clear(&gate->bytes);
+}
+
+static struct limit daily_limit(const struct gate *gate)
+{
+	return (struct limit){ gate->limits.daily_bytes, DAY_NS };
 }
 
 static const char *overall_refusal(struct gate *gate, int64_t now)
 {
-	if (!limiter_allows(&gate->overall, gate->limits.overall, now))
+	if (limit_is_reached(limit_of_rate(gate->limits.overall), &gate->sessions, now))
 		return "the overall rate limit (limits.overall) has been reached";
-	if (budget_spent(&gate->budget, now) >= gate->limits.daily_bytes)
+	if (limit_is_reached(daily_limit(gate), &gate->bytes, now))
 		return "the daily byte budget (limits.daily_bytes) is used up";
 	return NULL;
 }
 
-static bool within_limits(struct rule *rule, int64_t now)
+/* Why no program can have a session by @rule now, or NULL. */
+static const char *general_refusal(struct rule *rule, int64_t now)
 {
-	return rule->ticket || (limiter_allows(&rule->limiter, rule->config->limit, now) &&
-				!overall_refusal(rule->gate, now));
+	if (rule->ticket)
+		return NULL;
+	if (limit_is_reached(limit_of_rate(rule->config->limit), &rule->sessions, now))
+		return "the rule's limit has been reached";
+	return overall_refusal(rule->gate, now);
 }
 
-static int64_t freeze(struct gate *gate, int cpu)
+/* Do programs cause its events themselves? Any other rule is charged as one program. */
+static bool charges_programs(const struct rule_config *config)
 {
-	int64_t now = now_ns();
-
-	gate->target.freeze(gate->target.context, cpu);
-	return now;
+	return config->kind == RULE_SIGNAL || config->kind == RULE_APPLICATION;
 }
 
-static void collect(struct gate *gate, struct incident *incident, int64_t freeze_ns)
+static bool serves_many_programs(const struct rule_config *config)
 {
-	incident->freeze_ns = freeze_ns;
-	if (incident->limited)
-		limiter_add(&gate->overall, freeze_ns);
-	gate->saving = incident;
-	gate->target.collect(gate->target.context, incident);
+	char *const *names = config->processes;
+
+	return charges_programs(config) && (!names || names[1] || strpbrk(names[0], "*?["));
 }
 
-static struct trigger make_trigger(const struct rule *rule, const struct event *event)
+/* Why @program has had its share, or NULL. Nothing is held back where nobody else could ask. */
+static const char *share_refusal(struct rule *rule, const struct program *program, int64_t now)
 {
+	struct gate *gate = rule->gate;
+	const bool is_shared = serves_many_programs(rule->config);
+
+	if (rule->ticket || (!is_shared && gate->rules->len == 1))
+		return NULL;
+	if (is_shared &&
+	    !limit_has_share(limit_of_rate(rule->config->limit), &rule->sessions, program, now))
+		return "the rest of the rule's limit is kept for others";
+	if (!limit_has_share(limit_of_rate(gate->limits.overall), &gate->sessions, program, now))
+		return "the rest of limits.overall is kept for others";
+	if (!limit_has_share(daily_limit(gate), &gate->bytes, program, now))
+		return "the rest of limits.daily_bytes is kept for others";
+	return NULL;
+}
+
+static struct program program_of(const struct rule *rule, const struct event *event)
+{
+	struct gate *gate = rule->gate;
+
+	if (event->crash && event->crash->program.key)
+		return event->crash->program;
+	if (!charges_programs(rule->config))
+		return program_of_rule(rule->config->name);
+	if (gate->last_looked_up.pid != event->pid || now_ns() > gate->last_looked_up.until_ns) {
+		gate->last_looked_up.pid = event->pid;
+		gate->last_looked_up.program = program_of_process(event->pid);
+	}
+	gate->last_looked_up.until_ns = now_ns() + LOOKUP_LIFETIME_NS;
+	return gate->last_looked_up.program;
+}
+
+/* While there is room for anybody, the freeze does not wait to find out whose event it is. */
+static const char *refusal_of(struct rule *rule, const struct event *event)
+{
+	const int64_t now = now_ns();
+	const char *refusal = general_refusal(rule, now);
+	struct program program;
+
+	if (refusal || !share_refusal(rule, NULL, now))
+		return refusal;
+	program = program_of(rule, event);
+	return share_refusal(rule, &program, now);
+}
+
+static bool suppresses(struct rule *rule, const struct event *event)
+{
+	const char *refusal = refusal_of(rule, event);
+	struct program program;
+
+	if (!refusal)
+		return false;
+	COUNT(rule->gate, &rule->counts, suppressed, 1);
+	if (charges_programs(rule->config)) {
+		program = program_of(rule, event);
+		suppressed_add(&rule->suppressed, rule->config->name, &program, refusal);
+	}
+	return true;
+}
+
+struct firing {
+	struct rule *rule;
+	const struct event *event;
+	struct program program; /* once there is a trigger */
+};
+
+static struct trigger make_trigger(void *context)
+{
+	struct firing *firing = context;
+	const struct rule *rule = firing->rule;
+	const struct event *event = firing->event;
 	g_autofree char *what = event->describe(event);
 
+	firing->program = program_of(rule, event);
 	return (struct trigger){
 		.rule = g_strdup(rule->config->name),
 		.reason = rule->reason ? g_strdup_printf("%s: %s", rule->reason, what)
 				       : g_steal_pointer(&what),
-		.tid = event->tid,
+		.tid = event_thread(event),
 		.cpu = event->cpu,
 		.event_ns = event->at_ns,
 		.ticket = rule->ticket,
+		.program = firing->program,
 		.is_signal = rule->config->kind == RULE_SIGNAL,
+		.stack = event->crash && event->crash->stack ? g_bytes_ref(event->crash->stack)
+							     : NULL,
 	};
 }
 
-static void begin_session(struct rule *rule, const struct event *event)
+static void count_outcome(struct gate *gate, struct event_counts *counts,
+			  enum claim_outcome outcome)
 {
-	int64_t freeze_ns = freeze(rule->gate, event->cpu);
-	struct incident *incident = g_new0(struct incident, 1);
-	struct trigger trigger = make_trigger(rule, event);
-
-	incident->limited = !rule->ticket;
-	incident_add(incident, &trigger);
-	limiter_add(&rule->limiter, freeze_ns);
-	collect(rule->gate, incident, freeze_ns);
+	COUNT(gate, counts, sessions, outcome == CLAIM_BEGAN_SESSION);
+	COUNT(gate, counts, noted, outcome == CLAIM_NOTED);
+	COUNT(gate, counts, dropped, outcome == CLAIM_DROPPED);
 }
 
-static bool note(struct rule *rule, const struct event *event)
+/* A client that waits for its rule must not be given a session from before the event. A delay asks
+ * for a later freeze than a crash's own.
+ */
+static struct claim claim_for(struct firing *firing)
 {
-	struct trigger trigger = make_trigger(rule, event);
+	const struct rule *rule = firing->rule;
+	const struct event *event = firing->event;
+	struct claim claim = {
+		.need = rule->ticket ? NEEDS_LATER_FREEZE : NEEDS_ANY_SESSION,
+		.cpu = event->cpu,
+		.at_ns = event->at_ns,
+		.limited = !rule->ticket,
+		.make_trigger = make_trigger,
+		.context = firing,
+	};
 
-	if (incident_add(rule->gate->saving, &trigger))
-		return true;
-	trigger_clear(&trigger);
-	return false;
-}
-
-static bool next_has_room(const struct gate *gate)
-{
-	return !gate->next || incident_has_room(gate->next);
-}
-
-/* The rings are frozen for it as soon as the snapshot's memory is free. */
-static void add_to_next(struct gate *gate, struct event_counts *counts,
-			const struct trigger *trigger, bool limited)
-{
-	COUNT(gate, counts, sessions, !gate->next);
-	COUNT(gate, counts, noted, !!gate->next);
-	gate->next = gate->next ?: g_new0(struct incident, 1);
-	gate->next->limited |= limited;
-	incident_add(gate->next, trigger);
-}
-
-static void wait_for_memory(struct rule *rule, const struct event *event)
-{
-	struct trigger trigger = make_trigger(rule, event);
-
-	if (!rule->gate->next)
-		limiter_add(&rule->limiter, now_ns());
-	add_to_next(rule->gate, &rule->counts, &trigger, !rule->ticket);
+	if (event->crash && !rule->config->delay_ns) {
+		claim.need = NEEDS_OWN_SESSION;
+		claim.crash = (struct crash_identity){ event->pid, event->crash->fault_ns,
+						       event->crash->program };
+	}
+	return claim;
 }
 
 static void fire(struct rule *rule, const struct event *event)
 {
 	struct gate *gate = rule->gate;
+	struct firing firing = { rule, .event = event };
+	const struct claim claim = claim_for(&firing);
+	enum claim_outcome outcome;
 
-	if (!within_limits(rule, now_ns())) {
-		COUNT(gate, &rule->counts, suppressed, 1);
+	if (suppresses(rule, event))
 		return;
+	outcome = gate->closed ? CLAIM_DROPPED : backlog_add(&gate->backlog, &claim);
+	count_outcome(gate, &rule->counts, outcome);
+	if (outcome == CLAIM_BEGAN_SESSION && !rule->ticket) {
+		usage_add(&rule->sessions, &firing.program, 1, now_ns());
+		usage_add(&gate->sessions, &firing.program, 1, now_ns());
 	}
-	if (gate->closed) {
-		COUNT(gate, &rule->counts, dropped, 1);
-		return;
-	}
-	/* A client that waits for its rule must not be given a session from before the event. */
-	if (!gate->saving) {
-		begin_session(rule, event);
-		COUNT(gate, &rule->counts, sessions, 1);
-	} else if (!rule->ticket && incident_has_room(gate->saving) && note(rule, event)) {
-		COUNT(gate, &rule->counts, noted, 1);
-	} else if (next_has_room(gate)) {
-		wait_for_memory(rule, event);
-	} else {
-		COUNT(gate, &rule->counts, dropped, 1);
-		return;
-	}
-	rule->live = !rule->ticket;
+	if (outcome != CLAIM_DROPPED)
+		rule->live = !rule->ticket;
 }
 
 void gate_checked_event(struct rule *rule, const struct event *event)
@@ -155,33 +219,26 @@ void gate_checked_event(struct rule *rule, const struct event *event)
 	COUNT(rule->gate, &rule->counts, events, 1);
 	if (!rule->config->delay_ns) {
 		fire(rule, event);
-	} else if (rule->delayed.rule || !within_limits(rule, now_ns())) {
+	} else if (rule->delayed) {
 		COUNT(rule->gate, &rule->counts, suppressed, 1);
-	} else {
-		rule->delayed = (struct trigger){ g_strdup(rule->config->name),
-						  event->describe(event),
-						  event->tid,
-						  event->cpu,
-						  event->at_ns,
-						  0,
-						  false };
+	} else if (!suppresses(rule, event)) {
+		rule->delayed = event_keep(event);
 		timer_set(&rule->delay, event->at_ns + rule->config->delay_ns);
 	}
+}
+
+bool gate_would_freeze(struct rule *rule, const struct event *event)
+{
+	return rule->live && !rule->gate->closed && !rule->config->delay_ns &&
+	       !refusal_of(rule, event) && subject_is_known_to_match(rule, event);
 }
 
 void gate_delay_ended(void *context)
 {
 	struct rule *rule = context;
-	const struct event event = {
-		.tid = rule->delayed.tid,
-		.cpu = rule->delayed.cpu,
-		.at_ns = rule->delayed.event_ns,
-		.describe = describe_by_text,
-		.detail = rule->delayed.reason,
-	};
+	AUTO(kept_event) struct kept_event *delayed = g_steal_pointer(&rule->delayed);
 
-	fire(rule, &event);
-	trigger_clear(&rule->delayed);
+	fire(rule, &delayed->event);
 }
 
 static void carry_on_from(struct rule *rule, struct rule *old)
@@ -192,15 +249,28 @@ static void carry_on_from(struct rule *rule, struct rule *old)
 		rule->gate->rules->pdata[place] = rule;
 	old->live = false;
 	rule->counts = old->counts;
-	rule->limiter = old->limiter;
-	rule->delayed = old->delayed;
-	old->limiter = (struct limiter){ 0 };
-	old->delayed = (struct trigger){ 0 };
+	rule->sessions = old->sessions;
+	rule->suppressed = old->suppressed;
+	rule->delayed = g_steal_pointer(&old->delayed);
+	old->sessions = (struct usage){ 0 };
+	old->suppressed = (struct suppressed){ 0 };
 	timer_close(&old->delay);
-	if (rule->delayed.rule && rule->delay.expired)
-		timer_set(&rule->delay, rule->delayed.event_ns + rule->config->delay_ns);
-	else if (rule->delayed.rule)
+	if (rule->delayed && rule->delay.expired)
+		timer_set(&rule->delay, rule->delayed->event.at_ns + rule->config->delay_ns);
+	else if (rule->delayed)
 		gate_delay_ended(rule);
+}
+
+static void count_handled_rule(struct rule *rule, bool is_in_force)
+{
+	struct gate *gate = rule->gate;
+	const struct freeze_target *target = &gate->backlog.target;
+
+	if (rule->config->handled != HANDLED_ALWAYS || rule->wants_handled_stacks == is_in_force)
+		return;
+	rule->wants_handled_stacks = is_in_force;
+	gate->handled_rules += is_in_force ? 1 : -1;
+	target->want_handled_stacks(target->context, gate->handled_rules);
 }
 
 void gate_admit(struct rule *rule, struct rule *old)
@@ -208,13 +278,15 @@ void gate_admit(struct rule *rule, struct rule *old)
 	if (old)
 		carry_on_from(rule, old);
 	rule->live = rule->source != NULL;
+	count_handled_rule(rule, rule->live);
 }
 
 void gate_withdraw(struct rule *rule)
 {
-	COUNT(rule->gate, &rule->counts, dropped, rule->delayed.rule != NULL);
+	COUNT(rule->gate, &rule->counts, dropped, rule->delayed != NULL);
 	timer_close(&rule->delay);
 	g_ptr_array_remove(rule->gate->rules, rule);
+	count_handled_rule(rule, false);
 }
 
 void gate_event(struct rule *rule, const struct event *event)
@@ -228,46 +300,45 @@ void gate_events_lost(struct rule *rule, uint64_t count)
 	if (!rule->live)
 		return;
 	COUNT(rule->gate, &rule->counts, events, count);
-	if (within_limits(rule, now_ns()))
+	if (!general_refusal(rule, now_ns()))
 		COUNT(rule->gate, &rule->counts, dropped, count);
 	else
 		COUNT(rule->gate, &rule->counts, suppressed, count);
 }
 
-static void freeze_next(struct gate *gate)
+static struct trigger take_trigger(void *context)
 {
-	int64_t freeze_ns;
+	struct trigger *given = context, taken = *given;
 
-	if (gate->saving || !gate->next)
-		return;
-	freeze_ns = freeze(gate, -1);
-	collect(gate, g_steal_pointer(&gate->next), freeze_ns);
+	given->rule = given->reason = NULL;
+	return taken;
 }
 
 const char *gate_request(struct gate *gate, struct trigger *trigger, bool limited)
 {
+	const struct claim claim = { NEEDS_LATER_FREEZE, .cpu = -1, .limited = limited,
+				     .make_trigger = take_trigger, .context = trigger };
 	const char *refusal = limited ? overall_refusal(gate, now_ns()) : NULL;
+	enum claim_outcome outcome;
 
 	COUNT(gate, &gate->manual, events, 1);
 	if (refusal) {
 		COUNT(gate, &gate->manual, suppressed, 1);
-	} else if (gate->closed || !next_has_room(gate)) {
-		refusal = gate->closed ?: "too many triggers are waiting for a session to be saved";
-		COUNT(gate, &gate->manual, dropped, 1);
-	}
-	if (refusal) {
-		trigger_clear(trigger);
 		return refusal;
 	}
-	add_to_next(gate, &gate->manual, trigger, limited);
-	freeze_next(gate);
+	trigger->program = program_of_rule(MANUAL_RULE);
+	outcome = gate->closed ? CLAIM_DROPPED : backlog_add(&gate->backlog, &claim);
+	count_outcome(gate, &gate->manual, outcome);
+	if (outcome == CLAIM_BEGAN_SESSION && limited)
+		usage_add(&gate->sessions, &trigger->program, 1, now_ns());
+	if (outcome == CLAIM_DROPPED)
+		return gate->closed ?: "too many triggers are waiting for a session to be saved";
 	return NULL;
 }
 
-void gate_release(struct gate *gate)
+void gate_spend(struct gate *gate, const struct program *program, uint64_t bytes, int64_t when)
 {
-	gate->saving = NULL;
-	freeze_next(gate);
+	usage_add(&gate->bytes, program, bytes, when);
 }
 
 static void add_counts(json_object *object, const struct event_counts *counts)
@@ -306,11 +377,12 @@ void gate_status(struct gate *gate, json_object *status)
 		json_set_text(row, "reason", remark_on(rule));
 		json_set_count(row, "overflows", rule->overflows);
 		add_counts(row, &rule->counts);
+		suppressed_status(&rule->suppressed, row);
 		if (rule->source && rule->source->status)
 			rule->source->status(rule->source, row);
 	}
 	add_counts(json_set_object(status, "manual"), &gate->manual);
 	add_counts(json_set_object(status, "totals"), &gate->total);
 	json_set_text(limits, "reached", overall_refusal(gate, now_ns()));
-	json_set_count(limits, "bytes_in_last_day", budget_spent(&gate->budget, now_ns()));
+	json_set_count(limits, "bytes_in_last_day", usage_within(&gate->bytes, DAY_NS, now_ns()));
 }

@@ -5,17 +5,9 @@
 
 #include "common/json.h"
 #include "daemon/thread.h"
-#include "daemon/trigger/incident.h"
-#include "daemon/trigger/limit.h"
-
-/* What the gate freezes. */
-struct gate_target {
-	void (*freeze)(void *context, int cpu);
-	/* Fill in the snapshot, and see that gate_release() is called when it has been saved. */
-	void (*collect)(void *context, struct incident *incident);
-	void *context;
-	struct tracker *tracker; /* or NULL */
-};
+#include "daemon/trigger/backlog.h"
+#include "daemon/trigger/event.h"
+#include "daemon/trigger/suppressed.h"
 
 /* Every event ends up in exactly one of the other four. */
 struct event_counts {
@@ -24,14 +16,6 @@ struct event_counts {
 	uint64_t noted;	     /* were added to a session that another began */
 	uint64_t suppressed; /* were over a limit, or came during the rule's delay */
 	uint64_t dropped;    /* came while paused or busy, or too fast to be read */
-};
-
-struct event {
-	int pid, tid, cpu; /* -1 if none */
-	int64_t at_ns;
-	/* The reason. It is asked for only if it will be kept, and then after the freeze. */
-	char *(*describe)(const struct event *event);
-	const void *detail;
 };
 
 #define SUBJECT_CACHE_SIZE 64
@@ -43,6 +27,7 @@ struct rule {
 	uint64_t ticket;
 	char *reason;
 	bool live; /* its events count */
+	bool wants_handled_stacks;
 
 	char *problem; /* why it cannot fire, or NULL */
 	char *note;    /* what else its user should know, or NULL */
@@ -51,9 +36,10 @@ struct rule {
 	uint64_t overflows; /* how often calls came too fast to be timed */
 
 	struct event_counts counts;
-	struct limiter limiter;
+	struct usage sessions;
+	struct suppressed suppressed;
 	struct timer delay;
-	struct trigger delayed; /* its `rule` is NULL unless one is waiting */
+	struct kept_event *delayed; /* or NULL */
 	struct subject_verdict {
 		int tid;
 		bool matches;
@@ -63,20 +49,26 @@ struct rule {
 
 struct gate {
 	struct thread *thread;
-	struct gate_target target;
+	struct tracker *tracker; /* or NULL */
+	struct crashes *crashes; /* which belongs to the rules */
 	int own_pid;
 	struct limits_config limits;
 	const char *closed; /* why nothing can be frozen now, or NULL */
 	GPtrArray *rules;
+	int handled_rules;  /* that want a stack at each handled signal */
 	unsigned inquiries; /* to the tracker, that are not yet answered */
-	struct limiter overall;
-	struct budget budget;
+	struct usage sessions, bytes;
 	struct event_counts manual, total;
-	struct incident *saving; /* which has the snapshot's memory */
-	struct incident *next;	 /* of the triggers that wait for that memory */
+	struct backlog backlog;
+	struct {
+		int pid;
+		int64_t until_ns;
+		struct program program;
+	} last_looked_up; /* spares a storm most reads of /proc */
 };
 
-void gate_init(struct gate *gate, struct thread *thread, struct gate_target target);
+void gate_init(struct gate *gate, struct thread *thread, struct tracker *tracker,
+	       struct freeze_target target);
 void gate_clear(struct gate *gate);
 
 /* Let @rule's events count if it has a source. It carries on from @old, if that is given. */
@@ -87,17 +79,19 @@ void gate_withdraw(struct rule *rule);
 void gate_event(struct rule *rule, const struct event *event);
 /* The same where the caller has checked that. */
 void gate_checked_event(struct rule *rule, const struct event *event);
+/* Would gate_event() make a session of @event now? It counts nothing. */
+bool gate_would_freeze(struct rule *rule, const struct event *event);
 void gate_events_lost(struct rule *rule, uint64_t count);
 /* The `expired` of a rule's delay. */
 void gate_delay_ended(void *rule);
 
-/* A client asks for a snapshot, which waits for the memory if need be. Takes over @trigger's
- * strings. Returns why it is refused, or NULL.
+/* A client asks for a snapshot, which waits for the memory if need be. Returns why it is refused,
+ * or else NULL, having taken @trigger's strings.
  */
 const char *gate_request(struct gate *gate, struct trigger *trigger, bool limited);
 
-/* The incident that was being saved is no longer needed. */
-void gate_release(struct gate *gate);
+/* Count what a session of @program wrote towards the daily budget. */
+void gate_spend(struct gate *gate, const struct program *program, uint64_t bytes, int64_t when);
 
 /* Add "triggers" and "limits" to @status. */
 void gate_status(struct gate *gate, json_object *status);

@@ -1,5 +1,6 @@
 #include "daemon/trigger/incident.h"
 
+#include "daemon/capture/counters.h"
 #include "daemon/capture/sampled/samples.h"
 #include "daemon/thread.h"
 
@@ -10,6 +11,7 @@ void trigger_clear(struct trigger *trigger)
 {
 	g_clear_pointer(&trigger->rule, g_free);
 	g_clear_pointer(&trigger->reason, g_free);
+	g_clear_pointer(&trigger->stack, g_bytes_unref);
 }
 
 void incident_free(struct incident *incident)
@@ -19,28 +21,50 @@ void incident_free(struct incident *incident)
 	for (unsigned i = 0; i < incident_count(incident); i++)
 		trigger_clear(&incident->triggers[i]);
 	snapshot_free(incident->snapshot);
+	counter_history_free(incident->counters);
 	tracker_slice_free(incident->slice);
 	g_free(incident);
 }
 
-static void keep_signal_stacks(const struct incident *incident)
+/* Asked at once, before they are overwritten, and again later for a signal that was on its way. */
+static void keep_signal_stacks(struct incident *incident)
 {
-	for (unsigned i = 0; i < incident_count(incident); i++)
-		if (incident->triggers[i].is_signal)
-			samples_keep_signal(incident->snapshot->samples, incident->triggers[i].tid,
-					    incident->triggers[i].event_ns);
+	for (unsigned i = 0; i < incident_count(incident); i++) {
+		struct trigger *trigger = &incident->triggers[i];
+
+		if (trigger->is_signal && !trigger->stack)
+			trigger->stack = samples_find_signal(incident->snapshot->samples,
+							     trigger->tid, trigger->event_ns);
+	}
 }
 
-/* Each trigger of a sampled session may bring a stack, so there the list ends before the rest. */
+static bool has_first_stack_of_thread(const struct incident *incident, unsigned index)
+{
+	for (unsigned i = 0; i <= index; i++)
+		if (incident->triggers[i].stack &&
+		    incident->triggers[i].tid == incident->triggers[index].tid)
+			return i == index;
+	return false;
+}
+
+static bool write_signal_stacks(struct incident *incident, sqlite3 *raw, GError **error)
+{
+	keep_signal_stacks(incident);
+	for (unsigned i = 0; i < incident_count(incident); i++)
+		if (has_first_stack_of_thread(incident, i) &&
+		    !samples_write_signal(incident->triggers[i].stack,
+					  incident->clocks.perf_ns - incident->clocks.monotonic_ns,
+					  raw, error))
+			return false;
+	return true;
+}
+
 bool incident_write_snapshot(struct incident *incident, sqlite3 *raw, GError **error)
 {
-	if (incident->snapshot->samples)
-		incident_close(incident);
-	keep_signal_stacks(incident);
 	if (!snapshot_write(incident->snapshot, raw, error))
 		return false;
 	incident_close(incident);
-	return true;
+	return !incident->snapshot->samples || write_signal_stacks(incident, raw, error);
 }
 
 void incident_cut(struct incident *incident, struct tracker *tracker)

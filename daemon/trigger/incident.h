@@ -5,6 +5,7 @@
 
 #include "daemon/capture/snapshot.h"
 #include "daemon/history/tracker.h"
+#include "daemon/trigger/program.h"
 
 #define INCIDENT_MAX_TRIGGERS 32
 #define MANUAL_RULE "manual"
@@ -14,11 +15,28 @@ struct trigger {
 	char *rule, *reason;
 	int tid, cpu; /* -1 if none */
 	int64_t event_ns;
-	uint64_t ticket; /* by which a client waits for the session, or 0 */
+	uint64_t ticket;	/* by which a client waits for the session, or 0 */
+	struct program program; /* that the limits charge */
 	bool is_signal;
+	GBytes *stack; /* of the thread that took the signal, once it is known */
 };
 
 void trigger_clear(struct trigger *trigger);
+
+/* Which crash an incident is for. */
+struct crash_identity {
+	int pid;
+	int64_t fault_ns; /* of a handled fault; 0 for the signal that the process died of */
+	struct program program;
+};
+
+#define NO_CRASH ((struct crash_identity){ 0 })
+
+enum incident_kind {
+	INCIDENT_DIRECT,
+	INCIDENT_PROVISIONAL, /* frozen at a handled fault; it has no trigger yet */
+	INCIDENT_CONFIRMED,   /* it was provisional, and the process has ended badly */
+};
 
 /* How the clocks stood at one moment, soon after the freeze. */
 struct clock_reading {
@@ -27,14 +45,18 @@ struct clock_reading {
 
 /* The freeze thread adds triggers while another thread saves the incident. */
 struct incident {
-	struct snapshot *snapshot;
-	struct counters *counters; /* the recorder's */
+	struct snapshot *snapshot; /* which other incidents may share */
+	struct counter_history *counters;
 	struct tracker_slice *slice;
 	struct clock_reading clocks;
 	int64_t freeze_ns;
 	bool limited; /* it counts towards the daily budget */
 	atomic_uint state;
 	struct trigger triggers[INCIDENT_MAX_TRIGGERS];
+
+	/* The freeze thread's. */
+	enum incident_kind kind;
+	struct crash_identity crash;
 };
 
 void incident_free(struct incident *incident);
@@ -45,7 +67,7 @@ void incident_cut(struct incident *incident, struct tracker *tracker);
 bool incident_write_snapshot(struct incident *incident, sqlite3 *raw, GError **error);
 
 bool incident_has_room(const struct incident *incident);
-/* Take over @trigger's strings, unless the incident is full or closed. */
+/* Take over what @trigger owns, unless the incident is full or closed. */
 bool incident_add(struct incident *incident, const struct trigger *trigger);
 unsigned incident_count(const struct incident *incident);
 /* Take no more triggers. */

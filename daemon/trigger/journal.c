@@ -102,9 +102,9 @@ static void take_entry(struct journal_source *source)
 	if (!reason)
 		return;
 	tid = is_failure ? -1 : number_field(source->journal, "_PID");
-	source->event =
-		(struct event){ tid,   tid, -1, (int64_t)microseconds * NS_PER_US, describe_by_text,
-				reason };
+	source->event = (struct event){
+		tid, tid, -1, (int64_t)microseconds * NS_PER_US, describe_by_text, .detail = reason
+	};
 	thread_call(source->rule->gate->thread, hand_over, source);
 }
 

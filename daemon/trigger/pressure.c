@@ -53,7 +53,7 @@ static void monitor_ready(void *context, uint32_t events)
 		return;
 	}
 	gate_checked_event(monitor->rule,
-			   &(struct event){ -1, -1, -1, now_ns(), describe, monitor });
+			   &(struct event){ -1, -1, -1, now_ns(), describe, .detail = monitor });
 }
 
 static void monitor_free(void *data)

@@ -5,6 +5,7 @@
 
 #include "daemon/log.h"
 #include "daemon/trigger/application.h"
+#include "daemon/trigger/crash/crashes.h"
 #include "daemon/trigger/source.h"
 
 #define MAX_ARMED_BY_CLIENTS 16
@@ -87,8 +88,9 @@ static void rule_free(void *data)
 	if (rule->source)
 		rule->source->free(rule->source);
 	thread_call(rule->gate->thread, withdraw, rule);
-	trigger_clear(&rule->delayed);
-	limiter_clear(&rule->limiter);
+	kept_event_free(rule->delayed);
+	usage_clear(&rule->sessions);
+	suppressed_clear(&rule->suppressed);
 	rule_config_free(rule->config);
 	g_free(rule->reason);
 	g_free(rule->problem);
@@ -115,6 +117,7 @@ struct rules *rules_new(struct gate *gate, struct thread *setup, const char *app
 	rules->configured = g_ptr_array_new_with_free_func(rule_free);
 	rules->armed = g_ptr_array_new_with_free_func(rule_free);
 	rules->context.setup = setup;
+	gate->crashes = crashes_new(gate);
 	rules->context.application = application_socket_open(application_socket, gate, &error);
 	if (error)
 		log_message(LOG_WARNING, "%s", error->message);
@@ -128,6 +131,7 @@ void rules_free(struct rules *rules)
 	g_ptr_array_unref(rules->configured);
 	g_ptr_array_unref(rules->armed);
 	application_socket_free(rules->context.application);
+	g_clear_pointer(&rules->gate->crashes, crashes_free);
 	config_free(rules->config);
 	g_free(rules);
 }

@@ -1,21 +1,18 @@
 /* Rules on signals.
  *
- * A signal that dumps core is seen as it is delivered, in the thread that takes it, where the
- * kernel also tells whether there is a handler. Any other fatal signal has become SIGKILL by then,
- * so those are seen as they are sent.
+ * A signal that dumps core is seen as it is delivered, in the thread that takes it. crash/ reports
+ * those that end a process; where the kernel has no BPF, a tracepoint sees the ones without a
+ * handler. Any other fatal signal has become SIGKILL by then, so those are seen as they are sent.
  */
 #include <signal.h>
 #include <string.h>
 
+#include "daemon/trigger/crash/crashes.h"
+#include "daemon/trigger/crash/signals.h"
 #include "daemon/trigger/source.h"
 #include "daemon/trigger/subject.h"
 #include "daemon/trigger/tracefs.h"
 
-#define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
-#define CORE_SIGNALS                                                                            \
-	(SIGNAL_BIT(SIGQUIT) | SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGTRAP) | SIGNAL_BIT(SIGABRT) | \
-	 SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGXCPU) |  \
-	 SIGNAL_BIT(SIGXFSZ) | SIGNAL_BIT(SIGSYS))
 /* The worker that a user's client runs is ours too. The kernel keeps 15 bytes of its name. */
 #define NOT_OUR_WORKER " && comm != \"backtrail-worke\""
 
@@ -25,7 +22,7 @@ struct signal_source {
 	struct source source;
 	struct rule *rule;
 	struct tracepoint *tracepoints[N_MOMENTS];
-	struct probes *probes;
+	struct probes *probes;	     /* or NULL */
 	const struct sample *sample; /* that is being taken */
 };
 
@@ -49,8 +46,12 @@ static void take(void *context, const struct sample *sample)
 {
 	struct signal_source *source = context;
 	struct event event = { sample->pid,   sample->tid, sample->cpu,
-			       sample->at_ns, describe,	   source };
+			       sample->at_ns, describe,	   .detail = source };
+	const struct crash unreported = { 0 };
 
+	if (sample->tag == DELIVERED &&
+	    tracepoint_integer(source->tracepoints[DELIVERED], sample, "sa_handler") == 0)
+		event.crash = &unreported;
 	if (sample->tag == SENT)
 		event.pid = event.tid =
 			(int)tracepoint_integer(source->tracepoints[SENT], sample, "pid");
@@ -63,7 +64,7 @@ static bool watch_signals(struct signal_source *source, enum moment moment, uint
 {
 	g_autoptr(GString) filter = g_string_new("(sig == 0");
 
-	if (!signals)
+	if (!signals || !condition)
 		return true;
 	for (int number = 1; number <= 64; number++)
 		if (signals & SIGNAL_BIT(number))
@@ -73,23 +74,56 @@ static bool watch_signals(struct signal_source *source, enum moment moment, uint
 		moment == DELIVERED ? "signal:signal_deliver" : "signal:signal_generate", error);
 	if (!source->tracepoints[moment])
 		return false;
+	source->probes = source->probes
+				 ?: probes_new(source->rule,
+					       (struct probe_reader){ take, NULL, source }, error);
+	if (!source->probes)
+		return false;
 	tracepoint_add_to(source->tracepoints[moment], source->probes, filter->str, moment);
 	return true;
 }
 
 static bool source_refresh(struct source *base, GError **error)
 {
-	return probes_cover(((struct signal_source *)base)->probes, error);
+	struct signal_source *source = (struct signal_source *)base;
+
+	return !source->probes || probes_cover(source->probes, error);
 }
 
 static void source_free(struct source *base)
 {
 	struct signal_source *source = (struct signal_source *)base;
 
+	crashes_unsubscribe(source->rule->gate->crashes, source->rule);
 	probes_free(source->probes);
 	for (int moment = 0; moment < N_MOMENTS; moment++)
 		tracepoint_free(source->tracepoints[moment]);
 	g_free(source);
+}
+
+static bool follow_crashes(struct rule *rule)
+{
+	g_autoptr(GError) error = NULL;
+	g_autofree char *note = NULL;
+
+	if (crashes_start(rule->gate->crashes, &error)) {
+		crashes_subscribe(rule->gate->crashes, rule);
+		return true;
+	}
+	note = g_strconcat("a fault that a program handles before it ends is not seen: ",
+			   error->message, NULL);
+	if (rule->config->handled == HANDLED_IF_FATAL)
+		rule_report(rule, NULL, note);
+	return false;
+}
+
+/* Which deliveries the tracepoint must see, or NULL. The handlers 0 and 1 are SIG_DFL and SIG_IGN.
+ */
+static const char *delivery_condition(bool wants_handled, bool follows_crashes)
+{
+	if (follows_crashes)
+		return wants_handled ? "sa_handler > 1" : NULL;
+	return wants_handled ? "sa_handler != 1" : "sa_handler == 0";
 }
 
 struct source *signal_source_open(struct rule *rule, UNUSED const struct source_context *context,
@@ -97,17 +131,16 @@ struct source *signal_source_open(struct rule *rule, UNUSED const struct source_
 {
 	struct signal_source *source = g_new0(struct signal_source, 1);
 	const struct rule_config *config = rule->config;
+	const bool follows_crashes = config->signals & CORE_SIGNALS && follow_crashes(rule);
 
 	source->source = (struct source){ .free = source_free, .refresh = source_refresh };
 	source->rule = rule;
-	source->probes = probes_new(rule, (struct probe_reader){ take, NULL, source }, error);
-	/* The handlers 0 and 1 are SIG_DFL and SIG_IGN. The result 0 is a signal that was queued.
-	 */
-	if (!source->probes ||
-	    !watch_signals(source, DELIVERED, config->signals & CORE_SIGNALS,
-			   config->handled ? "sa_handler != 1" : "sa_handler == 0", error) ||
+	/* The result 0 is a signal that was queued. */
+	if (!watch_signals(source, DELIVERED, config->signals & CORE_SIGNALS,
+			   delivery_condition(config->handled == HANDLED_ALWAYS, follows_crashes),
+			   error) ||
 	    !watch_signals(source, SENT, config->signals & ~CORE_SIGNALS, "result == 0", error) ||
-	    !probes_cover(source->probes, error)) {
+	    !source_refresh(&source->source, error)) {
 		source_free(&source->source);
 		return NULL;
 	}

@@ -6,8 +6,6 @@
 #include "common/sysfs.h"
 #include "daemon/sandbox.h"
 
-/* The kernel keeps this much of a process's name. */
-#define COMM_LENGTH 15
 /* Long enough to spare a storm most reads of /proc, and too short to outlast an exec. */
 #define VERDICT_LIFETIME_NS (200 * NS_PER_US)
 #define MAX_INQUIRIES 1024
@@ -75,8 +73,7 @@ bool patterns_match(char *const *patterns, const char *text)
 struct inquiry {
 	struct gate *gate;
 	struct rule_config *config; /* stands for the rule, which may be gone by the answer */
-	struct event event;
-	char *reason;
+	struct kept_event *kept;
 	bool matches;
 };
 
@@ -87,10 +84,15 @@ static void take_answer(void *context)
 
 	for (unsigned i = 0; inquiry->matches && i < rules->len; i++)
 		if (((struct rule *)rules->pdata[i])->config == inquiry->config)
-			gate_checked_event(rules->pdata[i], &inquiry->event);
+			gate_checked_event(rules->pdata[i], &inquiry->kept->event);
 	inquiry->gate->inquiries--;
 	rule_config_free(inquiry->config);
-	g_free(inquiry->reason);
+	kept_event_free(inquiry->kept);
+}
+
+static int thread_or_process(const struct event *event)
+{
+	return event->tid > 0 ? event->tid : event->pid;
 }
 
 static void answer(void *context)
@@ -98,7 +100,7 @@ static void answer(void *context)
 	struct inquiry *inquiry = context;
 	AUTO(thread_facts)
 	struct thread_facts *facts =
-		tracker_describe(inquiry->gate->target.tracker, inquiry->event.tid);
+		tracker_describe(inquiry->gate->tracker, thread_or_process(&inquiry->kept->event));
 
 	inquiry->matches = facts && facts_match(inquiry->config, facts);
 	thread_run(inquiry->gate->thread, take_answer, NULL, inquiry);
@@ -106,40 +108,65 @@ static void answer(void *context)
 
 static void ask_history(struct rule *rule, const struct event *event)
 {
-	struct inquiry inquiry = { rule->gate, .event = *event };
+	struct inquiry inquiry = { .gate = rule->gate };
 
-	if (!rule->gate->target.tracker || rule->gate->inquiries >= MAX_INQUIRIES)
+	if (!rule->gate->tracker || rule->gate->inquiries >= MAX_INQUIRIES)
 		return;
 	rule->gate->inquiries++;
 	inquiry.config = rule_config_ref(rule->config);
-	inquiry.event.detail = inquiry.reason = event->describe(event);
-	inquiry.event.describe = describe_by_text;
+	inquiry.kept = event_keep(event);
 	job_post(answer, g_memdup2(&inquiry, sizeof(inquiry)));
+}
+
+enum match { MATCH_NO, MATCH_YES, MATCH_UNKNOWN };
+
+static enum match match_narrowing(const struct rule_config *config, const struct event *event)
+{
+	AUTO(thread_facts) struct thread_facts *facts = NULL;
+	const struct crash *crash = event->crash;
+
+	if (!config->processes && !config->units && !config->cgroups)
+		return MATCH_YES;
+	if (crash && crash->program.key && !config->units && !config->cgroups) {
+		const struct thread_facts names = { .comm = (char *)crash->comm,
+						    .process_comm = (char *)crash->program.name };
+
+		return facts_match(config, &names) ? MATCH_YES : MATCH_NO;
+	}
+	facts = thread_facts_read(thread_or_process(event)) ?: thread_facts_read(event->pid);
+	if (!facts)
+		return MATCH_UNKNOWN;
+	return facts_match(config, facts) ? MATCH_YES : MATCH_NO;
+}
+
+static enum match match_subject(struct rule *rule, const struct event *event)
+{
+	const int tid = thread_or_process(event);
+	struct subject_verdict *verdict = &rule->subjects[(unsigned)tid % SUBJECT_CACHE_SIZE];
+	enum match match;
+
+	if (event->pid == rule->gate->own_pid)
+		return MATCH_NO;
+	if (verdict->tid == tid && ABS(event->at_ns - verdict->at_ns) <= VERDICT_LIFETIME_NS)
+		return verdict->matches ? MATCH_YES : MATCH_NO;
+	match = sandbox_holds(event->pid) ? MATCH_NO : match_narrowing(rule->config, event);
+	if (match != MATCH_UNKNOWN)
+		*verdict = (struct subject_verdict){ tid, match == MATCH_YES, event->at_ns };
+	return match;
 }
 
 bool subject_matches(struct rule *rule, const struct event *event)
 {
-	const struct rule_config *config = rule->config;
-	struct subject_verdict *verdict =
-		&rule->subjects[(unsigned)event->tid % SUBJECT_CACHE_SIZE];
-	AUTO(thread_facts) struct thread_facts *facts = NULL;
-	bool matches;
+	const enum match match = match_subject(rule, event);
 
-	if (event->pid == rule->gate->own_pid)
-		return false;
-	if (verdict->tid == event->tid && ABS(event->at_ns - verdict->at_ns) <= VERDICT_LIFETIME_NS)
-		return verdict->matches;
-	matches = !sandbox_holds(event->pid);
-	if (matches && (config->processes || config->units || config->cgroups)) {
-		facts = thread_facts_read(event->tid) ?: thread_facts_read(event->pid);
-		if (!facts) {
-			ask_history(rule, event);
-			return false;
-		}
-		matches = facts_match(config, facts);
-	}
-	*verdict = (struct subject_verdict){ event->tid, matches, event->at_ns };
-	return matches;
+	if (match == MATCH_UNKNOWN)
+		ask_history(rule, event);
+	return match == MATCH_YES;
+}
+
+bool subject_is_known_to_match(struct rule *rule, const struct event *event)
+{
+	return match_subject(rule, event) == MATCH_YES;
 }
 
 char *describe_process(int pid)
@@ -147,9 +174,4 @@ char *describe_process(int pid)
 	g_autofree char *name = sysfs_text("/proc/%d/comm", pid);
 
 	return name ? g_strdup_printf("%s (pid %d)", name, pid) : g_strdup_printf("pid %d", pid);
-}
-
-char *describe_by_text(const struct event *event)
-{
-	return g_strdup(event->detail);
 }

@@ -9,6 +9,8 @@
  * differ.
  */
 bool subject_matches(struct rule *rule, const struct event *event);
+/* The same, but the history is not asked. */
+bool subject_is_known_to_match(struct rule *rule, const struct event *event);
 
 /* Does @config's narrowing take in a thread with @facts, whose strings may be NULL? */
 bool facts_match(const struct rule_config *config, const struct thread_facts *facts);
@@ -17,5 +19,3 @@ bool patterns_match(char *const *patterns, const char *text);
 
 /* "server (pid 12)" */
 char *describe_process(int pid);
-/* A `describe` for an event whose detail is its reason. */
-char *describe_by_text(const struct event *event);

@@ -21,8 +21,8 @@ static void expired(void *context)
 	struct timer_source *source = context;
 	const struct rule_config *config = source->rule->config;
 
-	gate_checked_event(source->rule,
-			   &(struct event){ -1, -1, -1, source->due_ns, describe, config });
+	gate_checked_event(source->rule, &(struct event){ -1, -1, -1, source->due_ns, describe,
+							  .detail = config });
 	source->due_ns +=
 		((now_ns() - source->due_ns) / config->interval_ns + 1) * config->interval_ns;
 	timer_set(&source->timer, source->due_ns);

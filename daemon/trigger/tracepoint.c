@@ -26,7 +26,7 @@ static void take(void *context, const struct sample *sample)
 
 	source->sample = sample;
 	gate_event(source->rule, &(struct event){ sample->pid, sample->tid, sample->cpu,
-						  sample->at_ns, describe, source });
+						  sample->at_ns, describe, .detail = source });
 }
 
 static bool source_refresh(struct source *base, GError **error)

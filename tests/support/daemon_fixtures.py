@@ -21,12 +21,19 @@ def compile_workload(source: str, program: Path, *flags: Argument) -> Path:
     return program
 
 
-@pytest.fixture
-def open_path() -> Iterator[Path]:
+def open_directory() -> Iterator[Path]:
     """A directory that other users can reach, with a path short enough for a socket."""
     with tempfile.TemporaryDirectory(prefix="backtrail-") as directory:
         os.chmod(directory, 0o755)
         yield Path(directory)
+
+
+open_path = pytest.fixture(open_directory, name="open_path")
+
+
+@pytest.fixture(scope="module")
+def module_open_path(build_kind: str) -> Iterator[Path]:
+    yield from open_directory()
 
 
 @pytest.fixture

@@ -277,6 +277,12 @@ void sampler_set_paused(struct sampler *sampler, bool paused)
 	report(sampler);
 }
 
+void sampler_want_handled_stacks(struct sampler *sampler, bool wanted)
+{
+	if (sampler->signals)
+		signal_stacks_want_handled(sampler->signals, wanted);
+}
+
 void sampler_retry(struct sampler *sampler)
 {
 	unsigned before = count_recording(sampler), tries = 0;
@@ -343,17 +349,21 @@ static void collect_cpu(const struct sampled_cpu *cpu, int64_t now, struct snaps
 	g_array_append_val(snapshot->samples->cpus, copy);
 }
 
-struct snapshot *sampler_collect(struct sampler *sampler)
+const struct snapshot_memory *sampler_reserve(const struct sampler *sampler)
 {
-	struct snapshot *snapshot = snapshot_new(sampler->memory);
+	return sampler->memory;
+}
+
+struct snapshot *sampler_collect(struct sampler *sampler, enum snapshot_place place)
+{
+	struct snapshot *snapshot = snapshot_new(sampler->memory, place);
 	g_autofree char *problem = describe_problem(sampler);
 	int64_t now = sampler_now(sampler);
 
 	snapshot->samples = samples_new(sampler->frequency, sampler->signals);
-	snapshot->samples->monotonic_offset_ns = sampler_now(sampler) - now_ns();
 	snapshot->kernel = sampler->config.kernel;
 	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
-		if (cpu->ring.event.page)
+		if (cpu->ring.event.page && snapshot->memory)
 			collect_cpu(cpu, now, snapshot);
 	if (problem)
 		snapshot_add_note(snapshot, "%s%s",

@@ -24,7 +24,6 @@ struct samples *samples_new(unsigned frequency, struct signal_stacks *signals)
 	samples->frequency = frequency;
 	samples->cpus = g_array_new(false, false, sizeof(struct cpu_samples));
 	samples->signals = signal_stacks_ref(signals);
-	samples->at_signal = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
 	return samples;
 }
 
@@ -34,20 +33,20 @@ void samples_free(struct samples *samples)
 		return;
 	g_array_unref(samples->cpus);
 	signal_stacks_free(samples->signals);
-	g_hash_table_unref(samples->at_signal);
 	g_free(samples);
 }
 
-void samples_keep_signal(struct samples *samples, int tid, int64_t event_ns)
+GBytes *samples_find_signal(const struct samples *samples, int tid, int64_t event_ns)
 {
-	GBytes *record;
+	return samples && samples->signals && tid > 0
+		       ? signal_stacks_find(samples->signals, tid, event_ns)
+		       : NULL;
+}
 
-	if (!samples || !samples->signals || tid <= 0 ||
-	    g_hash_table_contains(samples->at_signal, GINT_TO_POINTER(tid)))
-		return;
-	record = signal_stacks_find(samples->signals, tid, event_ns);
-	if (record)
-		g_hash_table_insert(samples->at_signal, GINT_TO_POINTER(tid), record);
+static unsigned kernel_max_frames(void)
+{
+	return (unsigned)sysfs_number(PERF_MAX_STACK_DEPTH,
+				      "/proc/sys/kernel/perf_event_max_stack");
 }
 
 static bool flush(struct writer *writer, int cpu, GError **error)
@@ -92,7 +91,7 @@ static bool write_cpu(struct writer *writer, const struct cpu_samples *cpu, GErr
 			continue;
 		if (writer->chunk->len > RAW_CHUNK_SIZE / 2 && !flush(writer, cpu->cpu, error))
 			return false;
-		stack_record_store(record, record->at_ns, 0, writer->max_frames, writer->chunk);
+		stack_record_store(record, writer->max_frames, writer->chunk);
 	}
 	return flush(writer, cpu->cpu, error) &&
 	       sql_run(writer->raw, error, "INSERT INTO sample_rings VALUES (?, ?, ?, ?, ?, ?)",
@@ -101,35 +100,32 @@ static bool write_cpu(struct writer *writer, const struct cpu_samples *cpu, GErr
 		       cpu->wrapped && oldest_ns >= from_ns, throttles);
 }
 
-static bool write_signals(struct writer *writer, const struct samples *samples, GError **error)
+bool samples_write_signal(GBytes *stack, int64_t offset_ns, sqlite3 *raw, GError **error)
 {
-	GHashTableIter each;
-	void *bytes;
+	g_autoptr(GByteArray) chunk = g_byte_array_new();
+	size_t size;
+	const struct signal_stack *taken = g_bytes_get_data(stack, &size);
+	struct stored_sample *sample;
 
-	g_hash_table_iter_init(&each, samples->at_signal);
-	while (g_hash_table_iter_next(&each, NULL, &bytes)) {
-		const struct stack_record *record = g_bytes_get_data(bytes, NULL);
-
-		stack_record_store(record, record->at_ns + samples->monotonic_offset_ns,
-				   SAMPLE_AT_SIGNAL, writer->max_frames, writer->chunk);
-		if (!flush(writer, record->cpu, error))
-			return false;
-	}
-	return true;
+	g_byte_array_append(chunk, (const uint8_t *)&taken->sample,
+			    (unsigned)(size - offsetof(struct signal_stack, sample)));
+	sample = (struct stored_sample *)chunk->data;
+	sample->at_ns += offset_ns;
+	sample->flags |= SAMPLE_AT_SIGNAL;
+	if (sample->user_frames >= kernel_max_frames())
+		sample->flags |= SAMPLE_CHAIN_FULL;
+	return flush(&(struct writer){ raw, .chunk = chunk }, taken->cpu, error);
 }
 
 bool samples_write(const struct samples *samples, sqlite3 *raw, GError **error)
 {
 	g_autoptr(GByteArray) chunk = g_byte_array_new();
-	int64_t max_frames =
-		sysfs_number(PERF_MAX_STACK_DEPTH, "/proc/sys/kernel/perf_event_max_stack");
-	struct writer writer = { raw, (unsigned)max_frames, chunk };
+	struct writer writer = { raw, kernel_max_frames(), chunk };
 
 	for (unsigned i = 0; i < samples->cpus->len; i++)
 		if (!write_cpu(&writer, &g_array_index(samples->cpus, struct cpu_samples, i),
 			       error))
 			return false;
-	return write_signals(&writer, samples, error) &&
-	       sql_run(raw, error, "INSERT INTO sampling VALUES (?, '" MACHINE "')", "i",
+	return sql_run(raw, error, "INSERT INTO sampling VALUES (?, '" MACHINE "')", "i",
 		       (int)samples->frequency);
 }

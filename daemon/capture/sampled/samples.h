@@ -18,19 +18,16 @@ struct cpu_samples {
 
 struct samples {
 	unsigned frequency;
-	int64_t monotonic_offset_ns; /* from now_ns() to the clock of ID.raw */
 	GArray *cpus;
 	struct signal_stacks *signals; /* or NULL */
-	GHashTable *at_signal;	       /* records, by tid */
 };
 
 struct samples *samples_new(unsigned frequency, struct signal_stacks *signals);
 void samples_free(struct samples *samples);
 
-/* Keep the stack of thread @tid, if it took a signal at @event_ns on the clock of now_ns(). Ask at
- * once, before it is overwritten, and again later, in case the signal was still on its way.
- * @samples may be NULL.
- */
-void samples_keep_signal(struct samples *samples, int tid, int64_t event_ns);
-
 bool samples_write(const struct samples *samples, sqlite3 *raw, GError **error);
+
+/* As signal_stacks_find(). @samples may be NULL. */
+GBytes *samples_find_signal(const struct samples *samples, int tid, int64_t event_ns);
+/* Add a signal's @stack. @offset_ns leads from now_ns() to the clock of ID.raw. */
+bool samples_write_signal(GBytes *stack, int64_t offset_ns, sqlite3 *raw, GError **error);

@@ -177,24 +177,25 @@ static uint16_t store_frames(struct words chain, uint64_t wanted_context, GByteA
 }
 
 /* Unwinding needs only addresses. Text and keys have no business in a session. */
-static uint16_t store_stack(struct words stack, GByteArray *to)
+void stack_words_store(const void *words, size_t count, GByteArray *to)
 {
-	for (const uint64_t *at = stack.at; at < stack.end; at++) {
-		uint64_t word = *at >> 55 || *at < 4 * KIB ? 0 : *at & USER_ADDRESS_MASK;
+	const unsigned place = to->len;
+	uint64_t *stored;
 
-		g_byte_array_append(to, (const uint8_t *)&word, WORD);
-	}
-	return (uint16_t)(stack.end - stack.at);
+	g_byte_array_append(to, words, (unsigned)(count * WORD));
+	stored = (uint64_t *)(to->data + place);
+	for (size_t i = 0; i < count; i++)
+		stored[i] =
+			stored[i] >> 55 || stored[i] < 4 * KIB ? 0 : stored[i] & USER_ADDRESS_MASK;
 }
 
-void stack_record_store(const void *record, int64_t at_ns, uint16_t flags, unsigned max_frames,
-			GByteArray *to)
+void stack_record_store(const void *record, unsigned max_frames, GByteArray *to)
 {
 	const struct stack_record *start = record;
 	struct words rest = { (const uint64_t *)(start + 1),
 			      (const uint64_t *)record + start->header.size / WORD };
 	struct words chain = take(&rest, take_one(&rest)), stack;
-	struct stored_sample sample = { at_ns, start->pid, start->tid, .flags = flags };
+	struct stored_sample sample = { start->at_ns, start->pid, .tid = start->tid };
 	uint64_t abi = take_one(&rest), registers[N_REGISTERS + 1] = { 0 };
 	unsigned place = to->len;
 
@@ -210,7 +211,8 @@ void stack_record_store(const void *record, int64_t at_ns, uint16_t flags, unsig
 	g_byte_array_set_size(to, place + (unsigned)sizeof(sample));
 	sample.kernel_frames = store_frames(chain, (uint64_t)PERF_CONTEXT_KERNEL, to);
 	sample.user_frames = store_frames(chain, (uint64_t)PERF_CONTEXT_USER, to);
-	sample.stack_words = store_stack(stack, to);
+	sample.stack_words = (uint16_t)(stack.end - stack.at);
+	stack_words_store(stack.at, sample.stack_words, to);
 	if ((unsigned)sample.kernel_frames + sample.user_frames >= max_frames)
 		sample.flags |= SAMPLE_CHAIN_FULL;
 	memcpy(to->data + place, &sample, sizeof(sample));

@@ -59,7 +59,7 @@ static void take(void *context, const struct sample *sample)
 	if (!probes->calls)
 		gate_event(probes->plan.rule,
 			   &(struct event){ sample->pid, sample->tid, sample->cpu, sample->at_ns,
-					    describe, probes });
+					    describe, .detail = probes });
 	else if (!probes->has_lost)
 		hits.foreign = !slow_calls_take(probes->calls, sample, &hit, point) &&
 			       point->roles & POINT_FOLLOWED;
@@ -86,7 +86,7 @@ static void take_slow_call(void *context, const struct open_call *call, enum cal
 	probes->verdict = verdict;
 	gate_event(rule, &(struct event){ call->pid, call->tid, call->cpu,
 					  call->entered_ns + rule->config->function.slower_than_ns,
-					  describe, probes });
+					  describe, .detail = probes });
 }
 
 static void look(void *probes)

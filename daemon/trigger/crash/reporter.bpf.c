@@ -1,0 +1,546 @@
+/* Reports crashes from inside the kernel, where what is needed still exists: the thread's stack,
+ * who owns it, and how its process exits. It only reads.
+ *
+ * A fault is a signal that would dump core, but has a handler. Each thread's last one from outside
+ * a handler is kept with the thread, and reported if the process then ends badly. The daemon also
+ * hears of a fault at once, to freeze the rings, but ever more rarely from a process that has many.
+ */
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_tracing.h>
+
+#include "daemon/trigger/crash/kernel_types.h"
+#include "daemon/trigger/crash/report.h"
+#include "daemon/trigger/crash/signals.h"
+
+#define RING_SIZE (2 << 20)
+#define REMEMBERED_THREADS 4096
+
+/* A read fails as a whole, so the stack is copied in steps that lose little at its top. */
+#define COPY_STEP 256
+#define LARGEST_FRAME (8 << 20)
+
+/* The kernel's frame for a handler is never smaller, and no handler goes deeper. */
+#define LEAST_SIGNAL_FRAME 1024
+#define DEEPEST_HANDLER (1 << 20)
+#define COMPARED_WORDS 32
+
+#define KNOWN_PLACES 4
+#define FREE_ANNOUNCEMENTS 4
+#define FIRST_PAUSE_NS 500000000LL
+#define LONGEST_SILENCE_NS (32 * FIRST_PAUSE_NS)
+#define MAX_DOUBLINGS 11
+
+/* The kernel checks a static function anew at each call, which for a loop takes long. */
+#define VERIFIED_ONCE __noinline
+
+enum { OF_THREAD, OF_PROCESS };
+
+/* The kernel lets only a program that says so read its memory. */
+char licence[] SEC("license") = "GPL";
+
+struct thread_state {
+	struct report fault;
+	__u64 handler_stack, handler_stack_size; /* of sigaltstack(), at the fault */
+	__u64 scratch[COMPARED_WORDS];
+};
+
+/* Its threads change it without a lock. A race costs at most one announcement. */
+struct process_state {
+	__s64 last_fault_ns, last_caused_ns, announced_ns;
+	__s64 orphan_ns; /* the last fault, if its thread has ended and reported it */
+	__u64 places[KNOWN_PLACES];
+	__u32 announcements, next_place;
+	bool has_ended;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, RING_SIZE);
+} reports SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, N_REPORTER_SETTINGS);
+	__type(key, __u32);
+	__type(value, __u64);
+} settings SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, REMEMBERED_THREADS);
+	__type(key, struct inner_thread);
+	__type(value, __s32);
+} ended_threads SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct thread_state);
+} threads SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct process_state);
+} processes SEC(".maps");
+
+/* A signal as the current thread takes it. */
+struct arrival {
+	void *context;
+	struct task_struct *task;
+	__s64 at_ns;
+	__u64 pc, sp, fp, lr;
+	int number;
+	__u32 flags;
+	bool is_x86;
+};
+
+static __u64 setting(__u32 which)
+{
+	const __u64 *value = bpf_map_lookup_elem(&settings, &which);
+
+	return value ? *value : 0;
+}
+
+static __always_inline struct upid *id_at_level(struct pid *pid, unsigned level)
+{
+	return (void *)pid + bpf_core_field_offset(pid->numbers) +
+	       (__u64)level * bpf_core_type_size(struct upid);
+}
+
+static __always_inline struct pid *own_pid(bool of_process)
+{
+	struct task_struct *task = (void *)bpf_get_current_task();
+
+	if (of_process)
+		task = BPF_CORE_READ(task, group_leader);
+	return BPF_CORE_READ(task, thread_pid);
+}
+
+/* The current thread's id or its process's, in the daemon's PID namespace; 0 if it is outside. */
+VERIFIED_ONCE int outer_id(int of_process)
+{
+	struct pid *pid = own_pid(of_process);
+	const __u64 wanted = setting(SETTING_PID_NAMESPACE);
+	const unsigned deepest = BPF_CORE_READ(pid, level);
+
+	for (unsigned level = 0; level <= MAX_NAMESPACE_DEPTH && level <= deepest; level++) {
+		struct upid *id = id_at_level(pid, level);
+
+		if (BPF_CORE_READ(id, ns, ns.inum) == wanted)
+			return BPF_CORE_READ(id, nr);
+	}
+	return 0;
+}
+
+/* The same in its own. */
+static int inner_id(int of_process)
+{
+	struct pid *pid = own_pid(of_process);
+	struct upid *id = id_at_level(pid, BPF_CORE_READ(pid, level));
+
+	return BPF_CORE_READ(id, nr);
+}
+
+/* All the ids of a user namespace that somebody made for themselves are that somebody. */
+VERIFIED_ONCE __u32 responsible_user(void)
+{
+	struct task_struct *task = (void *)bpf_get_current_task();
+	struct user_namespace *namespace = BPF_CORE_READ(task, cred, user_ns);
+
+	for (int i = 0; i < MAX_NAMESPACE_DEPTH && BPF_CORE_READ(namespace, level) > 1; i++)
+	namespace = BPF_CORE_READ(namespace, parent);
+	return BPF_CORE_READ(namespace, owner.val) ?: BPF_CORE_READ(task, cred, uid.val);
+}
+
+static __noinline int name_thread(struct report *report, struct task_struct *task)
+{
+	struct task_struct *leader = BPF_CORE_READ(task, group_leader);
+
+	report->pid = outer_id(OF_PROCESS);
+	report->tid = outer_id(OF_THREAD);
+	report->uid = responsible_user();
+	report->program_inode = BPF_CORE_READ(task, mm, exe_file, f_inode, i_ino);
+	BPF_CORE_READ_STR_INTO(&report->comm, task, comm);
+	BPF_CORE_READ_STR_INTO(&report->process_comm, leader, comm);
+	bpf_probe_read_kernel_str(report->cgroup, sizeof(report->cgroup),
+				  BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, name));
+	return 0;
+}
+
+/* A 32-bit program's sp is left 0: the worker cannot read its stack. */
+static __always_inline void read_registers(struct arrival *arrival)
+{
+	struct pt_regs___x86 *x86 = (void *)bpf_task_pt_regs(arrival->task);
+	struct pt_regs___arm64 *arm64 = (void *)x86;
+
+	arrival->is_x86 = bpf_core_field_exists(x86->ip);
+	if (arrival->is_x86) {
+		arrival->pc = BPF_CORE_READ(x86, ip);
+		arrival->fp = BPF_CORE_READ(x86, bp);
+		arrival->sp = BPF_CORE_READ(x86, sp);
+		if ((__u16)BPF_CORE_READ_BITFIELD_PROBED(x86, cs) == X86_USER32_CS)
+			arrival->sp = 0;
+	} else {
+		arrival->pc = BPF_CORE_READ(arm64, pc);
+		arrival->fp = BPF_CORE_READ(arm64, regs[29]);
+		arrival->lr = BPF_CORE_READ(arm64, regs[30]);
+		if (!(BPF_CORE_READ(arm64, pstate) & ARM64_MODE32))
+			arrival->sp = BPF_CORE_READ(arm64, sp);
+	}
+}
+
+static __always_inline struct arrival arrival_of(void *context, int number, const void *info)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct arrival arrival = { context, task, (__s64)bpf_ktime_get_ns(), .number = number };
+	struct signal_origin origin;
+
+	/* Where the kernel passes no siginfo, the signal is its own. */
+	if (bpf_probe_read_kernel(&origin, sizeof(origin), info) == 0 && origin.code <= 0) {
+		arrival.flags = REPORT_SENT;
+		if (origin.sender == inner_id(OF_PROCESS))
+			arrival.flags |= REPORT_SENT_BY_SELF;
+	}
+	read_registers(&arrival);
+	return arrival;
+}
+
+/* After an overflow sp is below the stack, and the copy starts with zeros. */
+static __always_inline void copy_stack(struct report *report, __u32 room, __u64 sp)
+{
+	report->stack_size = 0;
+	for (__u32 at = 0; sp && at < room; at += COPY_STEP)
+		if (bpf_probe_read_user((__u8 *)report->stack + at, COPY_STEP,
+					(const void *)(sp + at)) == 0)
+			report->stack_size = at + COPY_STEP;
+		else if (report->stack_size)
+			break;
+}
+
+/* To follow a frame pointer that is none would cost a page fault in the kernel. */
+static __always_inline void copy_frames(struct report *report, const struct arrival *arrival)
+{
+	long size = 0;
+
+	if (arrival->fp - arrival->sp < LARGEST_FRAME)
+		size = bpf_get_stack(arrival->context, report->frames, sizeof(report->frames),
+				     BPF_F_USER_STACK);
+	report->frames[0] = arrival->pc;
+	report->frames_size = size > 0 ? (__u32)size : sizeof(report->frames[0]);
+}
+
+static __always_inline void describe(struct report *report, __u32 stack_room,
+				     const struct arrival *arrival)
+{
+	report->flags = arrival->flags;
+	report->at_ns = arrival->at_ns;
+	report->cpu = (__s32)bpf_get_smp_processor_id();
+	report->number = arrival->number;
+	report->pc = arrival->pc;
+	report->sp = arrival->sp;
+	report->fp = arrival->fp;
+	report->lr = arrival->lr;
+	copy_frames(report, arrival);
+	copy_stack(report, stack_room, arrival->sp);
+}
+
+static void count_lost_end(void)
+{
+	__u64 *count = bpf_map_lookup_elem(&settings, &(__u32){ SETTING_LOST_ENDS });
+
+	if (count)
+		__sync_fetch_and_add(count, 1);
+}
+
+/* What a report says besides its arrival. */
+struct heading {
+	enum report_kind kind;
+	__s64 cause_ns, last_caused_ns;
+};
+
+static __always_inline bool send_with_stack(const struct heading *heading,
+					    const struct arrival *arrival, __u32 stack_room)
+{
+	struct report *report =
+		bpf_ringbuf_reserve(&reports, sizeof(*report) - SHORT_STACK_SIZE + stack_room, 0);
+
+	if (!report)
+		return false;
+	report->kind = heading->kind;
+	report->cause_ns = heading->cause_ns;
+	report->last_caused_ns = heading->last_caused_ns;
+	name_thread(report, arrival->task);
+	describe(report, stack_room, arrival);
+	bpf_ringbuf_submit(report, 0);
+	return true;
+}
+
+/* In a flood the stacks get shorter, before any report is lost. */
+static __noinline bool send(const struct heading *heading, const struct arrival *arrival)
+{
+	if (bpf_ringbuf_query(&reports, BPF_RB_AVAIL_DATA) < RING_SIZE / 2)
+		return send_with_stack(heading, arrival, LONG_STACK_SIZE);
+	return send_with_stack(heading, arrival, SHORT_STACK_SIZE);
+}
+
+static void send_past_fault(struct thread_state *thread, struct task_struct *task)
+{
+	thread->fault.kind = REPORT_PAST_FAULT;
+	name_thread(&thread->fault, task);
+	bpf_ringbuf_output(&reports, &thread->fault, sizeof(thread->fault), 0);
+}
+
+static bool is_recent(__s64 fault_ns, __s64 now)
+{
+	return fault_ns && now - fault_ns <= FAULT_LIFETIME_NS;
+}
+
+/* On x86 a call would write below sp, where the kernel puts nothing for a handler. */
+static __noinline bool is_stack_unchanged(struct thread_state *thread, bool is_x86)
+{
+	const struct report *fault = &thread->fault;
+	__u64 difference = 0;
+
+	if (is_x86) {
+		bpf_probe_read_user(thread->scratch, sizeof(__u64), (__u64 *)fault->sp - 1);
+		difference = thread->scratch[0] ^ fault->word_below_sp;
+	}
+	for (__u32 at = 0; at < SHORT_STACK_SIZE / 2 && at < fault->stack_size; at += COPY_STEP) {
+		bpf_probe_read_user(thread->scratch, COPY_STEP, (const void *)(fault->sp + at));
+		for (__u32 i = 0; i < COMPARED_WORDS; i++)
+			difference |= thread->scratch[i] ^ fault->stack[at / sizeof(__u64) + i];
+	}
+	return !difference;
+}
+
+/* Is the thread still in the handler of its last fault? No tracepoint tells when that ends, and
+ * longjmp() tells nobody. But while it runs, it is on a stack of its own or well below the fault,
+ * and the frames that it interrupted stay as they were.
+ */
+static __noinline bool is_in_handler(struct thread_state *thread, const struct arrival *arrival)
+{
+	const struct report *fault = &thread->fault;
+	const __u64 depth = fault->sp - arrival->sp;
+
+	if (!fault->at_ns || !fault->sp)
+		return false;
+	if (arrival->sp - thread->handler_stack < thread->handler_stack_size &&
+	    fault->sp - thread->handler_stack >= thread->handler_stack_size)
+		return true;
+	return depth >= LEAST_SIGNAL_FRAME && depth <= DEEPEST_HANDLER &&
+	       is_stack_unchanged(thread, arrival->is_x86);
+}
+
+/* A fault that its handler blocks can reach that handler again only after it. */
+static bool is_repetition(const struct report *fault, const struct arrival *arrival)
+{
+	return fault->number == arrival->number && !(fault->flags & REPORT_UNBLOCKED) &&
+	       !(arrival->flags & REPORT_SENT);
+}
+
+static bool is_new_place(struct process_state *process, __u64 pc)
+{
+	for (int i = 0; i < KNOWN_PLACES; i++)
+		if (process->places[i] == pc)
+			return false;
+	process->places[process->next_place++ % KNOWN_PLACES] = pc;
+	return true;
+}
+
+/* A fault is worth a freeze if it ends a silence, or is at another place than the last few. Each
+ * announcement doubles the pause that the next one needs.
+ */
+static __noinline bool should_announce(struct process_state *process, const struct arrival *arrival)
+{
+	const __u32 count = process->announcements;
+	const __s64 pause_ns = FIRST_PAUSE_NS << (count < MAX_DOUBLINGS ? count : MAX_DOUBLINGS);
+	const __s64 silence_ns = arrival->at_ns - process->last_fault_ns;
+
+	if (is_new_place(process, arrival->pc) &&
+	    (count < FREE_ANNOUNCEMENTS || arrival->at_ns - process->announced_ns >= pause_ns))
+		return true;
+	return silence_ns >= pause_ns || silence_ns >= LONGEST_SILENCE_NS;
+}
+
+static __always_inline void take_fault(const struct arrival *arrival)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct thread_state *thread =
+		bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+	struct process_state *process = bpf_task_storage_get(&processes, task->group_leader, NULL,
+							     BPF_LOCAL_STORAGE_GET_F_CREATE);
+	bool is_announced;
+
+	if (!thread || !process)
+		return;
+	if (!is_repetition(&thread->fault, arrival) && is_in_handler(thread, arrival))
+		return;
+	/* abort() tries twice. */
+	if (thread->fault.flags & arrival->flags & REPORT_IGNORED &&
+	    is_recent(thread->fault.at_ns, arrival->at_ns))
+		return;
+	describe(&thread->fault, SHORT_STACK_SIZE, arrival);
+	bpf_probe_read_user(&thread->fault.word_below_sp, sizeof(__u64), (__u64 *)arrival->sp - 1);
+	thread->handler_stack = task->sas_ss_sp;
+	thread->handler_stack_size = task->sas_ss_size;
+	is_announced = should_announce(process, arrival);
+	process->last_fault_ns = arrival->at_ns;
+	if (!(arrival->flags & REPORT_SENT))
+		process->last_caused_ns = arrival->at_ns;
+	if (!is_announced)
+		return;
+	process->announcements++;
+	process->announced_ns = arrival->at_ns;
+	send(&(struct heading){ .kind = REPORT_FAULT }, arrival);
+}
+
+/* A handler ends its process from inside, or returns to where the signal strikes again. abort()
+ * goes on to a trap where its signal is ignored.
+ */
+static bool has_led_to(struct thread_state *thread, const struct arrival *death)
+{
+	const struct report *fault = &thread->fault;
+
+	return is_recent(fault->at_ns, death->at_ns) &&
+	       (fault->flags & REPORT_IGNORED ||
+		(fault->pc == death->pc && fault->sp == death->sp) || is_in_handler(thread, death));
+}
+
+static __always_inline void take_death(const struct arrival *arrival)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct thread_state *thread = bpf_task_storage_get(&threads, task, NULL, 0);
+	struct process_state *process =
+		bpf_task_storage_get(&processes, task->group_leader, NULL, 0);
+	struct heading heading = { .kind = REPORT_DEATH };
+
+	if (process) {
+		process->has_ended = true;
+		heading.last_caused_ns = process->last_caused_ns;
+	}
+	if (thread && has_led_to(thread, arrival)) {
+		heading.cause_ns = thread->fault.at_ns;
+		send_past_fault(thread, task);
+	}
+	if (!send(&heading, arrival))
+		count_lost_end();
+}
+
+static bool is_among(int number, __u64 signals)
+{
+	return number >= 1 && number <= 64 && signals & SIGNAL_BIT(number);
+}
+
+SEC("tp_btf/signal_deliver")
+int BPF_PROG(signal_delivered, int number, const void *info, struct k_sigaction *action)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	const unsigned long handler = (unsigned long)BPF_CORE_READ(action, sa.sa_handler);
+	struct arrival arrival;
+
+	if (handler == SIG_IGN ||
+	    !is_among(number, handler == SIG_DFL ? CORE_SIGNALS : setting(SETTING_FAULT_SIGNALS)) ||
+	    !outer_id(OF_THREAD))
+		return 0;
+	arrival = arrival_of(ctx, number, info);
+	if (BPF_CORE_READ(action, sa.sa_flags) & SA_NODEFER)
+		arrival.flags |= REPORT_UNBLOCKED;
+	if (handler != SIG_DFL) {
+		take_fault(&arrival);
+	} else if (!(BPF_CORE_READ(task, signal, flags) & SIGNAL_UNKILLABLE)) {
+		take_death(&arrival);
+	} else if (number == SIGABRT && arrival.flags & REPORT_SENT_BY_SELF) {
+		/* A C library that blocks signals while it raises one gets this far. */
+		arrival.flags |= REPORT_IGNORED;
+		take_fault(&arrival);
+	}
+	return 0;
+}
+
+SEC("tp_btf/signal_generate")
+int BPF_PROG(signal_sent, int number, const void *info, struct task_struct *target,
+	     __attribute__((unused)) int to_group, int result)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct arrival arrival;
+
+	if (number != SIGABRT || result != TRACE_SIGNAL_IGNORED || target->tgid != task->tgid ||
+	    !(BPF_CORE_READ(task, signal, flags) & SIGNAL_UNKILLABLE) || !outer_id(OF_THREAD))
+		return 0;
+	arrival = arrival_of(ctx, number, info);
+	arrival.flags |= REPORT_IGNORED;
+	if (arrival.flags & REPORT_SENT_BY_SELF)
+		take_fault(&arrival);
+	return 0;
+}
+
+/* For a thread that asks for a snapshot, and is gone before the daemon looks for it. */
+static void remember_thread(void)
+{
+	const struct inner_thread key = { outer_id(OF_PROCESS), inner_id(OF_THREAD) };
+	__s32 tid;
+
+	if (!key.pid || key.pid == key.inner_tid)
+		return;
+	tid = outer_id(OF_THREAD);
+	bpf_map_update_elem(&ended_threads, &key, &tid, BPF_ANY);
+}
+
+/* 128 and a signal's number is how a program says that it was asked to stop. */
+static bool is_error(int wait_status)
+{
+	const int status = wait_status >> 8 & 0xff;
+
+	return status && status != 128 + SIGHUP && status != 128 + SIGINT &&
+	       status != 128 + SIGTERM;
+}
+
+static void send_exit(struct task_struct *task, const struct process_state *process, __s64 now)
+{
+	struct report *report = bpf_ringbuf_reserve(&reports, sizeof(*report), 0);
+
+	if (!report) {
+		count_lost_end();
+		return;
+	}
+	name_thread(report, task);
+	report->kind = REPORT_EXIT;
+	report->flags = report->frames_size = report->stack_size = 0;
+	report->at_ns = now;
+	report->number = task->exit_code >> 8 & 0xff;
+	report->cause_ns = process->last_fault_ns;
+	report->last_caused_ns = process->last_caused_ns;
+	bpf_ringbuf_submit(report, 0);
+}
+
+/* Every thread of a process that exits has its status. The one with the last fault reports it. */
+SEC("tp_btf/sched_process_exit")
+int thread_ended(__attribute__((unused)) void *context)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct process_state *process =
+		bpf_task_storage_get(&processes, task->group_leader, NULL, 0);
+	const __s64 now = (__s64)bpf_ktime_get_ns();
+	struct thread_state *thread;
+
+	remember_thread();
+	if (!process || process->has_ended || !is_recent(process->last_fault_ns, now))
+		return 0;
+	thread = bpf_task_storage_get(&threads, task, NULL, 0);
+	if (thread && thread->fault.at_ns == process->last_fault_ns) {
+		send_past_fault(thread, task);
+		process->orphan_ns = thread->fault.at_ns;
+	}
+	if (is_error(task->exit_code) && process->orphan_ns == process->last_fault_ns) {
+		process->has_ended = true;
+		send_exit(task, process, now);
+	}
+	return 0;
+}

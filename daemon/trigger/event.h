@@ -1,0 +1,39 @@
+/* Something that a rule's source saw. */
+#pragma once
+
+#include "daemon/trigger/program.h"
+
+/* What the kernel told of a crash as it happened. All zeros where it told nothing. */
+struct crash {
+	struct program program;
+	char comm[COMM_LENGTH + 1]; /* of the thread */
+	GBytes *stack;		    /* as signal_stack_new() makes it */
+	int64_t fault_ns; /* the event's time, if the process lived on for a while after it */
+};
+
+struct event {
+	int pid, tid, cpu; /* -1 if none */
+	int64_t at_ns;
+	/* The reason. It is asked for only if it will be kept, and then after the freeze. */
+	char *(*describe)(const struct event *event);
+	const void *detail;
+
+	/* If given, it stands for `tid`, and is put off in the same way. */
+	int (*find_thread)(const struct event *event);
+	const struct crash *crash; /* or NULL */
+};
+
+/* An event that outlives its source's call. */
+struct kept_event {
+	struct event event;
+	struct crash crash;
+	char *reason;
+};
+
+int event_thread(const struct event *event);
+/* A `describe` for an event whose detail is its reason. */
+char *describe_by_text(const struct event *event);
+
+struct kept_event *event_keep(const struct event *event);
+void kept_event_free(struct kept_event *kept);
+DEFINE_AUTO(kept_event)
