@@ -96,14 +96,27 @@ static int64_t freeze(const struct backlog *backlog, int cpu)
 	return now;
 }
 
-/* There must be room once the provisional incidents are gone. */
-static struct snapshot *collect(struct backlog *backlog)
+/* The oldest provisional incident of the program @key, or else of any. There must be one. */
+static unsigned first_to_give_way(const struct backlog *backlog, uint64_t key)
 {
-	for (unsigned i = 0; i < backlog->frozen->len && !room(backlog, ALL_INCIDENTS);)
-		if (incident_at(backlog->frozen, i)->kind == INCIDENT_PROVISIONAL)
-			discard(backlog, i);
-		else
-			i++;
+	unsigned oldest = UINT_MAX;
+
+	for (unsigned i = 0; i < backlog->frozen->len; i++) {
+		const struct incident *incident = incident_at(backlog->frozen, i);
+
+		if (incident->kind == INCIDENT_PROVISIONAL && incident->crash.program.key == key)
+			return i;
+		if (incident->kind == INCIDENT_PROVISIONAL)
+			oldest = MIN(oldest, i);
+	}
+	return oldest;
+}
+
+/* For @incident. There must be room once the provisional incidents are gone. */
+static struct snapshot *collect(struct backlog *backlog, const struct incident *incident)
+{
+	while (!room(backlog, ALL_INCIDENTS))
+		discard(backlog, first_to_give_way(backlog, incident->crash.program.key));
 	return backlog->target.collect(backlog->target.context,
 				       memory_use(backlog, ALL_INCIDENTS).has_reserve
 					       ? SNAPSHOT_IN_SPARE
@@ -138,7 +151,7 @@ static enum claim_outcome freeze_for(struct backlog *backlog, const struct claim
 	const int64_t freeze_ns = freeze(backlog, claim->cpu);
 	struct incident *incident = incident_for(claim);
 
-	enter(backlog, incident, collect(backlog), freeze_ns);
+	enter(backlog, incident, collect(backlog, incident), freeze_ns);
 	return CLAIM_BEGAN_SESSION;
 }
 
@@ -296,7 +309,7 @@ void backlog_release(struct backlog *backlog, struct incident *incident)
 	    (current_incident(backlog) && !has_waiting_crash(backlog)))
 		return;
 	freeze_ns = freeze(backlog, -1);
-	snapshot = collect(backlog);
+	snapshot = collect(backlog, incident_at(backlog->waiting, 0));
 	for (unsigned i = 0; i < backlog->waiting->len; i++)
 		enter(backlog, incident_at(backlog->waiting, i),
 		      i ? snapshot_ref(snapshot) : snapshot, freeze_ns);
@@ -315,8 +328,8 @@ bool backlog_add_provisional(struct backlog *backlog, struct crash_identity faul
 	incident = g_new0(struct incident, 1);
 	incident->kind = INCIDENT_PROVISIONAL;
 	incident->crash = fault;
-	enter(backlog, incident, covering ? snapshot_ref(covering->snapshot) : collect(backlog),
-	      freeze_ns);
+	enter(backlog, incident,
+	      covering ? snapshot_ref(covering->snapshot) : collect(backlog, incident), freeze_ns);
 	return !covering;
 }
 

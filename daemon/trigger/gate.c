@@ -350,15 +350,19 @@ static void add_counts(json_object *object, const struct event_counts *counts)
 	json_set_count(object, "dropped", counts->dropped);
 }
 
-static const char *remark_on(const struct rule *rule)
+static char *remark_on(const struct rule *rule)
 {
+	const char *remarks[4] = { 0 }, **next = remarks;
+
 	if (rule->problem)
-		return rule->problem;
+		return g_strdup(rule->problem);
 	if (rule->lacks_cpus)
-		return "some CPUs are not watched; the daemon's log says why";
-	return rule->overflows ? "calls have come too fast to be timed, and a slow one may have "
-				 "been missed"
-			       : rule->note;
+		*next++ = "some CPUs are not watched, and the daemon's log says why";
+	if (rule->overflows)
+		*next++ =
+			"calls have come too fast to be timed, and a slow one may have been missed";
+	*next = rule->note;
+	return *remarks ? g_strjoinv("; ", (char **)remarks) : NULL;
 }
 
 void gate_status(struct gate *gate, json_object *status)
@@ -369,12 +373,13 @@ void gate_status(struct gate *gate, json_object *status)
 	for (unsigned i = 0; i < gate->rules->len; i++) {
 		const struct rule *rule = gate->rules->pdata[i];
 		json_object *row = json_append_object(rules);
+		g_autofree char *remark = remark_on(rule);
 
 		json_set_text(row, "name", rule->config->name);
 		json_set_text(row, "kind", rule_kind_names[rule->config->kind]);
 		json_set_bool(row, "once", rule->ticket);
 		json_set_text(row, "state", rule->problem ? "unavailable" : "armed");
-		json_set_text(row, "reason", remark_on(rule));
+		json_set_text(row, "reason", remark);
 		json_set_count(row, "overflows", rule->overflows);
 		add_counts(row, &rule->counts);
 		suppressed_status(&rule->suppressed, row);

@@ -81,12 +81,20 @@ static void withdraw(void *rule)
 	gate_withdraw(rule);
 }
 
+static void hide_source(void *rule)
+{
+	((struct rule *)rule)->source = NULL;
+}
+
+/* The rule stays in the status until its source has given its last event. */
 static void rule_free(void *data)
 {
 	struct rule *rule = data;
+	struct source *source = rule->source;
 
-	if (rule->source)
-		rule->source->free(rule->source);
+	thread_call(rule->gate->thread, hide_source, rule);
+	if (source)
+		source->free(source);
 	thread_call(rule->gate->thread, withdraw, rule);
 	kept_event_free(rule->delayed);
 	usage_clear(&rule->sessions);

@@ -199,20 +199,10 @@ static void source_status(struct source *base, json_object *row)
 	placement_status(((struct function_source *)base)->placement, row);
 }
 
-static void hide_source(void *context)
-{
-	struct function_source *source = context;
-
-	if (source->rule->source == &source->source)
-		source->rule->source = NULL;
-}
-
 static void source_free(struct source *base)
 {
 	struct function_source *source = (struct function_source *)base;
 
-	/* The rule is in the status for a moment longer. */
-	thread_call(source->rule->gate->thread, hide_source, source);
 	placement_free(source->placement);
 	timer_close(&source->timer);
 	watch_stop(&source->changes);
