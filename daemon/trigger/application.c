@@ -19,7 +19,6 @@ struct application_socket {
 	struct gate *gate;
 	char *path;
 	struct watch watch;
-	int last_sender; /* a thread, which spares a storm the search for it */
 };
 
 /* A message as it arrived. */
@@ -36,35 +35,42 @@ static bool is_sender(const struct request *request, int tid)
 	       proc_status_number(tid, "NSpid") == request->inner_tid;
 }
 
-/* A sender in another PID namespace knows its thread by another number. */
-static int search_threads(const struct request *request)
+/* Threads are listed oldest first, so their own numbers rise too, until those wrap around. */
+static int bisect_threads(const struct request *request, const GArray *tids)
 {
-	g_autofree char *directory = g_strdup_printf("/proc/%d/task", request->pid);
-	g_autoptr(GArray) tids = proc_list_ids(directory);
+	for (unsigned low = 0, high = tids->len; low < high;) {
+		const unsigned middle = low + (high - low) / 2;
+		const int inner_tid = proc_status_number(g_array_index(tids, int, middle), "NSpid");
 
-	for (unsigned i = 0; tids && i < tids->len; i++)
-		if (is_sender(request, g_array_index(tids, int, i)))
-			return g_array_index(tids, int, i);
+		if (inner_tid == request->inner_tid)
+			return g_array_index(tids, int, middle);
+		if (inner_tid < request->inner_tid)
+			low = middle + 1;
+		else
+			high = middle;
+	}
 	return -1;
 }
 
+/* A sender in another PID namespace knows its thread by another number. */
 static int find_thread(const struct event *event)
 {
 	const struct request *request = event->detail;
-	struct application_socket *socket = request->socket;
-	int tid = request->inner_tid;
+	g_autofree char *directory = g_strdup_printf("/proc/%d/task", request->pid);
+	g_autoptr(GArray) tids = NULL;
+	int tid;
 
-	if (is_sender(request, tid))
-		return tid;
-	if (is_sender(request, socket->last_sender))
-		return socket->last_sender;
-	tid = search_threads(request);
+	if (is_sender(request, request->inner_tid))
+		return request->inner_tid;
+	tids = proc_list_ids(directory);
+	tid = tids ? bisect_threads(request, tids) : -1;
 	if (tid < 0)
-		tid = crashes_find_ended_thread(socket->gate->crashes, request->pid,
+		tid = crashes_find_ended_thread(request->socket->gate->crashes, request->pid,
 						request->inner_tid);
-	if (tid < 0 && request->inner_tid == request->pid)
-		tid = request->pid;
-	return socket->last_sender = tid;
+	for (unsigned i = 0; tids && tid < 0 && i < tids->len; i++)
+		if (is_sender(request, g_array_index(tids, int, i)))
+			tid = g_array_index(tids, int, i);
+	return tid < 0 && request->inner_tid == request->pid ? request->pid : tid;
 }
 
 static char *describe(const struct event *event)

@@ -96,27 +96,34 @@ static int64_t freeze(const struct backlog *backlog, int cpu)
 	return now;
 }
 
-/* The oldest provisional incident of the program @key, or else of any. There must be one. */
-static unsigned first_to_give_way(const struct backlog *backlog, uint64_t key)
+static int likeness(const struct program *a, const struct program *b)
 {
-	unsigned oldest = UINT_MAX;
+	return (a->key == b->key) + (a->uid == b->uid);
+}
+
+/* The oldest provisional incident of @program, or else of its user, or else of any. */
+static unsigned first_to_give_way(const struct backlog *backlog, const struct program *program)
+{
+	unsigned chosen = 0;
+	int best = -1;
 
 	for (unsigned i = 0; i < backlog->frozen->len; i++) {
 		const struct incident *incident = incident_at(backlog->frozen, i);
 
-		if (incident->kind == INCIDENT_PROVISIONAL && incident->crash.program.key == key)
-			return i;
-		if (incident->kind == INCIDENT_PROVISIONAL)
-			oldest = MIN(oldest, i);
+		if (incident->kind == INCIDENT_PROVISIONAL &&
+		    likeness(&incident->crash.program, program) > best) {
+			best = likeness(&incident->crash.program, program);
+			chosen = i;
+		}
 	}
-	return oldest;
+	return chosen;
 }
 
 /* For @incident. There must be room once the provisional incidents are gone. */
 static struct snapshot *collect(struct backlog *backlog, const struct incident *incident)
 {
 	while (!room(backlog, ALL_INCIDENTS))
-		discard(backlog, first_to_give_way(backlog, incident->crash.program.key));
+		discard(backlog, first_to_give_way(backlog, &incident->crash.program));
 	return backlog->target.collect(backlog->target.context,
 				       memory_use(backlog, ALL_INCIDENTS).has_reserve
 					       ? SNAPSHOT_IN_SPARE

@@ -42,8 +42,8 @@ struct program program_of_process(int pid)
 
 	if (!facts)
 		return program_make("", UNKNOWN_USER, 0, NULL);
-	return program_make(facts->process_comm, (uint32_t)proc_status_number(pid, "Uid"),
-			    g_str_hash(facts->process_comm), facts->unit);
+	return program_make(facts->process_comm, (uint32_t)proc_status_number(pid, "Uid"), 0,
+			    facts->unit);
 }
 
 struct program program_of_rule(const char *name)

@@ -56,6 +56,7 @@ def test_the_default_rule_takes_every_kind_of_crash(daemon, crashers, step, name
     ("handle raise fault", "died of SIGSEGV"),
     ("nodefer handle raise fault", "died of SIGSEGV"),
     ("altstack nodefer handle raise fault", "died of SIGSEGV"),
+    ("nodefer handle raise thread-fault", "died of SIGSEGV"),
     ("handle return fault", "died of SIGSEGV"),
     ("handle abort fault", "died of SIGABRT"),
     ("altstack handle abort fault", "died of SIGABRT"),
@@ -87,25 +88,43 @@ def test_an_overflow_of_the_stack_is_shown(watched):
     assert reason.startswith("SIGSEGV") and names[:10] == ["recurse"] * 10
 
 
-def test_a_handled_abort_is_shown_under_its_callers(watched):
-    ((reason, names),) = crash(watched, "nodefer handle raise abort")
-    assert reason.startswith("SIGABRT in") and "it handled that" in reason
-    assert in_order(names, "serve", "main") and "handler" not in names
+@pytest.mark.parametrize("step, wrapper", [("abort", ()), ("thread-abort", ()), ("abort", CONTAINER)])
+def test_a_handled_abort_is_shown_under_its_callers(watched, step, wrapper):
+    ((reason, names),) = crash(watched, f"nodefer handle raise {step}", *wrapper)
+    assert reason.startswith("SIGABRT in") and "later died" in reason
+    assert "serve" in names and "handler" not in names
+
+
+def test_a_handler_that_hangs_until_a_watchdog_comes(watched):
+    daemon, crashers = watched
+
+    def hang():
+        with start(daemon, crashers["a"], "handle", "hang", "thread-fault") as process:
+            process.stdout.readline()
+            process.send_signal(signal.SIGABRT)
+    assert stack(daemon.backtrail, sessions_of(daemon, hang)[0])[:2] == ["culprit", "serve"]
+
+
+@pytest.mark.parametrize("flags", ["", "nodefer"])
+def test_a_loop_of_cured_faults_does_not_hide_an_abort_below_it(watched, flags):
+    reason, names = crash(watched, f"{flags} handle hang guarded-loop")[-1]
+    assert reason.startswith("SIGABRT") and in_order(names, "work", "guarded_loop", "main")
 
 
 @pytest.mark.parametrize("step", ["fault", "deep-fault"])
 def test_a_fault_that_was_cured_does_not_stand_in_for_a_later_crash(watched, step):
     ((reason, names),) = crash(watched, f"nodefer handle raise harmless 1 unhandle {step}")
-    assert "handled" not in reason and names[0] == "culprit"
+    assert "handler" not in reason and names[0] == "culprit"
 
 
 def test_an_abort_after_a_handled_fault_gives_a_session_for_each(watched):
     (fault, at_fault), (abort, at_abort) = crash(watched, "handle jump fault unhandle abort")
     assert fault.startswith("SIGSEGV") and fault.endswith("died of SIGABRT") and at_fault[0] == "culprit"
-    assert abort.startswith("SIGABRT") and "handled" not in abort and "culprit" not in at_abort
+    assert abort.startswith("SIGABRT") and "handler" not in abort and "culprit" not in at_abort
 
 
-@pytest.mark.parametrize("steps", ["harmless 1", "harmless 50000", "harmless 1 exit 143"])
+@pytest.mark.parametrize("steps", ["harmless 1", "harmless 50000", "harmless 1 exit 143",
+                                   "harmless 1 exec /bin/false"])
 def test_a_program_that_cures_its_faults_and_ends_well_makes_no_session(watched, steps):
     assert crash(watched, f"handle raise {steps}") == []
 
@@ -114,7 +133,7 @@ def test_a_program_that_cures_its_faults_and_ends_well_makes_no_session(watched,
 def test_a_fault_is_forgotten_after_half_a_minute(watched):
     assert crash(watched, "handle raise harmless 1 sleep 30500 exit 1") == []
     ((reason, names),) = crash(watched, "linger 30500 nodefer handle raise fault")
-    assert "handled" not in reason and in_order(names, "handler", "culprit", "serve", "main")
+    assert "handler" not in reason and in_order(names, "handler", "culprit", "serve", "main")
 
 
 def test_a_runtime_that_faults_all_the_time_hides_no_other_crash(watched):
@@ -219,7 +238,7 @@ def test_a_daemon_in_a_time_namespace_keeps_right_times(daemon, crashers, offset
     for session, steps in enumerate(("fault", "ask", "say wait"), 1):
         before = time.time()
         with start(daemon, crashers["a"], *steps.split()) as process:
-            if process.stdout.readline():
+            if process.stdout.readline() == "here\n":
                 process.terminate()
         trigger = only_trigger(daemon, session)
         when = daemon.backtrail.value(session, "SELECT (julianday(wall_time) - 2440587.5) * 86400 FROM session")

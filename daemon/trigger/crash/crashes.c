@@ -24,6 +24,7 @@ struct taken_signal {
 	int64_t at_ns;
 	bool is_announced;
 	struct crash crash;
+	bool has_fired;
 };
 
 struct crashes {
@@ -56,7 +57,7 @@ static char *describe(const struct event *event)
 	g_string_append_printf(text, "; %s, and %s later ",
 			       taken->flags & REPORT_IGNORED
 				       ? "as a container's first process it survived that"
-				       : "it handled that",
+				       : "it had a handler",
 			       format_duration(end->at_ns - taken->at_ns).text);
 	if (end->kind == REPORT_EXIT)
 		g_string_append_printf(text, "exited with status %d", end->number);
@@ -106,10 +107,10 @@ static struct taken_signal taken_signal_of(const struct report *report)
 		report->flags,
 		report->at_ns,
 		report->kind == REPORT_FAULT,
-		{ program_make(report->process_comm, report->uid, report->program_inode,
-			       report->cgroup),
-		  .stack = stack_of(report),
-		  .fault_ns = report->kind == REPORT_DEATH ? 0 : report->at_ns },
+		.crash = { program_make(report->process_comm, report->uid, report->program_inode,
+					report->cgroup),
+			   .stack = stack_of(report),
+			   .fault_ns = report->kind == REPORT_DEATH ? 0 : report->at_ns },
 	};
 
 	g_strlcpy(taken.crash.comm, report->comm, sizeof(taken.crash.comm));
@@ -153,7 +154,7 @@ static void expire(void *context)
 	timer_set(&crashes->expiry, next);
 }
 
-static const struct taken_signal *find_fault(const struct crashes *crashes, int pid, int64_t at_ns)
+static struct taken_signal *find_fault(const struct crashes *crashes, int pid, int64_t at_ns)
 {
 	for (unsigned i = 0; i < crashes->faults->len; i++)
 		if (fault_at(crashes, i)->pid == pid && fault_at(crashes, i)->at_ns == at_ns)
@@ -210,11 +211,16 @@ static void freeze_provisionally(struct crashes *crashes, const struct taken_sig
 		usage_add(&crashes->freezes_in_vain, program, 1, fault->at_ns);
 }
 
-/* The oldest of those that were not announced, which come again if they matter; else the oldest. */
-static unsigned least_needed(const struct crashes *crashes)
+/* The oldest of those that were not announced, which come again if they matter; else of the user
+ * @uid's, who needs the room; else of all.
+ */
+static unsigned least_needed(const struct crashes *crashes, uint32_t uid)
 {
 	for (unsigned i = 0; i < crashes->faults->len; i++)
 		if (!fault_at(crashes, i)->is_announced)
+			return i;
+	for (unsigned i = 0; i < crashes->faults->len; i++)
+		if (fault_at(crashes, i)->crash.program.uid == uid)
 			return i;
 	return 0;
 }
@@ -231,7 +237,7 @@ static void take_fault(struct crashes *crashes, const struct report *report)
 		forget_superseded(crashes, &fault);
 	}
 	if (crashes->faults->len == MAX_FAULTS)
-		forget(crashes, least_needed(crashes));
+		forget(crashes, least_needed(crashes, report->uid));
 	g_ptr_array_add(crashes->faults, g_memdup2(&fault, sizeof(fault)));
 	expire(crashes);
 }
@@ -244,29 +250,36 @@ static void fire(struct rule *rule, const struct taken_signal *taken, const stru
 	gate_event(rule, &event);
 }
 
-/* A fault whose handler is over may still be why its process gives up, by abort() or the like. That
- * is not certain, so each gets a session. A fault that was too common to be announced does not.
+/* Another fault than the known cause may be why the process ends: it gave up later by abort(), or a
+ * handler hung until a watchdog came. That is not certain, so each gets a session. A fault that was
+ * too common to be announced does not, nor one whose thread has gone on to crash by itself.
  */
 static const struct taken_signal *find_suspect(const struct crashes *crashes,
 					       const struct report *end,
 					       const struct taken_signal *cause)
 {
-	const struct taken_signal *suspect = find_fault(crashes, end->pid, end->last_caused_ns);
+	const struct taken_signal *suspect = find_fault(crashes, end->pid, end->suspect_ns);
 
-	return (cause ? cause->flags : end->flags) & REPORT_SENT_BY_SELF && suspect &&
-			       suspect->is_announced &&
-			       end->at_ns - suspect->at_ns <= FAULT_LIFETIME_NS
-		       ? suspect
-		       : NULL;
+	if (!suspect || !suspect->is_announced || end->at_ns - suspect->at_ns > FAULT_LIFETIME_NS)
+		return NULL;
+	if (cause)
+		return cause->flags & REPORT_SENT ? suspect : NULL;
+	return end->flags & REPORT_SENT || end->tid != suspect->tid ? suspect : NULL;
 }
 
 static void take_end(struct crashes *crashes, const struct report *end)
 {
-	const struct taken_signal *cause = find_fault(crashes, end->pid, end->cause_ns);
+	struct taken_signal *cause = find_fault(crashes, end->pid, end->cause_ns);
 	const struct taken_signal *suspect = find_suspect(crashes, end, cause);
-	const struct taken_signal death =
-		end->kind == REPORT_DEATH ? taken_signal_of(end) : (struct taken_signal){ 0 };
+	struct taken_signal death = { 0 };
 
+	/* The thread and the one that it passed its signal to may both die of it. */
+	if (cause && cause->has_fired)
+		return;
+	if (cause)
+		cause->has_fired = true;
+	if (end->kind == REPORT_DEATH)
+		death = taken_signal_of(end);
 	for (unsigned i = 0; i < crashes->rules->len; i++) {
 		struct rule *rule = crashes->rules->pdata[i];
 		const bool lists_death = death.signal && lists(rule, death.signal);

@@ -96,7 +96,13 @@ struct k_sigaction {
 	struct sigaction sa;
 };
 
+typedef struct {
+	unsigned long sig[1];
+} sigset_t;
+
 struct task_struct {
+	__u64 self_exec_id;
+	sigset_t blocked;
 	int tgid, exit_code;
 	char comm[16];
 	struct task_struct *group_leader;

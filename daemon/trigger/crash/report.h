@@ -25,6 +25,7 @@ enum report_flag {
 	REPORT_SENT_BY_SELF = 1 << 1, /* as abort() does */
 	REPORT_IGNORED = 1 << 2,   /* by the kernel, as it does for a container's first process */
 	REPORT_UNBLOCKED = 1 << 3, /* it can come again while its handler runs */
+	REPORT_ROUTINE = 1 << 4,   /* the process has survived one at this instruction before */
 };
 
 /* Ids are those of the daemon's PID namespace, and times those of the host's CLOCK_MONOTONIC. */
@@ -34,10 +35,10 @@ struct report {
 	__s32 pid, tid, cpu;
 	__s32 number; /* of the signal, or the exit status */
 
-	/* Of a death or an exit: the fault that led to it, and the process's last fault that an
-	 * instruction caused. Each is given by its time, or 0.
+	/* Of a death or an exit: the fault that led to it, and another that may have. Each is given
+	 * by its time, or 0.
 	 */
-	__s64 cause_ns, last_caused_ns;
+	__s64 cause_ns, suspect_ns;
 
 	__u64 program_inode;
 	__u32 uid;

@@ -27,6 +27,9 @@
 #define LEAST_SIGNAL_FRAME 1024
 #define DEEPEST_HANDLER (1 << 20)
 #define COMPARED_WORDS 32
+#define LOWEST_ADDRESS 65536
+/* From a signal that a process sends itself to what follows from it. */
+#define FOLLOW_UP_NS 1000000000LL
 
 #define KNOWN_PLACES 4
 #define FREE_ANNOUNCEMENTS 4
@@ -43,6 +46,7 @@ enum { OF_THREAD, OF_PROCESS };
 char licence[] SEC("license") = "GPL";
 
 struct thread_state {
+	__u64 exec_id; /* the storage outlives an exec, and its faults do not */
 	struct report fault;
 	__u64 handler_stack, handler_stack_size; /* of sigaltstack(), at the fault */
 	__u64 scratch[COMPARED_WORDS];
@@ -50,6 +54,10 @@ struct thread_state {
 
 /* Its threads change it without a lock. A race costs at most one announcement. */
 struct process_state {
+	__u64 exec_id;
+	/* A handler has passed its fault on to the whole process, as this signal, at this time. */
+	__s64 passed_fault_ns, passed_ns;
+	int passed_signal;
 	__s64 last_fault_ns, last_caused_ns, announced_ns;
 	__s64 orphan_ns; /* the last fault, if its thread has ended and reported it */
 	__u64 places[KNOWN_PLACES];
@@ -166,7 +174,6 @@ static __noinline int name_thread(struct report *report, struct task_struct *tas
 	report->pid = outer_id(OF_PROCESS);
 	report->tid = outer_id(OF_THREAD);
 	report->uid = responsible_user();
-	report->program_inode = BPF_CORE_READ(task, mm, exe_file, f_inode, i_ino);
 	BPF_CORE_READ_STR_INTO(&report->comm, task, comm);
 	BPF_CORE_READ_STR_INTO(&report->process_comm, leader, comm);
 	bpf_probe_read_kernel_str(report->cgroup, sizeof(report->cgroup),
@@ -202,8 +209,11 @@ static __always_inline struct arrival arrival_of(void *context, int number, cons
 	struct arrival arrival = { context, task, (__s64)bpf_ktime_get_ns(), .number = number };
 	struct signal_origin origin;
 
-	/* Where the kernel passes no siginfo, the signal is its own. */
-	if (bpf_probe_read_kernel(&origin, sizeof(origin), info) == 0 && origin.code <= 0) {
+	/* No siginfo stands for the current process as the sender, and an invalid one for the
+	 * kernel. */
+	if (!info) {
+		arrival.flags = REPORT_SENT | REPORT_SENT_BY_SELF;
+	} else if (bpf_probe_read_kernel(&origin, sizeof(origin), info) == 0 && origin.code <= 0) {
 		arrival.flags = REPORT_SENT;
 		if (origin.sender == inner_id(OF_PROCESS))
 			arrival.flags |= REPORT_SENT_BY_SELF;
@@ -212,7 +222,9 @@ static __always_inline struct arrival arrival_of(void *context, int number, cons
 	return arrival;
 }
 
-/* After an overflow sp is below the stack, and the copy starts with zeros. */
+/* A long copy goes on past what it cannot read, which becomes zeros: after an overflow sp is below
+ * the stack, and a large frame has pages that were never touched. Each such read is slow.
+ */
 static __always_inline void copy_stack(struct report *report, __u32 room, __u64 sp)
 {
 	report->stack_size = 0;
@@ -220,7 +232,7 @@ static __always_inline void copy_stack(struct report *report, __u32 room, __u64 
 		if (bpf_probe_read_user((__u8 *)report->stack + at, COPY_STEP,
 					(const void *)(sp + at)) == 0)
 			report->stack_size = at + COPY_STEP;
-		else if (report->stack_size)
+		else if (room == SHORT_STACK_SIZE)
 			break;
 }
 
@@ -239,6 +251,10 @@ static __always_inline void copy_frames(struct report *report, const struct arri
 static __always_inline void describe(struct report *report, __u32 stack_room,
 				     const struct arrival *arrival)
 {
+	struct task_struct *task = arrival->task;
+
+	/* Now, since a thread that exits no longer has its file. */
+	report->program_inode = BPF_CORE_READ(task, mm, exe_file, f_inode, i_ino);
 	report->flags = arrival->flags;
 	report->at_ns = arrival->at_ns;
 	report->cpu = (__s32)bpf_get_smp_processor_id();
@@ -262,7 +278,7 @@ static void count_lost_end(void)
 /* What a report says besides its arrival. */
 struct heading {
 	enum report_kind kind;
-	__s64 cause_ns, last_caused_ns;
+	__s64 cause_ns, suspect_ns;
 };
 
 static __always_inline bool send_with_stack(const struct heading *heading,
@@ -275,7 +291,7 @@ static __always_inline bool send_with_stack(const struct heading *heading,
 		return false;
 	report->kind = heading->kind;
 	report->cause_ns = heading->cause_ns;
-	report->last_caused_ns = heading->last_caused_ns;
+	report->suspect_ns = heading->suspect_ns;
 	name_thread(report, arrival->task);
 	describe(report, stack_room, arrival);
 	bpf_ringbuf_submit(report, 0);
@@ -290,6 +306,29 @@ static __noinline bool send(const struct heading *heading, const struct arrival 
 	return send_with_stack(heading, arrival, SHORT_STACK_SIZE);
 }
 
+static __always_inline struct thread_state *state_of_thread(__u64 flags)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct thread_state *thread = bpf_task_storage_get(&threads, task, NULL, flags);
+
+	if (thread && thread->exec_id != task->self_exec_id) {
+		thread->exec_id = task->self_exec_id;
+		thread->fault.at_ns = 0;
+	}
+	return thread;
+}
+
+static __always_inline struct process_state *state_of_process(__u64 flags)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct process_state *process =
+		bpf_task_storage_get(&processes, task->group_leader, NULL, flags);
+
+	if (process && process->exec_id != task->self_exec_id)
+		*process = (struct process_state){ .exec_id = task->self_exec_id };
+	return process;
+}
+
 static void send_past_fault(struct thread_state *thread, struct task_struct *task)
 {
 	thread->fault.kind = REPORT_PAST_FAULT;
@@ -302,22 +341,42 @@ static bool is_recent(__s64 fault_ns, __s64 now)
 	return fault_ns && now - fault_ns <= FAULT_LIFETIME_NS;
 }
 
+/* Just above a thread's stack are its errno and, twice in one word, the number of its CPU. */
+VERIFIED_ONCE int replaces_address(__u64 now, __u64 then)
+{
+	return now != then && then >= LOWEST_ADDRESS && then >> 32 != (__u32)then;
+}
+
 /* On x86 a call would write below sp, where the kernel puts nothing for a handler. */
 static __noinline bool is_stack_unchanged(struct thread_state *thread, bool is_x86)
 {
 	const struct report *fault = &thread->fault;
-	__u64 difference = 0;
+	int changed = 0;
 
 	if (is_x86) {
 		bpf_probe_read_user(thread->scratch, sizeof(__u64), (__u64 *)fault->sp - 1);
-		difference = thread->scratch[0] ^ fault->word_below_sp;
+		changed = thread->scratch[0] != fault->word_below_sp;
 	}
 	for (__u32 at = 0; at < SHORT_STACK_SIZE / 2 && at < fault->stack_size; at += COPY_STEP) {
 		bpf_probe_read_user(thread->scratch, COPY_STEP, (const void *)(fault->sp + at));
 		for (__u32 i = 0; i < COMPARED_WORDS; i++)
-			difference |= thread->scratch[i] ^ fault->stack[at / sizeof(__u64) + i];
+			changed |= replaces_address(thread->scratch[i],
+						    fault->stack[at / sizeof(__u64) + i]);
 	}
-	return !difference;
+	return !changed;
+}
+
+/* A handler blocks its signal, unless it was set up not to. The kernel unblocks a signal that it
+ * forces on a thread, and a handler may do so to raise it again.
+ */
+static bool may_be_in_handler(const struct report *fault, const struct arrival *arrival)
+{
+	struct task_struct *task = arrival->task;
+
+	if (fault->flags & REPORT_UNBLOCKED)
+		return !(fault->flags & REPORT_ROUTINE);
+	return BPF_CORE_READ(task, blocked.sig[0]) & SIGNAL_BIT(fault->number) ||
+	       (fault->number == arrival->number && !(fault->flags & REPORT_ROUTINE));
 }
 
 /* Is the thread still in the handler of its last fault? No tracepoint tells when that ends, and
@@ -335,7 +394,7 @@ static __noinline bool is_in_handler(struct thread_state *thread, const struct a
 	    fault->sp - thread->handler_stack >= thread->handler_stack_size)
 		return true;
 	return depth >= LEAST_SIGNAL_FRAME && depth <= DEEPEST_HANDLER &&
-	       is_stack_unchanged(thread, arrival->is_x86);
+	       may_be_in_handler(fault, arrival) && is_stack_unchanged(thread, arrival->is_x86);
 }
 
 /* A fault that its handler blocks can reach that handler again only after it. */
@@ -363,29 +422,29 @@ static __noinline bool should_announce(struct process_state *process, const stru
 	const __s64 pause_ns = FIRST_PAUSE_NS << (count < MAX_DOUBLINGS ? count : MAX_DOUBLINGS);
 	const __s64 silence_ns = arrival->at_ns - process->last_fault_ns;
 
-	if (is_new_place(process, arrival->pc) &&
+	if (!(arrival->flags & REPORT_ROUTINE) &&
 	    (count < FREE_ANNOUNCEMENTS || arrival->at_ns - process->announced_ns >= pause_ns))
 		return true;
 	return silence_ns >= pause_ns || silence_ns >= LONGEST_SILENCE_NS;
 }
 
-static __always_inline void take_fault(const struct arrival *arrival)
+static __always_inline void take_fault(struct arrival *arrival)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct thread_state *thread =
-		bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
-	struct process_state *process = bpf_task_storage_get(&processes, task->group_leader, NULL,
-							     BPF_LOCAL_STORAGE_GET_F_CREATE);
+	struct thread_state *thread = state_of_thread(BPF_LOCAL_STORAGE_GET_F_CREATE);
+	struct process_state *process = state_of_process(BPF_LOCAL_STORAGE_GET_F_CREATE);
 	bool is_announced;
 
 	if (!thread || !process)
 		return;
 	if (!is_repetition(&thread->fault, arrival) && is_in_handler(thread, arrival))
 		return;
-	/* abort() tries twice. */
-	if (thread->fault.flags & arrival->flags & REPORT_IGNORED &&
-	    is_recent(thread->fault.at_ns, arrival->at_ns))
+	/* Where its signal is ignored, abort() tries again and then traps. */
+	if (thread->fault.flags & REPORT_IGNORED &&
+	    arrival->at_ns - thread->fault.at_ns < FOLLOW_UP_NS)
 		return;
+	if (!is_new_place(process, arrival->pc))
+		arrival->flags |= REPORT_ROUTINE;
 	describe(&thread->fault, SHORT_STACK_SIZE, arrival);
 	bpf_probe_read_user(&thread->fault.word_below_sp, sizeof(__u64), (__u64 *)arrival->sp - 1);
 	thread->handler_stack = task->sas_ss_sp;
@@ -416,18 +475,21 @@ static bool has_led_to(struct thread_state *thread, const struct arrival *death)
 static __always_inline void take_death(const struct arrival *arrival)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct thread_state *thread = bpf_task_storage_get(&threads, task, NULL, 0);
-	struct process_state *process =
-		bpf_task_storage_get(&processes, task->group_leader, NULL, 0);
+	struct thread_state *thread = state_of_thread(0);
+	struct process_state *process = state_of_process(0);
 	struct heading heading = { .kind = REPORT_DEATH };
 
-	if (process) {
-		process->has_ended = true;
-		heading.last_caused_ns = process->last_caused_ns;
-	}
 	if (thread && has_led_to(thread, arrival)) {
 		heading.cause_ns = thread->fault.at_ns;
 		send_past_fault(thread, task);
+	}
+	if (process) {
+		process->has_ended = true;
+		if (!heading.cause_ns && process->passed_signal == arrival->number &&
+		    arrival->at_ns - process->passed_ns < FOLLOW_UP_NS)
+			heading.cause_ns = process->passed_fault_ns;
+		heading.suspect_ns =
+			heading.cause_ns ? process->last_caused_ns : process->last_fault_ns;
 	}
 	if (!send(&heading, arrival))
 		count_lost_end();
@@ -464,20 +526,41 @@ int BPF_PROG(signal_delivered, int number, const void *info, struct k_sigaction 
 	return 0;
 }
 
+/* A signal to the whole process may be taken by any of its threads. */
+static __always_inline void note_passed_fault(const struct arrival *arrival)
+{
+	struct thread_state *thread = state_of_thread(0);
+	struct process_state *process = state_of_process(0);
+
+	if (!thread || !process || !has_led_to(thread, arrival))
+		return;
+	process->passed_fault_ns = thread->fault.at_ns;
+	process->passed_ns = arrival->at_ns;
+	process->passed_signal = arrival->number;
+	send_past_fault(thread, arrival->task);
+}
+
 SEC("tp_btf/signal_generate")
-int BPF_PROG(signal_sent, int number, const void *info, struct task_struct *target,
-	     __attribute__((unused)) int to_group, int result)
+int BPF_PROG(signal_sent, int number, const void *info, struct task_struct *target, int to_group,
+	     int result)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
+	const bool is_ignored_abort = number == SIGABRT && result == TRACE_SIGNAL_IGNORED &&
+				      BPF_CORE_READ(task, signal, flags) & SIGNAL_UNKILLABLE;
 	struct arrival arrival;
 
-	if (number != SIGABRT || result != TRACE_SIGNAL_IGNORED || target->tgid != task->tgid ||
-	    !(BPF_CORE_READ(task, signal, flags) & SIGNAL_UNKILLABLE) || !outer_id(OF_THREAD))
+	if ((!is_ignored_abort && !to_group) || !is_among(number, CORE_SIGNALS) ||
+	    target->tgid != task->tgid || !outer_id(OF_THREAD))
 		return 0;
 	arrival = arrival_of(ctx, number, info);
-	arrival.flags |= REPORT_IGNORED;
-	if (arrival.flags & REPORT_SENT_BY_SELF)
+	if (!(arrival.flags & REPORT_SENT_BY_SELF))
+		return 0;
+	if (is_ignored_abort) {
+		arrival.flags |= REPORT_IGNORED;
 		take_fault(&arrival);
+	} else {
+		note_passed_fault(&arrival);
+	}
 	return 0;
 }
 
@@ -516,7 +599,7 @@ static void send_exit(struct task_struct *task, const struct process_state *proc
 	report->at_ns = now;
 	report->number = task->exit_code >> 8 & 0xff;
 	report->cause_ns = process->last_fault_ns;
-	report->last_caused_ns = process->last_caused_ns;
+	report->suspect_ns = process->last_caused_ns;
 	bpf_ringbuf_submit(report, 0);
 }
 
@@ -525,15 +608,14 @@ SEC("tp_btf/sched_process_exit")
 int thread_ended(__attribute__((unused)) void *context)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct process_state *process =
-		bpf_task_storage_get(&processes, task->group_leader, NULL, 0);
+	struct process_state *process = state_of_process(0);
 	const __s64 now = (__s64)bpf_ktime_get_ns();
 	struct thread_state *thread;
 
 	remember_thread();
 	if (!process || process->has_ended || !is_recent(process->last_fault_ns, now))
 		return 0;
-	thread = bpf_task_storage_get(&threads, task, NULL, 0);
+	thread = state_of_thread(0);
 	if (thread && thread->fault.at_ns == process->last_fault_ns) {
 		send_past_fault(thread, task);
 		process->orphan_ns = thread->fault.at_ns;

@@ -6,11 +6,12 @@
  *   unhandle     back to the default
  *   fault, deep-fault, thread-fault, overflow   main > serve > culprit, or so, writes to nowhere
  *   harmless N   N faults in another function, which a handler cures
+ *   guarded-loop   such faults in a loop, which at last aborts far down the stack
  *   storm N US   the same, every US microseconds; prints the mean nanoseconds that one takes
- *   trap, abort, forbidden   main > serve > give_up dies of SIGTRAP, SIGABRT or SIGSYS
- *   ask, ask-and-stay   a new thread named `asker` prints its id in /proc, and triggers
- *   name TEXT, sleep MS, wait (for a line), say, exit STATUS
- *   without-bpf COMMAND...   runs it where bpf() fails
+ *   trap, abort, thread-abort, forbidden   main > serve > give_up dies of SIGTRAP, SIGABRT or
+ * SIGSYS ask, ask-and-stay   a new thread named `asker` prints its id in /proc, and triggers name
+ * TEXT, sleep MS, wait (for a line), say, exit STATUS exec COMMAND..., without-bpf COMMAND... runs
+ * it; the second, where bpf() fails
  */
 #define _GNU_SOURCE
 #include <linux/filter.h>
@@ -26,8 +27,8 @@
 
 #define APART __attribute__((noinline, used))
 
-enum way { RAISE, RETURN, EXIT, ABORT, FAULT, JUMP, N_WAYS };
-static const char *const ways[] = { "raise", "return", "exit", "abort", "fault", "jump" };
+enum way { RAISE, RETURN, EXIT, ABORT, FAULT, HANG, JUMP, N_WAYS };
+static const char *const ways[] = { "raise", "return", "exit", "abort", "fault", "hang", "jump" };
 
 static int *volatile nowhere;
 static volatile long sink;
@@ -79,6 +80,8 @@ static void handler(int number, siginfo_t *info, void *context)
 		has_faulted = true;
 		clumsy();
 	}
+	while (way == HANG && puts("hanging"))
+		pause();
 	if (way == EXIT)
 		_exit(2);
 	signal(SIGABRT, SIG_DFL);
@@ -96,7 +99,8 @@ static void handle(const char *how)
 	for (way = 0; way < N_WAYS - 1 && strcmp(ways[way], how) != 0;)
 		way++;
 	sigaction(SIGSEGV, &action, NULL);
-	sigaction(SIGABRT, &action, NULL);
+	if (way != HANG)
+		sigaction(SIGABRT, &action, NULL);
 }
 
 static void use_altstack(void)
@@ -172,7 +176,7 @@ static void filter_call(unsigned number, unsigned action)
 
 APART static void give_up(const char *how)
 {
-	if (strcmp(how, "abort") == 0)
+	if (strstr(how, "abort"))
 		abort();
 	if (strcmp(how, "forbidden") == 0) {
 		filter_call(SYS_getppid, SECCOMP_RET_KILL_PROCESS);
@@ -186,6 +190,26 @@ APART static void give_up(const char *how)
 	sink++;
 }
 
+APART static void work(bool fails)
+{
+	char buffer[16384];
+
+	__asm__ volatile("" : : "r"(buffer) : "memory");
+	if (fails)
+		give_up("abort");
+	sink++;
+}
+
+APART static void guarded_loop(void)
+{
+	harmless(1, 0);
+	for (volatile int i = 0; i < 5; i++) {
+		mprotect(guard, 1, PROT_NONE);
+		*(volatile char *)guard = 1;
+		work(i == 4);
+	}
+}
+
 APART static void *serve(void *context)
 {
 	const char *step = context;
@@ -194,6 +218,8 @@ APART static void *serve(void *context)
 		return NULL;
 	if (strcmp(step, "deep-fault") == 0)
 		below_a_buffer();
+	else if (strcmp(step, "guarded-loop") == 0)
+		guarded_loop();
 	else if (strcmp(step, "overflow") == 0)
 		recurse();
 	else if (strstr(step, "fault"))
@@ -276,9 +302,11 @@ int main(int argc, char **argv)
 		} else if (strcmp(step, "without-bpf") == 0) {
 			filter_call(SYS_bpf, SECCOMP_RET_ERRNO | EPERM);
 			execv(argv[i + 1], &argv[i + 1]);
+		} else if (strcmp(step, "exec") == 0) {
+			execv(argv[i + 1], &argv[i + 1]);
 		} else if (strncmp(step, "ask", 3) == 0) {
 			in_thread(ask, step);
-		} else if (strcmp(step, "thread-fault") == 0) {
+		} else if (strncmp(step, "thread-", 7) == 0) {
 			in_thread(serve, step);
 		} else {
 			serve(step);
