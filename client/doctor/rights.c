@@ -69,6 +69,20 @@ static void check_locked_memory(const struct rights *rights, uint64_t limit)
 		       format_size(limit).text);
 }
 
+static void check_leases(const struct rights *rights)
+{
+	if (holds(rights, CAP_LEASE))
+		report(rights->findings, VERDICT_OK, "lease", NULL,
+		       "Leases are permitted, so probes can be taken out before a file is "
+		       "written.");
+	else
+		report(rights->findings, VERDICT_WARNING, "lease",
+		       "Give it CAP_LEASE, or replace probed programs only by renaming.",
+		       "CAP_LEASE is missing, so another user's program that is overwritten under "
+		       "a "
+		       "function rule may run a wrong instruction.");
+}
+
 static void report_kernel(const struct rights *rights, const char *cause, const char *remedy)
 {
 	report(rights->findings, VERDICT_WARNING, "kernel-text", remedy,
@@ -113,5 +127,6 @@ void check_rights(struct findings *findings, const char *root, const char *proce
 
 	check_perf_events(&rights);
 	check_locked_memory(&rights, read_field(root, process, "limits", "Max locked memory", 10));
+	check_leases(&rights);
 	check_kernel_text(&rights, for_trace);
 }

@@ -12,7 +12,7 @@ from support.daemon import may_trace
 
 PMU, CPUS, KERNEL = "sys/bus/event_source/devices/cs_etm", "sys/devices/system/cpu", "proc/sys/kernel"
 DEVICES = "sys/bus/coresight/devices"
-EVERY, IPC_LOCK, SYS_ADMIN, PERFMON = 2**41 - 1, 1 << 14, 1 << 21, 1 << 38
+EVERY, IPC_LOCK, SYS_ADMIN, LEASE, PERFMON = 2**41 - 1, 1 << 14, 1 << 21, 1 << 28, 1 << 38
 no_hardware = pytest.mark.skipif(not may_trace() or Path(f"/{PMU}").exists(),
                                  reason="it needs root, and no trace hardware")
 
@@ -74,8 +74,9 @@ CASES: dict[str, tuple[Files, dict[str, tuple[str, str]]]] = {
     "n2": (midr(0x410fd490), {"errata": ("warning", "overwrite")}),
     "held": ({f"{DEVICES}/ete0/enable_source": 1}, {"busy": ("warning", "ete0/enable_source")}),
     "unprivileged": (capabilities(0), {"permission": ("problem", "perf_event_paranoid is 3"),
-                                       "locked-memory": ("warning", "8 MiB"),
+                                       "locked-memory": ("warning", "8 MiB"), "lease": ("warning", "CAP_LEASE"),
                                        "kernel-text": ("warning", "CAP_SYS_RAWIO")}),
+    "no-lease": (capabilities(EVERY - LEASE), {"lease": ("warning", "CAP_LEASE")}),
     "perfmon-on-debian": (capabilities(EVERY - SYS_ADMIN), {"permission": ("problem", "CAP_SYS_ADMIN is missing")}),
     "perfmon": ({**capabilities(EVERY - SYS_ADMIN), f"{KERNEL}/perf_event_paranoid": 2}, {}),
     "unlimited-memory": ({**capabilities(EVERY - IPC_LOCK),
