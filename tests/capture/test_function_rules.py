@@ -55,6 +55,15 @@ kill $!
 step last backtrail status --json
 stop_daemon
 step definitions cat /sys/kernel/tracing/uprobe_events
+
+start_daemon "{$QUIET, triggers: [$(rule /tmp/price)]}"
+await is_probed /tmp/price
+kill -KILL $daemon
+wait $daemon || true
+step left cat /sys/kernel/tracing/uprobe_events
+start_daemon "{$QUIET, triggers: []}"
+stop_daemon
+step swept cat /sys/kernel/tracing/uprobe_events
 """
 PRINTING = ["throw", "cancel", "coroutines", "migrates", "backtrace", "signal", "switch", "awkward", "signed"]
 SETTINGS = {"capture": {"mode": "sampled", "frequency": 1, "memory": "8M", "kernel": False},
@@ -112,6 +121,15 @@ def test_probes_that_cost_too_much_are_taken_out(boot):
     assert "the rule 'hot' has taken its probes out" in boot.daemon_log
 
 
+def test_the_cost_of_each_kind_of_hit_is_measured(boot):
+    assert "cannot measure" not in boot.daemon_log
+
+
 def test_a_program_that_is_written_over_never_runs_the_old_ones_instruction(boot):
     assert boot.read("prices").split() == ["170", "200"] * 2
     assert boot.output("definitions") == ""
+
+
+def test_the_next_daemon_removes_a_killed_ones_definitions(boot):
+    """Not natively, where any other test's daemon would do it."""
+    assert "p:backtrail/" in boot.output("left") and boot.output("swept") == ""

@@ -87,18 +87,13 @@ def test_without_a_lease_the_rule_fires_and_says_what_to_avoid(daemon, service):
     eventually(lambda: fires(daemon, service))
 
 
-def test_two_daemons_share_a_function_and_a_killed_ones_definitions_are_removed(daemon, service, programs, open_path):
+def test_two_daemons_share_a_function_and_each_removes_only_its_own(daemon, service, programs, open_path):
     other = Daemon(Backtrail(programs, open_path / "other")).start(triggers=counting_rule(service))
-    killed = other.process.pid
     try:
-        daemon.start(triggers=counting_rule(service))
+        stopped = daemon.start(triggers=counting_rule(service)).process.pid
         run(daemon, service, "quick", 3)
         eventually(lambda: (daemon.rule("f")["events"], other.rule("f")["events"]) == (3, 3))
-        assert len(definitions(killed)) == 1
+        daemon.stop()
+        assert not definitions(stopped) and len(definitions(other.process.pid)) == 1
     finally:
-        other.kill()
-    stopped = daemon.process.pid
-    daemon.stop()
-    assert not definitions(stopped)
-    daemon.start()
-    eventually(lambda: not definitions(killed), timeout=30)
+        other.stop()

@@ -3,13 +3,16 @@
 #include <fcntl.h>
 #include <link.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "daemon/log.h"
 #include "daemon/trigger/function/function_threads.h"
 #include "daemon/trigger/function/uprobe_event.h"
 
 #define BATCHES 15
 #define BATCH_SIZE 16
 #define RING_SIZE (64 * KIB)
+#define ASSUMED_HIT_NS (2 * NS_PER_US)
 
 #ifdef __aarch64__
 #define EMULATED_CODE "ret\n"
@@ -19,8 +22,8 @@
 #define STEPPED_CODE "ret\n"
 #endif
 
-void hit_cost_emulated(void);
-void hit_cost_stepped(void);
+/* Hidden, or their addresses come from the GOT, where arm64's linker confuses local labels. */
+__attribute__((visibility("hidden"))) void hit_cost_emulated(void), hit_cost_stepped(void);
 __asm__(".pushsection .text\n.balign 4\n"
 	"hit_cost_emulated:\n" EMULATED_CODE "hit_cost_stepped:\n" STEPPED_CODE ".popsection\n");
 
@@ -44,8 +47,16 @@ static int compare_times(const void *a, const void *b)
 	return COMPARE(*(const int64_t *)a, *(const int64_t *)b);
 }
 
-static int64_t time_hits(bool stepped)
+static uint64_t count_hits(const struct perf_event *samples)
 {
+	uint64_t reading[3];
+
+	return read(samples->fd, reading, sizeof(reading)) > 0 ? reading[0] : 0;
+}
+
+static int64_t time_hits(const struct perf_event *samples, bool stepped)
+{
+	const uint64_t before = count_hits(samples);
 	int64_t times[BATCHES];
 
 	for (unsigned batch = 0; batch < BATCHES; batch++) {
@@ -57,6 +68,12 @@ static int64_t time_hits(bool stepped)
 			else
 				hit_cost_emulated();
 		times[batch] = thread_cpu_ns() - start;
+	}
+	if (count_hits(samples) - before != (uint64_t)BATCHES * BATCH_SIZE) {
+		log_message(LOG_WARNING,
+			    "cannot measure what a probe costs, so each hit is counted as %d us",
+			    (int)(ASSUMED_HIT_NS / NS_PER_US));
+		return ASSUMED_HIT_NS;
 	}
 	qsort(times, BATCHES, sizeof(*times), compare_times);
 	return MAX(times[BATCHES / 2] / BATCH_SIZE, 1);
@@ -84,7 +101,8 @@ static bool measure(bool in_batches, struct hit_costs *costs, GError **error)
 	attr.disabled = 0;
 	if (!perf_event_open(&samples, &attr, 0, -1, RING_SIZE, error))
 		return false;
-	*costs = (struct hit_costs){ time_hits(false), time_hits(true) };
+	costs->emulated_ns = time_hits(&samples, false);
+	costs->stepped_ns = time_hits(&samples, true);
 	perf_event_close(&samples);
 	return true;
 }
