@@ -154,6 +154,15 @@ def test_probes_that_cost_too_much_are_taken_out(daemon, program, more):
     eventually(lambda: f"has taken its probes out for 30 s: in busy (pid {busy.pid})" in daemon.log)
 
 
+def test_a_thread_that_mostly_waits_for_a_cpu_is_protected_too(daemon, program):
+    daemon.start(triggers=function_rule(program, "handle", slower_than="1min"))
+    pinned = ("taskset", "-c", min(os.sched_getaffinity(0)))
+    # The scheduler's weights leave it 36 parts in 1,060 of the CPU, and nearly all of that goes to the probes.
+    with running(daemon, *pinned, program, "leaf", 600_000), \
+            running(daemon, *pinned, "nice", "-n", 15, program, "busy", 600_000):
+        eventually(lambda: daemon.rule("f")["state"] == "suspended", timeout=40)
+
+
 @pytest.mark.long
 def test_a_suspended_rule_tries_again_and_waits_longer_each_time(daemon, program):
     daemon.start(triggers=function_rule(program, "handle", slower_than="300ms"))

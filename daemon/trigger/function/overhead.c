@@ -1,9 +1,13 @@
 #include "daemon/trigger/function/overhead.h"
 
+#include "daemon/history/proc.h"
+
 /* The rates are those of the last second, which moves on by slices. */
 #define SLICES 10
 #define SLICE_NS (NS_PER_S / SLICES)
 #define MAX_THREADS 16384
+/* A suspect's seconds do not start with its load, so it takes so many to hold two whole ones. */
+#define SUSPECT_SECONDS 4
 
 struct slice {
 	int64_t number, cost_ns;
@@ -17,12 +21,28 @@ struct spell {
 	bool follows_excess;
 };
 
+/* The scheduler's totals for a thread. */
+struct schedule {
+	int64_t ran_ns, waited_ns;
+};
+
+/* On a crowded CPU a thread that does nothing but take hits spends little of each second on them.
+ * Its time is less the wait for a CPU, which costs too much to ask about for more than one thread.
+ */
+struct suspect {
+	int pid, tid;
+	struct spell spell;
+	struct schedule schedule; /* at the start of the spell */
+	unsigned seconds_over;
+};
+
 struct overhead {
 	double limit;
 	uint64_t hits;
 	int64_t cost_ns, pruned_ns;
 	struct slice slices[SLICES + 1];
 	GHashTable *spells; /* by thread */
+	struct suspect suspect;
 };
 
 struct overhead *overhead_new(double limit)
@@ -74,34 +94,104 @@ static struct spell *find_spell(struct overhead *overhead, int tid, int64_t now)
 	return spell;
 }
 
-/* A first second begins anew whenever it is under the limit, so that it starts with the load, and a
- * short burst cannot fall into both.
- */
-bool overhead_add(struct overhead *overhead, const struct hits *hits, struct excess *ret_excess)
+static void add_to_spell(struct spell *spell, const struct hits *hits)
 {
-	struct spell *spell =
-		overhead->limit > 0 ? find_spell(overhead, hits->tid, hits->at_ns) : NULL;
-	bool is_under, is_excess = false;
-	double span;
-
-	count(overhead, hits);
-	if (!spell)
-		return false;
-	span = (double)(hits->at_ns - spell->from_ns);
-	is_under = (double)spell->cost_ns <= overhead->limit * span;
-	if (span >= NS_PER_S && !is_under && spell->follows_excess) {
-		*ret_excess = (struct excess){ hits->pid, hits->tid,
-					       (uint64_t)((double)spell->hits * NS_PER_S / span),
-					       (double)spell->cost_ns / span,
-					       (double)spell->foreign_ns / span };
-		is_excess = true;
-	}
-	if (span >= NS_PER_S || (is_under && !spell->follows_excess))
-		*spell = (struct spell){ hits->at_ns, .follows_excess = !is_under && !is_excess };
 	spell->hits += hits->count;
 	spell->cost_ns += hits->cost_ns;
 	spell->foreign_ns += hits->foreign ? hits->cost_ns : 0;
+}
+
+/* @own_ns is the thread's time in the @span_ns that the spell lasted. */
+static struct excess excess_of(int pid, int tid, const struct spell *spell, int64_t span_ns,
+			       int64_t own_ns)
+{
+	return (struct excess){ pid, tid, spell->hits * NS_PER_S / (uint64_t)span_ns,
+				(double)spell->cost_ns / (double)own_ns,
+				(double)spell->foreign_ns / (double)own_ns };
+}
+
+/* A first second begins anew whenever it is under the limit, so that it starts with the load, and a
+ * short burst cannot fall into both.
+ */
+static bool add_to_thread(struct overhead *overhead, const struct hits *hits,
+			  struct excess *ret_excess)
+{
+	struct spell *spell = find_spell(overhead, hits->tid, hits->at_ns);
+	bool is_under, is_excess;
+	int64_t span;
+
+	if (!spell)
+		return false;
+	span = hits->at_ns - spell->from_ns;
+	is_under = (double)spell->cost_ns <= overhead->limit * (double)span;
+	is_excess = span >= NS_PER_S && !is_under && spell->follows_excess;
+	if (is_excess)
+		*ret_excess = excess_of(hits->pid, hits->tid, spell, span, span);
+	if (span >= NS_PER_S || (is_under && !spell->follows_excess))
+		*spell = (struct spell){ hits->at_ns, .follows_excess = !is_under && !is_excess };
+	add_to_spell(spell, hits);
 	return is_excess;
+}
+
+/* It takes no lock of the thread's. All is 0 if that has ended. */
+static struct schedule read_schedule(int tid)
+{
+	g_autofree char *text = proc_read(tid, "schedstat");
+	char *rest;
+	const int64_t ran_ns = g_ascii_strtoll(text ?: "", &rest, 10);
+
+	return (struct schedule){ ran_ns, g_ascii_strtoll(rest, NULL, 10) };
+}
+
+/* One that was under the limit gives way to the thread of this hit, which is likely a busy one. */
+static bool judge_suspect(struct overhead *overhead, const struct hits *hits,
+			  struct excess *ret_excess)
+{
+	const struct suspect was = overhead->suspect;
+	const struct schedule now = read_schedule(was.tid);
+	const int64_t
+		span = hits->at_ns - was.spell.from_ns,
+		/* A wait is counted only at its end, so it may have begun before the spell. */
+		own = MAX(span - (now.waited_ns - was.schedule.waited_ns),
+			  now.ran_ns - was.schedule.ran_ns);
+	const bool is_over_limit = was.schedule.ran_ns && now.ran_ns > was.schedule.ran_ns &&
+				   (double)was.spell.cost_ns > overhead->limit * (double)own;
+	const int pid = is_over_limit ? was.pid : hits->pid,
+		  tid = is_over_limit ? was.tid : hits->tid;
+
+	overhead->suspect =
+		(struct suspect){ pid, tid, .spell.from_ns = hits->at_ns,
+				  .schedule = tid == was.tid ? now : read_schedule(tid),
+				  .seconds_over = is_over_limit ? was.seconds_over + 1 : 0 };
+	if (overhead->suspect.seconds_over < SUSPECT_SECONDS)
+		return false;
+	*ret_excess = excess_of(pid, tid, &was.spell, span, own);
+	return true;
+}
+
+static bool add_to_suspect(struct overhead *overhead, const struct hits *hits,
+			   struct excess *ret_excess)
+{
+	struct suspect *suspect = &overhead->suspect;
+
+	if (hits->at_ns - suspect->spell.from_ns >= NS_PER_S &&
+	    judge_suspect(overhead, hits, ret_excess))
+		return true;
+	if (hits->tid == suspect->tid)
+		add_to_spell(&suspect->spell, hits);
+	return false;
+}
+
+bool overhead_add(struct overhead *overhead, const struct hits *hits, struct excess *ret_excess)
+{
+	count(overhead, hits);
+	if (overhead->limit <= 0 || (!add_to_thread(overhead, hits, ret_excess) &&
+				     !add_to_suspect(overhead, hits, ret_excess)))
+		return false;
+	/* The probes are about to change, so what these cost must not count against the next. */
+	g_hash_table_remove_all(overhead->spells);
+	overhead->suspect = (struct suspect){ 0 };
+	return true;
 }
 
 void overhead_status(const struct overhead *overhead, int64_t now, json_object *row)
