@@ -41,7 +41,7 @@ struct store *store_open(const char *path, bool create, GError **error)
 	g_autofree char *inside = NULL;
 
 	store->path = g_canonicalize_filename(path, NULL);
-	store->pool = g_build_filename(store->path, "images", NULL);
+	store->pool = g_build_filename(store->path, STORE_POOL, NULL);
 	if (create && !store_create_directories(store, error))
 		return NULL;
 	inside = g_build_filename(store->path, ".", NULL);

@@ -23,6 +23,7 @@
 #define SYSTEM_STORE "/var/lib/backtrail"
 
 #define STORE_LAST_ID "last-id"
+#define STORE_POOL "images"
 #define STORE_STAGING "staging"
 /* What follows "ID." in the name of a new session's stage. */
 #define STAGE_NEW "new-"

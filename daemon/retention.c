@@ -37,10 +37,11 @@ struct pass {
 	bool stopped, spares_unclaimed;
 	GHashTable *shares;
 	GHashTable *sharers; /* a GPtrArray of shares for each image */
-	GHashTable *pool;    /* images by name */
+	GHashTable *pool;    /* by name, the history's images that may yet be evicted */
 	GPtrArray *expired;
 	GArray *evictions;
 	unsigned evictions_tried;
+	bool has_new_copies;	  /* a removed session has left images to the history alone */
 	uint64_t removable_bytes; /* an upper bound, since the newest or kept may have an image */
 	uint64_t held_bytes;	  /* of the images that the history needs */
 };
@@ -105,7 +106,8 @@ static void remove_session(struct pass *pass, const struct stored_session *sessi
 		struct stored_image *image = session->images->pdata[i];
 
 		image->sessions--;
-		discard_image(pass, image);
+		if (!discard_image(pass, image) && !image->sessions)
+			pass->has_new_copies = true;
 	}
 	if (++pass->usage.removed % MANY_SESSIONS)
 		return;
@@ -217,7 +219,7 @@ static bool remove_one(struct pass *pass, const char *bound)
 	return true;
 }
 
-/* Those that a session has when their turn comes are left for the next pass. */
+/* Those that a session has when their turn comes are passed over. */
 static bool evict_one(struct pass *pass, bool even_if_mapped)
 {
 	while (pass->evictions_tried < pass->evictions->len) {
@@ -228,14 +230,22 @@ static bool evict_one(struct pass *pass, bool even_if_mapped)
 		if (next->mapped && !even_if_mapped)
 			return false;
 		pass->evictions_tried++;
-		if (image && !image->sessions &&
-		    holdings_evict(pass->request->holdings, next->name)) {
+		if (!image || image->sessions)
+			continue;
+		/* One that cannot go belongs to a session that is being saved. */
+		g_hash_table_remove(pass->pool, next->name);
+		if (holdings_evict(pass->request->holdings, next->name)) {
 			pass->held_bytes -= image->bytes;
 			account_freed(pass, image->bytes);
 			return true;
 		}
 	}
 	return false;
+}
+
+static uint64_t held_beyond_half(const struct pass *pass, uint64_t capacity)
+{
+	return pass->held_bytes - MIN(pass->held_bytes, capacity / 2);
 }
 
 /* The bytes beyond half of the capacity that the history holds, and no session. */
@@ -252,7 +262,7 @@ static uint64_t copies_in_excess(const struct pass *pass, uint64_t capacity)
 		if (!image->sessions && holdings_contain(pass->request->holdings, image->name))
 			unshared += image->bytes;
 	}
-	return MIN(unshared, pass->held_bytes - MIN(pass->held_bytes, capacity / 2));
+	return MIN(unshared, held_beyond_half(pass, capacity));
 }
 
 struct goal {
@@ -284,10 +294,22 @@ static struct goal set_goal(const struct pass *pass, uint64_t capacity, bool dis
 	    usage->bytes + demand->copies - capacity <= removable)
 		goal.reserve += demand->copies;
 	goal.wanted_free = disk_has_size ? usage->keep_free_bytes + goal.reserve : 0;
-	if (usage->free_bytes + pass->removable_bytes + copies_in_excess(pass, capacity) <
+	if (usage->free_bytes + pass->removable_bytes + held_beyond_half(pass, capacity) <
 	    goal.wanted_free)
 		goal.wanted_free = MIN(goal.wanted_free, usage->free_bytes + demand->grown);
 	return goal;
+}
+
+static void trim_copies(struct pass *pass, struct goal *goal, uint64_t capacity)
+{
+	pass->has_new_copies = false;
+	pass->evictions_tried = 0;
+	goal->excused = 0;
+	while (broken_bound(pass, goal) &&
+	       pass->held_bytes + pass->request->demand.copies > capacity / 2 &&
+	       evict_one(pass, pass->held_bytes > capacity / 2))
+		;
+	goal->excused = copies_in_excess(pass, capacity);
 }
 
 static void make_room(struct pass *pass, const struct room_figures *figures)
@@ -296,14 +318,11 @@ static void make_room(struct pass *pass, const struct room_figures *figures)
 	struct goal goal = set_goal(pass, capacity, figures->has_size);
 	const char *bound;
 
-	while (broken_bound(pass, &goal) &&
-	       pass->held_bytes + pass->request->demand.copies > capacity / 2 &&
-	       evict_one(pass, pass->held_bytes > capacity / 2))
-		;
-	goal.excused = copies_in_excess(pass, capacity);
+	trim_copies(pass, &goal, capacity);
 	while ((bound = broken_bound(pass, &goal)) &&
 	       (remove_one(pass, bound) || evict_one(pass, false)))
-		;
+		if (pass->has_new_copies)
+			trim_copies(pass, &goal, capacity);
 }
 
 bool retention_enforce(const struct store *store, const struct retention_request *request,

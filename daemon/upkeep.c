@@ -23,7 +23,7 @@ struct upkeep {
 	struct thread *thread;
 
 	/* The main thread's. */
-	sd_event_source *changes;
+	sd_event_source *changes, *pool_changes;
 	struct store_usage usage;
 	char *problem;
 	bool stopped, measured;
@@ -64,6 +64,24 @@ void upkeep_note_id(struct upkeep *upkeep, int64_t id)
 	upkeep->highest_id = MAX(upkeep->highest_id, id);
 }
 
+/* The daemon's own removals are of drafts, and of copies that it has let go. */
+static int pool_changed(UNUSED sd_event_source *source, const struct inotify_event *event,
+			void *context)
+{
+	struct upkeep *upkeep = context;
+
+	if (event->len && holdings_contain(upkeep->holdings, event->name))
+		room_schedule_pass(upkeep->room, DELAY_NS);
+	return 0;
+}
+
+static void watch_pool(struct upkeep *upkeep)
+{
+	upkeep->pool_changes = sd_event_source_disable_unref(upkeep->pool_changes);
+	sd_event_add_inotify(upkeep->loop, &upkeep->pool_changes, upkeep->store->pool,
+			     IN_DELETE | IN_MOVED_FROM, pool_changed, upkeep);
+}
+
 /* Clients import, keep and delete without telling us, and a session may be gone before a pass. */
 static int store_changed(UNUSED sd_event_source *source, const struct inotify_event *event,
 			 void *context)
@@ -74,6 +92,8 @@ static int store_changed(UNUSED sd_event_source *source, const struct inotify_ev
 	if (event->len && event->mask & IN_CREATE && g_str_has_suffix(event->name, ".raw") &&
 	    (id = g_ascii_strtoll(event->name, NULL, 10)) < INT64_MAX)
 		upkeep_note_id(upkeep, id);
+	if (event->len && event->mask & IN_CREATE && g_str_equal(event->name, STORE_POOL))
+		watch_pool(upkeep);
 	room_schedule_pass(upkeep->room, DELAY_NS);
 	return 0;
 }
@@ -84,6 +104,7 @@ static void watch_store(struct upkeep *upkeep)
 	sd_event_add_inotify(upkeep->loop, &upkeep->changes, upkeep->store->path,
 			     IN_CREATE | IN_DELETE | IN_MOVED_TO | IN_MOVE_SELF, store_changed,
 			     upkeep);
+	watch_pool(upkeep);
 }
 
 static void take_report(void *context)
@@ -277,6 +298,7 @@ void upkeep_stop(struct upkeep *upkeep)
 {
 	upkeep->stopped = true;
 	upkeep->changes = sd_event_source_disable_unref(upkeep->changes);
+	upkeep->pool_changes = sd_event_source_disable_unref(upkeep->pool_changes);
 	room_close(upkeep->room);
 }
 

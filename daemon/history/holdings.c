@@ -328,6 +328,7 @@ void holdings_unprotect(struct holdings *holdings, int64_t protection)
 	while (g_array_index(holdings->protections, int64_t, index) != protection)
 		index++;
 	g_array_remove_index(holdings->protections, index);
+	room_forget_refusals(holdings->room);
 }
 
 bool holdings_contain(void *context, const char *name)

@@ -93,6 +93,13 @@ void room_account(struct room *room, int64_t bytes)
 	account(room, bytes);
 }
 
+void room_forget_refusals(struct room *room)
+{
+	HOLD(&room->lock);
+
+	room->futile_until_us = 0;
+}
+
 void room_schedule_pass(struct room *room, int64_t delay_ns)
 {
 	HOLD(&room->lock);

@@ -37,6 +37,8 @@ void room_close(struct room *room);
 void room_set_bounds(struct room *room, const struct store_config *bounds);
 /* The store has grown or shrunk by @bytes. */
 void room_account(struct room *room, int64_t bytes);
+/* A pass may now make room that an earlier one could not. */
+void room_forget_refusals(struct room *room);
 /* Have a pass begin within @delay_ns. */
 void room_schedule_pass(struct room *room, int64_t delay_ns);
 /* Is room_take() worth trying, by figures that may be seconds old? */

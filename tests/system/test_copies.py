@@ -183,6 +183,41 @@ def test_a_session_holds_only_what_ran_and_list_adds_up(host, residents):
     assert sum(row["bytes"] for row in rows) == pytest.approx(host.disk.used, abs=32 * 1024)
 
 
+@pytest.mark.parametrize("bound", [{"max_size": "40M"}, {"keep_free": "216M"}], ids=str)
+def test_images_that_the_history_has_too_go_with_their_sessions(host, residents, bound):
+    rule = {**crash_rule(host), "limit": "none"}
+    host.start(**SETTINGS, triggers=rule)
+    assert host.trigger() == 1
+    for session in 2, 3, 4, 5:
+        program = host.distinct(rule["process"], 11 * MIB, residents["charge"])
+        tell(begin(host, program), b"!")
+        eventually(lambda: f"session {session} is decoded" in host.log)
+        program.unlink()
+    host.reload(**settings(store=bound), triggers=rule)
+    eventually(lambda: host.disk.used <= 40 * MIB + 4096, timeout=20)  # no bound counts last-id
+    assert host.sessions() in ([1, 4, 5], [1, 5])  # by the size of the daemon's own files
+
+
+def test_an_old_session_makes_room_for_what_a_new_one_needs(host, residents):
+    """The history's other copies are not enough, and one of them is about to be the new session's."""
+    large = {"history": {"max_image_size": "50M"}}
+    host.start(**settings(**large), triggers=crash_rule(host))
+    tell(begin(host, host.distinct(crash_rule(host)["process"], 40 * MIB, residents["charge"])), b"!")
+    eventually(lambda: "session 1 is decoded" in host.log)
+    assert host.trigger() == 2
+    copied = host.distinct("copied", 40 * MIB, residents["charge"])
+    late = host.distinct("late", 45 * MIB, residents["search"])
+    first = begin(host, copied)
+    host.reload(**settings(**large, store={"max_size": host.disk.used + 10 * MIB}))
+    tell(begin(host, late))
+    tell(first)
+    assert host.has_copy(copied) and not host.has_copy(late)
+    host.backtrail.run("keep", 1)
+    host.backtrail.run("delete", host.trigger())  # a refusal must not outlast its session
+    host.backtrail.run("keep", "--undo", 1)
+    assert host.trigger() == 4 and host.has_copy(copied, 4) and host.has_copy(late, 4)
+
+
 @pytest.mark.parametrize("shortage", ["quota", "disk"])
 def test_a_file_that_did_not_fit_is_copied_when_there_is_room(host, residents, shortage):
     program = host.distinct("program", 10 * MIB, residents["charge"])
@@ -250,12 +285,15 @@ def test_one_of_them_that_is_gone_before_it_is_opened_is_unknown(host, residents
     assert "gone, or had changed" in json.dumps(host.backtrail.sql(session, "SELECT problem FROM images"))
 
 
-def test_after_the_store_is_emptied_running_programs_are_copied_again(host, residents):
+@pytest.mark.parametrize("files", ["*", "images/*"])
+def test_after_the_store_is_emptied_running_programs_are_copied_again(host, residents, files):
     program = host.distinct("program", MIB, residents["charge"])
     host.start(**SETTINGS, triggers=crash_rule(host))
     service = begin_in_container(host, program)
     assert host.trigger() == 1
-    subprocess.run(f"rm -rf {host.store}/*", shell=True, check=True)
-    eventually(lambda: host.has_copy(program), timeout=20)
+    for _ in range(2):  # the second time, no earlier change has asked the daemon to look
+        subprocess.run(f"rm -rf {host.store}/{files}", shell=True, check=True)
+        eventually(lambda: host.has_copy(program), timeout=20)
+        host.settle()
     tell(service, b"!")
     assert "charge" in functions(host, 2)
