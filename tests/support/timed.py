@@ -13,14 +13,16 @@ SLOW = {
     "thread-sleeps": ("handle", ""), "parked": ("handle", "coroutine"), "pointer": ("handle", ""),
     "tail-sleeps": ("forward", ""), "tail-pointer": ("forward", "unsure"), "local-sleeps": ("choose", ""),
     "cold-sleeps": ("choose", ""), "awkward-sleeps": ("awkward", ""), "awkward-loops": ("awkward", ""),
-    "signed-sleeps": ("authenticated", ""),
+    "signed-sleeps": ("authenticated", ""), "deep-sleeps": ("handle", ""),
 }
 QUICK = ["throw", "throw-spin", "throw-deeper", "jump-deeper", "jump-far", "jump-far-spin", "thread-exit", "cancel",
          "fork", "exec", "coroutines", "migrates", "backtrace", "signal", "same-site", "tail-quick", "tail-spin",
          "local-others", "switch", "awkward", "signed"]
-SCENARIOS = [*SLOW, *QUICK]
+# A later frame covers the return address of a call that was left. Only frame records can prove that.
+STALE = ["stale", "stale-spin", "stale-pointer"]
+SCENARIOS = [*SLOW, *QUICK, *STALE]
 # These keep a CPU busy, so they run one at a time.
-SPINNING = ["spins", "leaf", "awkward-loops", "throw-spin", "jump-far-spin", "tail-spin"]
+SPINNING = ["spins", "leaf", "awkward-loops", "throw-spin", "jump-far-spin", "tail-spin", "stale-spin"]
 BATCHES = [[name for name in SCENARIOS if name not in SPINNING], *([name] for name in SPINNING)]
 
 
@@ -42,6 +44,9 @@ def by_scenario(triggers: Iterable[dict[str, Any]]) -> dict[str, list[tuple[str,
 def check_fired(scenario: str, fired: list[tuple[str, str]]) -> None:
     if scenario in QUICK:
         assert fired == []
+        return
+    if scenario in STALE:
+        assert [remark for _, remark in fired if "unsure" not in remark] == []
         return
     function, word = SLOW[scenario]
     ((rule, remark),) = fired

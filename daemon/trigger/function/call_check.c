@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "daemon/history/errand.h"
+#include "daemon/trigger/function/covering_frame.h"
 #include "daemon/trigger/function/function_threads.h"
 #include "daemon/trigger/function/thread_stack.h"
 
@@ -218,6 +219,7 @@ static enum call_verdict judge_slot(const struct check *check, uint64_t slot,
 {
 	const struct thread_stack *stack = check->stack;
 	const uint64_t distance = slot < stack->sp ? stack->sp - slot : slot - stack->sp;
+	enum call_verdict verdict;
 
 	if (slot < stack->sp)
 		return distance < SAME_STACK_DISTANCE || thread_stack_holds(stack, slot)
@@ -230,7 +232,10 @@ static enum call_verdict judge_slot(const struct check *check, uint64_t slot,
 	}
 	if (distance >= SAME_STACK_DISTANCE && !chain->has_call && !thread_stack_holds(stack, slot))
 		return CALL_IS_PARKED;
-	return identify(check, chain);
+	verdict = identify(check, chain);
+	return verdict == CALL_GOES_ON && !HAS_LINK_REGISTER && covering_frame_exists(stack, slot)
+		       ? CALL_AMBIGUOUS
+		       : verdict;
 }
 
 static enum call_verdict judge(struct check *check)

@@ -182,25 +182,47 @@ uint64_t thread_stack_word(const struct thread_stack *stack, uint64_t address)
 	return thread_stack_read(stack, address, &word, sizeof(word)) == sizeof(word) ? word : 0;
 }
 
+/* Take a line off @text, which is that of `maps`. Returns what follows its range, or NULL. */
+static const char *next_mapping(char **text, struct address_range *ret_range)
+{
+	char *line = strsep(text, "\n");
+
+	if (!line || !*line)
+		return NULL;
+	ret_range->start = g_ascii_strtoull(line, &line, 16);
+	ret_range->end = g_ascii_strtoull(line + (*line == '-'), &line, 16);
+	return line;
+}
+
+GArray *thread_stack_code(const struct thread_stack *stack)
+{
+	GArray *code = g_array_new(false, false, sizeof(struct address_range));
+	g_autofree char *text = proc_read(stack->tid, "maps");
+	char *unread = text;
+	struct address_range range;
+
+	for (const char *rest; (rest = next_mapping(&unread, &range));)
+		if (g_str_has_prefix(rest, " r-x") || g_str_has_prefix(rest, " rwx"))
+			g_array_append_val(code, range);
+	return code;
+}
+
 /* Any but the first thread's is known by the guard pages below it. */
 bool thread_stack_holds(const struct thread_stack *stack, uint64_t address)
 {
 	g_autofree char *text = proc_read(stack->tid, "maps");
+	char *unread = text;
+	struct address_range range;
 	uint64_t guard_end = 0;
 
-	for (char *line = text, *next; line && *line; line = next) {
-		char *rest;
-		const uint64_t start = g_ascii_strtoull(line, &rest, 16),
-			       end = g_ascii_strtoull(rest + (*rest == '-'), &rest, 16);
+	for (const char *rest; (rest = next_mapping(&unread, &range));) {
+		const bool is_guard =
+			g_str_has_prefix(rest, " ---") && range.end - range.start <= MAX_GUARD_SIZE;
 
-		next = strchr(rest, '\n');
-		if (next)
-			*next++ = 0;
-		if (stack->sp >= start && stack->sp < end)
-			return address >= start && address < end &&
-			       (start == guard_end || g_str_has_suffix(rest, " [stack]"));
-		guard_end =
-			g_str_has_prefix(rest, " ---") && end - start <= MAX_GUARD_SIZE ? end : 0;
+		if (stack->sp >= range.start && stack->sp < range.end)
+			return address >= range.start && address < range.end &&
+			       (range.start == guard_end || g_str_has_suffix(rest, " [stack]"));
+		guard_end = is_guard ? range.end : 0;
 	}
 	return false;
 }

@@ -33,6 +33,13 @@ size_t thread_stack_read(const struct thread_stack *stack, uint64_t address, voi
 /* The same for one word, which is 0 if it is unreadable. */
 uint64_t thread_stack_word(const struct thread_stack *stack, uint64_t address);
 
+struct address_range {
+	uint64_t start, end;
+};
+
+/* The process's executable mappings, in order, as struct address_range. */
+GArray *thread_stack_code(const struct thread_stack *stack);
+
 /* Are @address and the stack pointer in one mapping, which was made to be a single stack? */
 bool thread_stack_holds(const struct thread_stack *stack, uint64_t address);
 

@@ -81,6 +81,24 @@ FUNCTION void rest_deep()
 	sink++;
 }
 
+FUNCTION void spin_deep()
+{
+	char untouched[40000];
+
+	asm volatile("" : : "r"(untouched) : "memory");
+	while (!never)
+		;
+}
+
+FUNCTION void rest_deeper()
+{
+	char untouched[40000];
+
+	asm volatile("" : : "r"(untouched) : "memory");
+	usleep(FOR_EVER);
+	sink++;
+}
+
 FUNCTION int handle(work_fn *work)
 {
 	work();
@@ -133,6 +151,11 @@ FUNCTION int choose(int way, work_fn *work)
 	}
 }
 
+static void rest_by_pointer()
+{
+	sink = helper(rest_deeper);
+}
+
 static jmp_buf recovery;
 
 static void throw_out()
@@ -154,10 +177,13 @@ FUNCTION void handle_deep(work_fn *work)
 	sink = handle(work);
 }
 
-template <work_fn then> static void leave_by_exception()
+template <work_fn then, bool deep = false> static void leave_by_exception()
 {
 	try {
-		handle(throw_out);
+		if (deep)
+			handle_deep(throw_out);
+		else
+			handle(throw_out);
 	} catch (int) {
 		puts("caught");
 	}
@@ -315,6 +341,10 @@ static const struct {
 	{ "throw-spin", leave_by_exception<spin> },
 	{ "throw-deeper", leave_by_exception<rest_deep> },
 	{ "jump-deeper", leave_by_jump<rest_deep, false> },
+	{ "stale", leave_by_exception<rest_deeper, true> },
+	{ "stale-spin", leave_by_exception<spin_deep, true> },
+	{ "stale-pointer", leave_by_jump<rest_by_pointer, true> },
+	{ "deep-sleeps", [] { puts("used"), handle_deep(rest_deeper); } },
 	{ "jump-far", leave_by_jump<rest, true> },
 	{ "jump-far-spin", leave_by_jump<spin, true> },
 	{ "thread-exit", [] { in_thread([] { pthread_exit(nullptr); }, false); } },
@@ -369,6 +399,18 @@ static const struct {
 	  } },
 };
 
+// Its first use loads and binds it, which on a crowded board would make a call truly slow.
+static void warm_up_unwinder()
+{
+	void *frame;
+
+	backtrace(&frame, 1);
+	try {
+		throw_out();
+	} catch (int) {
+	}
+}
+
 int main(int argc, char **argv)
 {
 	const long ms = argc == 3 ? atol(argv[2]) : 0;
@@ -383,6 +425,7 @@ int main(int argc, char **argv)
 	emulation.sa_flags = SA_SIGINFO;
 	sigaction(SIGILL, &emulation, nullptr);
 #endif
+	warm_up_unwinder();
 	setvbuf(stdout, nullptr, _IOLBF, 0);
 	setenv("MS", argv[2], 1);
 	prctl(PR_SET_NAME, argv[1]);
