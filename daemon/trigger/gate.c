@@ -117,19 +117,24 @@ static const char *refusal_of(struct rule *rule, const struct event *event)
 	return share_refusal(rule, &program, now);
 }
 
+static void suppress(struct rule *rule, const struct event *event, const char *why)
+{
+	struct program program;
+
+	COUNT(rule->gate, &rule->counts, suppressed, 1);
+	if (!charges_programs(rule->config))
+		return;
+	program = program_of(rule, event);
+	suppressed_add(&rule->suppressed, rule->config->name, &program, why);
+}
+
 static bool suppresses(struct rule *rule, const struct event *event)
 {
 	const char *refusal = refusal_of(rule, event);
-	struct program program;
 
-	if (!refusal)
-		return false;
-	COUNT(rule->gate, &rule->counts, suppressed, 1);
-	if (charges_programs(rule->config)) {
-		program = program_of(rule, event);
-		suppressed_add(&rule->suppressed, rule->config->name, &program, refusal);
-	}
-	return true;
+	if (refusal)
+		suppress(rule, event, refusal);
+	return refusal;
 }
 
 struct firing {
@@ -203,7 +208,10 @@ static void fire(struct rule *rule, const struct event *event)
 	if (suppresses(rule, event))
 		return;
 	outcome = gate->closed ? CLAIM_DROPPED : backlog_add(&gate->backlog, &claim);
-	count_outcome(gate, &rule->counts, outcome);
+	if (outcome == CLAIM_DROPPED && claim.need == NEEDS_OWN_SESSION && !gate->closed)
+		suppress(rule, event, "too many crashes are waiting to be saved");
+	else
+		count_outcome(gate, &rule->counts, outcome);
 	if (outcome == CLAIM_BEGAN_SESSION && !rule->ticket) {
 		usage_add(&rule->sessions, &firing.program, 1, now_ns());
 		usage_add(&gate->sessions, &firing.program, 1, now_ns());

@@ -60,6 +60,7 @@ def test_the_default_rule_takes_every_kind_of_crash(daemon, crashers, step, name
     ("handle return fault", "died of SIGSEGV"),
     ("handle abort fault", "died of SIGABRT"),
     ("altstack handle abort fault", "died of SIGABRT"),
+    ("handle probe harmless 5 fault", "died of SIGABRT"),
     ("handle exit fault", "exited with status 2"),
     ("handle exit thread-fault", "exited with status 2"),
     ("handle fault fault", "died of SIGSEGV"),

@@ -347,16 +347,16 @@ VERIFIED_ONCE int replaces_address(__u64 now, __u64 then)
 	return now != then && then >= LOWEST_ADDRESS && then >> 32 != (__u32)then;
 }
 
-/* On x86 a call would write below sp, where the kernel puts nothing for a handler. */
+/* A call would write just below sp. For a handler the kernel leaves that word as it is on x86, and
+ * puts the link register there on arm64.
+ */
 static __noinline bool is_stack_unchanged(struct thread_state *thread, bool is_x86)
 {
 	const struct report *fault = &thread->fault;
-	int changed = 0;
+	int changed;
 
-	if (is_x86) {
-		bpf_probe_read_user(thread->scratch, sizeof(__u64), (__u64 *)fault->sp - 1);
-		changed = thread->scratch[0] != fault->word_below_sp;
-	}
+	bpf_probe_read_user(thread->scratch, sizeof(__u64), (__u64 *)fault->sp - 1);
+	changed = thread->scratch[0] != (is_x86 ? fault->word_below_sp : fault->lr);
 	for (__u32 at = 0; at < SHORT_STACK_SIZE / 2 && at < fault->stack_size; at += COPY_STEP) {
 		bpf_probe_read_user(thread->scratch, COPY_STEP, (const void *)(fault->sp + at));
 		for (__u32 i = 0; i < COMPARED_WORDS; i++)
@@ -397,13 +397,6 @@ static __noinline bool is_in_handler(struct thread_state *thread, const struct a
 	       may_be_in_handler(fault, arrival) && is_stack_unchanged(thread, arrival->is_x86);
 }
 
-/* A fault that its handler blocks can reach that handler again only after it. */
-static bool is_repetition(const struct report *fault, const struct arrival *arrival)
-{
-	return fault->number == arrival->number && !(fault->flags & REPORT_UNBLOCKED) &&
-	       !(arrival->flags & REPORT_SENT);
-}
-
 static bool is_new_place(struct process_state *process, __u64 pc)
 {
 	for (int i = 0; i < KNOWN_PLACES; i++)
@@ -437,8 +430,12 @@ static __always_inline void take_fault(struct arrival *arrival)
 
 	if (!thread || !process)
 		return;
-	if (!is_repetition(&thread->fault, arrival) && is_in_handler(thread, arrival))
+	if (is_in_handler(thread, arrival)) {
+		/* A JVM's handler unblocks its signal, and then tries out pointers. */
+		if (arrival->number == thread->fault.number)
+			thread->fault.flags |= REPORT_UNBLOCKED;
 		return;
+	}
 	/* Where its signal is ignored, abort() tries again and then traps. */
 	if (thread->fault.flags & REPORT_IGNORED &&
 	    arrival->at_ns - thread->fault.at_ns < FOLLOW_UP_NS)

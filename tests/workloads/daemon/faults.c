@@ -27,8 +27,9 @@
 
 #define APART __attribute__((noinline, used))
 
-enum way { RAISE, RETURN, EXIT, ABORT, FAULT, HANG, JUMP, N_WAYS };
-static const char *const ways[] = { "raise", "return", "exit", "abort", "fault", "hang", "jump" };
+enum way { RAISE, RETURN, EXIT, ABORT, FAULT, PROBE, HANG, JUMP, N_WAYS };
+static const char *const ways[] = { "raise", "return", "exit", "abort",
+				    "fault", "probe",  "hang", "jump" };
 
 static int *volatile nowhere;
 static volatile long sink;
@@ -64,6 +65,18 @@ APART static void clumsy(void)
 	sink++;
 }
 
+static int64_t harmless(long count, long gap_us);
+
+/* As a JVM does while it writes its report. */
+static void try_pointers(void)
+{
+	sigset_t all;
+
+	sigfillset(&all);
+	sigprocmask(SIG_UNBLOCK, &all, NULL);
+	harmless(3, 0);
+}
+
 static void handler(int number, siginfo_t *info, void *context)
 {
 	static volatile bool has_faulted;
@@ -82,11 +95,13 @@ static void handler(int number, siginfo_t *info, void *context)
 	}
 	while (way == HANG && puts("hanging"))
 		pause();
+	if (way == PROBE)
+		try_pointers();
 	if (way == EXIT)
 		_exit(2);
 	signal(SIGABRT, SIG_DFL);
 	signal(number, SIG_DFL);
-	if (way == ABORT)
+	if (way == ABORT || way == PROBE)
 		abort();
 	if (way != RETURN)
 		kill(getpid(), number);
