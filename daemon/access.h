@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include "common/store.h"
 #include "daemon/config/config.h"
 
 #define NO_GROUP ((gid_t)-1)

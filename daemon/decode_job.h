@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/store.h"
 #include "daemon/config/config.h"
 
 /* Have the worker decode session @id, if it is still `saved`, and publish the result. It blocks. A

@@ -1,6 +1,7 @@
 /* Keeps the store within its bounds. It blocks on the disk. */
 #pragma once
 
+#include "common/store.h"
 #include "daemon/history/holdings.h"
 #include "daemon/trigger/limit.h"
 

@@ -5,7 +5,13 @@
 
 #include <sys/types.h>
 
-#include "daemon/config/config.h"
+#include "common/util.h"
+
+struct worker_config {
+	char *user;
+	uint64_t memory;
+	int64_t cpu_time_ns;
+};
 
 #define SANDBOX_MAX_OUTPUT (16 * KIB)
 

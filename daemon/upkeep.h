@@ -4,6 +4,7 @@
 #pragma once
 
 #include "daemon/retention.h"
+#include "daemon/thread.h"
 
 struct upkeep;
 

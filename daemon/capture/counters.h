@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "common/sql.h"
 #include "daemon/config/config.h"
 
 struct counters;

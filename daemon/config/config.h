@@ -4,7 +4,7 @@
 #include <sched.h>
 
 #include "common/pmu/catalog.h"
-#include "daemon/history/tracker.h"
+#include "daemon/sandbox.h"
 
 #define CONFIG_PATH SYSCONFDIR "/backtrail/backtrail.yaml"
 #define NS_PER_HOUR (3600 * NS_PER_S)
@@ -29,6 +29,21 @@ struct counters_config {
 	GPtrArray *groups; /* each a GPtrArray of struct pmu_event */
 };
 
+struct tracker_options {
+	int64_t max_age_ns;	 /* of the log of changes */
+	uint64_t max_log_size;	 /* its bytes */
+	uint64_t image_quota;	 /* bytes of the files that history keeps in the pool */
+	uint64_t max_image_size; /* a larger file is listed as too large */
+	uint64_t max_jit_size;	 /* anonymous code that one snapshot reads */
+};
+
+#define TRACKER_DEFAULTS                                         \
+	((struct tracker_options){ .max_age_ns = 600 * NS_PER_S, \
+				   .max_log_size = 8 * MIB,      \
+				   .image_quota = 2048 * MIB,    \
+				   .max_image_size = 512 * MIB,  \
+				   .max_jit_size = 64 * MIB })
+
 /* An amount of disk: `percent` of the filesystem but at most `bytes`, or else just `bytes`. */
 struct disk_amount {
 	double percent;
@@ -49,12 +64,6 @@ struct rate {
 struct limits_config {
 	struct rate overall;
 	uint64_t daily_bytes;
-};
-
-struct worker_config {
-	char *user;
-	uint64_t memory;
-	int64_t cpu_time_ns;
 };
 
 /* The groups that hold each right. */

@@ -1,7 +1,7 @@
 /* Who a thread is, in the terms that trigger rules and sessions use. */
 #pragma once
 
-#include "common/util.h"
+#include "daemon/history/cgroup_names.h"
 
 struct thread_facts {
 	int pid;
@@ -17,7 +17,3 @@ struct thread_facts *thread_facts_read(int tid);
 
 /* The path of @pid's control group, or NULL. */
 char *cgroup_read(int pid);
-/* The innermost systemd service or scope in the path @cgroup, or NULL. */
-char *cgroup_unit(const char *cgroup);
-/* The id or name of the container that @cgroup belongs to, or NULL. */
-char *cgroup_container(const char *cgroup);

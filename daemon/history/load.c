@@ -1,7 +1,7 @@
 /* Replaying the log in ID.raw. */
 #include <string.h>
 
-#include "daemon/history/facts.h"
+#include "daemon/history/cgroup_names.h"
 #include "daemon/history/history.h"
 
 static void loaded_image_free(void *data)

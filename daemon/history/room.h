@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "common/store.h"
 #include "daemon/config/config.h"
 
 struct room;

@@ -9,27 +9,13 @@
 
 #include "common/raw.h"
 #include "common/store.h"
+#include "daemon/config/config.h"
 #include "daemon/history/facts.h"
 
 struct holdings;
 struct loan;
 struct tracker;
 struct tracker_slice;
-
-struct tracker_options {
-	int64_t max_age_ns;	 /* of the log of changes */
-	uint64_t max_log_size;	 /* its bytes */
-	uint64_t image_quota;	 /* bytes of the files that history keeps in the pool */
-	uint64_t max_image_size; /* a larger file is listed as too large */
-	uint64_t max_jit_size;	 /* anonymous code that one snapshot reads */
-};
-
-#define TRACKER_DEFAULTS                                         \
-	((struct tracker_options){ .max_age_ns = 600 * NS_PER_S, \
-				   .max_log_size = 8 * MIB,      \
-				   .image_quota = 2048 * MIB,    \
-				   .max_image_size = 512 * MIB,  \
-				   .max_jit_size = 64 * MIB })
 
 struct tracker_status {
 	unsigned cpus; /* whose records are being read */

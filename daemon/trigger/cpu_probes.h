@@ -3,14 +3,7 @@
 
 #include "daemon/perf_event.h"
 #include "daemon/thread.h"
-
-struct sample {
-	int pid, tid, cpu;
-	int tag; /* of the probe */
-	int64_t at_ns;
-	const uint8_t *raw; /* a tracepoint's fields */
-	size_t raw_size;
-};
+#include "daemon/trigger/tracefs.h"
 
 struct probe_plan {
 	struct perf_event_attr attr;

@@ -194,6 +194,15 @@ void probes_add(struct probes *probes, struct perf_event_attr attr, const char *
 	g_array_append_vals(probes->plans, &(struct probe_plan){ attr, g_strdup(filter), tag }, 1);
 }
 
+void tracepoint_add_to(const struct tracepoint *tracepoint, struct probes *probes,
+		       const char *filter, int tag)
+{
+	const struct perf_event_attr attr = { .type = PERF_TYPE_TRACEPOINT,
+					      .config = tracepoint->id };
+
+	probes_add(probes, attr, filter, tag);
+}
+
 static struct cpu_probes *find_cpu(const struct probes *probes, int number)
 {
 	for (unsigned i = 0; i < probes->cpus->len; i++)

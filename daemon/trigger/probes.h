@@ -26,6 +26,8 @@ struct probes *probes_new(struct rule *rule, struct probe_reader reader, GError 
  * kernel's language.
  */
 void probes_add(struct probes *probes, struct perf_event_attr attr, const char *filter, int tag);
+void tracepoint_add_to(const struct tracepoint *tracepoint, struct probes *probes,
+		       const char *filter, int tag);
 /* Put all that were added on each online CPU that lacks them. The other CPUs are not disturbed. */
 bool probes_cover(struct probes *probes, GError **error);
 

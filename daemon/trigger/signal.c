@@ -9,6 +9,7 @@
 
 #include "daemon/trigger/crash/crashes.h"
 #include "daemon/trigger/crash/signals.h"
+#include "daemon/trigger/probes.h"
 #include "daemon/trigger/source.h"
 #include "daemon/trigger/subject.h"
 #include "daemon/trigger/tracefs.h"

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/sysfs.h"
+#include "daemon/perf_event.h"
 
 #define TRACEFS "/sys/kernel/tracing"
 #define FIELD_PATTERN \
@@ -99,15 +100,6 @@ void tracepoint_free(struct tracepoint *tracepoint)
 	g_array_unref(tracepoint->fields);
 	g_free(tracepoint->name);
 	g_free(tracepoint);
-}
-
-void tracepoint_add_to(const struct tracepoint *tracepoint, struct probes *probes,
-		       const char *filter, int tag)
-{
-	const struct perf_event_attr attr = { .type = PERF_TYPE_TRACEPOINT,
-					      .config = tracepoint->id };
-
-	probes_add(probes, attr, filter, tag);
 }
 
 static bool field_fits(const struct field *field, const struct sample *sample)

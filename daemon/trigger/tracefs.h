@@ -1,7 +1,15 @@
 /* The kernel's tracepoints: their ids and the layout of their records. */
 #pragma once
 
-#include "daemon/trigger/probes.h"
+#include "common/util.h"
+
+struct sample {
+	int pid, tid, cpu;
+	int tag; /* of the probe */
+	int64_t at_ns;
+	const uint8_t *raw; /* a tracepoint's fields */
+	size_t raw_size;
+};
 
 struct tracepoint {
 	char *name;
@@ -16,9 +24,6 @@ int tracefs_open(bool writable);
 struct tracepoint *tracepoint_find(const char *name, GError **error);
 void tracepoint_free(struct tracepoint *tracepoint);
 DEFINE_AUTO(tracepoint)
-
-void tracepoint_add_to(const struct tracepoint *tracepoint, struct probes *probes,
-		       const char *filter, int tag);
 
 /* The integer field @name of @sample, or -1. */
 int64_t tracepoint_integer(const struct tracepoint *tracepoint, const struct sample *sample,

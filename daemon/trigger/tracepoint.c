@@ -1,4 +1,5 @@
 /* Rules on any tracepoint. */
+#include "daemon/trigger/probes.h"
 #include "daemon/trigger/source.h"
 #include "daemon/trigger/subject.h"
 #include "daemon/trigger/tracefs.h"

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "daemon/worker/decode/replay.h"
+#include "daemon/worker/decode/range.h"
 
 struct profile_range {
 	uint64_t start, end; /* offsets in the file */

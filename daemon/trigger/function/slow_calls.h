@@ -9,6 +9,7 @@
 
 #include "daemon/trigger/function/call_check.h"
 #include "daemon/trigger/function/uprobe_event.h"
+#include "daemon/trigger/probes.h"
 
 struct slow_calls_owner {
 	struct thread *thread;

@@ -1,7 +1,7 @@
 /* The A64 instructions at which trace ends a range. */
 #pragma once
 
-#include "daemon/worker/decode/replay.h"
+#include "daemon/worker/decode/range.h"
 
 #define A64_SIZE 4
 

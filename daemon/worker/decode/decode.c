@@ -53,6 +53,7 @@ static struct source *open_source(const struct job *job, const struct verdicts *
 
 	if (!source || !(source->images = images_load(source->raw, images, job->options, error)))
 		return NULL;
+	images_set_guard(source->images, (struct hang_guard){ guard_pause, guard_enter });
 	apply_verdicts(source, verdicts);
 	return clock_survey(source, error) ? g_steal_pointer(&source) : NULL;
 }

@@ -2,18 +2,7 @@
 #pragma once
 
 #include "common/store.h"
-
-enum engine { ENGINE_FAST, ENGINE_OPENCSD };
-
-struct decode_options {
-	enum engine engine;
-	unsigned threads;
-	const char *symfs;	 /* where to look for images that the session lacks, or NULL */
-	const char *previous_db; /* an earlier decode, whose images are used again, or NULL */
-	const char *pool;	 /* the store's; if NULL, no image is looked for */
-	bool debuginfod;
-	bool progress; /* on standard error */
-};
+#include "daemon/worker/decode/decode_options.h"
 
 /* Read STAGE_RAW and STAGE_IMAGES in @directory and write STAGE_DB there. Images that are found
  * elsewhere are added to the pool and to STAGE_IMAGES. The work is done in a child process, so

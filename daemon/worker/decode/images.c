@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "common/content.h"
-#include "daemon/worker/decode/guard.h"
+#include "common/session_schema.h"
 #include "daemon/worker/decode/image_search.h"
 #include "daemon/worker/symbols/elf_file.h"
 
@@ -29,6 +29,7 @@ struct images {
 	struct function exceptions[G_N_ELEMENTS(exception_names)];
 	char *directory;
 	struct decode_options options;
+	struct hang_guard guard; /* or all zeros */
 	GPtrArray *all;
 	GHashTable *by_id;
 	GStringChunk *strings;
@@ -315,15 +316,21 @@ static void open_image(struct images *images, struct image *image)
 		map_image(images, image, g_build_filename(images->directory, image->content, NULL));
 }
 
+void images_set_guard(struct images *images, struct hang_guard guard)
+{
+	images->guard = guard;
+}
+
 void images_open(struct images *images, struct image *image)
 {
 	HOLD(&image->lock);
 
 	if (image->state == IMAGE_UNUSED) {
-		const struct piece *piece = guard_pause();
+		const struct piece *piece = images->guard.pause ? images->guard.pause() : NULL;
 
 		open_image(images, image);
-		guard_enter(piece);
+		if (piece)
+			images->guard.resume(piece);
 	}
 }
 

@@ -5,8 +5,8 @@
 
 #include "common/file_stamp.h"
 #include "common/sql.h"
-#include "daemon/worker/decode/decode.h"
-#include "daemon/worker/decode/replay.h"
+#include "daemon/worker/decode/decode_options.h"
+#include "daemon/worker/decode/range.h"
 
 enum image_state { IMAGE_UNUSED, IMAGE_OK, IMAGE_MISSING, IMAGE_MISMATCH };
 
@@ -68,6 +68,16 @@ struct images;
 struct images *images_load(sqlite3 *raw, const char *directory,
 			   const struct decode_options *options, GError **error);
 void images_free(struct images *images);
+
+struct piece;
+
+/* Called around the reading of an image, which may rightly take long. */
+struct hang_guard {
+	const struct piece *(*pause)(void);
+	void (*resume)(const struct piece *paused);
+};
+
+void images_set_guard(struct images *images, struct hang_guard guard);
 
 /* The first failure to keep an image that was found, if there was any. */
 bool images_check(struct images *images, GError **error);

@@ -9,12 +9,13 @@
 
 #include "common/raw.h"
 #include "common/units.h"
+#include "daemon/worker/checks.h"
 #include "daemon/worker/decode/a64.h"
+#include "daemon/worker/decode/replay.h"
 #include "daemon/worker/export/branch_list_writer.h"
 #include "daemon/worker/export/session_profile.h"
 #include "daemon/worker/scratch.h"
 #include "daemon/worker/symbols/elf_file.h"
-#include "daemon/worker/verbs.h"
 
 /* A longer path is cut into several entries. */
 #define MAX_ATOMS 256

@@ -5,8 +5,9 @@
 #include "common/raw.h"
 #include "common/units.h"
 #include "daemon/worker/branch_list.h"
+#include "daemon/worker/checks.h"
+#include "daemon/worker/decode/replay.h"
 #include "daemon/worker/expand.h"
-#include "daemon/worker/verbs.h"
 
 #define LISTED_IMAGES 8
 
