@@ -16,27 +16,15 @@ EXTRA_DIST =
 
 # Each program is a main file over one library, which unit tests link too.
 common_ldadd = libcommon.a $(COMMON_LIBS) -lm
-daemon_ldadd = libdaemon.a libhistory.a $(common_ldadd) $(DAEMON_LIBS)
-worker_ldadd = libworker.a libhistory.a $(common_ldadd) $(WORKER_LIBS)
+daemon_ldadd = libdaemon.a $(common_ldadd) $(DAEMON_LIBS)
+worker_ldadd = libworker.a $(common_ldadd) $(WORKER_LIBS)
 client_ldadd = libclient.a $(common_ldadd) $(CLIENT_LIBS)
 
-noinst_LIBRARIES += libcommon.a libhistory.a libdaemon.a libworker.a libclient.a
-libcommon_a_SOURCES =
-libhistory_a_SOURCES =
-libdaemon_a_SOURCES =
-libworker_a_SOURCES =
-libclient_a_SOURCES =
+noinst_LIBRARIES += libcommon.a libdaemon.a libworker.a libclient.a
 
 include common/local.am
 include daemon/local.am
-include daemon/history/local.am
-include daemon/trigger/crash/local.am
-include daemon/trigger/function/local.am
 include daemon/worker/local.am
-include daemon/worker/decode/local.am
-include daemon/worker/export/local.am
-include daemon/worker/import/local.am
-include daemon/worker/symbols/local.am
 include client/local.am
 include completion/local.am
 include man/local.am

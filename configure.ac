@@ -1,6 +1,6 @@
 AC_INIT([backtrail], [0.1.0])
 AC_CONFIG_AUX_DIR([build-aux])
-AC_CONFIG_SRCDIR([common/store.h])
+AC_CONFIG_SRCDIR([common/store/store.h])
 AC_CONFIG_HEADERS([config.h])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])

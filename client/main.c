@@ -1,8 +1,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/complete.h"
-#include "client/verbs.h"
+#include "client/support/complete.h"
+#include "client/support/verbs.h"
 
 static const struct verb verbs[] = {
 	{ "status", "", "Show what the daemon is recording", verb_status },

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Completion for backtrail and backtraild. The client knows the candidates: see client/complete.c.
+# Completion for backtrail and backtraild. The client knows the candidates: see client/support/complete.c.
 
 _backtrail() {
 	local program=${1/#\~\//$HOME/} candidate

@@ -1,5 +1,5 @@
 #compdef backtrail backtraild
-# The client knows the candidates: see client/complete.c.
+# The client knows the candidates: see client/support/complete.c.
 
 if [[ $service == backtraild ]]; then
 	_gnu_generic

@@ -1,9 +1,9 @@
 /* backtraild: keeps the CPUs traced, and saves what they did when a trigger fires. */
 #include <stdlib.h>
 
-#include "common/control.h"
-#include "daemon/daemon.h"
-#include "daemon/log.h"
+#include "common/cli/control.h"
+#include "daemon/control/daemon.h"
+#include "daemon/runtime/log.h"
 
 struct arguments {
 	char *config, *store, *socket;

@@ -4,9 +4,9 @@
 #include "client/doctor/overhead.h"
 #include "client/doctor/rights.h"
 #include "client/doctor/trial.h"
-#include "client/verbs.h"
-#include "common/sysfs.h"
-#include "common/terminal.h"
+#include "client/support/verbs.h"
+#include "common/base/sysfs.h"
+#include "common/cli/terminal.h"
 
 struct visit {
 	const struct command *command;

@@ -1,6 +1,6 @@
 #include "client/doctor/findings.h"
 
-#include "common/terminal.h"
+#include "common/cli/terminal.h"
 
 void report(struct findings *findings, enum verdict verdict, const char *check, const char *remedy,
 	    const char *format, ...)

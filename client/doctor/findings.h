@@ -1,7 +1,7 @@
 /* What doctor finds. Each is printed at once, unless it is collected as JSON. */
 #pragma once
 
-#include "common/json.h"
+#include "common/base/json.h"
 
 enum verdict {
 	VERDICT_OK,

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/cpu_model.h"
-#include "common/sysfs.h"
+#include "common/base/cpu_model.h"
+#include "common/base/sysfs.h"
 
 #define PMU "%s/bus/event_source/devices/cs_etm"
 #define USE_SAMPLES "capture.mode 'auto', the default, records stack samples instead."

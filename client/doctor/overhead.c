@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "client/doctor/machine.h"
-#include "common/terminal.h"
-#include "common/units.h"
+#include "common/base/units.h"
+#include "common/cli/terminal.h"
 
 #define PAIRS 15
 #define RUN_NS (100 * NS_PER_MS)

@@ -3,8 +3,8 @@
 #include <linux/capability.h>
 #include <string.h>
 
-#include "common/sysfs.h"
-#include "common/units.h"
+#include "common/base/sysfs.h"
+#include "common/base/units.h"
 
 /* What the rings take of the default capture.memory. */
 #define USUAL_RINGS (128 * MIB)

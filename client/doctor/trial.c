@@ -4,8 +4,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "common/session.h"
-#include "common/units.h"
+#include "common/base/units.h"
+#include "common/session/session.h"
 
 #define CALLS 5000
 #define SAMPLES 20

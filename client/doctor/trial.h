@@ -1,8 +1,8 @@
 /* A short real capture and decode of calls that doctor makes itself. */
 #pragma once
 
+#include "client/doctor/examined_daemon.h"
 #include "client/doctor/findings.h"
-#include "client/doctor/patient.h"
 
 /* What the daemon's status shows to be wrong. */
 void check_patient(struct findings *findings, const struct patient *patient);

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/relations.h"
-#include "client/verbs.h"
-#include "common/output_guard.h"
+#include "client/support/relations.h"
+#include "client/support/verbs.h"
+#include "common/cli/output_guard.h"
 
 #define DEFAULT_MAX_CALLS 2000000
 

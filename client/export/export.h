@@ -1,8 +1,8 @@
 /* The exports that need only ID.db. The worker makes those that need trace or ELF. */
 #pragma once
 
-#include "client/view.h"
-#include "common/output_file.h"
+#include "client/support/view.h"
+#include "common/cli/output_file.h"
 
 struct export_job {
 	struct session *session;

@@ -2,7 +2,7 @@
  * far as a fixed amount of memory allows.
  */
 #include "client/export/export.h"
-#include "client/walk.h"
+#include "client/support/walk.h"
 
 #define MAX_FRAMES 512
 #define MAX_PATHS 262144

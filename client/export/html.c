@@ -10,10 +10,10 @@
  */
 #include <zlib.h>
 
-#include "client/counters.h"
 #include "client/export/axis.h"
-#include "client/walk.h"
-#include "common/thread_rank.h"
+#include "client/support/counters.h"
+#include "client/support/walk.h"
+#include "common/session/thread_rank.h"
 
 #define BLOCK_SIZE (64 * KIB)
 /* Lengths are classed by their leading bits, to choose which calls are too short to keep. */

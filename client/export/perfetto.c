@@ -1,11 +1,11 @@
 /* Each thread is a track of nested slices, with its gaps as instants. Each CPU is a track of the
  * threads that it ran.
  */
-#include "client/counters.h"
 #include "client/export/axis.h"
 #include "client/export/perfetto.pb-c.h"
-#include "client/walk.h"
-#include "common/samples.h"
+#include "client/support/counters.h"
+#include "client/support/walk.h"
+#include "common/session/samples.h"
 
 #define SEQUENCE_ID 1
 #define STATE_CLEARED 1

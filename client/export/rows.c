@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "client/export/export.h"
-#include "client/json_rows.h"
-#include "client/relations.h"
-#include "common/calls_table.h"
+#include "client/support/json_rows.h"
+#include "client/support/relations.h"
+#include "common/session/calls_table.h"
 
 static void takes_cpu(sqlite3_context *context, UNUSED int argc, sqlite3_value **argv)
 {

@@ -1,7 +1,7 @@
 /* A file with the one line USER:PASSWORD. */
 #pragma once
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 struct credentials {
 	char *user, *password;

@@ -1,7 +1,7 @@
 /* ClickHouse's HTTP interface. No error that comes from here repeats a credential. */
 #pragma once
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 struct destination;
 

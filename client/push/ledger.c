@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "common/content.h"
+#include "common/store/content.h"
 
 #define HEADING "backtrail pushed 1\n"
 #define FIELDS 5

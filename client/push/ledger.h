@@ -8,7 +8,7 @@
 
 #include <sys/stat.h>
 
-#include "common/store.h"
+#include "common/store/store.h"
 
 /* One decoding of a session, told from another by the status of its ID.db. */
 struct ledger_entry {

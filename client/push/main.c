@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "client/push/push.h"
-#include "client/verbs.h"
-#include "common/json.h"
-#include "common/units.h"
+#include "client/support/verbs.h"
+#include "common/base/json.h"
+#include "common/base/units.h"
 
 #define MAX_BATCH_SIZE (1024 * MIB)
 

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "common/content.h"
+#include "common/store/content.h"
 
 #define SUMMARY_FORMAT 1
 #define MAX_TEXT 1024

@@ -1,8 +1,8 @@
 /* A session as one row of fleet/schema.sql. A later decoding replaces the row whole. */
 #pragma once
 
-#include "common/json.h"
-#include "common/session.h"
+#include "common/base/json.h"
+#include "common/session/session.h"
 
 /* NULL if the session cannot be read; the error's code is ENOENT if it was deleted. */
 json_object *summary_make(const struct store *store, int64_t id, uint64_t version, GError **error);

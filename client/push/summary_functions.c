@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "client/push/summary.h"
-#include "common/calls.h"
+#include "common/session/calls.h"
 
 /* Past these, the functions that ran least are left out, and counted. */
 #define MAX_FUNCTIONS 65536

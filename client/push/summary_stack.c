@@ -3,12 +3,12 @@
  */
 #include <string.h>
 
-#include "client/backtrace.h"
 #include "client/push/summary.h"
-#include "client/sampled/views.h"
-#include "client/view.h"
-#include "common/samples.h"
-#include "common/thread_rank.h"
+#include "client/support/backtrace.h"
+#include "client/support/view.h"
+#include "client/views/sampled.h"
+#include "common/session/samples.h"
+#include "common/session/thread_rank.h"
 
 #define MAX_FRAMES 128
 

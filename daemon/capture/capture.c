@@ -4,10 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/sysfs.h"
-#include "daemon/capture/group.h"
-#include "daemon/capture/sampled/sampler.h"
-#include "daemon/log.h"
+#include "common/base/sysfs.h"
+#include "daemon/capture/coresight/group.h"
+#include "daemon/capture/samples/sampler.h"
+#include "daemon/runtime/log.h"
 
 #define TICK_NS (2 * NS_PER_S)
 /* Each check interrupts a CPU, and a freeze waits for it. */

@@ -1,8 +1,8 @@
 /* Trace on every CPU, kept running: the sink groups under one memory budget. */
 #pragma once
 
-#include "common/json.h"
-#include "daemon/capture/ring.h"
+#include "common/base/json.h"
+#include "daemon/capture/coresight/ring.h"
 
 struct capture;
 

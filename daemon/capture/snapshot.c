@@ -3,9 +3,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "common/units.h"
-#include "daemon/capture/sampled/samples.h"
-#include "daemon/thread.h"
+#include "common/base/units.h"
+#include "daemon/capture/samples/samples.h"
+#include "daemon/runtime/thread.h"
 
 /* Saving competes with the work that is being recorded. */
 #define COMPRESSION_THREADS(cpus) CLAMP((cpus) / 8, 1, 8)

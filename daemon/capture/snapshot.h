@@ -1,7 +1,7 @@
 /* What the rings held at a freeze. */
 #pragma once
 
-#include "daemon/capture/run_log.h"
+#include "daemon/capture/coresight/run_log.h"
 
 /* The memory that rings are copied to. It is faulted in and locked beforehand, since that takes
  * twenty times longer than the copy. Counted by reference.

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/sysfs.h"
+#include "common/base/sysfs.h"
 #include "daemon/config/values.h"
 
 #define GIB ((uint64_t)1 << 30)

@@ -3,8 +3,8 @@
 
 #include <sched.h>
 
-#include "common/pmu/catalog.h"
-#include "daemon/sandbox.h"
+#include "common/perf/pmu_catalog.h"
+#include "daemon/runtime/sandbox.h"
 
 #define CONFIG_PATH SYSCONFDIR "/backtrail/backtrail.yaml"
 #define NS_PER_HOUR (3600 * NS_PER_S)

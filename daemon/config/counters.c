@@ -1,7 +1,7 @@
 /* `counters`: names, which count together, and lists of names, which take turns with them. */
 #include <string.h>
 
-#include "common/pmu/group.h"
+#include "common/perf/pmu_group.h"
 #include "daemon/config/values.h"
 
 #define MAX_COUNTERS 32

@@ -3,7 +3,7 @@
 
 #include <yaml.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 #define DOCUMENT_MAX_SIZE (256 * KIB)
 #define DOCUMENT_MAX_DEPTH 16

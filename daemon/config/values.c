@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "common/units.h"
+#include "common/base/units.h"
 
 #define MAX_RATE_COUNT 100000
 /* A smaller number is far more likely to lack its M or G than to mean bytes. */

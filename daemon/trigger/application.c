@@ -3,10 +3,10 @@
 #include <sys/epoll.h>
 #include <sys/stat.h>
 
-#include "common/control.h"
-#include "common/sysfs.h"
-#include "daemon/access.h"
-#include "daemon/history/proc.h"
+#include "common/base/sysfs.h"
+#include "common/cli/control.h"
+#include "daemon/config/access.h"
+#include "daemon/runtime/proc.h"
 #include "daemon/trigger/crash/crashes.h"
 #include "daemon/trigger/source.h"
 #include "daemon/trigger/subject.h"

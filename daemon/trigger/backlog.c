@@ -1,6 +1,6 @@
 #include "daemon/trigger/backlog.h"
 
-#include "daemon/thread.h"
+#include "daemon/runtime/thread.h"
 
 /* Each holds a copy of the context switches too. */
 #define MAX_SNAPSHOTS 16

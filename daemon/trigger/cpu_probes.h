@@ -1,9 +1,9 @@
 /* One CPU's tracepoints of a rule, and the ring that they share. */
 #pragma once
 
-#include "daemon/perf_event.h"
-#include "daemon/thread.h"
-#include "daemon/trigger/tracefs.h"
+#include "common/perf/perf_event.h"
+#include "daemon/runtime/thread.h"
+#include "daemon/runtime/tracefs.h"
 
 struct probe_plan {
 	struct perf_event_attr attr;

@@ -3,8 +3,8 @@
  */
 #pragma once
 
-#include "common/json.h"
-#include "daemon/thread.h"
+#include "common/base/json.h"
+#include "daemon/runtime/thread.h"
 #include "daemon/trigger/backlog.h"
 #include "daemon/trigger/event.h"
 #include "daemon/trigger/suppressed.h"

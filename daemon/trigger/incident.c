@@ -1,8 +1,8 @@
 #include "daemon/trigger/incident.h"
 
-#include "daemon/capture/counters.h"
-#include "daemon/capture/sampled/samples.h"
-#include "daemon/thread.h"
+#include "daemon/capture/counters/counters.h"
+#include "daemon/capture/samples/samples.h"
+#include "daemon/runtime/thread.h"
 
 /* The rest of the state is the number of triggers. */
 #define CLOSED (1u << 31)

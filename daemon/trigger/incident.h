@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #include "daemon/capture/snapshot.h"
-#include "daemon/history/tracker.h"
+#include "daemon/images/tracker.h"
 #include "daemon/trigger/program.h"
 
 #define INCIDENT_MAX_TRIGGERS 32

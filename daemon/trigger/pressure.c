@@ -5,8 +5,8 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "common/sysfs.h"
-#include "common/units.h"
+#include "common/base/sysfs.h"
+#include "common/base/units.h"
 #include "daemon/trigger/source.h"
 #include "daemon/trigger/subject.h"
 

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 
-#include "common/sysfs.h"
+#include "common/base/sysfs.h"
 #include "daemon/trigger/source.h"
 
 #define ORDERED_RAW_ROOM 64

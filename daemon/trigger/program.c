@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "daemon/history/facts.h"
-#include "daemon/history/proc.h"
+#include "daemon/runtime/proc.h"
+#include "daemon/tracker/facts.h"
 
 #define FNV_OFFSET UINT64_C(0xcbf29ce484222325)
 #define FNV_PRIME UINT64_C(0x100000001b3)

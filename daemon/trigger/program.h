@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 #define UNKNOWN_USER UINT32_MAX
 /* The kernel keeps this much of a process's name. */

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "daemon/log.h"
+#include "daemon/runtime/log.h"
 #include "daemon/trigger/application.h"
 #include "daemon/trigger/crash/crashes.h"
 #include "daemon/trigger/source.h"

@@ -7,12 +7,12 @@
 #include <signal.h>
 #include <string.h>
 
+#include "daemon/runtime/tracefs.h"
 #include "daemon/trigger/crash/crashes.h"
 #include "daemon/trigger/crash/signals.h"
 #include "daemon/trigger/probes.h"
 #include "daemon/trigger/source.h"
 #include "daemon/trigger/subject.h"
-#include "daemon/trigger/tracefs.h"
 
 /* The worker that a user's client runs is ours too. The kernel keeps 15 bytes of its name. */
 #define NOT_OUR_WORKER " && comm != \"backtrail-worke\""

@@ -1,6 +1,6 @@
 #include "daemon/trigger/source.h"
 
-#include "daemon/log.h"
+#include "daemon/runtime/log.h"
 
 struct report {
 	struct rule *rule;

@@ -3,8 +3,8 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "common/sysfs.h"
-#include "daemon/sandbox.h"
+#include "common/base/sysfs.h"
+#include "daemon/runtime/sandbox.h"
 
 /* Long enough to spare a storm most reads of /proc, and too short to outlast an exec. */
 #define VERDICT_LIFETIME_NS (200 * NS_PER_US)

@@ -1,7 +1,7 @@
 /* Whom an event happened to. */
 #pragma once
 
-#include "daemon/history/facts.h"
+#include "daemon/tracker/facts.h"
 #include "daemon/trigger/gate.h"
 
 /* Is it a process that @rule is about, and none of our own? For the freeze thread. If it has

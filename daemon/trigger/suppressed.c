@@ -1,7 +1,7 @@
 #include "daemon/trigger/suppressed.h"
 
-#include "daemon/log.h"
-#include "daemon/thread.h"
+#include "daemon/runtime/log.h"
+#include "daemon/runtime/thread.h"
 
 #define LOG_INTERVAL_NS (600 * NS_PER_S)
 #define LOG_LIMIT ((struct limit){ 40, LOG_INTERVAL_NS })

@@ -1,7 +1,7 @@
 /* The programs whose events a rule's limits have lately kept out, for `status` and the journal. */
 #pragma once
 
-#include "common/json.h"
+#include "common/base/json.h"
 #include "daemon/trigger/limit.h"
 
 #define MAX_SUPPRESSED_PROGRAMS 16

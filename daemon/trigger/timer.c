@@ -1,5 +1,5 @@
 /* Rules that fire at an interval. */
-#include "common/units.h"
+#include "common/base/units.h"
 #include "daemon/trigger/source.h"
 
 struct timer_source {

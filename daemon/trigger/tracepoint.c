@@ -1,8 +1,8 @@
 /* Rules on any tracepoint. */
+#include "daemon/runtime/tracefs.h"
 #include "daemon/trigger/probes.h"
 #include "daemon/trigger/source.h"
 #include "daemon/trigger/subject.h"
-#include "daemon/trigger/tracefs.h"
 
 struct tracepoint_source {
 	struct source source;

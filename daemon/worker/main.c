@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/worker/decode/ocsd.h"
-#include "daemon/worker/verbs.h"
+#include "daemon/worker/decode/follow/ocsd.h"
+#include "daemon/worker/verbs/verbs.h"
 
 static const struct verb verbs[] = {
 	{ "import", "PATH",

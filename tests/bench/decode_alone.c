@@ -7,9 +7,9 @@
 #include <string.h>
 #include <time.h>
 
-#include "daemon/worker/decode/clock.h"
-#include "daemon/worker/decode/follower.h"
-#include "daemon/worker/decode/ocsd.h"
+#include "daemon/worker/decode/follow/clock.h"
+#include "daemon/worker/decode/follow/follower.h"
+#include "daemon/worker/decode/follow/ocsd.h"
 
 #define MAX_MAPPINGS 64
 

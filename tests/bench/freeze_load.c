@@ -8,7 +8,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 #define MARKER_PID 4242424
 #define SETTLING_US 10000

@@ -1,9 +1,9 @@
 /* Prints the nanoseconds of a fork and of a lookup, for each number of mappings that is given. */
 #include <stdlib.h>
 
-#include "common/raw.h"
-#include "daemon/history/state.h"
-#include "daemon/history/writer.h"
+#include "common/history/state.h"
+#include "common/history/writer.h"
+#include "common/store/raw.h"
 
 #define FORKS 1000000
 #define LOOKUPS 2000000

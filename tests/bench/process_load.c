@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 #define WIDE_FORKS 2000
 #define MAPPINGS_AT_ONCE 500

@@ -6,7 +6,7 @@
  */
 #include <time.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 #define RUN_NS (200 * NS_PER_MS)
 #define STEPS 100

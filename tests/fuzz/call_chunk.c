@@ -1,11 +1,11 @@
 /* A chunk of calls. The input has the columns before compression, or no mutation would pass the
  * checksum: options, count, depth, the sizes of endings and summary, those two, and the data.
  */
-#include "common/call_chunk.h"
+#include "common/store/call_chunk.h"
 
 #include <zstd.h>
 
-#include "common/calls.h"
+#include "common/session/calls.h"
 #include "tests/fuzz/target.h"
 
 enum option { ALREADY_COMPRESSED = 1 };

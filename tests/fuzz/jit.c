@@ -3,7 +3,7 @@
  */
 #include <fcntl.h>
 
-#include "daemon/history/jitdump.h"
+#include "common/history/jitdump.h"
 #include "daemon/worker/symbols/symbols.h"
 #include "tests/fuzz/target.h"
 

@@ -2,13 +2,13 @@
  *
  * The input is a byte of options, a byte for how much of the log to fold, and the records.
  */
-#include "daemon/history/sideband.h"
+#include "common/history/sideband.h"
 
 #include <linux/perf_event.h>
 
-#include "common/session_schema.h"
-#include "daemon/history/log.h"
-#include "daemon/worker/scratch.h"
+#include "common/store/session_schema.h"
+#include "daemon/tracker/change_log.h"
+#include "daemon/worker/formats/scratch.h"
 #include "tests/fuzz/target.h"
 
 enum option { WIDE_TRAILER = 1, NO_TRAILER = 2, NO_BUILD_IDS = 4, FORGET = 8 };

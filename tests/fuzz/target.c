@@ -5,8 +5,8 @@
 #include <sanitizer/lsan_interface.h>
 #include <string.h>
 
-#include "daemon/history/lookup.h"
-#include "daemon/worker/counts.h"
+#include "common/history/lookup.h"
+#include "daemon/worker/decode/counts/counts.h"
 
 /* OpenCSD, the only C++ here, leaks a little, and the quick unwinder cannot see into it. */
 const char *__lsan_default_suppressions(void)

@@ -1,8 +1,8 @@
 /* The fuzz targets. Each takes one input, works in the current directory, and aborts on a fault. */
 #pragma once
 
-#include "common/raw.h"
-#include "daemon/history/writer.h"
+#include "common/history/writer.h"
+#include "common/store/raw.h"
 #include "daemon/worker/decode/decode.h"
 
 struct input {

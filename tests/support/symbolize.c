@@ -5,7 +5,7 @@
  */
 #include <stdlib.h>
 
-#include "common/json.h"
+#include "common/base/json.h"
 #include "daemon/worker/symbols/symbols.h"
 
 static json_object *describe(struct symbols *symbols, uint64_t offset)

@@ -11,7 +11,7 @@
 #include <sysexits.h>
 #include <unistd.h>
 
-#include "daemon/history/change.h"
+#include "common/history/change.h"
 
 struct bench bench;
 

@@ -2,9 +2,9 @@
  * and asks what was where. */
 #pragma once
 
-#include "daemon/history/holdings.h"
-#include "daemon/history/lookup.h"
-#include "daemon/history/tracker.h"
+#include "common/history/lookup.h"
+#include "daemon/images/held_files.h"
+#include "daemon/images/tracker.h"
 
 #define FILE_SIZE (64 * KIB)
 #define MAX_IMAGE_SIZE MIB

@@ -1,4 +1,4 @@
-#include "common/call_chunk.h"
+#include "common/store/call_chunk.h"
 
 #include "tests/unit/assertions.h"
 

@@ -1,8 +1,8 @@
 /* The history against a naive model, which copies every page of every process at every step. */
-#include "common/raw.h"
-#include "common/session_schema.h"
-#include "daemon/history/state.h"
-#include "daemon/history/writer.h"
+#include "common/history/state.h"
+#include "common/history/writer.h"
+#include "common/store/raw.h"
+#include "common/store/session_schema.h"
 
 #define SEEDS 60
 #define STEPS 150

@@ -10,8 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/content.h"
-#include "daemon/history/mapped_file.h"
+#include "common/store/content.h"
+#include "daemon/images/mapped_file.h"
 #include "tests/support/tracker_bench.h"
 
 #define SECRET '!' /* fills a file that no process maps */

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/content.h"
+#include "common/store/content.h"
 #include "tests/support/tracker_bench.h"
 
 #define BACKLOG_FILES 10

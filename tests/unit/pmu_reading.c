@@ -1,4 +1,4 @@
-#include "common/pmu/group.h"
+#include "common/perf/pmu_group.h"
 
 static void test_wrap(void)
 {

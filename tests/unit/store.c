@@ -1,10 +1,10 @@
-#include "common/store.h"
+#include "common/store/store.h"
 
 #include <errno.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/raw.h"
+#include "common/store/raw.h"
 #include "tests/unit/assertions.h"
 
 static struct store *new_store(void)

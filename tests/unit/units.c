@@ -1,4 +1,4 @@
-#include "common/units.h"
+#include "common/base/units.h"
 
 static void test_sizes(void)
 {

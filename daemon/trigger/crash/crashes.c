@@ -3,8 +3,8 @@
 #include <signal.h>
 #include <string.h>
 
-#include "common/units.h"
-#include "daemon/capture/sampled/signal_stacks.h"
+#include "common/base/units.h"
+#include "daemon/capture/samples/signal_stacks.h"
 #include "daemon/trigger/crash/reporter.h"
 #include "daemon/trigger/crash/signals.h"
 #include "daemon/trigger/subject.h"

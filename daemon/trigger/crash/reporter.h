@@ -1,7 +1,7 @@
 /* The daemon's end of the BPF program in reporter.bpf.c. */
 #pragma once
 
-#include "daemon/thread.h"
+#include "daemon/runtime/thread.h"
 #include "daemon/trigger/crash/report.h"
 
 struct reporter;

@@ -7,7 +7,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "daemon/history/errand.h"
+#include "daemon/runtime/guarded_call.h"
 #include "daemon/trigger/function/covering_frame.h"
 #include "daemon/trigger/function/function_threads.h"
 #include "daemon/trigger/function/thread_stack.h"

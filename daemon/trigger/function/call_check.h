@@ -3,8 +3,8 @@
  */
 #pragma once
 
-#include "common/util.h"
-#include "daemon/trigger/function/function_reply.h"
+#include "common/base/util.h"
+#include "common/cli/function_reply.h"
 
 /* Frames that are closer than this are on one stack, since no usable stack is so small. */
 #define SAME_STACK_DISTANCE (12 * KIB)

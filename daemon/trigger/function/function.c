@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/history/errand.h"
-#include "daemon/history/proc.h"
+#include "daemon/runtime/guarded_call.h"
+#include "daemon/runtime/proc.h"
 #include "daemon/trigger/function/function_search.h"
 #include "daemon/trigger/function/placement.h"
 #include "daemon/trigger/source.h"

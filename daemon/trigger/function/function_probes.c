@@ -1,6 +1,6 @@
 #include "daemon/trigger/function/function_probes.h"
 
-#include "common/units.h"
+#include "common/base/units.h"
 #include "daemon/trigger/function/hit_cost.h"
 #include "daemon/trigger/function/slow_calls.h"
 #include "daemon/trigger/subject.h"

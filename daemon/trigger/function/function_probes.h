@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "daemon/trigger/function/function_reply.h"
+#include "common/cli/function_reply.h"
 #include "daemon/trigger/function/overhead.h"
 #include "daemon/trigger/gate.h"
 

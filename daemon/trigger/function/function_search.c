@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/sandbox.h"
+#include "daemon/runtime/sandbox.h"
 
 #define SEARCH_TIMEOUT_NS (120 * NS_PER_S)
 

@@ -1,8 +1,8 @@
 /* Asks the worker where a rule's probes go in one file, and puts its findings into words. */
 #pragma once
 
+#include "common/cli/function_reply.h"
 #include "daemon/config/config.h"
-#include "daemon/trigger/function/function_reply.h"
 
 /* On the setup thread. @image is the open file. Fails unless the rule can fire. */
 bool function_search(const struct rule_config *config, int image,

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "daemon/thread.h"
+#include "daemon/runtime/thread.h"
 
 /* On the main thread. SIGIO must be blocked in every thread. */
 bool function_threads_start(GError **error);

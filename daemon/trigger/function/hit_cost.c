@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/log.h"
+#include "daemon/runtime/log.h"
 #include "daemon/trigger/cpu_probes.h"
 #include "daemon/trigger/function/function_threads.h"
 #include "daemon/trigger/function/uprobe_event.h"

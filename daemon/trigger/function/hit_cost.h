@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 struct hit_costs {
 	int64_t emulated_ns, stepped_ns;

@@ -8,7 +8,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "daemon/history/proc.h"
+#include "daemon/runtime/proc.h"
 
 struct lease {
 	int fd;

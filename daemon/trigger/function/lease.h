@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/thread.h"
+#include "daemon/runtime/thread.h"
 
 struct lease;
 

@@ -1,6 +1,6 @@
 #include "daemon/trigger/function/overhead.h"
 
-#include "daemon/history/proc.h"
+#include "daemon/runtime/proc.h"
 
 /* The rates are those of the last second, which moves on by slices. */
 #define SLICES 10

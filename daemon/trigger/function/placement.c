@@ -4,8 +4,8 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "common/units.h"
-#include "daemon/log.h"
+#include "common/base/units.h"
+#include "daemon/runtime/log.h"
 #include "daemon/trigger/function/function_probes.h"
 #include "daemon/trigger/function/function_threads.h"
 #include "daemon/trigger/function/lease.h"

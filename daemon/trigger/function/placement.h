@@ -7,7 +7,7 @@
 
 #include <sys/stat.h>
 
-#include "daemon/trigger/function/function_reply.h"
+#include "common/cli/function_reply.h"
 #include "daemon/trigger/gate.h"
 
 /* @recheck is set when a version has been given up to a writer. */

@@ -8,10 +8,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "common/sysfs.h"
-#include "daemon/history/proc.h"
-#include "daemon/perf_event.h"
-#include "daemon/thread.h"
+#include "common/base/sysfs.h"
+#include "common/perf/perf_event.h"
+#include "daemon/runtime/proc.h"
+#include "daemon/runtime/thread.h"
 
 #define COPY_SIZE (16 * KIB)
 #define SAMPLE_AFTER_NS (20 * NS_PER_US)

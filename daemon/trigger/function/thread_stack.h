@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 struct thread_stack {
 	int tid;

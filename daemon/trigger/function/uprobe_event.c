@@ -9,7 +9,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "common/sysfs.h"
+#include "common/base/sysfs.h"
 
 #define GROUP "backtrail"
 #define TRIES 200

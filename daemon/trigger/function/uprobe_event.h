@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "daemon/trigger/function/function_reply.h"
-#include "daemon/trigger/tracefs.h"
+#include "common/cli/function_reply.h"
+#include "daemon/runtime/tracefs.h"
 
 struct uprobe_event {
 	struct tracepoint *tracepoint;

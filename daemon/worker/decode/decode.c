@@ -4,10 +4,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/worker/decode/clock.h"
+#include "daemon/worker/decode/follow/clock.h"
 #include "daemon/worker/decode/guard.h"
 #include "daemon/worker/decode/output.h"
-#include "daemon/worker/sampled/decode.h"
+#include "daemon/worker/decode/unwind/samples.h"
 
 /* Damage spoils a sync period here and there; a wrong build spoils many of those that it ran in. */
 #define MIN_MISMATCHES 3

@@ -1,8 +1,8 @@
 /* Turning ID.raw into ID.db. */
 #pragma once
 
-#include "common/store.h"
-#include "daemon/worker/decode/decode_options.h"
+#include "common/store/store.h"
+#include "daemon/worker/model/decode_options.h"
 
 /* Read STAGE_RAW and STAGE_IMAGES in @directory and write STAGE_DB there. Images that are found
  * elsewhere are added to the pool and to STAGE_IMAGES. The work is done in a child process, so

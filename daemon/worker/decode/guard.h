@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "daemon/worker/decode/source.h"
+#include "daemon/worker/decode/raw_input.h"
 
 #define MAX_FAILED_PIECES 64
 #define MAX_REJECTED_IMAGES 256

@@ -2,9 +2,9 @@
 
 #include <opencsd/c_api/opencsd_c_api.h>
 
-#include "daemon/worker/decode/clock.h"
-#include "daemon/worker/decode/coverage.h"
-#include "daemon/worker/decode/image_search.h"
+#include "daemon/worker/decode/follow/clock.h"
+#include "daemon/worker/decode/join/coverage.h"
+#include "daemon/worker/model/image_search.h"
 
 /* The origin for times of the sideband, which are of no use beside ticks. */
 static int64_t sideband_origin(const struct source *source)

@@ -1,7 +1,7 @@
 /* The tables of ID.db, but for the calls' data. */
 #pragma once
 
-#include "daemon/worker/decode/join.h"
+#include "daemon/worker/decode/join/join.h"
 
 bool output_write(sqlite3 *db, const struct source *source, const struct joined *joined,
 		  enum engine engine, GError **error);

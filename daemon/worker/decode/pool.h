@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 struct task {
 	/* @worker is below the pool's size, and the same for all tasks on one thread. */

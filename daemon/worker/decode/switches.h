@@ -1,7 +1,7 @@
 /* Which thread was on which CPU, as the kernel's switch records tell. */
 #pragma once
 
-#include "common/sql.h"
+#include "common/base/sql.h"
 
 struct switches;
 

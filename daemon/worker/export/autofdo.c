@@ -1,5 +1,5 @@
 /* AutoFDO's text form, as simpleperf writes it: counts of ranges and of taken branches. */
-#include "daemon/worker/decode/a64.h"
+#include "daemon/worker/decode/follow/a64.h"
 #include "daemon/worker/export/session_profile.h"
 #include "daemon/worker/symbols/elf_file.h"
 

@@ -3,18 +3,18 @@
  * Equal entries must be added up first. There can be as many different ones as the trace is long,
  * so they are gathered in a temporary database, which spills to disk.
  */
-#include "daemon/worker/branch_list.h"
+#include "daemon/worker/formats/branch_list.h"
 
 #include <string.h>
 
-#include "common/raw.h"
-#include "common/units.h"
-#include "daemon/worker/checks.h"
-#include "daemon/worker/decode/a64.h"
-#include "daemon/worker/decode/replay.h"
+#include "common/base/units.h"
+#include "common/store/raw.h"
+#include "daemon/worker/decode/follow/a64.h"
 #include "daemon/worker/export/branch_list_writer.h"
 #include "daemon/worker/export/session_profile.h"
-#include "daemon/worker/scratch.h"
+#include "daemon/worker/formats/scratch.h"
+#include "daemon/worker/replay/checks.h"
+#include "daemon/worker/replay/replay.h"
 #include "daemon/worker/symbols/elf_file.h"
 
 /* A longer path is cut into several entries. */

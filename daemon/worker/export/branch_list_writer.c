@@ -4,7 +4,7 @@
  */
 #include "daemon/worker/export/branch_list_writer.h"
 
-#include "daemon/worker/branch_list.h"
+#include "daemon/worker/formats/branch_list.h"
 
 #define FIELD_BINARIES 2
 #define FIELD_ADDRESSES 3

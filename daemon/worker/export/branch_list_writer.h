@@ -1,7 +1,7 @@
 /* Writing a branch list in the bare form, which every version of simpleperf reads. */
 #pragma once
 
-#include "common/sql.h"
+#include "common/base/sql.h"
 
 #define BRANCH_LIST_TABLES                                                           \
 	"CREATE TABLE binaries(id INTEGER PRIMARY KEY, path, build_id, kind, start," \

@@ -2,10 +2,10 @@
 #include <sys/stat.h>
 #include <zstd.h>
 
-#include "common/content.h"
-#include "daemon/worker/bundle_format.h"
+#include "common/store/content.h"
 #include "daemon/worker/export/export.h"
-#include "daemon/worker/scratch.h"
+#include "daemon/worker/formats/bundle_format.h"
+#include "daemon/worker/formats/scratch.h"
 #include "daemon/worker/symbols/symbols.h"
 
 #define COMPRESSION_LEVEL 3

@@ -1,8 +1,8 @@
 /* The export formats that need the trace itself, or the binaries. */
 #pragma once
 
-#include "common/output_file.h"
-#include "common/session.h"
+#include "common/cli/output_file.h"
+#include "common/session/session.h"
 
 struct export
 {

@@ -12,7 +12,7 @@
 #include <dwarf.h>
 #include <string.h>
 
-#include "daemon/worker/decode/a64.h"
+#include "daemon/worker/decode/follow/a64.h"
 #include "daemon/worker/symbols/elf_file.h"
 
 struct reader {

@@ -1,7 +1,7 @@
 /* How often each source line and each function of a binary ran, by its DWARF. */
 #pragma once
 
-#include "daemon/worker/profile.h"
+#include "daemon/worker/model/profile.h"
 
 struct line_count {
 	const char *file;

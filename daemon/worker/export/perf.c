@@ -1,9 +1,9 @@
 /* A perf.data with the session's trace, in the form that both perf 6.1 and later ones read. */
 #include <string.h>
 
-#include "common/output_guard.h"
-#include "common/raw.h"
-#include "daemon/worker/decode/ocsd.h"
+#include "common/cli/output_guard.h"
+#include "common/store/raw.h"
+#include "daemon/worker/decode/follow/ocsd.h"
 #include "daemon/worker/export/perf_sideband.h"
 
 #define INFO_VERSION 1

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "daemon/history/sideband.h"
-#include "daemon/worker/decode/replay.h"
-#include "daemon/worker/scratch.h"
+#include "common/history/sideband.h"
+#include "daemon/worker/formats/scratch.h"
+#include "daemon/worker/replay/replay.h"
 
 #define MAX_COMM 16
 

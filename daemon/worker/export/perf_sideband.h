@@ -1,7 +1,7 @@
 /* The records of threads, mappings and switches that perf needs to decode a session's trace. */
 #pragma once
 
-#include "daemon/history/lookup.h"
+#include "common/history/lookup.h"
 #include "daemon/worker/export/perf_writer.h"
 #include "daemon/worker/export/symfs.h"
 

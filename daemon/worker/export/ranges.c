@@ -1,7 +1,7 @@
 /* One line for each range of instructions: "start end count". */
-#include "common/json.h"
-#include "daemon/worker/decode/replay.h"
+#include "common/base/json.h"
 #include "daemon/worker/export/export.h"
+#include "daemon/worker/replay/replay.h"
 
 #define LINE_SIZE 64
 

@@ -2,12 +2,12 @@
 
 #include <string.h>
 
-#include "common/raw.h"
-#include "common/units.h"
-#include "daemon/worker/branch_list.h"
-#include "daemon/worker/checks.h"
-#include "daemon/worker/decode/replay.h"
-#include "daemon/worker/expand.h"
+#include "common/base/units.h"
+#include "common/store/raw.h"
+#include "daemon/worker/decode/counts/expand.h"
+#include "daemon/worker/formats/branch_list.h"
+#include "daemon/worker/replay/checks.h"
+#include "daemon/worker/replay/replay.h"
 
 #define LISTED_IMAGES 8
 

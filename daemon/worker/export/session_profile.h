@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/worker/export/export.h"
-#include "daemon/worker/profile.h"
+#include "daemon/worker/model/profile.h"
 
 struct session_profile {
 	struct profile *profile;

@@ -6,10 +6,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/content.h"
-#include "common/output_guard.h"
-#include "common/undo.h"
-#include "daemon/worker/perf_format.h"
+#include "common/base/undo.h"
+#include "common/cli/output_guard.h"
+#include "common/store/content.h"
+#include "daemon/worker/formats/perf_format.h"
 #include "daemon/worker/symbols/symbols.h"
 
 #define DEBUG_DIRECTORY "/usr/lib/debug"

@@ -1,5 +1,5 @@
 /* Importing a branch list, from a file of its own or from inside a recording. */
-#include "daemon/worker/branch_list.h"
+#include "daemon/worker/formats/branch_list.h"
 
 #include <stdlib.h>
 #include <string.h>

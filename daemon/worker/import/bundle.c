@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 #include <zstd.h>
 
-#include "common/content.h"
-#include "daemon/worker/bundle_format.h"
+#include "common/store/content.h"
+#include "daemon/worker/formats/bundle_format.h"
+#include "daemon/worker/formats/scratch.h"
 #include "daemon/worker/import/import.h"
-#include "daemon/worker/scratch.h"
 
 /* Images may be mostly zeros, but a small file must not fill the disk. */
 #define MAX_EXPANSION 200

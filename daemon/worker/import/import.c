@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/worker/branch_list.h"
+#include "daemon/worker/formats/branch_list.h"
+#include "daemon/worker/formats/scratch.h"
 #include "daemon/worker/import/perf_file.h"
-#include "daemon/worker/scratch.h"
 
 #define HEAD_SIZE 32
 

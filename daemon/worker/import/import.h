@@ -1,7 +1,7 @@
 /* Making a saved session out of a file that another program, or another Backtrail, wrote. */
 #pragma once
 
-#include "common/raw.h"
+#include "common/store/raw.h"
 #include "daemon/worker/decode/decode.h"
 
 /* Save @path, or standard input for "-", as a new session. Returns its stage, ready to decode. */

@@ -1,7 +1,7 @@
 /* An INI file of an Arm snapshot. Names of sections and keys are compared without letter case. */
 #pragma once
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 struct ini_entry {
 	char *section;

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <zstd.h>
 
-#include "daemon/worker/scratch.h"
+#include "daemon/worker/formats/scratch.h"
 
 #define MAX_RECORD_SIZE (64 * KIB)
 #define MAX_EVENTS 4096

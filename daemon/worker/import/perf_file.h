@@ -3,8 +3,8 @@
  */
 #pragma once
 
-#include "common/util.h"
-#include "daemon/worker/perf_format.h"
+#include "common/base/util.h"
+#include "daemon/worker/formats/perf_format.h"
 
 /* Bytes that are read from the front. Reading past the end gives zeros and sets `overrun`. */
 struct cursor {

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/history/jitdump.h"
+#include "common/history/jitdump.h"
 #include "daemon/worker/import/perf_images.h"
 #include "daemon/worker/symbols/elf_file.h"
 

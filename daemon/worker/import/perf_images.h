@@ -1,8 +1,8 @@
 /* The rows of `images` for what a perf.data maps. Finding the files is left to the decoder. */
 #pragma once
 
-#include "daemon/history/sideband.h"
-#include "daemon/history/writer.h"
+#include "common/history/sideband.h"
+#include "common/history/writer.h"
 #include "daemon/worker/import/perf_file.h"
 
 #define KERNEL_IMAGE_PATH "[kernel.kallsyms]"

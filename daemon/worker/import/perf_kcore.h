@@ -1,7 +1,7 @@
 /* The copy of the running kernel's text that 'perf record --kcore' saves beside its data. */
 #pragma once
 
-#include "daemon/history/writer.h"
+#include "common/history/writer.h"
 #include "daemon/worker/import/import.h"
 
 struct kcore;

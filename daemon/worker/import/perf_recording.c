@@ -3,7 +3,7 @@
 #include <string.h>
 #include <zstd.h>
 
-#include "daemon/worker/scratch.h"
+#include "daemon/worker/formats/scratch.h"
 
 #define TRACE_ID_MASK 0x7f
 #define MAX_UNIT_WORDS 64

@@ -1,7 +1,7 @@
 /* What a perf.data says about its trace, gathered in one walk over the records. */
 #pragma once
 
-#include "common/raw.h"
+#include "common/store/raw.h"
 #include "daemon/worker/import/perf_file.h"
 
 struct perf_unit {

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/worker/scratch.h"
+#include "daemon/worker/formats/scratch.h"
 
 #define ETE_IGNORE 0x70
 #define PEEK_SIZE 256

@@ -5,8 +5,8 @@
  */
 #include "daemon/worker/import/perf_runs.h"
 
-#include "common/units.h"
-#include "daemon/worker/decode/ocsd.h"
+#include "common/base/units.h"
+#include "daemon/worker/decode/follow/ocsd.h"
 #include "daemon/worker/import/perf_layout.h"
 #include "daemon/worker/import/perf_ring.h"
 

@@ -1,6 +1,6 @@
 #include "daemon/worker/import/run_writer.h"
 
-#include "daemon/worker/scratch.h"
+#include "daemon/worker/formats/scratch.h"
 
 #define BUFFER_SIZE (8 * RAW_CHUNK_SIZE)
 #define PROGRESS_PERIOD_US 250000

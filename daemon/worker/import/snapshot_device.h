@@ -1,7 +1,7 @@
 /* A core or a trace source of an Arm snapshot directory, as its own INI file describes it. */
 #pragma once
 
-#include "common/raw.h"
+#include "common/store/raw.h"
 
 /* Memory that was saved to a file. */
 struct dump {

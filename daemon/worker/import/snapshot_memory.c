@@ -1,6 +1,6 @@
 #include "daemon/worker/import/snapshot_memory.h"
 
-#include "daemon/history/writer.h"
+#include "common/history/writer.h"
 #include "daemon/worker/import/ini_file.h"
 
 #define MAX_MAPPINGS 1000000

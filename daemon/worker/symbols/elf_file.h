@@ -3,7 +3,7 @@
 
 #include <elfutils/libdwfl.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 /* An executable section, or a segment in a file without sections. */
 struct code_region {

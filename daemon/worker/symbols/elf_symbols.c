@@ -7,7 +7,7 @@
 #include "daemon/worker/symbols/debug_file.h"
 #include "daemon/worker/symbols/flow.h"
 #include "daemon/worker/symbols/stubs.h"
-#include "daemon/worker/symbols/unwind.h"
+#include "daemon/worker/symbols/unwind_table.h"
 
 /* How far before a label in assembly a branch to it is looked for. */
 #define LABEL_REACH (4 * KIB)

@@ -1,7 +1,7 @@
 /* The functions and source lines of one image, by offset in its file. */
 #pragma once
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 struct symbols;
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/worker/symbols/source.h"
+#include "daemon/worker/symbols/source_lines.h"
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 

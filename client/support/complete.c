@@ -1,0 +1,281 @@
+/* `backtrail --complete WORD...`: what may stand in place of the last word, for the shells.
+ *
+ * It prints "CANDIDATE<tab>DESCRIPTION" lines, and ":files" or ":directories" where the shell
+ * should add those. Options and their values are read from --help, so there is no second list of
+ * them.
+ */
+#include "client/support/complete.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/support/listing.h"
+
+#define MAX_SESSIONS 200
+#define OPTION_LINE "^  (?:(-\\w), )?(--[\\w-]+)(?:[= ]([A-Z]\\S*))? +(.*)$"
+#define FORMAT_LINE "^  ([a-z][\\w-]*)  +(.*)$"
+/* As in "folded: instructions (the default) or time", less the parts before and in brackets. */
+#define CHOICES "^[a-z-]+(, [a-z-]+)* or [a-z-]+$"
+#define AROUND_CHOICES "^\\w+: | \\(.*?\\)"
+
+struct option {
+	char *letter, *name, *value, *summary; /* "-o", "--output", "FILE"; each may be empty */
+};
+
+/* What the words before the last one have said. */
+struct line {
+	const struct verb *verbs, *verb;
+	size_t n_verbs;
+	GString *help;
+	GPtrArray *options;
+	const struct option *pending; /* whose value comes next */
+	char *store;
+	unsigned n_arguments;
+	bool options_ended;
+	const char *prefix;
+};
+
+static void option_free(void *data)
+{
+	struct option *option = data;
+
+	g_free(option->letter);
+	g_free(option->name);
+	g_free(option->value);
+	g_free(option->summary);
+	g_free(option);
+}
+
+static const struct option *find_option(const struct line *line, const char *word)
+{
+	for (unsigned i = 0; *word && i < line->options->len; i++) {
+		const struct option *option = line->options->pdata[i];
+
+		if (strcmp(option->name, word) == 0 || strcmp(option->letter, word) == 0)
+			return option;
+	}
+	return NULL;
+}
+
+static GMatchInfo *match_lines(const char *pattern, const char *text)
+{
+	g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_MULTILINE | G_REGEX_RAW, 0, NULL);
+	GMatchInfo *match;
+
+	g_regex_match(regex, text, 0, &match);
+	return match;
+}
+
+/* Takes in the options of `backtrail --help`, or of a verb's. */
+static void read_help(struct line *line, const char *verb, const char *variant)
+{
+	const char *argv[] = { "/proc/self/exe", verb ?: "--help", verb ? "--help" : NULL, variant,
+			       NULL };
+	g_autofree char *help = NULL;
+	g_autoptr(GMatchInfo) match = NULL;
+
+	if (!g_spawn_sync(NULL, (char **)argv, NULL, G_SPAWN_STDERR_TO_DEV_NULL, NULL, NULL, &help,
+			  NULL, NULL, NULL))
+		return;
+	if (!line->help->len)
+		g_string_assign(line->help, help);
+	for (match = match_lines(OPTION_LINE, help); g_match_info_matches(match);
+	     g_match_info_next(match, NULL)) {
+		struct option *option = g_new(struct option, 1);
+
+		*option =
+			(struct option){ g_match_info_fetch(match, 1), g_match_info_fetch(match, 2),
+					 g_match_info_fetch(match, 3),
+					 g_match_info_fetch(match, 4) };
+		if (find_option(line, option->name))
+			option_free(option);
+		else
+			g_ptr_array_add(line->options, option);
+	}
+}
+
+static void take_verb(struct line *line, const char *word)
+{
+	g_string_truncate(line->help, 0);
+	g_ptr_array_set_size(line->options, 0);
+	for (size_t i = 0; i < line->n_verbs; i++)
+		if (g_ascii_strcasecmp(line->verbs[i].name, word) == 0)
+			line->verb = &line->verbs[i];
+	if (!line->verb)
+		return;
+	read_help(line, line->verb->name, NULL);
+	/* The formats that the worker writes have options of their own. */
+	if (find_option(line, "--format"))
+		read_help(line, line->verb->name, "--format=bundle");
+}
+
+/* The shell has not expanded the word, and nothing in it may run. */
+static char *typed_path(const char *word)
+{
+	g_autofree char *path = g_shell_unquote(word, NULL);
+
+	if (path && g_str_has_prefix(word, "~/"))
+		return g_build_filename(g_get_home_dir(), path + 1, NULL);
+	return g_steal_pointer(&path);
+}
+
+static void take_word(struct line *line, const char *word)
+{
+	const struct option *pending = g_steal_pointer(&line->pending);
+	const struct option *option = line->options_ended ? NULL : find_option(line, word);
+
+	if (pending && strcmp(pending->name, "--store") == 0) {
+		g_free(line->store);
+		line->store = typed_path(word);
+	} else if (pending || option) {
+		line->pending = !pending && *option->value ? option : NULL;
+	} else if (strcmp(word, "--") == 0) {
+		line->options_ended = true;
+	} else if (*word == '-' && word[1] && !line->options_ended) {
+		return;
+	} else if (line->n_arguments++ == 0) {
+		take_verb(line, word);
+	}
+}
+
+static void offer(const struct line *line, const char *candidate, const char *description)
+{
+	g_autofree char *safe = text_escape(description);
+
+	if (g_str_has_prefix(candidate, line->prefix))
+		printf("%s\t%s\n", candidate, safe);
+}
+
+/* Only the newest, so that a key press never waits for a large store. */
+static void offer_sessions(const struct line *line)
+{
+	g_autofree char *path = store_choose(line->store, false);
+	AUTO(store) struct store *store = store_open(path, false, NULL);
+	g_autoptr(GArray) ids = store ? store_list(store, NULL) : NULL;
+	unsigned offered = 0;
+
+	offer(line, "last", "The newest session");
+	for (unsigned i = ids ? ids->len : 0; i > 0 && offered < MAX_SESSIONS; i--) {
+		int64_t id = g_array_index(ids, int64_t, i - 1);
+		g_autofree char *name = g_strdup_printf("%" PRId64, id), *description = NULL;
+		AUTO(listing)
+		struct listing *listing =
+			g_str_has_prefix(name, line->prefix) ? listing_open(store, id) : NULL;
+
+		if (!listing)
+			continue;
+		description = g_strdup_printf("%.19s %s", listing->time ?: "-",
+					      listing->reason ?: listing->origin ?: listing->state);
+		offer(line, name, description);
+		offered++;
+	}
+}
+
+static void offer_formats(const struct line *line)
+{
+	g_autoptr(GMatchInfo) match = match_lines(FORMAT_LINE, line->help->str);
+
+	for (; g_match_info_matches(match); g_match_info_next(match, NULL)) {
+		g_autofree char *name = g_match_info_fetch(match, 1);
+		g_autofree char *summary = g_match_info_fetch(match, 2);
+
+		offer(line, name, summary);
+	}
+}
+
+static void offer_choices(const struct line *line, const char *summary)
+{
+	g_auto(GStrv) parts = g_regex_split_simple(AROUND_CHOICES, summary, 0, 0);
+	g_autofree char *list = g_strjoinv("", parts);
+	g_auto(GStrv) choices = g_regex_split_simple(", | or ", list, 0, 0);
+
+	if (!g_regex_match_simple(CHOICES, list, 0, 0))
+		return;
+	for (char **choice = choices; *choice; choice++)
+		offer(line, *choice, "");
+}
+
+/* @kind is the word that --help has in this place. */
+static void offer_value(const struct line *line, const char *kind, const char *summary)
+{
+	if (g_str_has_prefix(kind, "SESSION")) {
+		offer_sessions(line);
+		if (strcmp(line->verb->name, "sql") == 0)
+			offer(line, "all", "Every session");
+		/* It may be a bundle, but ids should not drown among file names. */
+		if (*line->prefix && !g_ascii_isdigit(*line->prefix) &&
+		    !g_str_has_prefix("last", line->prefix))
+			puts(":files");
+	} else if (strcmp(kind, "DIR") == 0) {
+		puts(":directories");
+	} else if (strcmp(kind, "FILE") == 0 || strcmp(kind, "PATH") == 0) {
+		puts(":files");
+	} else if (strcmp(kind, "FORMAT") == 0) {
+		offer_formats(line);
+	} else {
+		offer_choices(line, summary);
+	}
+}
+
+static void offer_argument(const struct line *line)
+{
+	g_auto(GStrv) kinds = g_strsplit(line->verb->arguments ?: "", " ", 2);
+
+	if (line->options_ended && g_strcmp0(kinds[0], "--") == 0)
+		puts(":files");
+	else if (kinds[0] && (line->n_arguments == 1 || g_str_has_suffix(kinds[0], "...")))
+		offer_value(line, kinds[0], "");
+}
+
+static void offer_all(const struct line *line)
+{
+	if (line->pending) {
+		offer_value(line, line->pending->value, line->pending->summary);
+	} else if (*line->prefix == '-' && !line->options_ended) {
+		for (unsigned i = 0; i < line->options->len; i++) {
+			const struct option *option = line->options->pdata[i];
+
+			offer(line, option->name, option->summary);
+		}
+	} else if (line->verb) {
+		offer_argument(line);
+	} else if (!line->n_arguments) {
+		for (size_t i = 0; i < line->n_verbs; i++)
+			offer(line, line->verbs[i].name, line->verbs[i].summary);
+	}
+}
+
+/* "--format=x" becomes two words. bash has made three of it, or two of "--format=". */
+static GStrv split_words(char **words)
+{
+	g_autoptr(GStrvBuilder) split = g_strv_builder_new();
+
+	for (; *words; words++) {
+		g_auto(GStrv) parts = g_strsplit(*words, "=", 2);
+
+		if (g_str_has_prefix(*words, "--"))
+			g_strv_builder_addv(split, (const char **)parts);
+		else if (strcmp(*words, "=") != 0)
+			g_strv_builder_add(split, *words);
+		else if (!words[1])
+			g_strv_builder_add(split, "");
+	}
+	return g_strv_builder_end(split);
+}
+
+int complete(const struct verb *verbs, size_t n_verbs, char **typed)
+{
+	g_auto(GStrv) words = split_words(typed);
+	g_autoptr(GString) help = g_string_new(NULL);
+	g_autoptr(GPtrArray) options = g_ptr_array_new_with_free_func(option_free);
+	struct line line = { verbs, .n_verbs = n_verbs, .help = help, .options = options };
+	char **word = words;
+
+	read_help(&line, NULL, NULL);
+	for (; word[0] && word[1]; word++)
+		take_word(&line, *word);
+	line.prefix = *word ?: "";
+	offer_all(&line);
+	g_free(line.store);
+	return EXIT_SUCCESS;
+}

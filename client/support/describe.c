@@ -1,0 +1,178 @@
+#include "client/support/describe.h"
+
+#include <string.h>
+
+/* How many calls after an exception the kernel's dispatch is looked for. */
+#define DISPATCH_CALLS 96
+
+/* By bit. A flag without words shows in the name already. */
+static const struct {
+	const char *name, *words;
+} flag_texts[] = {
+	{ "tail", "tail call" },
+	{ "no-entry", "entry not traced" },
+	{ "no-exit", "unfinished" },
+	{ "exception", NULL },
+	{ "signal", "signal" },
+	{ "unwound", "unwound" },
+	{ "suspended", "suspended" },
+	{ "resumed", "resumed" },
+	{ "kernel", NULL },
+	{ "no-code", "code missing" },
+	{ "late-code", "code read later" },
+};
+
+char *thread_describe(const struct session_thread *thread)
+{
+	GString *text = g_string_new(thread->comm ?: thread->pid == 0 ? "idle" : "unknown thread");
+
+	if (thread->tid >= 0) {
+		g_string_append_printf(text, " (tid %d", thread->tid);
+		if (thread->pid >= 0 && thread->pid != thread->tid)
+			g_string_append_printf(text, ", pid %d", thread->pid);
+		if (thread->unit)
+			g_string_append_printf(text, ", %s", thread->unit);
+		g_string_append_c(text, ')');
+	}
+	return g_string_free(text, false);
+}
+
+void thread_to_json(json_object *object, const struct session_thread *thread)
+{
+	json_set_int(object, "thread_id", thread->id);
+	json_set_id(object, "tid", thread->tid);
+	json_set_id(object, "pid", thread->pid);
+	json_set_text(object, "comm", thread->comm);
+}
+
+bool call_enters_kernel(const struct call *call, const struct call *parent)
+{
+	return call->flags & CALL_KERNEL &&
+	       (call->flags & CALL_EXCEPTION || (parent && !(parent->flags & CALL_KERNEL)));
+}
+
+int64_t call_folded_into(struct session *session, int64_t id)
+{
+	struct call call, parent;
+	int64_t entry = id;
+
+	for (bool found = call_get(session, id, &call); found && call.flags & CALL_KERNEL;
+	     call = parent) {
+		int64_t parent_id = call_parent(id, &call);
+
+		parent = call;
+		found = call_get(session, parent_id, &parent);
+		if (call_enters_kernel(&call, found ? &parent : NULL))
+			entry = id;
+		id = parent_id;
+	}
+	return entry;
+}
+
+static const char *detail_from(const char *function)
+{
+	static const char *const prefixes[] = { "__arm64_sys_", "__arm64_compat_sys_" };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++)
+		if (g_str_has_prefix(function, prefixes[i]))
+			return function + strlen(prefixes[i]);
+	return NULL;
+}
+
+const char *exception_detail(struct session *session, int64_t id, const struct call *call)
+{
+	AUTO_CURSOR struct call_cursor cursor = { 0 };
+	const char *detail = NULL;
+
+	if (!(call->flags & CALL_EXCEPTION) || !call->instructions)
+		return NULL;
+	cursor = call_cursor_open(session, call_query_ids(id + 1, id + DISPATCH_CALLS));
+	while (!detail && (call = call_cursor_next(&cursor)) && call_parent(cursor.id, call) >= id)
+		detail = detail_from(session_function(session, call->function_id)->name);
+	return detail;
+}
+
+const char *flag_name(unsigned bit)
+{
+	return bit < G_N_ELEMENTS(flag_texts) ? flag_texts[bit].name : NULL;
+}
+
+char *call_describe(struct session *session, uint32_t function_id, const char *detail,
+		    uint32_t flags)
+{
+	GString *text = g_string_new(session_function(session, function_id)->name);
+	bool any = false;
+
+	/* This is true of all the kernel's code, so `show` says it once. */
+	if (flags & CALL_KERNEL)
+		flags &= ~(uint32_t)CALL_LATE_CODE;
+	if (detail)
+		g_string_append_printf(text, " %s", detail);
+	for (unsigned bit = 0; bit < G_N_ELEMENTS(flag_texts); bit++) {
+		if (flags & 1U << bit && flag_texts[bit].words) {
+			g_string_append_printf(text, "%s%s", any ? ", " : "  (",
+					       flag_texts[bit].words);
+			any = true;
+		}
+	}
+	g_string_append(text, any ? ")" : "");
+	return g_string_free(text, false);
+}
+
+enum style call_style(uint32_t flags)
+{
+	if (flags & CALL_NO_CODE)
+		return STYLE_ALERT;
+	return flags & (CALL_KERNEL | CALL_EXCEPTION) ? STYLE_KERNEL : STYLE_PLAIN;
+}
+
+void function_to_json(json_object *object, struct session *session, uint32_t function_id,
+		      const char *detail)
+{
+	const struct session_function *function = session_function(session, function_id);
+
+	json_set_text(object, "function", function->name);
+	json_set_int(object, "function_id", function_id);
+	json_set_text(object, "image", function->image);
+	if (detail)
+		json_set_text(object, "syscall", detail);
+}
+
+void flags_to_json(json_object *object, uint32_t flags)
+{
+	json_object *names = json_set_array(object, "flags");
+
+	for (unsigned bit = 0; flag_name(bit); bit++)
+		if (flags & 1U << bit)
+			json_object_array_add(names, json_text(flag_name(bit)));
+}
+
+void call_to_json(json_object *object, struct session *session, int64_t id, const struct call *call)
+{
+	json_set_text(object, "type", "call");
+	json_set_int(object, "id", id);
+	json_set_id(object, "parent_id", call_parent(id, call) ?: -1);
+	function_to_json(object, session, call->function_id, exception_detail(session, id, call));
+	json_set_int(object, "depth", call->depth);
+	json_set_id(object, "cpu", call->cpu);
+	json_set_time(object, "start_ns", call->start_ns);
+	json_set_time(object, "duration_ns", call_duration(call));
+	json_set_time(object, "on_cpu_ns", call_on_cpu(call));
+	json_set_count(object, "instructions", call->instructions);
+	flags_to_json(object, call->flags);
+}
+
+const char *times_caveat(const struct session *session)
+{
+	if (session->sample_hz)
+		return "This session is sampled: it shows where threads were at intervals, and not "
+		       "each call.";
+	if (!session->has_times)
+		return "The trace has no times.";
+	if (strcmp(session->time_source, "ticks") == 0)
+		return "Times are ticks of the trace's clock, whose rate is unknown, shown as 1 ns "
+		       "each.";
+	if (strcmp(session->time_source, "estimated") == 0)
+		return "Times are estimated from context switches.";
+	return NULL;
+}

@@ -1,0 +1,207 @@
+#include <stdlib.h>
+
+#include "client/support/verbs.h"
+#include "client/views/explain.h"
+
+#define NO_CALL INT64_MIN
+#define DEFAULT_LINES 5
+
+struct request {
+	char *by;
+	int lines;
+	gint64 call;
+	gboolean explain, kernel;
+};
+
+static void add_row(struct table *table, struct session *session, const struct sample *sample)
+{
+	struct call call;
+	const struct session_thread *thread = sample_read(session, sample, &call);
+	g_autofree char *name =
+		thread ? call_describe(session, call.function_id, NULL, call.flags) : NULL;
+
+	if (!thread)
+		return;
+	table_row(table, STYLE_PLAIN);
+	table_id(table, sample->number);
+	table_id(table, thread->tid);
+	if (session->has_times) {
+		table_text(table, format_time(call.start_ns).text);
+		table_text(table, format_duration(call_duration(&call)).text);
+		table_text(table, format_duration(call_on_cpu(&call)).text);
+	}
+	table_text(table, format_count(call.instructions).text);
+	table_text(table, name);
+}
+
+static void report_slowest(struct session *session, const GArray *slowest, json_object *json)
+{
+	AUTO(table)
+	struct table *table = table_with_columns(
+		session->has_times ? ">CALL|>TID|>START|>DURATION|>ON CPU|>INSTRUCTIONS|FUNCTION"
+				   : ">CALL|>TID|>INSTRUCTIONS|FUNCTION");
+	json_object *rows = json ? json_set_array(json, "slowest") : NULL;
+
+	if (!json)
+		say(STYLE_BOLD, "\nSlowest\n");
+	for (unsigned i = 0; i < slowest->len; i++) {
+		const struct sample *sample = &g_array_index(slowest, struct sample, i);
+
+		if (rows)
+			sample_to_json(json_append_object(rows), session, sample);
+		else
+			add_row(table, session, sample);
+	}
+}
+
+static void report_heading(const struct view *view, const struct distribution *distribution,
+			   json_object *json)
+{
+	unsigned whole = distribution->whole->len, partial = distribution->partial->len;
+
+	if (json) {
+		json_set_text(json, "function", view->filter->function);
+		json_set_text(json, "measure",
+			      distribution->by_time ? "duration_ns" : "instructions");
+		json_set_count(json, "calls", whole);
+		json_set_count(json, "partial_calls", partial);
+		json_set_count(json, "gaps", distribution->gaps);
+		return;
+	}
+	view_say_scope(view);
+	say(STYLE_PLAIN, "%s: %s of %s whole %s", view->filter->function,
+	    distribution->by_time ? "durations" : "instructions", format_count(whole).text,
+	    whole == 1 ? "call" : "calls");
+	if (partial)
+		say(STYLE_PLAIN, "; %s more traced in part", format_count(partial).text);
+	putchar('\n');
+}
+
+static const struct sample *find_number(const GArray *samples, int64_t number)
+{
+	for (unsigned i = 0; i < samples->len; i++)
+		if (g_array_index(samples, struct sample, i).number == number)
+			return &g_array_index(samples, struct sample, i);
+	return NULL;
+}
+
+static uint32_t function_of(struct session *session, const struct sample *sample)
+{
+	struct call call;
+
+	return call_get(session, sample->id, &call) ? call.function_id : 0;
+}
+
+/* The median, or the next faster one that is another call of the same function. */
+static const struct sample *choose_typical(struct session *session,
+					   const struct distribution *distribution,
+					   const struct sample *slow)
+{
+	const struct sample *median = distribution_percentile(distribution, 500);
+	const struct sample *first = distribution_percentile(distribution, 0);
+	const int64_t tries = 64;
+
+	for (int64_t i = 0; median && i < tries && i <= median - first; i++)
+		if (median[-i].id != slow->id &&
+		    function_of(session, &median[-i]) == function_of(session, slow))
+			return &median[-i];
+	return NULL;
+}
+
+static void report(struct view *view, const struct request *request,
+		   const struct distribution *distribution)
+{
+	g_autoptr(GArray) slowest = distribution_slowest(distribution, (unsigned)request->lines);
+	const struct sample *slow = (struct sample *)slowest->data;
+	json_object *json;
+
+	if (request->call >= 0)
+		slow = find_number(distribution->whole, request->call)
+			       ?: find_number(distribution->partial, request->call);
+	if (!slowest->len || !slow) {
+		set_error(&view->error, 0, "no call of %s matches", view->filter->function);
+		return;
+	}
+	terminal_begin(view->command);
+	json = view->command->json ? json_object_new_object() : NULL;
+	report_heading(view, distribution, json);
+	distribution_report(distribution, json);
+	report_slowest(view->session, slowest, json);
+	if (request->explain || request->call >= 0)
+		explain(view->session, distribution, slow,
+			choose_typical(view->session, distribution, slow),
+			view_folds_kernel(view, request->kernel), json);
+	if (json) {
+		json_print(stdout, json);
+		return;
+	}
+	if (distribution->gaps)
+		putchar('\n');
+	say_gap_count(distribution->gaps);
+	view_say_notes(view);
+}
+
+/* One call says nothing of what is usual, so the other threads' calls then count too. */
+static struct distribution *read_calls(struct view *view, bool by_time)
+{
+	AUTO(distribution) struct distribution *distribution = distribution_read(view, by_time);
+
+	if (distribution->whole->len > 1)
+		return g_steal_pointer(&distribution);
+	g_ptr_array_unref(view->threads);
+	view->threads =
+		filter_threads(view->filter, view->session, FILTER_ALL_THREADS, &view->error);
+	return view->threads ? distribution_read(view, by_time) : NULL;
+}
+
+static int run(struct view *view, const struct request *request)
+{
+	bool by_time = g_strcmp0(request->by, "time") == 0;
+	AUTO(distribution) struct distribution *distribution = NULL;
+
+	if (request->by && !by_time && g_strcmp0(request->by, "instructions") != 0)
+		return command_misused(view->command, "--by takes time or instructions");
+	if (request->lines < 1)
+		return command_misused(view->command, "--lines must be at least 1");
+	if (request->call < 0 && request->call != NO_CALL)
+		return command_misused(view->command, "--call takes a number from 0 on");
+	if (!view->filter->function == (view->command->argc < 3))
+		return command_misused(view->command, "expected SESSION and one FUNCTION");
+	view->filter->function = view->filter->function ?: g_strdup(view->command->argv[2]);
+	view_open(view, FILTER_TRIGGER_OR_ALL);
+	if (view->session && view->session->sample_hz) {
+		g_clear_error(&view->error);
+		session_check_exact(view->session, &view->error);
+	}
+	if (!view->session || view->error)
+		return view_end(view);
+	if (by_time && !view->session->has_times)
+		set_error(&view->error, 0, "the trace has no times; use --by instructions");
+	else
+		distribution = read_calls(view, request->by ? by_time : view->session->has_times);
+	if (distribution && !view->session->error)
+		report(view, request, distribution);
+	return view_end(view);
+}
+
+int verb_latency(struct command *command)
+{
+	struct request request = { .lines = DEFAULT_LINES, .call = NO_CALL };
+	const GOptionEntry options[] = {
+		{ "explain", 0, 0, G_OPTION_ARG_NONE, &request.explain,
+		  "Set the slowest call beside a typical one", NULL },
+		{ "call", 0, 0, G_OPTION_ARG_INT64, &request.call,
+		  "Explain the call of this number instead", "N" },
+		{ "by", 0, 0, G_OPTION_ARG_FILENAME, &request.by,
+		  "time (the default, if the trace has it) or instructions", "MEASURE" },
+		{ "lines", 'n', 0, G_OPTION_ARG_INT, &request.lines,
+		  "List this many of the slowest (default: 5)", "N" },
+		KERNEL_OPTION(&request.kernel),
+		{ 0 },
+	};
+	AUTO_VIEW struct view view = { 0 };
+	int status = view_parse(&view, command, options, 2) ? run(&view, &request) : EXIT_USAGE;
+
+	g_free(request.by);
+	return status;
+}

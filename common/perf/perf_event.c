@@ -1,0 +1,76 @@
+#include "common/perf/perf_event.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+size_t page_size(void)
+{
+	return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static bool map_ring(struct perf_event *event, size_t ring_size, GError **error)
+{
+	size_t size = page_size() + MAX(ring_size, page_size());
+	void *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, event->fd, 0);
+
+	if (page == MAP_FAILED)
+		return fail_errno(error, "cannot map a perf event's ring");
+	event->page = page;
+	event->mapped = size;
+	return true;
+}
+
+bool perf_event_open(struct perf_event *event, struct perf_event_attr *attr, int pid, int cpu,
+		     size_t ring_size, GError **error)
+{
+	attr->size = sizeof(*attr);
+	*event = (struct perf_event){
+		.fd = (int)syscall(SYS_perf_event_open, attr, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC),
+	};
+	if (event->fd < 0 && (errno == EACCES || errno == EPERM))
+		return fail_errno(error, "perf events need root, or CAP_PERFMON and CAP_SYS_ADMIN");
+	if (event->fd < 0)
+		return fail_errno(error, "cannot open a perf event");
+	if (ring_size && !map_ring(event, ring_size, error)) {
+		close_fd(&event->fd);
+		return false;
+	}
+	return true;
+}
+
+void perf_event_close(struct perf_event *event)
+{
+	if (event->page)
+		munmap(event->page, event->mapped);
+	event->page = NULL;
+	close_fd(&event->fd);
+}
+
+static void copy_out(const struct perf_event_mmap_page *page, void *to, size_t size)
+{
+	const char *ring = (const char *)page + page->data_offset;
+	size_t at = page->data_tail % page->data_size, first = MIN(size, page->data_size - at);
+
+	memcpy(to, ring + at, first);
+	memcpy((char *)to + first, ring, size - first);
+}
+
+bool perf_event_peek(const struct perf_event *event, union perf_record *record)
+{
+	const struct perf_event_mmap_page *page = event->page;
+
+	if (__atomic_load_n(&page->data_head, __ATOMIC_ACQUIRE) == page->data_tail)
+		return false;
+	copy_out(page, record, sizeof(record->header));
+	copy_out(page, record, MIN(record->header.size, sizeof(*record)));
+	return true;
+}
+
+void perf_event_consume(struct perf_event *event, const union perf_record *record)
+{
+	__atomic_store_n(&event->page->data_tail, event->page->data_tail + record->header.size,
+			 __ATOMIC_RELEASE);
+}

@@ -1,0 +1,70 @@
+#include "common/session/samples.h"
+
+static const GArray *read_frames(struct session *session)
+{
+	g_autoptr(sqlite3_stmt) query = NULL;
+	GArray *frames = session->frames;
+
+	if (frames)
+		return frames;
+	frames = session->frames = g_array_new(false, true, sizeof(struct sample_frame));
+	g_array_set_size(frames, 1);
+	query = session_query(
+		session, "SELECT id, parent_id, function_id, kernel FROM frames ORDER BY id", "");
+	while (session_next(session, query)) {
+		struct sample_frame frame = { (uint32_t)sql_int64(query, 1, 0),
+					      (uint32_t)sql_int64(query, 2, 0), 0,
+					      sql_int(query, 3, 0) };
+
+		if (sql_int64(query, 0, 0) != frames->len || frame.parent >= frames->len) {
+			set_error(session_error(session), 0, "its stacks are out of order");
+			break;
+		}
+		frame.depth = g_array_index(frames, struct sample_frame, frame.parent).depth + 1;
+		g_array_append_val(frames, frame);
+	}
+	return frames;
+}
+
+const struct sample_frame *sample_frame(struct session *session, uint32_t id)
+{
+	return &g_array_index(read_frames(session), struct sample_frame, id);
+}
+
+static bool is_within(struct session *session, uint32_t frame, const GArray *functions)
+{
+	while (frame && !functions_hold(functions, sample_frame(session, frame)->function_id))
+		frame = sample_frame(session, frame)->parent;
+	return frame;
+}
+
+static bool is_taken(struct session *session, const struct sample *sample,
+		     const struct filter *filter)
+{
+	return sample->at_ns >= filter->since_ns && sample->at_ns <= filter->until_ns &&
+	       filter_takes_cpu(filter, sample->cpu) &&
+	       (!filter->functions || is_within(session, sample->frame, filter->functions));
+}
+
+GArray *samples_read(struct session *session, const struct session_thread *thread,
+		     const struct filter *filter)
+{
+	GArray *samples = g_array_new(false, false, sizeof(struct sample));
+	const unsigned frames = read_frames(session)->len;
+	g_autoptr(sqlite3_stmt) query =
+		session_query(session,
+			      "SELECT at_ns, cpu, frame_id, at_signal FROM sample_rows"
+			      " WHERE thread_id = ? ORDER BY at_ns",
+			      "l", thread->id);
+
+	while (session_next(session, query)) {
+		struct sample sample = { sql_int64(query, 0, 0), sql_int(query, 1, -1),
+					 (uint32_t)sql_int64(query, 2, 0), sql_int(query, 3, 0) };
+
+		if (!sample.frame || sample.frame >= frames)
+			set_error(session_error(session), 0, "a sample has no stack");
+		else if (!filter || is_taken(session, &sample, filter))
+			g_array_append_val(samples, sample);
+	}
+	return samples;
+}

@@ -1,0 +1,37 @@
+/* Reading a sampled session. Failures go to the session. */
+#pragma once
+
+#include "common/session/filter.h"
+
+/* The values of samples.cut. Such a stack starts with a frame that is called "[VALUE]". */
+#define CUT_NO_FRAME_POINTER "cut short: no frame pointer"
+#define CUT_TOO_DEEP "cut short: too deep"
+#define CUT_UNKNOWN_CODE "cut short: unknown code"
+#define CUT_UNCHECKED "unchecked: no unwind table"
+
+/* A function with all its callers. The frame 0 stands above the outermost ones. */
+struct sample_frame {
+	uint32_t parent, function_id, depth;
+	bool kernel;
+};
+
+struct sample {
+	int64_t at_ns;
+	int cpu;
+	uint32_t frame; /* the innermost; never 0 */
+	bool at_signal;
+};
+
+/* @id comes from a sample or from a frame. */
+const struct sample_frame *sample_frame(struct session *session, uint32_t id);
+
+/* The thread's struct sample, oldest first: those in the window, on the CPUs and within the
+ * function of @filter, which may be NULL.
+ */
+GArray *samples_read(struct session *session, const struct session_thread *thread,
+		     const struct filter *filter);
+
+static inline int64_t sample_period(const struct session *session)
+{
+	return NS_PER_S / session->sample_hz;
+}

@@ -1,0 +1,270 @@
+#include "common/session/session.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "common/base/worker_path.h"
+#include "common/session/calls.h"
+
+static struct store *open_bundle(const char *store_path, const char *path, int64_t *ret_id,
+				 GError **error)
+{
+	g_autofree char *worker = worker_path(), *printed = NULL;
+	g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+	const char *argv[] = { worker, "--store", store_path, "open-bundle", absolute, NULL };
+	struct store *store;
+	char *last_line;
+	int status;
+
+	if (!g_spawn_sync(NULL, (char **)argv, NULL, G_SPAWN_DEFAULT, NULL, NULL, &printed, NULL,
+			  &status, error))
+		return NULL;
+	last_line = strrchr(g_strchomp(printed), '\n');
+	if (status != 0 || !last_line) {
+		set_error(error, 0, "cannot open %s as a bundle", path);
+		return NULL;
+	}
+	*last_line = '\0';
+	*ret_id = g_ascii_strtoll(last_line + 1, NULL, 10);
+	store = store_open(printed, false, error);
+	if (store)
+		store->bundle = g_strdup(path);
+	return store;
+}
+
+static bool names_a_file(const char *name)
+{
+	if (g_ascii_strcasecmp(name, "last") == 0 || !name[strspn(name, "0123456789")])
+		return false;
+	return strpbrk(name, "/.") || g_file_test(name, G_FILE_TEST_EXISTS);
+}
+
+struct store *session_locate(const char *store_path, const char *name, int64_t *ret_id,
+			     GError **error)
+{
+	g_autofree char *chosen = store_choose(store_path, false);
+	AUTO(store) struct store *store = NULL;
+
+	if (names_a_file(name))
+		return open_bundle(chosen, name, ret_id, error);
+	store = store_open(chosen, false, error);
+	return store && store_resolve(store, name, ret_id, error) ? g_steal_pointer(&store) : NULL;
+}
+
+char *session_failure(const struct store *store, int64_t id)
+{
+	g_autofree char *path = store_file(store, id, "failed");
+	char *why;
+
+	return g_file_get_contents(path, &why, NULL, NULL) ? g_strchomp(why) : g_strdup("unknown");
+}
+
+static void explain_state(const struct store *store, int64_t id, GError **error)
+{
+	enum session_state state = store_state(store, id);
+	g_autofree char *why = state == SESSION_FAILED ? session_failure(store, id) : NULL;
+
+	if (state == SESSION_ABSENT)
+		set_error(error, ENOENT, "it was deleted");
+	else if (state == SESSION_SAVING)
+		set_error(error, EAGAIN, "it is still being saved");
+	else if (why)
+		set_error(error, 0, "decoding failed (%s); `backtrail decode` tries again", why);
+	else
+		set_error(error, EAGAIN, "it is not decoded yet; wait, or run `backtrail decode`");
+	g_prefix_error(error, "cannot read %s: ", session_name(store, id).text);
+}
+
+static void read_summary(struct session *session)
+{
+	g_autoptr(sqlite3_stmt) query = session_query(
+		session,
+		"SELECT host, wall_time, source, origin, time_source, rule, reason, tid, cpu,"
+		" event_ns, freeze_ns, sample_hz FROM session LEFT JOIN triggers LIMIT 1",
+		"");
+
+	if (!session_next(session, query)) {
+		set_error(session_error(session), 0, "it does not describe itself");
+		return;
+	}
+	session->host = session_text(session, query, 0);
+	session->wall_time = session_text(session, query, 1);
+	session->source = session_text(session, query, 2);
+	session->origin = session_text(session, query, 3);
+	session->time_source = session_text(session, query, 4) ?: "none";
+	session->has_times = strcmp(session->time_source, "none") != 0;
+	session->sample_hz = MAX(sql_int(query, 11, 0), 0);
+	session->trigger = (struct session_trigger){
+		.rule = session_text(session, query, 5),
+		.reason = session_text(session, query, 6),
+		.tid = sql_int(query, 7, -1),
+		.cpu = sql_int(query, 8, -1),
+		.event_ns = sql_int64(query, 9, NO_TIME),
+		.freeze_ns = sql_int64(query, 10, NO_TIME),
+	};
+}
+
+struct session *session_open_id(const struct store *store, int64_t id, GError **error)
+{
+	AUTO(session) struct session *session = g_new0(struct session, 1);
+	g_autofree char *path = store_file(store, id, "db");
+
+	session->id = id;
+	session->strings = g_string_chunk_new(KIB);
+	session->store = store_open(store->path, false, error);
+	if (!session->store)
+		return NULL;
+	session->store->bundle = g_strdup(store->bundle);
+	session->db = sql_open(path, &session_format, &session->error);
+	if (session->db) {
+		read_summary(session);
+	} else if (session->error->code == ENOENT) {
+		explain_state(store, id, error);
+		return NULL;
+	}
+	return session_check(session, error) ? g_steal_pointer(&session) : NULL;
+}
+
+struct session *session_open(const char *store_path, const char *name, GError **error)
+{
+	int64_t id;
+	AUTO(store) struct store *store = session_locate(store_path, name, &id, error);
+
+	return store ? session_open_id(store, id, error) : NULL;
+}
+
+void session_free(struct session *session)
+{
+	if (!session)
+		return;
+	call_index_free(session->calls);
+	sqlite3_finalize(session->function_query);
+	sqlite3_close_v2(session->db);
+	g_clear_pointer(&session->functions, g_hash_table_unref);
+	g_clear_pointer(&session->threads, g_array_unref);
+	g_clear_pointer(&session->frames, g_array_unref);
+	g_string_chunk_free(session->strings);
+	g_clear_error(&session->error);
+	store_free(session->store);
+	g_free(session);
+}
+
+bool session_check(const struct session *session, GError **error)
+{
+	const GError *cause = session->error;
+
+	if (!cause)
+		return true;
+	if (cause->code && cause->code != EINVAL)
+		set_error(error, cause->code, "%s", cause->message);
+	else
+		set_error(error, EBADMSG, "%s is damaged (%s)%s",
+			  session_name(session->store, session->id).text, cause->message,
+			  strstr(cause->message, "backtrail decode")
+				  ? ""
+				  : "; `backtrail decode` makes it again");
+	return false;
+}
+
+bool session_check_exact(const struct session *session, GError **error)
+{
+	return !session->sample_hz ||
+	       fail(error,
+		    "%s is sampled, and this needs exact trace; top, tree, stack and "
+		    "tail work with samples, and `backtrail doctor` says how to get trace",
+		    session_name(session->store, session->id).text);
+}
+
+GError **session_error(struct session *session)
+{
+	return session->error ? NULL : &session->error;
+}
+
+bool session_next(struct session *session, sqlite3_stmt *statement)
+{
+	if (!statement || session->error)
+		return false;
+	if (sql_next(statement))
+		return true;
+	sql_done(statement, &session->error);
+	return false;
+}
+
+const char *session_text(struct session *session, sqlite3_stmt *statement, int column)
+{
+	const char *text = sql_text(statement, column, NULL);
+
+	return text ? g_string_chunk_insert_const(session->strings, text) : NULL;
+}
+
+const GArray *session_threads(struct session *session)
+{
+	g_autoptr(sqlite3_stmt) query = NULL;
+
+	if (session->threads)
+		return session->threads;
+	session->threads = g_array_new(false, false, sizeof(struct session_thread));
+	query = session_query(session,
+			      "SELECT id, tid, pid, comm, unit, instructions, from_ns, until_ns,"
+			      " first_call_id, calls, (SELECT count(*) FROM sample_rows"
+			      " WHERE thread_id = threads.id) FROM threads ORDER BY id",
+			      "");
+	while (session_next(session, query)) {
+		struct session_thread thread = {
+			.id = sql_int64(query, 0, 0),
+			.tid = sql_int(query, 1, -1),
+			.pid = sql_int(query, 2, -1),
+			.comm = session_text(session, query, 3),
+			.unit = session_text(session, query, 4),
+			.instructions = (uint64_t)sql_int64(query, 5, 0),
+			.from_ns = sql_int64(query, 6, NO_TIME),
+			.until_ns = sql_int64(query, 7, NO_TIME),
+			.first_call_id = sql_int64(query, 8, 1),
+			.calls = sql_int64(query, 9, 0),
+			.samples = (uint64_t)sql_int64(query, 10, 0),
+		};
+
+		g_array_append_val(session->threads, thread);
+	}
+	return session->threads;
+}
+
+static int compare_with_thread(const void *id, const void *element)
+{
+	const struct session_thread *thread = element;
+
+	return (*(const int64_t *)id > thread->id) - (*(const int64_t *)id < thread->id);
+}
+
+const struct session_thread *session_thread(struct session *session, int64_t id)
+{
+	const GArray *threads = session_threads(session);
+
+	if (!threads->len)
+		return NULL;
+	return bsearch(&id, threads->data, threads->len, sizeof(struct session_thread),
+		       compare_with_thread);
+}
+
+static uint64_t distance_from(const struct session_thread *thread, int64_t ns)
+{
+	if (ns < thread->from_ns)
+		return (uint64_t)thread->from_ns - (uint64_t)ns;
+	return ns > thread->until_ns ? (uint64_t)ns - (uint64_t)thread->until_ns : 0;
+}
+
+const struct session_thread *session_thread_by_tid(struct session *session, int tid, int64_t ns)
+{
+	const GArray *threads = session_threads(session);
+	const struct session_thread *best = NULL;
+
+	for (unsigned i = 0; tid >= 0 && i < threads->len; i++) {
+		const struct session_thread *thread =
+			&g_array_index(threads, struct session_thread, i);
+
+		if (thread->tid == tid &&
+		    (!best || distance_from(thread, ns) <= distance_from(best, ns)))
+			best = thread;
+	}
+	return best;
+}

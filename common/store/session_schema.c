@@ -1,0 +1,109 @@
+#include "common/store/session_schema.h"
+
+#include <string.h>
+
+/* Columns named *_instruction count a thread's own instructions from the start of its trace. They
+ * place calls and gaps in one order even where there are no times.
+ */
+const struct sql_format session_format = {
+	.name = "decoded session",
+	.id = 0x42546462, /* "BTdb" */
+	.version = 1,
+	.schema =
+		/* time_source: counter, estimated (from switch records), ticks (of unknown length),
+		 * kernel (of samples) or none. origin_ns is time 0 on the clock of ID.raw.
+		 */
+	"CREATE TABLE session(id INTEGER, host TEXT, boot_id TEXT, wall_time TEXT,"
+	" source TEXT, schema_version INTEGER, decoder_version TEXT, engine TEXT,"
+	" time_source TEXT, origin TEXT, origin_ns INTEGER, sample_hz INTEGER);"
+	"CREATE TABLE triggers(rule TEXT, reason TEXT, tid INTEGER, cpu INTEGER,"
+	" event_ns INTEGER, freeze_ns INTEGER);"
+	"CREATE TABLE notes(text TEXT);"
+	"CREATE TABLE streams(id INTEGER PRIMARY KEY, buffer TEXT, trace_id INTEGER,"
+	" cpu INTEGER, from_ns INTEGER, until_ns INTEGER, ranges INTEGER,"
+	" instructions INTEGER, exceptions INTEGER, bytes INTEGER, time_source TEXT);"
+	/* Threads that ran in the trace. Their calls are first_call_id and those after it. */
+	"CREATE TABLE threads(id INTEGER PRIMARY KEY, tid INTEGER, pid INTEGER, comm TEXT,"
+	" cgroup TEXT, instructions INTEGER, unit TEXT, container TEXT, from_ns INTEGER,"
+	" until_ns INTEGER, first_call_id INTEGER, calls INTEGER);"
+	"CREATE TABLE switches(cpu INTEGER, at_ns INTEGER, prev_tid INTEGER,"
+	" next_tid INTEGER);"
+	"CREATE TABLE mappings(pid INTEGER, start_address INTEGER, end_address INTEGER,"
+	" file_offset INTEGER, path TEXT, build_id TEXT, from_ns INTEGER, until_ns INTEGER);"
+	/* Times for which `mappings` may be wrong. A NULL from_ns is the start of time. */
+	"CREATE TABLE mapping_doubts(from_ns INTEGER, until_ns INTEGER, reason TEXT);"
+	/* Images that the trace reached, under their ids in ID.raw.
+	 * state: ok, missing or mismatch; `problem` then says why, and what to do.
+	 */
+	"CREATE TABLE images(id INTEGER PRIMARY KEY, kind TEXT, path TEXT, build_id TEXT,"
+	" content TEXT, debug_file TEXT, state TEXT, problem TEXT, late INTEGER);"
+	/* `calls` counts entries that were seen, tail_calls among them. The total_ columns
+	 * include callees, and count a recursive call once.
+	 */
+	"CREATE TABLE functions(id INTEGER PRIMARY KEY, name TEXT, image TEXT, calls INTEGER,"
+	" self_instructions INTEGER, tail_calls INTEGER, self_ns INTEGER,"
+	" total_instructions INTEGER, total_ns INTEGER, symbol TEXT, image_id INTEGER,"
+	" file_offset INTEGER);"
+	"CREATE INDEX functions_by_name ON functions(name);"
+	/* A gap with no thread_id belongs to its stream. One with a thread lies after
+	 * at_instruction, and before the call next_call_id was entered.
+	 */
+	"CREATE TABLE gaps(stream INTEGER, tid INTEGER, from_ns INTEGER, until_ns INTEGER,"
+	" reason TEXT, address INTEGER, thread_id INTEGER, at_instruction INTEGER,"
+	" next_call_id INTEGER, image_id INTEGER);"
+	"CREATE INDEX gaps_by_thread ON gaps(thread_id, at_instruction);"
+
+	/* What lies behind `samples`: the stacks, merged by their callers. A frame's id is above
+	 * its parent's. `cut` says why the stack's outer end is not known.
+	 */
+	"CREATE TABLE frames(id INTEGER PRIMARY KEY, parent_id INTEGER, function_id INTEGER,"
+	" kernel INTEGER);"
+	"CREATE TABLE sample_rows(thread_id INTEGER, at_ns INTEGER, cpu INTEGER, frame_id INTEGER,"
+	" at_signal INTEGER, cut TEXT);"
+	"CREATE INDEX samples_by_thread ON sample_rows(thread_id, at_ns);"
+	"CREATE VIEW samples AS SELECT at_ns, cpu, tid, name AS function,"
+	" (WITH RECURSIVE outward(next, text) AS (SELECT frames.parent_id, functions.name UNION ALL"
+	"  SELECT caller.parent_id, its.name || ';' || text FROM outward"
+	"  JOIN frames AS caller ON caller.id = next AND coalesce(caller.parent_id < next, 1)"
+	"  JOIN functions AS its ON its.id = caller.function_id)"
+	"  SELECT text FROM outward WHERE next IS NULL) AS stack,"
+	" thread_id, function_id, at_signal, cut FROM sample_rows"
+	" JOIN threads ON threads.id = thread_id JOIN frames ON frames.id = frame_id"
+	" JOIN functions ON functions.id = function_id;"
+
+	"CREATE TABLE counters(cpu INTEGER, name TEXT, from_ns INTEGER, until_ns INTEGER,"
+	" value INTEGER, enabled_ns INTEGER, running_ns INTEGER, scaled INTEGER);"
+
+	/* What lies behind `calls`: see call_chunk.h. The from_ columns are those of the
+	 * first entry, and the until_ ones those of the last exit.
+	 */
+	"CREATE TABLE call_chunks(first_id INTEGER PRIMARY KEY, calls INTEGER,"
+	" thread_id INTEGER, from_ns INTEGER, until_ns INTEGER, from_instruction INTEGER,"
+	" until_instruction INTEGER, depth_base INTEGER, data_id INTEGER, endings BLOB);"
+	"CREATE TABLE call_data(id INTEGER PRIMARY KEY, summary BLOB, data BLOB);"
+
+	/* Where a thread's instructions are in the trace, to decode them again. */
+	"CREATE TABLE slices(thread_id INTEGER, from_instruction INTEGER,"
+	" instructions INTEGER, from_ns INTEGER, until_ns INTEGER, stream INTEGER,"
+	" piece INTEGER, skipped INTEGER, PRIMARY KEY(thread_id, from_instruction))"
+	" WITHOUT ROWID;"
+	"CREATE TABLE failed_pieces(stream INTEGER, piece INTEGER);",
+};
+
+#define GAP_TEXTS(constant, name, meaning) [constant] = { name, meaning },
+static const struct {
+	const char *name, *meaning;
+} gap_texts[N_GAP_REASONS] = { GAP_REASONS(GAP_TEXTS) };
+
+const char *gap_reason_name(enum gap_reason reason)
+{
+	return gap_texts[reason].name;
+}
+
+const char *gap_reason_meaning(const char *name)
+{
+	for (int reason = GAP_NONE + 1; reason < N_GAP_REASONS; reason++)
+		if (strcmp(gap_texts[reason].name, name) == 0)
+			return gap_texts[reason].meaning;
+	return NULL;
+}

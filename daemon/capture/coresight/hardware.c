@@ -1,0 +1,292 @@
+#include "daemon/capture/coresight/hardware.h"
+
+#include <string.h>
+
+#include "common/base/cpu_model.h"
+#include "common/base/sysfs.h"
+
+#define PMU "%s/bus/event_source/devices/cs_etm"
+#define DEVICES "%s/bus/coresight/devices"
+#define FIELD(value, high, low) (((value) >> (low)) & ((1u << ((high) - (low) + 1)) - 1))
+
+/* TRCCONFIGR, which the decoder needs and the driver does not publish. */
+#define CONFIGR_CONTEXT_ID (1u << 6)
+#define CONFIGR_VMID (1u << 7 | 1u << 15)
+#define CONFIGR_TIMESTAMP (1u << 11)
+
+/* Where `timestamp` is an interval and not a flag: every 2^(8 - 1) cycles. */
+#define TIMESTAMP_INTERVAL 8
+/* The most that the page allocator gives in one piece, with 4 KiB pages. */
+#define LARGEST_BLOCK (4 * MIB)
+#define MAX_TOPOLOGY_STEPS 4096
+
+const char *strategy_name(enum strategy strategy)
+{
+	static const char *const names[] = {
+		[STRATEGY_TRBE] = "trbe-overwrite",
+		[STRATEGY_TRBE_WRITABLE] = "trbe-writable",
+		[STRATEGY_ETR] = "etr",
+	};
+
+	return names[strategy];
+}
+
+struct format {
+	unsigned word, low, width;
+};
+
+/* "config:28" or "config2:0-31". The width is 0 if there is no such format. */
+static struct format read_format(const char *sys, const char *name)
+{
+	g_autofree char *text = sysfs_text(PMU "/format/%s", sys, name);
+	guint64 word, low, high;
+	char *at;
+
+	if (!text || !g_str_has_prefix(text, "config"))
+		return (struct format){ 0 };
+	word = g_ascii_strtoull(text + strlen("config"), &at, 10);
+	if (*at != ':')
+		return (struct format){ 0 };
+	low = g_ascii_strtoull(at + 1, &at, 10);
+	high = *at == '-' ? g_ascii_strtoull(at + 1, NULL, 10) : low;
+	if (word > 2 || high > 63 || low > high)
+		return (struct format){ 0 };
+	return (struct format){ (unsigned)word, (unsigned)low, (unsigned)(high - low + 1) };
+}
+
+static bool set_format(struct trace_source *source, struct format format, uint64_t value)
+{
+	if (format.width)
+		source->config[format.word] |= value << format.low;
+	return format.width;
+}
+
+static uint32_t read_register(const char *sys, int cpu, const char *name)
+{
+	return (uint32_t)sysfs_number(0, PMU "/cpu%d/%s", sys, cpu, name);
+}
+
+static struct raw_unit read_unit(const char *sys, int cpu)
+{
+	struct raw_unit unit = {
+		.cpu = cpu,
+		.profile = 'A',
+		.memory_tid = -1,
+		.idr0 = read_register(sys, cpu, "trcidr/trcidr0"),
+		.idr1 = read_register(sys, cpu, "trcidr/trcidr1"),
+		.idr2 = read_register(sys, cpu, "trcidr/trcidr2"),
+		.idr8 = read_register(sys, cpu, "trcidr/trcidr8"),
+		.devarch = read_register(sys, cpu, "mgmt/trcdevarch"),
+		.authstatus = read_register(sys, cpu, "mgmt/trcauthstatus"),
+	};
+
+	unit.ete = FIELD(unit.devarch, 15, 0) == 0x5a13;
+	return unit;
+}
+
+/* The thread id is in the VMID where the kernel runs at EL2; `contextid` is an alias of either. */
+static void ask_for_thread_ids(const char *sys, struct trace_source *source)
+{
+	struct format alias = read_format(sys, "contextid"), vmid = read_format(sys, "contextid2");
+	bool at_el2 = vmid.width && alias.word == vmid.word && alias.low == vmid.low;
+	uint32_t idr2 = source->unit.idr2;
+	bool able =
+		at_el2 ? FIELD(idr2, 14, 10) >= 4 && FIELD(idr2, 30, 29) : FIELD(idr2, 9, 5) == 4;
+
+	if (able && set_format(source, alias, 1))
+		source->unit.configr |= at_el2 ? CONFIGR_VMID : CONFIGR_CONTEXT_ID;
+}
+
+/* The driver paces timestamps with one of the unit's counters, and will not start without. */
+static void ask_for_timestamps(const char *sys, struct trace_source *source)
+{
+	struct format format = read_format(sys, "timestamp");
+	uint32_t counters = FIELD(read_register(sys, source->cpu, "trcidr/trcidr5"), 30, 28);
+
+	if (FIELD(source->unit.idr0, 28, 24) && counters &&
+	    set_format(source, format, format.width > 1 ? TIMESTAMP_INTERVAL : 1))
+		source->unit.configr |= CONFIGR_TIMESTAMP;
+}
+
+static char *link_name(const char *path)
+{
+	g_autofree char *target = g_file_read_link(path, NULL);
+
+	return target ? g_path_get_basename(target) : NULL;
+}
+
+static void add_outputs(const char *sys, const char *device, GPtrArray *queue)
+{
+	g_autofree char *path = g_strdup_printf(DEVICES "/%s/connections", sys, device);
+	g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
+	const char *name;
+
+	while (directory && (name = g_dir_read_name(directory))) {
+		g_autofree char *link = g_build_filename(path, name, NULL);
+		char *next = g_str_has_prefix(name, "out:") ? link_name(link) : NULL;
+
+		if (next)
+			g_ptr_array_add(queue, next);
+	}
+}
+
+/* The nearest ETR downstream of the CPU's trace unit. */
+static char *find_etr(const char *sys, int cpu)
+{
+	g_autoptr(GPtrArray) queue = g_ptr_array_new_with_free_func(g_free);
+	g_autofree char *path = g_strdup_printf(PMU "/cpu%d", sys, cpu);
+	g_autofree char *unit = link_name(path);
+
+	if (unit)
+		add_outputs(sys, unit, queue);
+	for (unsigned i = 0; i < MIN(queue->len, MAX_TOPOLOGY_STEPS); i++) {
+		const char *name = queue->pdata[i];
+
+		if (g_str_has_prefix(name, "tmc_etr") && sysfs_exists(PMU "/sinks/%s", sys, name))
+			return g_strdup(name);
+		add_outputs(sys, name, queue);
+	}
+	return NULL;
+}
+
+/* Without scatter-gather an ETR needs contiguous memory. Asking for more than there is makes the
+ * kernel complain, and then fall back to 1 MiB without telling us.
+ */
+static uint64_t etr_limit(const char *sys, const char *sink)
+{
+	g_autofree char *modes = sysfs_text(DEVICES "/%s/buf_modes_available", sys, sink);
+	g_autofree char *memory = sysfs_text("%s/../proc/meminfo", sys);
+	const char *line = memory ? strstr(memory, "CmaTotal:") : NULL;
+	uint64_t contiguous =
+		line ? KIB * g_ascii_strtoull(line + strlen("CmaTotal:"), NULL, 10) : 0;
+
+	if (modes && (strstr(modes, "tmc-sg") || strstr(modes, "catu")))
+		return UINT64_MAX;
+	/* Other drivers always have a little of the pool. */
+	return MAX(contiguous - contiguous / 8, LARGEST_BLOCK);
+}
+
+static void choose_sink(const char *sys, enum sink_choice choice, struct trace_source *source)
+{
+	static const char *const missing[] = {
+		[SINK_AUTO] =
+			"there is no trace sink: load coresight-trbe (which needs kpti=off) or "
+			"coresight-tmc, and see the kernel's log",
+		[SINK_TRBE] = "there is no TRBE, which capture.sink asks for: load coresight-trbe "
+			      "(which needs kpti=off), and see the kernel's log",
+		[SINK_ETR] = "no ETR can be reached, which capture.sink asks for: load "
+			     "coresight-tmc, coresight-funnel and coresight-replicator",
+	};
+
+	if (choice != SINK_ETR && sysfs_exists(PMU "/sinks/trbe%d", sys, source->cpu)) {
+		source->sink = g_strdup_printf("trbe%d", source->cpu);
+		source->sink_limit = UINT64_MAX;
+		source->strategy = trbe_cannot_overwrite(cpu_midr(sys, source->cpu))
+					   ? STRATEGY_TRBE_WRITABLE
+					   : STRATEGY_TRBE;
+	} else if (choice != SINK_TRBE && (source->sink = find_etr(sys, source->cpu))) {
+		source->sink_limit = etr_limit(sys, source->sink);
+		source->strategy = STRATEGY_ETR;
+	} else {
+		source->problem = g_strdup(missing[choice]);
+		return;
+	}
+	set_format(source, read_format(sys, "sinkid"),
+		   (uint64_t)sysfs_number(0, PMU "/sinks/%s", sys, source->sink));
+}
+
+static void describe_source(struct hardware *hardware, enum sink_choice choice,
+			    struct trace_source *source)
+{
+	const char *sys = hardware->sys;
+
+	if (!sysfs_exists(PMU "/cpu%d", sys, source->cpu)) {
+		source->problem = g_strdup("there is no trace unit: load coresight-etm4x; firmware "
+					   "or a hypervisor may also hide it");
+		return;
+	}
+	source->unit = read_unit(sys, source->cpu);
+	if (!source->unit.idr0) {
+		source->problem = g_strdup("the trace unit is neither ETE nor ETMv4");
+		return;
+	}
+	ask_for_thread_ids(sys, source);
+	ask_for_timestamps(sys, source);
+	choose_sink(sys, choice, source);
+	if (sysfs_number(-1, PMU "/cpu%d/ts_source", sys, source->cpu) > 1)
+		hardware->timestamps_may_be_counter = false;
+}
+
+static void find_sources(struct hardware *hardware, const struct capture_config *config)
+{
+	cpu_set_t present = cpus_in_state(hardware->sys, "present");
+	cpu_set_t online = cpus_in_state(hardware->sys, "online");
+
+	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+		struct trace_source source = { .cpu = cpu, .offline = !cpu_in(cpu, &online) };
+
+		if (!cpu_in(cpu, config->all_cpus ? &present : &config->cpus))
+			continue;
+		if (!cpu_in(cpu, &present))
+			source.problem = g_strdup("this machine has no such CPU");
+		else if (source.offline)
+			source.problem = g_strdup("the CPU is offline");
+		else
+			describe_source(hardware, config->sink, &source);
+		g_array_append_val(hardware->sources, source);
+	}
+}
+
+static char *common_problem(const struct hardware *hardware)
+{
+	for (unsigned i = 0; i < hardware->sources->len; i++)
+		if (!hardware_source(hardware, i)->problem)
+			return NULL;
+	return g_strdup(hardware->sources->len ? hardware_source(hardware, 0)->problem
+					       : "sysfs lists no CPUs");
+}
+
+static void source_clear(void *data)
+{
+	struct trace_source *source = data;
+
+	g_free(source->problem);
+	g_free(source->sink);
+}
+
+struct hardware *hardware_discover(const char *sys, const struct capture_config *config)
+{
+	struct hardware *hardware = g_new0(struct hardware, 1);
+	int64_t type = sysfs_number(-1, PMU "/type", sys);
+
+	hardware->sys = g_strdup(sys);
+	hardware->sources = g_array_new(false, false, sizeof(struct trace_source));
+	g_array_set_clear_func(hardware->sources, source_clear);
+	if (type < 0) {
+#ifdef __aarch64__
+		hardware->problem =
+			g_strdup("no CoreSight trace hardware was found (there is no cs_etm "
+				 "PMU): load the coresight and coresight-etm4x modules");
+#else
+		hardware->problem =
+			g_strdup("no CoreSight trace hardware was found (there is no cs_etm "
+				 "PMU): this is not an Arm machine");
+#endif
+		return hardware;
+	}
+	hardware->pmu_type = (uint32_t)type;
+	hardware->timestamps_may_be_counter = true;
+	find_sources(hardware, config);
+	hardware->problem = common_problem(hardware);
+	return hardware;
+}
+
+void hardware_free(struct hardware *hardware)
+{
+	if (!hardware)
+		return;
+	g_array_unref(hardware->sources);
+	g_free(hardware->problem);
+	g_free(hardware->sys);
+	g_free(hardware);
+}

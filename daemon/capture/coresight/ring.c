@@ -1,0 +1,355 @@
+#include "daemon/capture/coresight/ring.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/base/units.h"
+
+#define RECORDS_SIZE (16 * KIB)
+#define MAX_RECENT_RESTARTS 200
+#define BUSY_RETRY_NS NS_PER_S
+#define MAX_RETRY_SHIFT 6
+#define MAX_TRACE_ID 0x6f
+
+struct aux_record {
+	struct perf_event_header header;
+	uint64_t offset, size, flags, time;
+};
+
+const char *ring_state_name(enum ring_state state)
+{
+	static const char *const names[] = {
+		[RING_CLOSED] = "stopped",  [RING_RECORDING] = "recording",
+		[RING_OFFLINE] = "offline", [RING_BUSY] = "busy",
+		[RING_FAILED] = "failed",
+	};
+
+	return names[state];
+}
+
+static int64_t ring_now(const struct ring *ring)
+{
+	return ring->setup->now(ring->setup->clock);
+}
+
+static bool is_writable(const struct ring *ring)
+{
+	return ring->source->strategy == STRATEGY_TRBE_WRITABLE;
+}
+
+static uint64_t ring_head(const struct ring *ring)
+{
+	return __atomic_load_n(&ring->event.page->aux_head, __ATOMIC_ACQUIRE);
+}
+
+void ring_init(struct ring *ring, const struct ring_setup *setup, const struct trace_source *source)
+{
+	*ring = (struct ring){ .setup = setup, .source = source, .event.fd = -1 };
+}
+
+void ring_close(struct ring *ring)
+{
+	watch_stop(&ring->watch);
+	if (ring->aux) {
+		ring_disable(ring);
+		munmap(ring->aux, ring->size);
+	}
+	ring->aux = NULL;
+	perf_event_close(&ring->event);
+	g_clear_pointer(&ring->problem, g_free);
+	ring->state = RING_CLOSED;
+	ring->retry_at = 0;
+}
+
+void ring_fail(struct ring *ring, enum ring_state state, const char *problem)
+{
+	char *copy = g_strdup(problem);
+	int64_t wait = NS_PER_S << MIN(ring->failures, MAX_RETRY_SHIFT);
+
+	ring_close(ring);
+	ring->state = state;
+	ring->problem = copy;
+	ring->failures += state == RING_FAILED;
+	ring->retry_at = now_ns() + (state == RING_BUSY ? BUSY_RETRY_NS : wait);
+}
+
+/* A read-only mapping is what selects overwrite mode. */
+static bool map_aux(struct ring *ring, size_t size, GError **error)
+{
+	void *aux;
+
+	ring->event.page->aux_offset = ring->event.mapped;
+	ring->event.page->aux_size = size;
+	aux = mmap(NULL, size, PROT_READ | (is_writable(ring) ? PROT_WRITE : 0), MAP_SHARED,
+		   ring->event.fd, (off_t)ring->event.mapped);
+	if (aux == MAP_FAILED && errno == EPERM)
+		return fail_errno(error, "a ring of %s needs CAP_IPC_LOCK", format_size(size).text);
+	if (aux == MAP_FAILED)
+		return fail_errno(error, "the driver cannot set up a ring of %s for %s",
+				  format_size(size).text, ring->source->sink);
+	ring->aux = aux;
+	ring->size = size;
+	return true;
+}
+
+static void ring_ready(void *ring, uint32_t events)
+{
+	if (events & EPOLLHUP)
+		ring_fail(ring, RING_FAILED, "the kernel has ended the event");
+	else
+		ring_service(ring);
+}
+
+bool ring_open(struct ring *ring, size_t size)
+{
+	struct perf_event_attr attr = {
+		.type = ring->setup->pmu_type,
+		.config = ring->source->config[0],
+		.config1 = ring->source->config[1],
+		.config2 = ring->source->config[2],
+		.sample_period = 1,
+		.sample_type = PERF_SAMPLE_TIME,
+		.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING,
+		.disabled = 1,
+		.pinned = 1,
+		.exclude_kernel = !ring->setup->kernel,
+		.sample_id_all = 1,
+	};
+	g_autoptr(GError) error = NULL;
+
+	ring_close(ring);
+	if (!perf_event_open(&ring->event, &attr, -1, ring->source->cpu, RECORDS_SIZE, &error) ||
+	    !map_aux(ring, size, &error)) {
+		if (error->code == EBUSY)
+			ring_fail(
+				ring, RING_BUSY,
+				"the trace hardware is busy: another tool, such as perf, holds it");
+		else
+			ring_fail(ring, RING_FAILED, error->message);
+		errno = error->code;
+		return false;
+	}
+	/* Kernels that do not report the id derive it from the CPU. */
+	ring->trace_id = 0x10 + 2 * ring->source->cpu;
+	ring->log = (struct run_log){ 0 };
+	ring->valid_from = ring->time_running = 0;
+	ring->watch = (struct watch){
+		.fd = ring->event.fd, .events = EPOLLIN, .ready = ring_ready, .context = ring
+	};
+	watch_start(&ring->watch, ring->setup->thread);
+	return true;
+}
+
+static void take_aux_record(struct ring *ring, const struct aux_record *aux)
+{
+	uint64_t start = aux->offset - (aux->flags & PERF_AUX_FLAG_OVERWRITE ? aux->size : 0);
+	bool truncated = aux->flags & PERF_AUX_FLAG_TRUNCATED;
+
+	/* When a CPU goes offline its TRBE is reset first, and the last run's size is nonsense.
+	 * Without it, nothing tells which of the ring's bytes are new.
+	 */
+	if (ring->source->strategy != STRATEGY_ETR && aux->size > ring->size) {
+		ring->log = (struct run_log){ 0 };
+		ring->logged_runs = 0;
+		ring->halted = true;
+		return;
+	}
+	if (aux->size)
+		run_log_add(&ring->log, start, start + aux->size, (int64_t)aux->time,
+			    RAW_LOSS_WRAP);
+	if (!truncated)
+		return;
+	ring->halted = true;
+	ring->log.loss = RAW_LOSS_TRUNCATED;
+	/* After a fault the bytes from the head to the ring's end may have been written over. */
+	if (!is_writable(ring))
+		ring->valid_from = MAX(ring->valid_from, start - start % ring->size);
+}
+
+static void take_record(struct ring *ring, const union perf_record *record)
+{
+	switch (record->header.type) {
+	case PERF_RECORD_AUX:
+		take_aux_record(ring, &(struct aux_record){ record->header, record->words[1],
+							    record->words[2], record->words[3],
+							    record->words[4] });
+		break;
+	case PERF_RECORD_AUX_OUTPUT_HW_ID:
+		if (record->words[1] >> 60 == 0)
+			ring->trace_id = (int)(record->words[1] & 0x7f);
+		break;
+	case PERF_RECORD_LOST:
+		/* Bytes without a record are left out, and one of the records may have been a halt.
+		 */
+		ring->halted = true;
+		ring->log.loss = RAW_LOSS_TRUNCATED;
+		break;
+	default:
+		break;
+	}
+}
+
+/* On a writable ring, giving all the bytes back leaves them in place until they are written over.
+ */
+static void drain(struct ring *ring)
+{
+	struct perf_event_mmap_page *page = ring->event.page;
+	union perf_record record;
+	uint64_t head;
+
+	while (perf_event_peek(&ring->event, &record)) {
+		take_record(ring, &record);
+		perf_event_consume(&ring->event, &record);
+	}
+	if (!is_writable(ring))
+		return;
+	head = ring_head(ring);
+	/* With no room at all, the driver stops without a record. */
+	if (head - page->aux_tail >= ring->size - 1)
+		ring->halted = true;
+	__atomic_store_n(&page->aux_tail, head, __ATOMIC_RELEASE);
+}
+
+static bool read_time_running(const struct ring *ring, uint64_t *ret_time)
+{
+	uint64_t values[2];
+
+	if (read(ring->event.fd, values, sizeof(values)) != sizeof(values))
+		return false;
+	*ret_time = values[1];
+	return true;
+}
+
+bool ring_is_alive(struct ring *ring)
+{
+	uint64_t before = ring->time_running;
+
+	return read_time_running(ring, &ring->time_running) && ring->time_running != before;
+}
+
+/* The driver leaves out thread ids unless the task on the CPU is in the root PID namespace, so the
+ * event is enabled from there. The ioctl succeeds whatever the driver says: a pinned event that did
+ * not start reads as empty.
+ */
+bool ring_start(struct ring *ring)
+{
+	thread_visit(ring->setup->thread, ring->source->cpu);
+	ring->halted = false;
+	ring->logged_runs = ring->log.count;
+	ring->log.from_ns = ring_now(ring);
+	if (ioctl(ring->event.fd, PERF_EVENT_IOC_ENABLE, 0) < 0 ||
+	    !read_time_running(ring, &ring->time_running)) {
+		ring_fail(
+			ring, RING_FAILED,
+			"tracing did not start: another tool may hold the trace unit or the sink, "
+			"through perf or sysfs");
+		return false;
+	}
+	drain(ring);
+	if (ring->halted && ring->log.count == ring->logged_runs) {
+		ring_fail(ring, RING_FAILED, "tracing stopped as soon as it was started");
+		return false;
+	}
+	if (ring->source->strategy == STRATEGY_ETR && ring->trace_id > MAX_TRACE_ID) {
+		ring_fail(ring, RING_FAILED, "this kernel gives the CPU no valid trace id");
+		return false;
+	}
+	ring->state = RING_RECORDING;
+	return true;
+}
+
+void ring_disable(struct ring *ring)
+{
+	if (ring->state == RING_RECORDING)
+		ioctl(ring->event.fd, PERF_EVENT_IOC_DISABLE, 0);
+}
+
+void ring_settle(struct ring *ring, enum raw_loss loss)
+{
+	drain(ring);
+	/* An idle CPU wrote nothing and has no record, but it was watched all that time. */
+	if (ring->state == RING_RECORDING && !ring->halted && ring->log.count == ring->logged_runs)
+		run_log_add(&ring->log, ring_head(ring), ring_head(ring), ring_now(ring), loss);
+	ring->log.loss = ring->halted ? RAW_LOSS_TRUNCATED : loss;
+}
+
+/* A halted event may still look enabled, and then ignores a plain enable. */
+static void restart(struct ring *ring)
+{
+	ring->restarts++;
+	if (++ring->recent_restarts > MAX_RECENT_RESTARTS) {
+		ring_fail(ring, RING_FAILED, "the sink keeps stopping");
+		return;
+	}
+	ring_disable(ring);
+	ring_settle(ring, RAW_LOSS_TRUNCATED);
+	ring_start(ring);
+	thread_visit(ring->setup->thread, -1);
+}
+
+void ring_service(struct ring *ring)
+{
+	drain(ring);
+	if (ring->halted && ring->state == RING_RECORDING)
+		restart(ring);
+}
+
+/* The CPUs that need a writable ring may also write into the page after their limit. */
+static uint64_t oldest_position(const struct ring *ring)
+{
+	uint64_t kept = ring->size - (is_writable(ring) ? page_size() : 0), head = ring_head(ring);
+
+	return MAX(ring->valid_from, head - MIN(head, kept));
+}
+
+void ring_copy(struct ring *ring, struct snapshot *snapshot, struct snapshot_buffer *buffer)
+{
+	struct run runs[RUN_LOG_SIZE];
+	unsigned count = run_log_since(&ring->log, oldest_position(ring), runs);
+
+	for (unsigned i = 0; i < count; i++)
+		snapshot_add_run(snapshot, buffer, runs[i], ring->aux, ring->size);
+}
+
+struct raw_unit ring_unit(const struct ring *ring)
+{
+	struct raw_unit unit = ring->source->unit;
+
+	/* A TRBE's trace carries no id, but the decoder wants a valid one. */
+	unit.trace_id = ring->trace_id > MAX_TRACE_ID ? 0x10 : ring->trace_id;
+	return unit;
+}
+
+bool ring_read_clock(const struct ring *ring, struct raw_clock *ret_clock)
+{
+	const volatile struct perf_event_mmap_page *page = ring->event.page;
+	uint32_t sequence;
+	bool known;
+
+	do {
+		sequence = page->lock;
+		__atomic_thread_fence(__ATOMIC_ACQUIRE);
+		known = page->cap_user_time_zero;
+		*ret_clock =
+			(struct raw_clock){ page->time_zero, page->time_mult, page->time_shift };
+		__atomic_thread_fence(__ATOMIC_ACQUIRE);
+	} while (sequence != page->lock);
+	return known;
+}
+
+/* The head is published only when a run ends. Once the ring has wrapped, the run in progress is
+ * taken to eat the oldest bytes as fast as they were written.
+ */
+int64_t ring_coverage(const struct ring *ring)
+{
+	struct run runs[RUN_LOG_SIZE];
+	uint64_t oldest = oldest_position(ring);
+	unsigned count = run_log_since(&ring->log, oldest, runs);
+	int64_t current = ring->state == RING_RECORDING ? ring_now(ring) - ring->log.from_ns : 0;
+	int64_t ended = count ? runs[count - 1].until_ns - runs[0].from_ns : 0;
+
+	return ring_head(ring) >= ring->size ? MAX(ended, current) : ended + current;
+}

@@ -1,0 +1,83 @@
+/* One CPU's trace event, with its AUX ring. Everything here runs on the freeze thread.
+ *
+ *                 open, start             disable, start
+ *     CLOSED ---------------> RECORDING <----------------> (stopped, within one call of the owner)
+ *        ^                        |
+ *        |    after a while       |  the CPU went offline: OFFLINE; an ETR keeps its trace
+ *        +--- BUSY or FAILED <----+  a start failed
+ */
+#pragma once
+
+#include "common/perf/perf_event.h"
+#include "daemon/capture/coresight/hardware.h"
+#include "daemon/capture/snapshot.h"
+#include "daemon/runtime/thread.h"
+
+enum ring_state {
+	RING_CLOSED,
+	RING_RECORDING,
+	RING_OFFLINE,
+	RING_BUSY, /* another tool holds the hardware */
+	RING_FAILED,
+};
+
+/* What all rings share. */
+struct ring_setup {
+	struct thread *thread;
+	uint32_t pmu_type;
+	bool kernel;
+	int64_t (*now)(const void *clock); /* on the clock of perf records */
+	const void *clock;
+};
+
+struct ring {
+	const struct ring_setup *setup;
+	const struct trace_source *source;
+	enum ring_state state;
+	char *problem; /* when BUSY or FAILED */
+	int64_t retry_at;
+	unsigned failures; /* in a row */
+
+	struct perf_event event;
+	struct watch watch;
+	uint8_t *aux; /* NULL unless it is open */
+	size_t size;
+	int trace_id;
+	struct run_log log;
+	uint64_t logged_runs; /* log.count at the last start */
+	uint64_t valid_from;  /* older positions cannot be trusted */
+	bool halted;	      /* the kernel has stopped the trace */
+	uint64_t time_running;
+	uint64_t restarts;
+	unsigned recent_restarts;
+};
+
+void ring_init(struct ring *ring, const struct ring_setup *setup,
+	       const struct trace_source *source);
+
+/* Open it with @size bytes, stopped. On failure it is BUSY or FAILED; errno tells why. */
+bool ring_open(struct ring *ring, size_t size);
+/* Start it from its own CPU, where the thread is left. On failure it is FAILED. */
+bool ring_start(struct ring *ring);
+/* Stop the hardware, and do nothing else. */
+void ring_disable(struct ring *ring);
+/* After ring_disable(): complete the log. The next run will follow @loss. */
+void ring_settle(struct ring *ring, enum raw_loss loss);
+/* Release the hardware and the trace. */
+void ring_close(struct ring *ring);
+void ring_fail(struct ring *ring, enum ring_state state, const char *problem);
+
+/* Read what the kernel reported, make room for more trace, and restart it if it has halted. */
+void ring_service(struct ring *ring);
+/* Has the event run since the last call? This interrupts its CPU. */
+bool ring_is_alive(struct ring *ring);
+
+/* While it is not being written: copy the runs that it holds. */
+void ring_copy(struct ring *ring, struct snapshot *snapshot, struct snapshot_buffer *buffer);
+struct raw_unit ring_unit(const struct ring *ring);
+/* How perf time follows from the CPU's counter, if the kernel says. */
+bool ring_read_clock(const struct ring *ring, struct raw_clock *ret_clock);
+/* About how far back a TRBE's trace reaches. */
+int64_t ring_coverage(const struct ring *ring);
+
+const char *ring_state_name(enum ring_state state);

@@ -1,0 +1,428 @@
+#include "daemon/capture/samples/sampler.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "common/base/sysfs.h"
+#include "daemon/capture/samples/samples.h"
+#include "daemon/capture/samples/stack_ring.h"
+#include "daemon/runtime/log.h"
+
+/* Enough to unwind the few innermost functions, which often have no frame pointer. */
+#define STACK_SIZE 512
+/* A ring is sized to hold this many seconds of a busy CPU, if the budget allows. */
+#define USUAL_RECORD_SIZE 768
+#define WANTED_SECONDS 10
+#define MIN_RING_SIZE (64 * KIB)
+/* A freeze waits for them. */
+#define RETRIES_AT_ONCE 4
+
+struct reading {
+	uint64_t count, time_running;
+};
+
+struct sampled_cpu {
+	int cpu;
+	struct stack_ring ring;
+	const char *event;
+	char *problem; /* why it is not sampled */
+	bool offline;
+	int64_t from_ns, until_ns; /* the second once it is offline */
+};
+
+struct sampler {
+	struct capture_config config;
+	struct ring_setup setup;
+	char *why_not_trace, *problem;
+	GArray *cpus;
+	unsigned frequency; /* as configured, or as much as the kernel allows */
+	size_t ring_size;
+	struct snapshot_memory *memory;
+	struct signal_stacks *signals;
+	GError *no_signals;
+	unsigned next_retry;
+	bool paused;
+};
+
+/* The one after @cpu, or the first after NULL; NULL after the last. */
+static struct sampled_cpu *next_cpu(const struct sampler *sampler, const struct sampled_cpu *cpu)
+{
+	struct sampled_cpu *all = (struct sampled_cpu *)sampler->cpus->data;
+	size_t index = cpu ? (size_t)(cpu - all) + 1 : 0;
+
+	return index < sampler->cpus->len ? &all[index] : NULL;
+}
+
+static int64_t sampler_now(const struct sampler *sampler)
+{
+	return sampler->setup.now(sampler->setup.clock);
+}
+
+static void close_cpu(void *data)
+{
+	struct sampled_cpu *cpu = data;
+
+	perf_event_close(&cpu->ring.event);
+	g_clear_pointer(&cpu->problem, g_free);
+}
+
+/* A ring and its copy share a CPU's part of the budget. */
+static size_t choose_ring_size(const struct capture_config *config, unsigned cpus)
+{
+	uint64_t wanted = (uint64_t)config->frequency * USUAL_RECORD_SIZE * WANTED_SECONDS;
+	uint64_t size = MAX(MIN(2 * wanted, config->memory / cpus / 2), MIN_RING_SIZE);
+
+	return (size_t)1 << (g_bit_storage(size) - 1);
+}
+
+static cpu_set_t choose_cpus(struct sampler *sampler, const char *sys)
+{
+	cpu_set_t online = cpus_in_state(sys, "online"), present = cpus_in_state(sys, "present");
+	const cpu_set_t *wanted = sampler->config.all_cpus ? &present : &sampler->config.cpus;
+
+	for (int number = 0; number < CPU_SETSIZE; number++) {
+		struct sampled_cpu cpu = { number, .ring.event.fd = -1,
+					   .offline = !cpu_in(number, &online) };
+
+		if (cpu_in(number, wanted))
+			g_array_append_val(sampler->cpus, cpu);
+	}
+	CPU_AND(&online, &online, wanted);
+	return online;
+}
+
+struct sampler *sampler_new(const char *sys, const struct capture_config *config,
+			    const struct ring_setup *setup, const char *why_not_trace)
+{
+	struct sampler *sampler = g_new(struct sampler, 1);
+	g_autoptr(GError) error = NULL;
+	cpu_set_t cpus;
+	unsigned count;
+
+	*sampler =
+		(struct sampler){ *config, *setup, g_strdup(why_not_trace),
+				  .cpus = g_array_new(false, false, sizeof(struct sampled_cpu)) };
+	g_array_set_clear_func(sampler->cpus, close_cpu);
+	cpus = choose_cpus(sampler, sys);
+	count = (unsigned)CPU_COUNT(&cpus);
+	if (!count) {
+		sampler->problem = g_strdup("no CPU that capture.cpus names is online");
+		return sampler;
+	}
+	sampler->ring_size = choose_ring_size(config, count);
+	sampler->memory = snapshot_memory_new(count * sampler->ring_size, &error);
+	sampler->problem = error ? g_strdup(error->message) : NULL;
+	sampler->signals = signal_stacks_open(&cpus, &sampler->no_signals);
+	return sampler;
+}
+
+void sampler_free(struct sampler *sampler)
+{
+	if (!sampler)
+		return;
+	g_array_unref(sampler->cpus);
+	snapshot_memory_free(sampler->memory);
+	signal_stacks_free(sampler->signals);
+	g_clear_error(&sampler->no_signals);
+	g_free(sampler->why_not_trace);
+	g_free(sampler->problem);
+	g_free(sampler);
+}
+
+static bool read_event(const struct stack_ring *ring, struct reading *ret_reading)
+{
+	return read(ring->event.fd, ret_reading, sizeof(*ret_reading)) == sizeof(*ret_reading);
+}
+
+/* A pinned event that the PMU has no room for reads as empty. */
+static bool has_counter(struct stack_ring *ring, GError **error)
+{
+	struct reading reading;
+
+	if (read_event(ring, &reading))
+		return true;
+	perf_event_close(&ring->event);
+	return fail(error, "the PMU has no counter left");
+}
+
+/* Where memory is short, a smaller ring is better than none. */
+static bool open_event(const struct sampler *sampler, struct sampled_cpu *cpu, bool cycles,
+		       GError **error)
+{
+	const struct perf_event_attr attr = {
+		.type = cycles ? PERF_TYPE_HARDWARE : PERF_TYPE_SOFTWARE,
+		.config = cycles ? (uint64_t)PERF_COUNT_HW_CPU_CYCLES : PERF_COUNT_SW_CPU_CLOCK,
+		.sample_freq = sampler->frequency,
+		.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING,
+		.freq = true,
+		.pinned = true,
+		.exclude_idle = !cycles,
+		.exclude_callchain_kernel = !sampler->config.kernel,
+	};
+	size_t size = sampler->ring_size;
+
+	cpu->event = cycles ? "cycles" : "cpu-clock";
+	while (!stack_ring_open(&cpu->ring, attr, NULL, cpu->cpu, size, STACK_SIZE, error)) {
+		if (((*error)->code != EPERM && (*error)->code != ENOMEM) ||
+		    (size /= 2) < MIN_RING_SIZE)
+			return false;
+		g_clear_error(error);
+	}
+	return has_counter(&cpu->ring, error);
+}
+
+static void open_cpu(const struct sampler *sampler, struct sampled_cpu *cpu)
+{
+	g_autoptr(GError) no_cycles = NULL, error = NULL;
+
+	close_cpu(cpu);
+	cpu->from_ns = sampler_now(sampler);
+	if (!open_event(sampler, cpu, true, &no_cycles) && !open_event(sampler, cpu, false, &error))
+		cpu->problem = g_strdup(error->message);
+}
+
+static bool is_recording(const struct sampled_cpu *cpu)
+{
+	return cpu->ring.event.page && !cpu->offline;
+}
+
+static const char *cpu_problem(const struct sampler *sampler, const struct sampled_cpu *cpu)
+{
+	if (is_recording(cpu))
+		return NULL;
+	return cpu->offline	 ? "the CPU is offline"
+	       : sampler->paused ? "paused"
+				 : sampler->problem ?: cpu->problem;
+}
+
+static unsigned count_recording(const struct sampler *sampler)
+{
+	unsigned count = 0;
+
+	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
+		count += is_recording(cpu);
+	return count;
+}
+
+/* Why some or all CPUs are not sampled, or NULL. */
+static char *describe_problem(const struct sampler *sampler)
+{
+	unsigned idle = sampler->cpus->len - count_recording(sampler);
+
+	if (sampler->problem)
+		return g_strdup(sampler->problem);
+	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
+		if (!is_recording(cpu))
+			return idle == sampler->cpus->len
+				       ? g_strdup(cpu_problem(sampler, cpu))
+				       : g_strdup_printf(
+						 "%u of %u CPUs are not sampled; CPU %d: %s", idle,
+						 sampler->cpus->len, cpu->cpu,
+						 cpu_problem(sampler, cpu));
+	return NULL;
+}
+
+static char *describe(const struct sampler *sampler)
+{
+	g_autofree char *problem = describe_problem(sampler);
+
+	if (!sampler->why_not_trace || sampler->paused)
+		return g_steal_pointer(&problem);
+	return g_strconcat(problem ?: "", problem ? "; " : "",
+			   "not tracing: ", sampler->why_not_trace, NULL);
+}
+
+static void log_state(void *context)
+{
+	g_autofree char *text = context;
+
+	log_message(LOG_NOTICE, "%s", text);
+}
+
+/* The kernel lowers its limit by itself where sampling proves slow. */
+static unsigned allowed_frequency(unsigned wanted)
+{
+	int64_t limit = sysfs_number(wanted, "/proc/sys/kernel/perf_event_max_sample_rate");
+
+	return (unsigned)CLAMP(limit, 1, wanted);
+}
+
+static void report(const struct sampler *sampler)
+{
+	g_autofree char *reason = describe(sampler);
+
+	job_post(log_state, sampler->paused
+				    ? g_strdup("sampling is paused")
+				    : g_strdup_printf("sampling %u CPUs at %u Hz%s%s",
+						      count_recording(sampler), sampler->frequency,
+						      reason ? "; " : "", reason ?: ""));
+}
+
+/* All CPUs of a session have one frequency. */
+static void choose_frequency(struct sampler *sampler)
+{
+	if (!count_recording(sampler))
+		sampler->frequency = allowed_frequency(sampler->config.frequency);
+}
+
+void sampler_set_paused(struct sampler *sampler, bool paused)
+{
+	sampler->paused = paused;
+	choose_frequency(sampler);
+	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
+		if (paused)
+			close_cpu(cpu);
+		else if (!cpu->ring.event.page && !cpu->offline && !sampler->problem)
+			open_cpu(sampler, cpu);
+	report(sampler);
+}
+
+void sampler_want_handled_stacks(struct sampler *sampler, bool wanted)
+{
+	if (sampler->signals)
+		signal_stacks_want_handled(sampler->signals, wanted);
+}
+
+void sampler_retry(struct sampler *sampler)
+{
+	unsigned before = count_recording(sampler), tries = 0;
+
+	for (unsigned i = 0; i < sampler->cpus->len && tries < RETRIES_AT_ONCE; i++) {
+		struct sampled_cpu *cpu =
+			&g_array_index(sampler->cpus, struct sampled_cpu,
+				       sampler->next_retry++ % sampler->cpus->len);
+
+		if (!cpu->problem || cpu->offline)
+			continue;
+		choose_frequency(sampler);
+		open_cpu(sampler, cpu);
+		tries++;
+	}
+	if (count_recording(sampler) > before)
+		report(sampler);
+}
+
+/* A CPU that goes keeps its samples. */
+void sampler_cpu_changed(struct sampler *sampler, int number)
+{
+	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
+		if (cpu->cpu == number && !cpu->offline) {
+			cpu->until_ns = sampler_now(sampler);
+			cpu->offline = true;
+		}
+}
+
+/* The clock of an event stops for good when its CPU goes offline. */
+static bool has_stopped(const struct stack_ring *ring)
+{
+	struct reading first, second;
+
+	return !read_event(ring, &first) || !read_event(ring, &second) ||
+	       first.time_running == second.time_running;
+}
+
+/* A CPU that comes needs memory, and rings for signals. */
+bool sampler_is_outdated(const struct sampler *sampler, cpu_set_t online)
+{
+	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));) {
+		if (cpu_in(cpu->cpu, &online) &&
+		    (cpu->offline || (cpu->ring.event.page && has_stopped(&cpu->ring))))
+			return true;
+		CPU_CLR((size_t)cpu->cpu, &online);
+	}
+	return sampler->config.all_cpus && CPU_COUNT(&online);
+}
+
+const char *sampler_shortage(const struct sampler *sampler)
+{
+	return sampler->ring_size ? sampler->problem : NULL;
+}
+
+static void collect_cpu(const struct sampled_cpu *cpu, int64_t now, struct snapshot *snapshot)
+{
+	uint8_t *to = snapshot->memory->bytes + snapshot->used;
+	struct cpu_samples copy = { cpu->cpu, cpu->event, cpu->from_ns,
+				    cpu->offline ? cpu->until_ns : now, .records = to };
+
+	copy.size = stack_ring_copy(&cpu->ring, to, &copy.wrapped);
+	snapshot->used += copy.size;
+	g_array_append_val(snapshot->samples->cpus, copy);
+}
+
+const struct snapshot_memory *sampler_reserve(const struct sampler *sampler)
+{
+	return sampler->memory;
+}
+
+struct snapshot *sampler_collect(struct sampler *sampler, enum snapshot_place place)
+{
+	struct snapshot *snapshot = snapshot_new(sampler->memory, place);
+	g_autofree char *problem = describe_problem(sampler);
+	int64_t now = sampler_now(sampler);
+
+	snapshot->samples = samples_new(sampler->frequency, sampler->signals);
+	snapshot->kernel = sampler->config.kernel;
+	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
+		if (cpu->ring.event.page && snapshot->memory)
+			collect_cpu(cpu, now, snapshot);
+	if (problem)
+		snapshot_add_note(snapshot, "%s%s",
+				  snapshot->samples->cpus->len ? ""
+							       : "this session has no samples: ",
+				  problem);
+	if (sampler->no_signals)
+		snapshot_add_note(snapshot, "no stack is recorded at a signal: %s",
+				  sampler->no_signals->message);
+	return snapshot;
+}
+
+static int64_t coverage(const struct sampler *sampler, const struct sampled_cpu *cpu)
+{
+	int64_t from_ns = MAX(cpu->from_ns, stack_ring_reach(&cpu->ring));
+
+	return MIN(sampler_now(sampler) - from_ns, SAMPLES_MAX_AGE_NS);
+}
+
+static void add_cpu_status(const struct sampler *sampler, const struct sampled_cpu *cpu,
+			   json_object *row)
+{
+	bool recording = is_recording(cpu);
+
+	json_set_int(row, "cpu", cpu->cpu);
+	json_set_text(row, "state",
+		      recording		? "recording"
+		      : cpu->offline	? "offline"
+		      : sampler->paused ? "paused"
+					: "failed");
+	json_set_text(row, "reason", cpu_problem(sampler, cpu));
+	json_set_text(row, "sink", recording ? cpu->event : NULL);
+	json_set_text(row, "strategy", SAMPLED_SOURCE);
+	json_set_count(row, "ring_bytes", recording ? cpu->ring.event.page->data_size : 0);
+	json_set_count(row, "planned_bytes", sampler->ring_size);
+	json_set_count(row, "asked_bytes", sampler->ring_size);
+	json_set_count(row, "restarts", 0);
+	json_set_time(row, "covers_ns", recording ? coverage(sampler, cpu) : NO_TIME);
+}
+
+json_object *sampler_status(const struct sampler *sampler)
+{
+	json_object *status = json_object_new_object(), *cpus;
+	g_autofree char *reason = describe(sampler);
+	bool recording = count_recording(sampler);
+
+	json_set_bool(status, "recording", recording);
+	json_set_text(status, "state",
+		      sampler->paused ? "paused"
+		      : recording     ? "recording"
+				      : "failed");
+	json_set_text(status, "reason", reason);
+	json_set_text(status, "mode", SAMPLED_SOURCE);
+	json_set_bool(status, "kernel", sampler->config.kernel);
+	json_set_count(status, "frequency", sampler->frequency);
+	json_set_text(status, "why_not_trace", sampler->why_not_trace);
+	json_set_count(status, "snapshot_bytes", sampler->memory ? sampler->memory->size : 0);
+	cpus = json_set_array(status, "cpus");
+	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
+		add_cpu_status(sampler, cpu, json_append_object(cpus));
+	return status;
+}

@@ -1,0 +1,131 @@
+#include "daemon/capture/samples/samples.h"
+
+#include <zstd.h>
+
+#include "common/base/sysfs.h"
+#include "daemon/capture/samples/stack_ring.h"
+
+#ifdef __aarch64__
+#define MACHINE "aarch64"
+#else
+#define MACHINE "x86_64"
+#endif
+
+struct writer {
+	sqlite3 *raw;
+	unsigned max_frames;
+	GByteArray *chunk;
+};
+
+struct samples *samples_new(unsigned frequency, struct signal_stacks *signals)
+{
+	struct samples *samples = g_new0(struct samples, 1);
+
+	samples->frequency = frequency;
+	samples->cpus = g_array_new(false, false, sizeof(struct cpu_samples));
+	samples->signals = signal_stacks_ref(signals);
+	return samples;
+}
+
+void samples_free(struct samples *samples)
+{
+	if (!samples)
+		return;
+	g_array_unref(samples->cpus);
+	signal_stacks_free(samples->signals);
+	g_free(samples);
+}
+
+GBytes *samples_find_signal(const struct samples *samples, int tid, int64_t event_ns)
+{
+	return samples && samples->signals && tid > 0
+		       ? signal_stacks_find(samples->signals, tid, event_ns)
+		       : NULL;
+}
+
+static unsigned kernel_max_frames(void)
+{
+	return (unsigned)sysfs_number(PERF_MAX_STACK_DEPTH,
+				      "/proc/sys/kernel/perf_event_max_stack");
+}
+
+static bool flush(struct writer *writer, int cpu, GError **error)
+{
+	size_t room = ZSTD_compressBound(writer->chunk->len), size;
+	g_autofree void *packed = g_malloc(room);
+
+	if (!writer->chunk->len)
+		return true;
+	size = ZSTD_compress(packed, room, writer->chunk->data, writer->chunk->len, 1);
+	g_byte_array_set_size(writer->chunk, 0);
+	if (ZSTD_isError(size))
+		return fail(error, "cannot compress samples: %s", ZSTD_getErrorName(size));
+	return sql_run(writer->raw, error, "INSERT INTO sample_chunks VALUES (?, ?)", "nb", cpu,
+		       packed, size);
+}
+
+static const struct stack_record *record_at(const struct cpu_samples *cpu, size_t offset)
+{
+	const struct stack_record *record = (const void *)(cpu->records + offset);
+	size_t left = cpu->size - offset;
+
+	return left >= sizeof(*record) && record->header.size && record->header.size <= left
+		       ? record
+		       : NULL;
+}
+
+static bool write_cpu(struct writer *writer, const struct cpu_samples *cpu, GError **error)
+{
+	int64_t from_ns = MAX(cpu->from_ns, cpu->until_ns - SAMPLES_MAX_AGE_NS);
+	int64_t oldest_ns = cpu->until_ns;
+	const struct stack_record *record;
+	uint64_t throttles = 0;
+
+	for (size_t at = 0; oldest_ns >= from_ns && (record = record_at(cpu, at));
+	     at += record->header.size) {
+		throttles += record->header.type == PERF_RECORD_THROTTLE;
+		if (record->header.type != PERF_RECORD_SAMPLE)
+			continue;
+		oldest_ns = record->at_ns;
+		if (!record->tid || record->at_ns < from_ns || record->at_ns > cpu->until_ns)
+			continue;
+		if (writer->chunk->len > RAW_CHUNK_SIZE / 2 && !flush(writer, cpu->cpu, error))
+			return false;
+		stack_record_store(record, writer->max_frames, writer->chunk);
+	}
+	return flush(writer, cpu->cpu, error) &&
+	       sql_run(writer->raw, error, "INSERT INTO sample_rings VALUES (?, ?, ?, ?, ?, ?)",
+		       "isllil", cpu->cpu, cpu->event,
+		       cpu->wrapped ? MAX(oldest_ns, from_ns) : from_ns, cpu->until_ns,
+		       cpu->wrapped && oldest_ns >= from_ns, throttles);
+}
+
+bool samples_write_signal(GBytes *stack, int64_t offset_ns, sqlite3 *raw, GError **error)
+{
+	g_autoptr(GByteArray) chunk = g_byte_array_new();
+	size_t size;
+	const struct signal_stack *taken = g_bytes_get_data(stack, &size);
+	struct stored_sample *sample;
+
+	g_byte_array_append(chunk, (const uint8_t *)&taken->sample,
+			    (unsigned)(size - offsetof(struct signal_stack, sample)));
+	sample = (struct stored_sample *)chunk->data;
+	sample->at_ns += offset_ns;
+	sample->flags |= SAMPLE_AT_SIGNAL;
+	if (sample->user_frames >= kernel_max_frames())
+		sample->flags |= SAMPLE_CHAIN_FULL;
+	return flush(&(struct writer){ raw, .chunk = chunk }, taken->cpu, error);
+}
+
+bool samples_write(const struct samples *samples, sqlite3 *raw, GError **error)
+{
+	g_autoptr(GByteArray) chunk = g_byte_array_new();
+	struct writer writer = { raw, kernel_max_frames(), chunk };
+
+	for (unsigned i = 0; i < samples->cpus->len; i++)
+		if (!write_cpu(&writer, &g_array_index(samples->cpus, struct cpu_samples, i),
+			       error))
+			return false;
+	return sql_run(raw, error, "INSERT INTO sampling VALUES (?, '" MACHINE "')", "i",
+		       (int)samples->frequency);
+}

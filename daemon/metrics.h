@@ -1,6 +1,0 @@
-#pragma once
-
-#include "common/json.h"
-
-/* The daemon's @status in Prometheus's text format. */
-char *metrics_format(json_object *status);

@@ -1,0 +1,143 @@
+#include "daemon/runtime/guarded_call.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#define MAX_LEFT_BEHIND 1024
+
+struct run {
+	struct errand errand;
+	char *subject;
+	struct pulse pulse;
+	GCond ended;
+	bool begun, done, left_behind;
+};
+
+static GMutex lock;
+static GQueue left_behind; /* their subjects */
+
+struct pulse pulse_start(void)
+{
+	struct pulse pulse = { .last_beat_us = g_get_monotonic_time() };
+
+	pthread_getcpuclockid(pthread_self(), &pulse.clock);
+	return pulse;
+}
+
+bool pulse_has_stopped(struct pulse *pulse)
+{
+	const int64_t now_us = g_get_monotonic_time();
+	struct timespec used = { 0 };
+
+	clock_gettime(pulse->clock, &used);
+	if (used.tv_sec != pulse->used.tv_sec || used.tv_nsec != pulse->used.tv_nsec)
+		*pulse = (struct pulse){ pulse->clock, used, now_us };
+	return now_us - pulse->last_beat_us >= STUCK_AFTER_US;
+}
+
+static void run_free(struct run *run)
+{
+	g_cond_clear(&run->ended);
+	g_free(run->subject);
+	g_free(run);
+}
+
+static void perform(void *data, void *context UNUSED)
+{
+	struct run *run = data;
+	bool is_ours;
+
+	g_mutex_lock(&lock);
+	run->pulse = pulse_start();
+	run->begun = true;
+	g_mutex_unlock(&lock);
+
+	run->errand.run(run->errand.context);
+
+	g_mutex_lock(&lock);
+	run->done = true;
+	is_ours = run->left_behind;
+	if (is_ours)
+		g_queue_remove(&left_behind, run->subject);
+	g_cond_signal(&run->ended);
+	g_mutex_unlock(&lock);
+	if (is_ours) {
+		run->errand.drop(run->errand.context);
+		run_free(run);
+	}
+}
+
+static void dismiss(void *runner)
+{
+	g_thread_pool_free(runner, false, false);
+}
+
+static bool is_late(const struct errand *errand)
+{
+	return errand->deadline_us && g_get_monotonic_time() >= errand->deadline_us;
+}
+
+static bool is_hopeless(const struct errand *errand)
+{
+	HOLD(&lock);
+
+	return is_late(errand) || left_behind.length >= MAX_LEFT_BEHIND ||
+	       g_queue_find_custom(&left_behind, errand->subject, (GCompareFunc)g_strcmp0);
+}
+
+/* If this fails, @run has become its thread's. */
+static bool await(struct run *run)
+{
+	HOLD(&lock);
+
+	while (!run->done && !is_late(&run->errand) &&
+	       !(run->begun && pulse_has_stopped(&run->pulse)))
+		g_cond_wait_until(&run->ended, &lock, g_get_monotonic_time() + PULSE_INTERVAL_US);
+	run->left_behind = !run->done;
+	if (run->left_behind)
+		g_queue_push_tail(&left_behind, run->subject);
+	return run->done;
+}
+
+GThreadPool *threads_start(GFunc work, void *context, int count)
+{
+	g_autoptr(GError) error = NULL;
+	GThreadPool *pool = g_thread_pool_new(work, context, count, true, &error);
+
+	if (error)
+		out_of_memory();
+	return pool;
+}
+
+/* Each calling thread keeps one runner, until that gets stuck. */
+bool errand_run(struct errand errand)
+{
+	static GPrivate runner = G_PRIVATE_INIT(dismiss);
+	struct run *run;
+
+	if (is_hopeless(&errand)) {
+		errand.drop(errand.context);
+		return false;
+	}
+	if (!g_private_get(&runner))
+		g_private_set(&runner, threads_start(perform, NULL, 1));
+	run = g_new(struct run, 1);
+	*run = (struct run){ errand, .subject = g_strdup(errand.subject) };
+	g_cond_init(&run->ended);
+	g_thread_pool_push(g_private_get(&runner), run, NULL);
+	if (!await(run)) {
+		g_private_replace(&runner, NULL);
+		return false;
+	}
+	run_free(run);
+	return true;
+}
+
+void descriptors_detach(int kept)
+{
+	/* Or GLib would hand such a thread on to another pool. */
+	g_thread_pool_set_max_unused_threads(0);
+	close_range((unsigned)MAX(kept, STDERR_FILENO) + 1, ~0U, CLOSE_RANGE_UNSHARE);
+	if (kept > STDERR_FILENO + 1)
+		close_range(STDERR_FILENO + 1, (unsigned)kept - 1, 0);
+}

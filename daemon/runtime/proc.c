@@ -1,0 +1,112 @@
+#include "daemon/runtime/proc.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define PROC_PATH_MAX 96
+
+int proc_open(int pid, const char *name, int flags)
+{
+	char path[PROC_PATH_MAX];
+
+	snprintf(path, sizeof(path), "/proc/%d/%s", pid, name);
+	return open(path, flags | O_CLOEXEC);
+}
+
+char *proc_read(int pid, const char *name)
+{
+	char path[PROC_PATH_MAX], *text;
+
+	snprintf(path, sizeof(path), "/proc/%d/%s", pid, name);
+	return g_file_get_contents(path, &text, NULL, NULL) ? text : NULL;
+}
+
+char *proc_read_comm(int tid)
+{
+	char *comm = proc_read(tid, "comm");
+
+	if (comm && *comm)
+		comm[strlen(comm) - 1] = '\0';
+	return comm;
+}
+
+int proc_status_number(int pid, const char *field)
+{
+	g_autofree char *status = proc_read(pid, "status");
+	g_autofree char *label = g_strdup_printf("\n%s:\t", field);
+	char *line = status ? strstr(status, label) : NULL;
+
+	if (!line)
+		return -1;
+	*strchrnul(line + 1, '\n') = '\0';
+	return (int)strtol(strrchr(line, '\t'), NULL, 10);
+}
+
+/* The file is about the namespace of children, which before Linux 6.2 an exec does not enter. */
+static void *read_time_offset(void *offset_ns)
+{
+	g_autofree char *own = g_file_read_link("/proc/self/ns/time", NULL);
+	g_autofree char *next = g_file_read_link("/proc/self/ns/time_for_children", NULL);
+	g_autofree char *text = NULL;
+	char *rest;
+
+	if (g_strcmp0(own, next) != 0 ||
+	    !g_file_get_contents("/proc/self/timens_offsets", &text, NULL, NULL))
+		return offset_ns;
+	/* Its first line is "monotonic SECONDS NANOSECONDS". */
+	*(int64_t *)offset_ns = strtoll(strchrnul(text, ' '), &rest, 10) * NS_PER_S;
+	*(int64_t *)offset_ns += strtoll(rest, NULL, 10);
+	return offset_ns;
+}
+
+int64_t time_namespace_offset(void)
+{
+	static GOnce once = G_ONCE_INIT;
+	static int64_t offset_ns;
+
+	return *(int64_t *)g_once(&once, read_time_offset, &offset_ns);
+}
+
+GArray *proc_list_ids(const char *directory)
+{
+	g_autoptr(GDir) entries = g_dir_open(directory, 0, NULL);
+	GArray *ids = entries ? g_array_new(false, false, sizeof(int)) : NULL;
+	const char *name;
+
+	while (entries && (name = g_dir_read_name(entries))) {
+		int id = (int)strtol(name, NULL, 10);
+
+		if (id > 0)
+			g_array_append_val(ids, id);
+	}
+	return ids;
+}
+
+int open_in_root(int root_fd, const char *path, uint64_t resolve)
+{
+	struct open_how how = { .flags = O_PATH | O_CLOEXEC,
+				.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS | resolve };
+
+	return (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
+}
+
+int reopen_regular(int path_fd)
+{
+	char path[PROC_PATH_MAX];
+	struct stat status;
+
+	if (path_fd < 0 || fstat(path_fd, &status) < 0)
+		return -1;
+	if (!S_ISREG(status.st_mode)) {
+		errno = EINVAL;
+		return -1;
+	}
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", path_fd);
+	return open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+}

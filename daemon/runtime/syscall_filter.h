@@ -1,0 +1,6 @@
+#pragma once
+
+#include "common/base/util.h"
+
+/* The worker's seccomp program, as struct sock_filter instructions. */
+GBytes *syscall_filter_compile(GError **error);

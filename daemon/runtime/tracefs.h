@@ -1,0 +1,34 @@
+/* The kernel's tracepoints: their ids and the layout of their records. */
+#pragma once
+
+#include "common/base/util.h"
+
+struct sample {
+	int pid, tid, cpu;
+	int tag; /* of the probe */
+	int64_t at_ns;
+	const uint8_t *raw; /* a tracepoint's fields */
+	size_t raw_size;
+};
+
+struct tracepoint {
+	char *name;
+	uint64_t id;
+	GArray *fields;
+};
+
+/* The root of tracefs, which need not be mounted; or -1. */
+int tracefs_open(bool writable);
+
+/* @name is "system:event". */
+struct tracepoint *tracepoint_find(const char *name, GError **error);
+void tracepoint_free(struct tracepoint *tracepoint);
+DEFINE_AUTO(tracepoint)
+
+/* The integer field @name of @sample, or -1. */
+int64_t tracepoint_integer(const struct tracepoint *tracepoint, const struct sample *sample,
+			   const char *name);
+/* Where that field is in a sample's `raw`; beyond any if there is none. */
+size_t tracepoint_offset(const struct tracepoint *tracepoint, const char *name);
+/* "oom:mark_victim pid=12 comm=server": with the fields that are integers or text. */
+char *tracepoint_describe(const struct tracepoint *tracepoint, const struct sample *sample);

@@ -1,0 +1,57 @@
+#include "daemon/sessions/decode_job.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "daemon/runtime/sandbox.h"
+
+/* At low priority on a busy machine, CPU time comes slowly. */
+#define WALL_TIME_FACTOR 20
+#define MAX_WALL_TIME_NS (NS_PER_HOUR * 24 * 30)
+
+/* Or the worker's user, and so the next worker, could change the session. */
+static bool take_back_result(const struct stage *stage, GError **error)
+{
+	AUTO_FD int fd = openat(stage->fd, STAGE_DB, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	struct stat status;
+
+	if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_nlink != 1)
+		return fail(error, "the worker left no decoded session");
+	return (fchownat(fd, "", geteuid(), getegid(), AT_EMPTY_PATH) == 0 &&
+		fchmodat(stage->fd, STAGE_DB, 0644, 0) == 0) ||
+	       fail_errno(error, "cannot take over the decoded session");
+}
+
+static bool run_decoder(const struct store *store, int64_t id, const struct worker_config *worker,
+			int lent, GError **error)
+{
+	AUTO(stage) struct stage *stage = stage_new_decode(store, id, error);
+	g_autoptr(GString) output = g_string_new(NULL);
+	const struct sandbox_job job = {
+		.arguments = (const char *[]){ "decode-stage", NULL },
+		.input = lent,
+		.directory = stage ? stage->fd : -1,
+		.captured = STDERR_FILENO,
+		.timeout_ns =
+			WALL_TIME_FACTOR * CLAMP(worker->cpu_time_ns, NS_PER_S, MAX_WALL_TIME_NS),
+	};
+
+	return stage && sandbox_run(worker, &job, output, error) &&
+	       take_back_result(stage, error) && stage_publish_db(stage, error);
+}
+
+bool decode_session(const struct store *store, int64_t id, const struct worker_config *worker,
+		    int lent, GError **error)
+{
+	enum session_state state = store_state(store, id);
+
+	if (state == SESSION_ABSENT)
+		return fail(error, "it was removed first");
+	if (state == SESSION_DECODED || run_decoder(store, id, worker, lent, error))
+		return true;
+	if (!g_error_matches(*error, BACKTRAIL_ERROR, ECANCELED))
+		store_mark_failed(store, id, (*error)->message, NULL);
+	return false;
+}

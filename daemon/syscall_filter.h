@@ -1,6 +1,0 @@
-#pragma once
-
-#include "common/util.h"
-
-/* The worker's seccomp program, as struct sock_filter instructions. */
-GBytes *syscall_filter_compile(GError **error);

@@ -1,0 +1,59 @@
+#include "daemon/tracker/maps.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sysmacros.h>
+
+#include "daemon/runtime/proc.h"
+
+static void entry_clear(void *entry)
+{
+	g_free((char *)((struct maps_entry *)entry)->file.path);
+}
+
+/* The kernel escapes nothing but newlines. */
+static char *unescape_path(char *path)
+{
+	GString *text = g_string_new_len(path, (ssize_t)strcspn(path, "\n"));
+
+	g_string_replace(text, "\\012", "\n", 0);
+	return g_string_free(text, false);
+}
+
+/* "START-END rwxp OFFSET MAJOR:MINOR INODE   PATH" */
+static bool parse_line(char *line, bool executable, struct maps_entry *ret)
+{
+	char *flags = strchr(line, ' '), *at;
+	unsigned major, minor;
+
+	if (!flags || strnlen(flags, 6) < 6 || (executable && flags[3] != 'x'))
+		return false;
+	*ret = (struct maps_entry){ .start = strtoull(line, &at, 16) };
+	ret->end = strtoull(at + 1, NULL, 16);
+	ret->file.executable = flags[3] == 'x';
+	ret->file.shared = flags[4] == 's';
+	ret->offset = strtoull(flags + 5, &at, 16);
+	major = (unsigned)strtoul(at, &at, 16);
+	minor = (unsigned)strtoul(at + (*at == ':'), &at, 16);
+	ret->file.device = makedev(major, minor);
+	ret->file.inode = strtoull(at, &at, 10);
+	ret->file.path = unescape_path(at + strspn(at, " "));
+	return true;
+}
+
+GArray *maps_read(int tid, bool executable)
+{
+	GArray *entries = g_array_new(false, false, sizeof(struct maps_entry));
+	int fd = proc_open(tid, "maps", O_RDONLY);
+	g_autoptr(FILE) file = fd < 0 ? NULL : fdopen(fd, "r");
+	g_autofree char *line = NULL;
+	struct maps_entry entry;
+	size_t size = 0;
+
+	g_array_set_clear_func(entries, entry_clear);
+	while (file && getline(&line, &size, file) > 0)
+		if (parse_line(line, executable, &entry))
+			g_array_append_val(entries, entry);
+	return entries;
+}

@@ -1,0 +1,12 @@
+/* Reading /proc/PID/maps. This waits while that process changes its mappings. */
+#pragma once
+
+#include "common/history/sideband.h"
+
+struct maps_entry {
+	uint64_t start, end, offset;
+	struct sideband_file file; /* the array owns the path */
+};
+
+/* The mappings of @tid's process in order, or only the @executable ones. Empty if it is gone. */
+GArray *maps_read(int tid, bool executable);

@@ -1,0 +1,286 @@
+#include "daemon/worker/decode/follow/clock.h"
+
+#include "daemon/worker/decode/follow/estimate.h"
+#include "daemon/worker/decode/follow/ocsd.h"
+#include "daemon/worker/decode/guard.h"
+#include "daemon/worker/decode/switches.h"
+
+/* How far the clocks of trace and sideband may disagree and still be the same clock. */
+#define SLACK_NS (10 * NS_PER_MS)
+
+/* The start of a piece. */
+struct sample {
+	bool has_time;
+	uint64_t ticks;
+	int tid;
+};
+
+const char *time_source_name(enum time_source time_source)
+{
+	static const char *const names[] = { "counter", "estimated", "ticks", "none" };
+
+	return names[time_source];
+}
+
+static int64_t convert(const struct source *source, enum time_source time_source, uint64_t ticks)
+{
+	const struct raw_clock *clock = &source->clock;
+
+	if (time_source == TIME_TICKS)
+		return (int64_t)(ticks - source->first_ticks);
+	return (int64_t)(clock->zero +
+			 (uint64_t)((__uint128_t)ticks * clock->mult >> clock->shift));
+}
+
+static bool is_within_run(const struct piece *piece, int64_t time)
+{
+	return time >= 0 && time_add(time, SLACK_NS) >= piece->run->raw.from_ns &&
+	       time - SLACK_NS <= piece->run->raw.until_ns;
+}
+
+/* Returns whether the clock is seen to move. */
+static bool take_sample(const struct source *source, const struct piece *piece,
+			const struct packets *packets, struct sample *sample)
+{
+	bool moves = false;
+
+	*sample = (struct sample){ .tid = -1 };
+	for (const struct packet *p = packets->items; p < packets->items + packets->count; p++) {
+		if (p->type == PACKET_CONTEXT && !sample->has_time)
+			sample->tid = packet_tid(p, piece->stream, source->bare_metal);
+		if (p->type != PACKET_TIME)
+			continue;
+		if (!sample->has_time)
+			sample->ticks = p->value;
+		sample->has_time = true;
+		moves |= p->value != 0;
+	}
+	return moves;
+}
+
+/* Returns the pieces' samples, none if the stream has no timestamps that move, or NULL. */
+static GArray *sample_stream(const struct source *source, const struct stream *stream,
+			     struct parser *parser, GError **error)
+{
+	g_autoptr(GArray) samples = g_array_new(false, false, sizeof(struct sample));
+	g_autoptr(GByteArray) bytes = g_byte_array_new();
+	const struct piece *piece;
+	bool moves = false;
+
+	while (stream->unit.configr & CONFIGR_TIMESTAMPS &&
+	       (piece = stream_piece(stream, samples->len))) {
+		struct sample sample;
+
+		if (!source_read_piece(source, piece, bytes, error))
+			return NULL;
+		guard_enter(piece);
+		moves |= take_sample(source, piece, parser_peek(parser, piece, bytes->data),
+				     &sample);
+		guard_leave();
+		g_array_append_val(samples, sample);
+	}
+	if (!moves)
+		g_array_set_size(samples, 0);
+	return g_steal_pointer(&samples);
+}
+
+static bool agrees_with_sideband(const struct source *source, const struct piece *piece,
+				 const struct sample *sample)
+{
+	int64_t time = convert(source, TIME_COUNTER, sample->ticks);
+	int cpu = piece->stream->unit.cpu;
+
+	if (!is_within_run(piece, time))
+		return false;
+	return sample->tid <= 0 || !switches_cover(source->switches, cpu, time - SLACK_NS, time) ||
+	       switches_thread_at(source->switches, cpu, time) < 0 ||
+	       switches_time_on(source->switches, sample->tid, cpu, time - SLACK_NS,
+				time_add(time, SLACK_NS)) > 0;
+}
+
+/* Older trace units do not say what their timestamps count, so the sideband has to confirm it. */
+static bool is_the_counter(const struct source *source, const struct stream *stream,
+			   const GArray *samples)
+{
+	int votes = 0;
+
+	for (unsigned i = 0; i < samples->len && source->has_clock; i++) {
+		const struct sample *sample = &g_array_index(samples, struct sample, i);
+
+		if (sample->has_time)
+			votes += agrees_with_sideband(source, stream_piece(stream, i), sample) ? 1
+											       : -1;
+	}
+	return votes > 0;
+}
+
+static bool choose_time_source(struct source *source, struct stream *stream, const GArray *samples,
+			       struct parser *parser, GError **error)
+{
+	if (is_the_counter(source, stream, samples)) {
+		stream->time_source = TIME_COUNTER;
+		return true;
+	}
+	if (!estimate_stream(source, stream, parser, error))
+		return false;
+	stream->time_source = stream->estimates->len ? TIME_ESTIMATED
+			      : samples->len	     ? TIME_TICKS
+						     : TIME_NONE;
+	return true;
+}
+
+/* Ticks cannot be set beside real times, so they serve only where there are none. */
+static void settle_time_sources(struct source *source, const GPtrArray *all_samples)
+{
+	bool has_real = source->trigger_ns != NO_TIME, has_time = false;
+
+	for (unsigned i = 0; i < source->streams->len; i++)
+		has_real |= stream_has_real_times(source->streams->pdata[i]);
+	source->first_ticks = UINT64_MAX;
+	for (unsigned i = 0; i < source->streams->len; i++) {
+		struct stream *stream = source->streams->pdata[i];
+		const GArray *samples = all_samples->pdata[i];
+
+		if (stream->time_source == TIME_TICKS && has_real)
+			stream->time_source = TIME_NONE;
+		if (stream->time_source == TIME_NONE)
+			continue;
+		source->time_source = MAX(source->time_source, stream->time_source);
+		has_time = true;
+		for (unsigned k = 0; k < samples->len; k++) {
+			const struct sample *sample = &g_array_index(samples, struct sample, k);
+
+			if (sample->has_time) {
+				source->first_ticks = MIN(source->first_ticks, sample->ticks);
+				break;
+			}
+		}
+	}
+	if (!has_time)
+		source->time_source = TIME_NONE;
+}
+
+static int64_t first_time(const struct source *source, const struct piece *piece,
+			  const GArray *samples)
+{
+	enum time_source time_source = piece->stream->time_source;
+	const struct sample *sample;
+	int64_t time;
+
+	if (time_source == TIME_ESTIMATED)
+		return estimate_start(piece);
+	if (time_source == TIME_NONE)
+		return NO_TIME;
+	sample = &g_array_index(samples, struct sample, piece->number);
+	time = convert(source, time_source, sample->ticks);
+	if (!sample->has_time || time < 0 ||
+	    (time_source == TIME_COUNTER && !is_within_run(piece, time)))
+		return NO_TIME;
+	return time;
+}
+
+/* One damaged timestamp must not hold back all that follow it. */
+static void drop_outliers(struct stream *stream)
+{
+	int64_t before = TIME_MIN;
+	struct piece *piece;
+
+	for (unsigned i = 0; (piece = stream_piece(stream, i)); i++) {
+		const struct piece *next = stream_piece(stream, i + 1);
+
+		if (piece->first_ns < before ||
+		    (next && next->first_ns >= before && piece->first_ns > next->first_ns))
+			piece->first_ns = NO_TIME;
+		before = MAX(before, piece->first_ns);
+	}
+}
+
+static void date_pieces(struct source *source, struct stream *stream, const GArray *samples)
+{
+	int64_t order = TIME_MIN;
+	struct piece *piece;
+
+	for (unsigned i = 0; (piece = stream_piece(stream, i)); i++)
+		piece->first_ns = first_time(source, piece, samples);
+	drop_outliers(stream);
+	for (unsigned i = 0; (piece = stream_piece(stream, i)); i++) {
+		if (piece->first_ns != NO_TIME)
+			order = piece->first_ns;
+		else if (stream->time_source != TIME_TICKS && !piece->continued)
+			order = MAX(order, piece->run->raw.from_ns);
+		piece->order = order;
+		if (source->trigger_ns == NO_TIME && piece->first_ns != NO_TIME &&
+		    (source->origin_ns == NO_TIME || piece->first_ns < source->origin_ns))
+			source->origin_ns = piece->first_ns;
+	}
+}
+
+bool clock_survey(struct source *source, GError **error)
+{
+	g_autoptr(GPtrArray) all_samples =
+		g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
+	AUTO(parser) struct parser *parser = parser_new();
+
+	for (unsigned i = 0; i < source->streams->len; i++) {
+		struct stream *stream = source->streams->pdata[i];
+		GArray *samples = sample_stream(source, stream, parser, error);
+
+		if (!samples)
+			return false;
+		g_ptr_array_add(all_samples, samples);
+		if (!choose_time_source(source, stream, samples, parser, error))
+			return false;
+	}
+	settle_time_sources(source, all_samples);
+	source->origin_ns = source->trigger_ns;
+	for (unsigned i = 0; i < source->streams->len; i++)
+		date_pieces(source, source->streams->pdata[i], all_samples->pdata[i]);
+	return true;
+}
+
+/* Keep the timestamps that fit between their neighbours, and turn the others into nothing. */
+static void date_by_timestamps(const struct source *source, const struct piece *piece,
+			       struct packets *packets, GArray *moments)
+{
+	const struct piece *next = stream_piece(piece->stream, piece->number + 1);
+	const enum time_source time_source = piece->stream->time_source;
+	const struct raw_run *run = &piece->run->raw;
+	int64_t earliest = MAX(piece->order, 0);
+	int64_t latest = next && next->first_ns != NO_TIME ? next->first_ns : TIME_MAX - 1;
+
+	for (struct packet *p = packets->items; p < packets->items + packets->count; p++) {
+		struct moment moment = { 0 };
+
+		if (p->type != PACKET_TIME)
+			continue;
+		moment.ns = convert(source, time_source, p->value);
+		if (time_source == TIME_NONE || moment.ns < earliest || moment.ns > latest ||
+		    (time_source == TIME_COUNTER && !is_within_run(piece, moment.ns))) {
+			*p = (struct packet){ .type = PACKET_ATOMS, .offset = p->offset };
+			continue;
+		}
+		earliest = moment.ns;
+		moment.floor = time_source == TIME_COUNTER ? moment.ns : run->from_ns;
+		moment.ceiling = time_source == TIME_COUNTER ? moment.ns : run->until_ns;
+		g_array_append_val(moments, moment);
+	}
+}
+
+void clock_date(const struct source *source, const struct piece *piece, struct packets *packets,
+		GArray *moments)
+{
+	const struct piece *next = stream_piece(piece->stream, piece->number + 1);
+	struct moment ends = { NO_TIME, piece->run->raw.from_ns, piece->run->raw.until_ns, false };
+
+	if (piece->stream->time_source == TIME_COUNTER && piece->continued)
+		ends.floor = MAX(ends.floor, piece[-1].order);
+	if (piece->stream->time_source == TIME_COUNTER && next && next->first_ns != NO_TIME)
+		ends.ceiling = MIN(ends.ceiling, next->first_ns);
+	g_array_set_size(moments, 0);
+	g_array_append_val(moments, ends);
+	if (piece->stream->time_source == TIME_ESTIMATED)
+		estimate_date(piece, packets, moments);
+	else
+		date_by_timestamps(source, piece, packets, moments);
+	g_array_append_val(moments, ends);
+}

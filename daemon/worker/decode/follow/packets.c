@@ -1,0 +1,383 @@
+#include "daemon/worker/decode/follow/packets.h"
+
+#include <string.h>
+
+#include "daemon/worker/decode/follow/ocsd.h"
+#include "daemon/worker/decode/follow/spool.h"
+
+#define MAX_ATOMS 64
+#define ETE_IGNORE 0x70
+#define ETE_INSTRUMENTATION 0x09
+#define INSTRUMENTATION_SIZE 10
+#define ASYNC_SIZE 12
+#define ADDRESS_IS_TARGET 2
+/* Bytes fed at a time when only the start is wanted. */
+#define NIBBLE 32
+
+enum parser_state { WANTS_ASYNC, WANTS_INFO, IN_SYNC, WANTS_EXCEPTION_ADDRESS };
+
+struct parser {
+	dcd_tree_handle_t tree;
+	struct raw_unit unit;
+	struct packets packets;
+	uint8_t *bytes;
+	size_t size;
+	enum parser_state state;
+	struct packet exception;
+	uint32_t sync_offset, last_async; /* of the first A-sync, and of the latest */
+	bool saw_time, from_linux;
+};
+
+static void packets_grow(struct packets *packets)
+{
+	packets->room = MAX(2 * packets->room, KIB);
+	packets->items = g_renew(struct packet, packets->items, packets->room);
+}
+
+inline struct packet *packets_add(struct packets *packets, enum packet_type type, uint32_t offset,
+				  uint64_t value)
+{
+	if (G_UNLIKELY(packets->count == packets->room))
+		packets_grow(packets);
+	packets->items[packets->count] =
+		(struct packet){ .type = (uint8_t)type, .offset = offset, .value = value };
+	return &packets->items[packets->count++];
+}
+
+static void lose(struct parser *parser, enum gap_reason reason, uint32_t offset)
+{
+	if (parser->state >= IN_SYNC)
+		packets_add(&parser->packets, PACKET_LOSS, offset, reason);
+	parser->state = WANTS_ASYNC;
+}
+
+static void on_fatal_error(void *context, uint32_t offset, bool own_fault)
+{
+	struct parser *parser = context;
+
+	/* Also before the first sync, which may be what it has just lost. */
+	if (own_fault) {
+		packets_add(&parser->packets, PACKET_LOSS, offset, GAP_DECODER);
+		parser->state = WANTS_ASYNC;
+	}
+	lose(parser, GAP_DAMAGED, offset);
+}
+
+/* Atom packets in a row become one. A PACKET_SYNC always precedes them. */
+static inline void add_atoms(struct packets *packets, const ocsd_pkt_atom *atoms, uint32_t offset)
+{
+	struct packet *last = &packets->items[packets->count - 1];
+
+	if (last->type != PACKET_ATOMS || last->count + atoms->num > MAX_ATOMS)
+		last = packets_add(packets, PACKET_ATOMS, offset, 0);
+	last->value |= (atoms->En_bits & ((UINT64_C(1) << atoms->num) - 1)) << last->count;
+	last->count = (uint16_t)(last->count + atoms->num);
+}
+
+static void add_context(struct parser *parser, const etmv4_context_t *context, uint32_t offset)
+{
+	uint64_t ids = (uint64_t)context->VMID << 32 | context->ctxtID;
+
+	if (!context->updated)
+		return;
+	packets_add(&parser->packets, PACKET_CONTEXT, offset, ids)->count =
+		(uint16_t)(context->EL | (context->SF ? CONTEXT_A64 : 0) |
+			   (context->updated_c ? CONTEXT_HAS_ID : 0) |
+			   (context->updated_v ? CONTEXT_HAS_VMID : 0));
+	parser->packets.needs_opencsd |= !context->SF;
+}
+
+static void add_address(struct parser *parser, const ocsd_etmv4_i_pkt *packet, uint32_t offset)
+{
+	struct packet *added = packets_add(&parser->packets, PACKET_ADDRESS, offset, 0);
+
+	if (parser->state == WANTS_EXCEPTION_ADDRESS)
+		*added = parser->exception;
+	added->value = packet->v_addr.val;
+	parser->state = IN_SYNC;
+}
+
+static bool is_atom(ocsd_etmv4_i_pkt_type type)
+{
+	return type >= ETM4_PKT_I_ATOM_F6 && type <= ETM4_PKT_I_ATOM_F3;
+}
+
+static bool is_address(ocsd_etmv4_i_pkt_type type)
+{
+	return type >= ETM4_PKT_I_ADDR_MATCH && type <= ETM4_PKT_I_ADDR_L_64IS1;
+}
+
+static bool is_address_with_context(ocsd_etmv4_i_pkt_type type)
+{
+	return type >= ETM4_PKT_I_ADDR_CTXT_L_32IS0 && type <= ETM4_PKT_I_ADDR_CTXT_L_64IS1;
+}
+
+/* Packets that a sound trace may hold and that only OpenCSD's own decoder follows. */
+static bool is_for_opencsd(const struct raw_unit *unit, ocsd_etmv4_i_pkt_type type)
+{
+	if (type >= ETM4_PKT_I_COMMIT && type <= ETM4_PKT_I_CANCEL_F3)
+		return unit->idr8 > 0;
+	if (type == ETM4_PKT_I_Q)
+		return unit->configr & CONFIGR_Q_ELEMENTS;
+	if (type == ETM4_PKT_I_FUNC_RET)
+		return unit->profile == 'M';
+	return (type >= ETE_PKT_I_SRC_ADDR_MATCH && type <= ETE_PKT_I_SRC_ADDR_L_64IS1) ||
+	       type == ETE_PKT_I_TRANS_ST || type == ETE_PKT_I_TRANS_COMMIT ||
+	       type == ETE_PKT_I_TRANS_FAIL || type == ETE_PKT_I_PE_RESET;
+}
+
+/* Linux switches on neither a unit's events nor transactional memory. */
+static bool is_unknown_to_linux(ocsd_etmv4_i_pkt_type type)
+{
+	return type == ETM4_PKT_I_EVENT || type == ETE_PKT_I_TRANS_ST ||
+	       type == ETE_PKT_I_TRANS_COMMIT;
+}
+
+/* Packets that say nothing about the path. */
+static bool is_harmless(const struct raw_unit *unit, ocsd_etmv4_i_pkt_type type)
+{
+	if (type >= ETM4_PKT_I_CCNT_F2 && type <= ETM4_PKT_I_CCNT_F3)
+		return unit->configr & CONFIGR_CYCLE_COUNTS;
+#if OCSD_VER_NUM >= 0x010400
+	if (type == ETE_PKT_I_ITE)
+		return true;
+#endif
+	return type == ETM4_PKT_I_IGNORE || type == ETM4_PKT_I_EVENT ||
+	       type == ETM4_PKT_I_EXCEPT_RTN || type == ETE_PKT_I_TS_MARKER ||
+	       type == ETM4_PKT_I_ASYNC || type == ETM4_PKT_I_INCOMPLETE_EOT;
+}
+
+/* OpenCSD before 1.4 takes the header for a reserved one, and has yet to read the payload. */
+static bool blank_instrumentation(struct parser *parser, const ocsd_etmv4_i_pkt *packet,
+				  uint32_t offset)
+{
+	if (packet->type != ETM4_PKT_I_RESERVED || !unit_has_instrumentation(&parser->unit) ||
+	    offset >= parser->size || parser->bytes[offset] != ETE_INSTRUMENTATION)
+		return false;
+	memset(parser->bytes + offset, ETE_IGNORE,
+	       MIN(INSTRUMENTATION_SIZE, parser->size - offset));
+	return true;
+}
+
+static void take_in_sync(struct parser *parser, const ocsd_etmv4_i_pkt *packet, uint32_t offset)
+{
+	bool ruled_out;
+
+	switch (packet->type) {
+	case ETM4_PKT_I_TIMESTAMP:
+		packets_add(&parser->packets, PACKET_TIME, offset, packet->ts.timestamp);
+		parser->saw_time |= packet->ts.timestamp != 0;
+		return;
+	case ETM4_PKT_I_CTXT:
+		add_context(parser, &packet->context, offset);
+		return;
+	case ETM4_PKT_I_EXCEPT:
+		parser->exception = (struct packet){
+			.type = PACKET_EXCEPTION,
+			.is_target = packet->exception_info.addr_interp == ADDRESS_IS_TARGET,
+			.count = packet->exception_info.exceptionType,
+			.offset = offset,
+		};
+		parser->state = WANTS_EXCEPTION_ADDRESS;
+		return;
+	case ETM4_PKT_I_TRACE_ON:
+		packets_add(&parser->packets, PACKET_TRACE_ON, offset, 0);
+		return;
+	case ETM4_PKT_I_TRACE_INFO:
+		packets_add(&parser->packets, PACKET_SYNC, offset, 0);
+		return;
+	case ETM4_PKT_I_OVERFLOW:
+		lose(parser, GAP_OVERFLOW, offset);
+		return;
+	case ETM4_PKT_I_DISCARD:
+		lose(parser, GAP_UNSYNCED, offset);
+		return;
+	default:
+		break;
+	}
+	ruled_out = parser->from_linux && is_unknown_to_linux(packet->type);
+	if (!ruled_out && is_for_opencsd(&parser->unit, packet->type))
+		parser->packets.needs_opencsd = true;
+	else if (ruled_out || (!is_harmless(&parser->unit, packet->type) &&
+			       !blank_instrumentation(parser, packet, offset)))
+		lose(parser, GAP_DAMAGED, offset);
+}
+
+G_GNUC_NO_INLINE static void take_rare(struct parser *parser, const ocsd_etmv4_i_pkt *packet,
+				       uint32_t offset)
+{
+	if (packet->type == ETM4_PKT_I_ASYNC)
+		parser->last_async = offset;
+	if (parser->state < IN_SYNC) {
+		if (packet->type == ETM4_PKT_I_ASYNC) {
+			parser->state = WANTS_INFO;
+			parser->sync_offset = MIN(parser->sync_offset, offset);
+		} else if (parser->state == WANTS_INFO && packet->type == ETM4_PKT_I_TRACE_INFO) {
+			parser->state = IN_SYNC;
+			take_in_sync(parser, packet, offset);
+		}
+	} else if (is_address_with_context(packet->type)) {
+		add_context(parser, &packet->context, offset);
+		add_address(parser, packet, offset);
+	} else if (is_address(packet->type)) {
+		add_address(parser, packet, offset);
+	} else if (parser->state == IN_SYNC) {
+		take_in_sync(parser, packet, offset);
+	} else if (packet->type != ETM4_PKT_I_INCOMPLETE_EOT) {
+		lose(parser, GAP_DAMAGED, offset);
+	}
+}
+
+static ocsd_datapath_resp_t on_packet(const void *context, ocsd_datapath_op_t operation,
+				      ocsd_trc_index_t offset, const void *data)
+{
+	struct parser *parser = (struct parser *)context;
+	const ocsd_etmv4_i_pkt *packet = data;
+
+	if (operation != OCSD_OP_DATA)
+		return OCSD_RESP_CONT;
+	if (parser->state == IN_SYNC && is_atom(packet->type))
+		add_atoms(&parser->packets, &packet->atom, offset);
+	else if (parser->state == IN_SYNC && is_address(packet->type))
+		packets_add(&parser->packets, PACKET_ADDRESS, offset, packet->v_addr.val);
+	else
+		take_rare(parser, packet, offset);
+	return OCSD_RESP_CONT;
+}
+
+struct parser *parser_new(void)
+{
+	struct parser *parser = g_new0(struct parser, 1);
+
+	packets_grow(&parser->packets);
+	return parser;
+}
+
+void parser_free(struct parser *parser)
+{
+	ocsd_tree_free(parser->tree);
+	g_free(parser->packets.items);
+	g_free(parser);
+}
+
+static void restart(struct parser *parser)
+{
+	ocsd_reset(parser->tree);
+	parser->state = WANTS_ASYNC;
+}
+
+static bool begin(struct parser *parser, const struct piece *piece, uint8_t *bytes)
+{
+	struct packets *packets = &parser->packets;
+	const struct raw_unit *unit = &piece->stream->unit;
+
+	*packets = (struct packets){ packets->items, .room = packets->room,
+				     .end_offset = piece->size };
+	parser->from_linux = piece->stream->from_linux;
+	if (!parser->tree || !ocsd_same_configuration(&parser->unit, unit)) {
+		ocsd_tree_free(parser->tree);
+		parser->unit = *unit;
+		parser->tree = ocsd_packet_tree(unit, OCSD_C_API_CB_PKT_SINK, on_packet, parser);
+	}
+	if (!parser->tree || piece->failed) {
+		packets_add(packets, PACKET_LOSS, 0, GAP_DECODER);
+		return false;
+	}
+	parser->sync_offset = piece->size;
+	parser->bytes = bytes;
+	parser->size = piece->size + piece->overlap;
+	parser->last_async = 0;
+	parser->saw_time = false;
+	restart(parser);
+	return true;
+}
+
+/* Where a piece that starts at packet @from, byte @base, takes over from the one before: at the
+ * first timestamp after it knows its context and address, or at once if the trace has no
+ * timestamps. Both pieces work this out from the same bytes. Returns the index of its first packet,
+ * which is @from if there is no such point.
+ */
+static size_t find_hand_over(const struct parser *parser, size_t from, uint32_t base)
+{
+	const struct packets *packets = &parser->packets;
+	bool has_context = false, has_address = false;
+	bool wants_time = parser->unit.configr & CONFIGR_TIMESTAMPS;
+
+	for (size_t i = from; i < packets->count; i++) {
+		const struct packet *packet = &packets->items[i];
+
+		/* A packet that starts this late may be cut off in the overlap. */
+		if (packet->type == PACKET_LOSS || packet->offset - base > PIECE_OVERLAP - NIBBLE)
+			break;
+		if (has_context && has_address && (!wants_time || packet->type == PACKET_TIME))
+			return i;
+		has_context |= packet->type == PACKET_CONTEXT;
+		has_address |= packet->type == PACKET_ADDRESS;
+	}
+	return from;
+}
+
+/* The hand-over's packet is kept if it is a timestamp: it dates the end of this piece. */
+static void parse_overlap(struct parser *parser, const struct piece *piece, const uint8_t *bytes)
+{
+	struct packets *packets = &parser->packets;
+	const uint32_t end = piece->size + piece->overlap;
+	size_t from, next;
+
+	ocsd_feed(parser->tree, bytes, piece->size, piece->size + ASYNC_SIZE, on_fatal_error,
+		  parser);
+	if (parser->last_async != piece->size)
+		lose(parser, GAP_DAMAGED, piece->size);
+	restart(parser);
+	from = next = packets->count;
+	for (uint32_t at = piece->size; at < end && next == from; at += NIBBLE) {
+		ocsd_feed(parser->tree, bytes, at, MIN(at + NIBBLE, end), on_fatal_error, parser);
+		next = find_hand_over(parser, from, piece->size);
+	}
+	if (next != from)
+		packets->end_offset = packets->items[next].offset;
+	packets->count = next + (next != from && packets->items[next].type == PACKET_TIME);
+}
+
+/* A run should start at a sync point, but a sink may pad it. */
+static void note_skipped_bytes(struct parser *parser, const uint8_t *bytes)
+{
+	for (uint32_t at = 0; at < parser->sync_offset; at++)
+		if (bytes[at] != ETE_IGNORE && bytes[at] != 0)
+			parser->packets.starts_unsynced = true;
+}
+
+struct packets *parser_parse(struct parser *parser, const struct piece *piece, uint8_t *bytes)
+{
+	struct packets *packets = &parser->packets;
+
+	if (!begin(parser, piece, bytes))
+		return packets;
+	ocsd_feed(parser->tree, bytes, 0, piece->size, on_fatal_error, parser);
+	note_skipped_bytes(parser, bytes);
+	if (piece->continued && packets->count) {
+		packets->first = find_hand_over(parser, 0, 0);
+		packets->first_offset = packets->first ? packets->items[packets->first].offset : 0;
+	}
+	if (piece->continues)
+		parse_overlap(parser, piece, bytes);
+	return packets;
+}
+
+struct packets *parser_peek(struct parser *parser, const struct piece *piece, uint8_t *bytes)
+{
+	if (begin(parser, piece, bytes))
+		for (uint32_t at = 0; at < piece->size && !parser->saw_time; at += NIBBLE)
+			ocsd_feed(parser->tree, bytes, at, MIN(at + NIBBLE, piece->size),
+				  on_fatal_error, parser);
+	return &parser->packets;
+}
+
+/* A kernel at EL2 keeps the thread id in CONTEXTIDR_EL2, which is traced as the VMID. */
+int packet_tid(const struct packet *context, const struct stream *stream, bool bare_metal)
+{
+	if (!bare_metal && unit_has_tid_in_vmid(&stream->unit))
+		return context->count & CONTEXT_HAS_VMID ? (int)(context->value >> 32 & INT_MAX)
+							 : -1;
+	return context->count & CONTEXT_HAS_ID ? (int)(context->value & INT_MAX) : -1;
+}

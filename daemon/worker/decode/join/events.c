@@ -1,0 +1,273 @@
+#include "daemon/worker/decode/join/events.h"
+
+#include "daemon/worker/decode/follow/interpolate.h"
+
+struct reducer {
+	struct events *events;
+	uint64_t instruction;
+	struct interpolator clock;
+	size_t undated; /* the first event without a time */
+
+	struct mark context;
+	bool in_slice, after_trace_on, in_missing_code;
+	step_t last; /* NULL if the next arrival is an EVENT_RESUME */
+};
+
+static inline struct event *add(struct reducer *reducer, enum event_kind kind, uint64_t instruction)
+{
+	struct events *events = reducer->events;
+
+	events->items[events->count] = (struct event){ .instruction = instruction,
+						       .time = NO_TIME,
+						       .kind = (uint8_t)kind };
+	return &events->items[events->count++];
+}
+
+static void reserve(struct events *events, size_t more)
+{
+	if (events->count + more > events->room) {
+		events->room = (events->count + more) * 3 / 2;
+		events->items = g_renew(struct event, events->items, events->room);
+	}
+}
+
+static inline enum event_kind departure(step_t step)
+{
+	static const uint8_t kinds[] = {
+		[ENDING_NONE] = EVENT_JUMP,
+		[ENDING_BARRIER] = EVENT_JUMP,
+		[ENDING_JUMP] = EVENT_JUMP,
+		[ENDING_CALL] = EVENT_CALL,
+		[ENDING_INDIRECT_JUMP] = EVENT_INDIRECT_JUMP,
+		[ENDING_INDIRECT_CALL] = EVENT_CALL,
+		[ENDING_RETURN] = EVENT_RETURN,
+		[ENDING_EXCEPTION_RETURN] = EVENT_EXCEPTION_RETURN,
+	};
+
+	return step_taken(step) ? kinds[step_block(step)->ending] : EVENT_JUMP;
+}
+
+static inline void add_arrival(struct reducer *reducer, step_t last, uint64_t instruction,
+			       struct place place)
+{
+	enum event_kind kind = last ? departure(last) : EVENT_RESUME;
+	struct event *event = add(reducer, kind, instruction);
+
+	event->address = kind == EVENT_CALL ? step_block(last)->end : place.address;
+	event->function = place.function;
+	event->flags = place.flags | (reducer->context.context.privileged ? PLACE_KERNEL : 0);
+}
+
+static inline struct place place_of(const struct block *block)
+{
+	return (struct place){ block->start, block->function, block->place };
+}
+
+static void open_slice(struct reducer *reducer)
+{
+	struct event *event;
+
+	if (reducer->in_slice)
+		return;
+	event = add(reducer, EVENT_SLICE, reducer->instruction);
+	event->address = (uint64_t)reducer->context.context.tid;
+	event->thread = reducer->context.context.thread;
+	event->flags = reducer->after_trace_on;
+	event->detail = reducer->context.context.unordered;
+	reducer->in_slice = true;
+	reducer->after_trace_on = false;
+}
+
+static void close_slice(struct reducer *reducer, bool running)
+{
+	const struct block *last = reducer->last ? step_block(reducer->last) : NULL;
+	struct event *event;
+
+	if (!reducer->in_slice)
+		return;
+	event = add(reducer, EVENT_END, reducer->instruction);
+	event->flags = running;
+	if (last) {
+		bool branched = step_taken(reducer->last) && last->ending != ENDING_NONE;
+
+		event->detail = (uint16_t)departure(reducer->last);
+		event->address = last->end;
+		event->expected = branched ? last->target : last->end;
+	}
+	reducer->in_slice = reducer->in_missing_code = false;
+	reducer->last = NULL;
+}
+
+static inline bool always_matters(step_t step)
+{
+	const unsigned endings = 1U << ENDING_CALL | 1U << ENDING_INDIRECT_CALL |
+				 1U << ENDING_RETURN | 1U << ENDING_EXCEPTION_RETURN;
+
+	return endings >> step_block(step)->ending & step_taken(step);
+}
+
+/* A direct jump to a function's own start is a loop, but an indirect one is a tail call. */
+static inline bool enters_again(step_t last, const struct block *block)
+{
+	return block->place & PLACE_ENTRY && departure(last) == EVENT_INDIRECT_JUMP;
+}
+
+static void take_steps(struct reducer *reducer, const step_t *step, const step_t *end)
+{
+	uint64_t instruction = reducer->instruction;
+	step_t last = reducer->last;
+	const struct function *body = last && !always_matters(last) ? step_block(last)->body : NULL;
+
+	reserve(reducer->events, (size_t)(end - step) + 1);
+	open_slice(reducer);
+	for (; step < end; last = *step++) {
+		const struct block *block = step_block(*step);
+
+		if (block->body != body || G_UNLIKELY(enters_again(last, block)))
+			add_arrival(reducer, last, instruction, place_of(block));
+		body = always_matters(*step) ? NULL : block->body;
+		instruction += block->instructions;
+	}
+	reducer->instruction = instruction;
+	reducer->last = last;
+	reducer->in_missing_code = false;
+}
+
+static void date_events(struct reducer *reducer, struct interpolation line)
+{
+	struct events *events = reducer->events;
+
+	for (; reducer->undated < events->count; reducer->undated++)
+		events->items[reducer->undated].time =
+			interpolate(&line, events->items[reducer->undated].instruction);
+}
+
+static void take_time(struct reducer *reducer, int64_t ns)
+{
+	date_events(reducer, interpolator_time(&reducer->clock, reducer->instruction, ns));
+	if (reducer->events->first_ns == NO_TIME)
+		reducer->events->first_ns = ns;
+	reducer->events->last_ns = ns;
+}
+
+/* The time until the next timestamp belongs to what was not traced, not to the calls around it. */
+static void break_clock(struct reducer *reducer)
+{
+	if (reducer->clock.ns != NO_TIME)
+		date_events(reducer, interpolator_break(&reducer->clock));
+}
+
+static void take_trace_on(struct reducer *reducer)
+{
+	close_slice(reducer, false);
+	break_clock(reducer);
+	reducer->after_trace_on = true;
+}
+
+static void take_context(struct reducer *reducer, const struct mark *mark)
+{
+	if (mark->context.tid != reducer->context.context.tid ||
+	    mark->context.thread != reducer->context.context.thread)
+		close_slice(reducer, false);
+	reducer->context = *mark;
+}
+
+/* Where the kernel's code is missing its returns are not seen, so nested exceptions are left out.
+ */
+static void take_detour(struct reducer *reducer, const struct mark *mark)
+{
+	bool is_exception = mark->kind == MARK_EXCEPTION;
+	struct event *event;
+
+	if (is_exception && reducer->in_missing_code && reducer->context.context.privileged &&
+	    mark->place.flags & PLACE_NO_CODE)
+		return;
+	open_slice(reducer);
+	add_arrival(reducer, reducer->last, reducer->instruction, mark->place);
+	event = add(reducer, is_exception ? EVENT_EXCEPTION : EVENT_NO_CODE, reducer->instruction);
+	event->detail = (uint16_t)(is_exception ? mark->type : mark->reason);
+	event->address = mark->place.address;
+	event->function = mark->place.function;
+	event->flags = event[-1].flags;
+	if (mark->probed)
+		event->emulated = (uint8_t)departure(step_of(mark->probed, true));
+	reducer->last = NULL;
+	reducer->in_missing_code = !is_exception;
+}
+
+static void take_gap(struct reducer *reducer, const struct mark *mark)
+{
+	struct event *event;
+
+	if (mark->scope != SCOPE_STREAM)
+		open_slice(reducer);
+	if (reducer->in_slice) {
+		event = add(reducer, EVENT_GAP, reducer->instruction);
+		event->detail = (uint16_t)mark->reason;
+		event->flags = (uint8_t)mark->scope;
+		event->address = mark->place.address;
+		event->function = mark->place.function;
+	}
+	reducer->last = NULL;
+	reducer->in_missing_code = false;
+	if (mark->scope == SCOPE_STREAM) {
+		bool told = reducer->in_slice;
+
+		close_slice(reducer, false);
+		event = add(reducer, EVENT_HOLE, reducer->instruction);
+		event->detail = (uint16_t)mark->reason;
+		event->flags = told;
+		break_clock(reducer);
+	}
+}
+
+static void take_mark(struct reducer *reducer, const struct mark *mark)
+{
+	reserve(reducer->events, 4);
+	switch (mark->kind) {
+	case MARK_TIME:
+		take_time(reducer, mark->ns);
+		break;
+	case MARK_CONTEXT:
+		take_context(reducer, mark);
+		break;
+	case MARK_TRACE_ON:
+		take_trace_on(reducer);
+		break;
+	case MARK_EXCEPTION:
+	case MARK_NO_CODE:
+		take_detour(reducer, mark);
+		break;
+	case MARK_GAP:
+		take_gap(reducer, mark);
+		break;
+	}
+}
+
+void events_from_path(struct events *events, const struct path *path)
+{
+	struct reducer reducer = { .events = events,
+				   .clock = INTERPOLATOR_INIT,
+				   .context.context.tid = -1 };
+	size_t done = 0;
+
+	events->count = 0;
+	events->first_ns = events->last_ns = NO_TIME;
+	for (unsigned i = 0; i <= path->marks->len; i++) {
+		const struct mark *mark =
+			i < path->marks->len ? &g_array_index(path->marks, struct mark, i) : NULL;
+		size_t until = mark ? mark->step : path->n_steps;
+
+		if (until > done)
+			take_steps(&reducer, path->steps + done, path->steps + until);
+		done = until;
+		if (mark)
+			take_mark(&reducer, mark);
+	}
+	reserve(events, 1);
+	close_slice(&reducer, true);
+	date_events(&reducer, interpolator_break(&reducer.clock));
+	events->ranges = path->n_steps;
+	events->instructions = reducer.instruction;
+	events->exceptions = path->exceptions;
+}

@@ -1,0 +1,29 @@
+#include "daemon/worker/replay/checks.h"
+
+#include "daemon/worker/formats/branch_list.h"
+
+bool has_counts_only(const struct session *session)
+{
+	return g_strcmp0(session->source, BRANCH_LIST_SOURCE) == 0;
+}
+
+bool check_has_trace(const struct session *session, GError **error)
+{
+	if (has_counts_only(session))
+		return fail(error, "%s came from a branch list, and has counts but no trace",
+			    session_name(session->store, session->id).text);
+	return session_check_exact(session, error);
+}
+
+bool check_stream(struct session *session, int64_t stream, GError **error)
+{
+	g_autoptr(sqlite3_stmt) row =
+		session_query(session, "SELECT 1 FROM streams WHERE id = ?", "l", stream);
+
+	if (stream == ALL_STREAMS || session_next(session, row))
+		return true;
+	return session_check(session, error) &&
+	       fail(error,
+		    "%s has no stream %" PRId64 "; the relation 'streams' lists those that it has",
+		    session_name(session->store, session->id).text, stream);
+}

@@ -1,0 +1,14 @@
+/* Whether a session can be replayed. */
+#pragma once
+
+#include "common/session/session.h"
+
+/* Was @session imported from a branch list? */
+bool has_counts_only(const struct session *session);
+/* Fails if it was. */
+bool check_has_trace(const struct session *session, GError **error);
+
+/* What --stream is if it is not given. */
+#define ALL_STREAMS INT64_MIN
+/* Fails unless @stream is that, or a row of `streams`. */
+bool check_stream(struct session *session, int64_t stream, GError **error);

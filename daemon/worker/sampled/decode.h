@@ -1,7 +1,0 @@
-/* Decoding a session that has stack samples in place of trace. */
-#pragma once
-
-#include "daemon/worker/decode/source.h"
-
-/* Fill every table of @db. */
-bool samples_decode(struct source *source, sqlite3 *db, GError **error);

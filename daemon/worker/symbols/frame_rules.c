@@ -1,0 +1,118 @@
+#include "daemon/worker/symbols/frame_rules.h"
+
+#include <dwarf.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define WORD 8
+/* ADD X29, SP, #any */
+#define SETS_FP_MASK 0xffc003ffu
+#define SETS_FP 0x910003fdu
+#define MOV_X8_RT_SIGRETURN 0xd2801168u
+#define SVC_0 0xd4000001u
+#define MAX_PROLOGUE_SIZE (4 * KIB)
+
+/* DWARF's numbers. */
+struct registers {
+	unsigned sp, fp;
+};
+static const struct registers arm64 = { 31, 29 }, x86_64 = { 7, 6 };
+
+enum place { PLACE_KNOWN, PLACE_NOWHERE, PLACE_COMPLEX };
+
+static enum place find_register(Dwarf_Frame *frame, int number, struct saved_register *ret_saved)
+{
+	Dwarf_Op room[3], *ops;
+	size_t count;
+
+	if (dwarf_frame_register(frame, number, room, &ops, &count) < 0)
+		return PLACE_COMPLEX;
+	if (!count)
+		return ops ? PLACE_NOWHERE : PLACE_KNOWN;
+	if (count > 2 || ops[0].atom != DW_OP_call_frame_cfa ||
+	    (count == 2 && ops[1].atom != DW_OP_plus_uconst))
+		return PLACE_COMPLEX;
+	*ret_saved = (struct saved_register){ true, count == 2 ? (int64_t)ops[1].number : 0 };
+	return PLACE_KNOWN;
+}
+
+static struct frame_rule read_rule(Dwarf_Frame *frame, struct registers registers)
+{
+	struct frame_rule rule = { .kind = FRAME_COMPLEX };
+	enum place returns = find_register(frame, dwarf_frame_info(frame, NULL, NULL, NULL),
+					   &rule.return_address);
+	Dwarf_Op *ops;
+	size_t count;
+
+	if (returns == PLACE_NOWHERE)
+		rule.kind = FRAME_OUTERMOST;
+	if (returns != PLACE_KNOWN ||
+	    find_register(frame, (int)registers.fp, &rule.fp) == PLACE_COMPLEX ||
+	    dwarf_frame_cfa(frame, &ops, &count) < 0 || count != 1 || ops->atom != DW_OP_bregx ||
+	    (ops->number != registers.sp && ops->number != registers.fp))
+		return rule;
+	rule.kind = FRAME_SIMPLE;
+	rule.from_fp = ops->number == registers.fp;
+	rule.offset = (int64_t)ops->number2;
+	return rule;
+}
+
+/* On arm64 the tables may go on counting from sp, and so not tell that x29 has been set. */
+static bool has_set_fp(const struct elf_file *file, uint64_t entry, uint64_t offset)
+{
+	uint64_t length = MIN(offset - entry, MAX_PROLOGUE_SIZE);
+
+	for (uint64_t at = 0; at < length; at += sizeof(uint32_t))
+		if ((elf_file_instruction(file, entry + at) & SETS_FP_MASK) == SETS_FP)
+			return true;
+	return false;
+}
+
+/* By its code, the call of rt_sigreturn, since arm64's vdso has no table for it. */
+static bool returns_from_signal(const struct elf_file *file, uint64_t offset)
+{
+	static const uint8_t on_x86[] = { 0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05 };
+
+	if (file->machine == EM_X86_64)
+		return offset < file->size && file->size - offset >= sizeof(on_x86) &&
+		       memcmp(file->bytes + offset, on_x86, sizeof(on_x86)) == 0;
+	return elf_file_instruction(file, offset) == MOV_X8_RT_SIGRETURN &&
+	       elf_file_instruction(file, offset + sizeof(uint32_t)) == SVC_0;
+}
+
+/* On arm64 a siginfo comes before the ucontext. */
+struct signal_frame signal_frame_layout(bool has_link_register)
+{
+	return has_link_register
+		       ? (struct signal_frame){ .fp = 544, .lr = 552, .sp = 560, .pc = 568 }
+		       : (struct signal_frame){ .fp = 120, .sp = 160, .pc = 168 };
+}
+
+struct frame_rule frame_rule_at(const struct elf_file *file, uint64_t entry, uint64_t offset)
+{
+	struct frame_rule rule = { .kind = FRAME_UNKNOWN };
+	Dwarf_Addr bias, address;
+	Dwarf_CFI *table = dwfl_module_eh_cfi(file->module, &bias);
+	Dwarf_Frame *frame;
+
+	if (returns_from_signal(file, offset))
+		return (struct frame_rule){ .kind = FRAME_SIGNAL };
+	if ((file->machine != EM_AARCH64 && file->machine != EM_X86_64) || !table ||
+	    !elf_file_address(file, offset, &address) ||
+	    dwarf_cfi_addrframe(table, address, &frame) < 0)
+		return rule;
+	rule = read_rule(frame, file->machine == EM_AARCH64 ? arm64 : x86_64);
+	free(frame);
+	rule.has_record = rule.kind == FRAME_SIMPLE && rule.fp.is_saved &&
+			  rule.return_address.is_saved &&
+			  (uint64_t)rule.return_address.offset == (uint64_t)rule.fp.offset + WORD &&
+			  (rule.from_fp ? (uint64_t)rule.offset + (uint64_t)rule.fp.offset == 0
+					: has_set_fp(file, entry, offset));
+	return rule;
+}
+
+struct frame_rule frame_rule_at_entry(bool has_link_register)
+{
+	return (struct frame_rule){ FRAME_SIMPLE, .offset = has_link_register ? 0 : WORD,
+				    .return_address = { !has_link_register, -WORD } };
+}
