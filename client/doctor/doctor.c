@@ -16,11 +16,11 @@ struct visit {
 	struct findings findings;
 };
 
-static bool add_overhead(struct visit *visit, struct patient *patient)
+static bool add_overhead(struct visit *visit, struct examined_daemon *examined)
 {
 	g_autoptr(GError) error = NULL;
 
-	if (measure_overhead(patient,
+	if (measure_overhead(examined,
 			     visit->result ? json_set_object(visit->result, "overhead") : NULL,
 			     &error))
 		return true;
@@ -35,23 +35,24 @@ static bool examine(struct visit *visit)
 {
 	struct findings *findings = &visit->findings;
 	g_autoptr(GError) error = NULL;
-	AUTO(patient)
-	struct patient *patient = patient_admit(visit->command, visit->config, &error);
+	AUTO(examined_daemon)
+	struct examined_daemon *examined =
+		examined_daemon_open(visit->command, visit->config, &error);
 	const char *why_not_trace;
 
-	if (!patient) {
+	if (!examined) {
 		check_rights(findings, "/", "self", true);
 		report(findings, VERDICT_PROBLEM, "capture", "Mend that, and run doctor again.",
 		       "No daemon could be started for a trial capture: %s.", error->message);
 		return false;
 	}
 	check_rights(findings, "/",
-		     text_in(json_object_object_get(patient->status, "daemon"), "pid"),
-		     !patient_is_sampled(patient));
-	check_patient(findings, patient);
-	if (!run_trial(findings, patient) || (visit->overhead && !add_overhead(visit, patient)))
+		     text_in(json_object_object_get(examined->status, "daemon"), "pid"),
+		     !examined_daemon_is_sampled(examined));
+	check_daemon(findings, examined);
+	if (!run_trial(findings, examined) || (visit->overhead && !add_overhead(visit, examined)))
 		return false;
-	why_not_trace = text_in(patient->status, "why_not_trace");
+	why_not_trace = text_in(examined->status, "why_not_trace");
 	if (*why_not_trace)
 		report(findings, VERDICT_PROBLEM, "trace",
 		       "See above. If samples are all that you want, set capture.mode to "

@@ -18,11 +18,12 @@ static void end_with_parent(UNUSED void *context)
 	prctl(PR_SET_PDEATHSIG, SIGTERM);
 }
 
-static bool spawn(struct patient *patient, const char *socket, const char *config, GError **error)
+static bool spawn(struct examined_daemon *examined, const char *socket, const char *config,
+		  GError **error)
 {
 	g_autofree char *program = daemon_path();
-	g_autofree char *store = g_build_filename(patient->directory, "store", NULL);
-	g_autofree char *log_path = g_build_filename(patient->directory, "log", NULL);
+	g_autofree char *store = g_build_filename(examined->directory, "store", NULL);
+	g_autofree char *log_path = g_build_filename(examined->directory, "log", NULL);
 	const char *argv[] = { program,
 			       "--trial",
 			       "--store",
@@ -37,71 +38,72 @@ static bool spawn(struct patient *patient, const char *socket, const char *confi
 	if (log < 0)
 		return fail_errno(error, "cannot write %s", log_path);
 	return g_spawn_async_with_fds(NULL, (char **)argv, NULL, G_SPAWN_DO_NOT_REAP_CHILD,
-				      end_with_parent, NULL, &patient->pid, -1, log, log, error);
+				      end_with_parent, NULL, &examined->pid, -1, log, log, error);
 }
 
-static bool fail_with_log(struct patient *patient, GError **error)
+static bool fail_with_log(struct examined_daemon *examined, GError **error)
 {
-	g_autofree char *log = sysfs_text("%s/log", patient->directory);
+	g_autofree char *log = sysfs_text("%s/log", examined->directory);
 	const char *last = log ? strrchr(log, '\n') : NULL;
 
-	patient->pid = 0;
+	examined->pid = 0;
 	return fail(error, "%s", last ? last + 1 : log && *log ? log : "it ended without a word");
 }
 
 /* The socket appears when the daemon is recording. */
-static bool start_own(struct patient *patient, const char *config, GError **error)
+static bool start_own(struct examined_daemon *examined, const char *config, GError **error)
 {
 	g_autofree char *socket = NULL;
 
-	patient->directory = g_dir_make_tmp("backtrail-doctor-XXXXXX", error);
-	if (!patient->directory)
+	examined->directory = g_dir_make_tmp("backtrail-doctor-XXXXXX", error);
+	if (!examined->directory)
 		return false;
-	socket = g_build_filename(patient->directory, "control", NULL);
-	if (!spawn(patient, socket, config, error))
+	socket = g_build_filename(examined->directory, "control", NULL);
+	if (!spawn(examined, socket, config, error))
 		return false;
-	while (!(patient->bus = daemon_connect(&(struct command){ .socket = socket }, NULL))) {
-		if (waitpid(patient->pid, NULL, WNOHANG) != 0)
-			return fail_with_log(patient, error);
+	while (!(examined->bus = daemon_connect(&(struct command){ .socket = socket }, NULL))) {
+		if (waitpid(examined->pid, NULL, WNOHANG) != 0)
+			return fail_with_log(examined, error);
 		g_usleep(POLL_US);
 	}
 	return true;
 }
 
-struct patient *patient_admit(const struct command *command, const char *config, GError **error)
+struct examined_daemon *examined_daemon_open(const struct command *command, const char *config,
+					     GError **error)
 {
-	AUTO(patient) struct patient *patient = g_new0(struct patient, 1);
+	AUTO(examined_daemon) struct examined_daemon *examined = g_new0(struct examined_daemon, 1);
 
-	patient->bus = daemon_connect(command, NULL);
-	if (patient->bus && config) {
+	examined->bus = daemon_connect(command, NULL);
+	if (examined->bus && config) {
 		set_error(error, 0,
 			  "one is running already, with its own configuration; stop it to try %s",
 			  config);
 		return NULL;
 	}
-	return (patient->bus || start_own(patient, config, error)) &&
-			       patient_refresh(patient, error)
-		       ? g_steal_pointer(&patient)
+	return (examined->bus || start_own(examined, config, error)) &&
+			       examined_daemon_refresh(examined, error)
+		       ? g_steal_pointer(&examined)
 		       : NULL;
 }
 
-void patient_free(struct patient *patient)
+void examined_daemon_free(struct examined_daemon *examined)
 {
-	sd_bus_close_unref(patient->bus);
-	if (patient->pid && kill(patient->pid, SIGTERM) == 0)
-		waitpid(patient->pid, NULL, 0);
-	if (patient->directory)
-		remove_tree(patient->directory, NULL);
-	json_object_put(patient->status);
-	g_free(patient->directory);
-	g_free(patient);
+	sd_bus_close_unref(examined->bus);
+	if (examined->pid && kill(examined->pid, SIGTERM) == 0)
+		waitpid(examined->pid, NULL, 0);
+	if (examined->directory)
+		remove_tree(examined->directory, NULL);
+	json_object_put(examined->status);
+	g_free(examined->directory);
+	g_free(examined);
 }
 
-bool patient_refresh(struct patient *patient, GError **error)
+bool examined_daemon_refresh(struct examined_daemon *examined, GError **error)
 {
-	json_object_put(patient->status);
-	patient->status = daemon_status(patient->bus, error);
-	return patient->status;
+	json_object_put(examined->status);
+	examined->status = daemon_status(examined->bus, error);
+	return examined->status;
 }
 
 const char *text_in(json_object *object, const char *key)
@@ -114,25 +116,25 @@ int64_t number_in(json_object *object, const char *key)
 	return json_object_get_int64(json_object_object_get(object, key));
 }
 
-bool patient_is_sampled(const struct patient *patient)
+bool examined_daemon_is_sampled(const struct examined_daemon *examined)
 {
-	return number_in(patient->status, "frequency");
+	return number_in(examined->status, "frequency");
 }
 
-json_object *patient_cpu(const struct patient *patient, int index)
+json_object *examined_daemon_cpu(const struct examined_daemon *examined, int index)
 {
-	json_object *cpus = json_object_object_get(patient->status, "cpus");
+	json_object *cpus = json_object_object_get(examined->status, "cpus");
 
 	return json_object_is_type(cpus, json_type_array)
 		       ? json_object_array_get_idx(cpus, (size_t)index)
 		       : NULL;
 }
 
-int patient_take_cpu(const struct patient *patient)
+int examined_daemon_take_cpu(const struct examined_daemon *examined)
 {
 	json_object *cpu;
 
-	for (int index = 0; (cpu = patient_cpu(patient, index)); index++) {
+	for (int index = 0; (cpu = examined_daemon_cpu(examined, index)); index++) {
 		cpu_set_t only = { 0 };
 
 		CPU_SET((size_t)number_in(cpu, "cpu"), &only);

@@ -5,7 +5,7 @@
 
 #include "client/support/daemon_link.h"
 
-struct patient {
+struct examined_daemon {
 	sd_bus *bus;
 	json_object *status; /* as last fetched */
 	char *directory;     /* NULL unless it is ours */
@@ -13,18 +13,19 @@ struct patient {
 };
 
 /* @config may be NULL; it is an error if a daemon runs. */
-struct patient *patient_admit(const struct command *command, const char *config, GError **error);
-void patient_free(struct patient *patient);
-DEFINE_AUTO(patient)
+struct examined_daemon *examined_daemon_open(const struct command *command, const char *config,
+					     GError **error);
+void examined_daemon_free(struct examined_daemon *examined);
+DEFINE_AUTO(examined_daemon)
 
-bool patient_refresh(struct patient *patient, GError **error);
+bool examined_daemon_refresh(struct examined_daemon *examined, GError **error);
 
 /* A member of a JSON object; "" or 0 if there is none. */
 const char *text_in(json_object *object, const char *key);
 int64_t number_in(json_object *object, const char *key);
 
-bool patient_is_sampled(const struct patient *patient);
+bool examined_daemon_is_sampled(const struct examined_daemon *examined);
 /* Move this thread to a CPU that is being recorded. Returns its index in `cpus`, or -1. */
-int patient_take_cpu(const struct patient *patient);
+int examined_daemon_take_cpu(const struct examined_daemon *examined);
 /* The status of the CPU at @index, or NULL. */
-json_object *patient_cpu(const struct patient *patient, int index);
+json_object *examined_daemon_cpu(const struct examined_daemon *examined, int index);

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 /* Events that count together in one run. */
-struct batch {
+struct run_batch {
 	GPtrArray *measurements, *events;
 	struct pmu_group *groups[PMU_MAX_KINDS];
 };
@@ -21,16 +21,16 @@ struct child {
 	int link; /* a byte lets it exec; it answers with errno if that fails */
 };
 
-static struct batch *batch_new(void)
+static struct run_batch *run_batch_new(void)
 {
-	struct batch *batch = g_new0(struct batch, 1);
+	struct run_batch *batch = g_new0(struct run_batch, 1);
 
 	batch->measurements = g_ptr_array_new();
 	batch->events = g_ptr_array_new();
 	return batch;
 }
 
-static void batch_free(struct batch *batch)
+static void run_batch_free(struct run_batch *batch)
 {
 	for (unsigned i = 0; i < PMU_MAX_KINDS; i++)
 		pmu_group_free(batch->groups[i]);
@@ -38,7 +38,7 @@ static void batch_free(struct batch *batch)
 	g_ptr_array_unref(batch->events);
 	g_free(batch);
 }
-DEFINE_AUTO(batch)
+DEFINE_AUTO(run_batch)
 
 static bool is_pending(const struct measurement *measurement)
 {
@@ -46,9 +46,10 @@ static bool is_pending(const struct measurement *measurement)
 }
 
 /* As many of the pending events as fit, and at most @limit. */
-static struct batch *choose_batch(const struct measuring *measuring, bool software, unsigned limit)
+static struct run_batch *choose_batch(const struct measuring *measuring, bool software,
+				      unsigned limit)
 {
-	struct batch *batch = batch_new();
+	struct run_batch *batch = run_batch_new();
 
 	for (unsigned i = 0; i < measuring->measurements->len && batch->events->len < limit; i++) {
 		struct measurement *measurement = measurement_at(measuring, i);
@@ -67,7 +68,7 @@ static struct batch *choose_batch(const struct measuring *measuring, bool softwa
 }
 
 /* A software event counts on any core, so it is opened once. */
-static bool open_batch(const struct measuring *measuring, struct batch *batch, pid_t pid,
+static bool open_batch(const struct measuring *measuring, struct run_batch *batch, pid_t pid,
 		       GError **error)
 {
 	const struct pmu_event *first = batch->events->len ? batch->events->pdata[0] : NULL;
@@ -86,7 +87,7 @@ static bool open_batch(const struct measuring *measuring, struct batch *batch, p
 /* Each kind of core is enabled throughout, and runs while the command is on it. Returns false if
  * the batch never got onto the PMU.
  */
-static bool read_batch(const struct batch *batch, unsigned run)
+static bool read_batch(const struct run_batch *batch, unsigned run)
 {
 	g_autofree struct pmu_reading *readings = g_new(struct pmu_reading, batch->events->len);
 	bool ran = false;
@@ -168,7 +169,7 @@ static bool run_child(struct measuring *measuring, struct child *child, GError *
 	return true;
 }
 
-static void set_runs(const struct batch *batch, unsigned run)
+static void set_runs(const struct run_batch *batch, unsigned run)
 {
 	for (unsigned i = 0; i < batch->measurements->len; i++)
 		((struct measurement *)batch->measurements->pdata[i])->run = run;
@@ -177,8 +178,8 @@ static void set_runs(const struct batch *batch, unsigned run)
 /* The kernel accepts a group for which other users, such as its watchdog, never leave room. Then
  * *@limit is lowered.
  */
-static bool run_once(struct measuring *measuring, struct batch *software, struct batch *hardware,
-		     unsigned *limit, GError **error)
+static bool run_once(struct measuring *measuring, struct run_batch *software,
+		     struct run_batch *hardware, unsigned *limit, GError **error)
 {
 	g_autoptr(GError) refusal = NULL;
 	struct child child;
@@ -205,7 +206,7 @@ static bool try_each(struct measuring *measuring, GError **error)
 {
 	for (unsigned i = 0; i < measuring->measurements->len; i++) {
 		struct measurement *measurement = measurement_at(measuring, i);
-		AUTO(batch) struct batch *alone = batch_new();
+		AUTO(run_batch) struct run_batch *alone = run_batch_new();
 		g_autoptr(GError) refusal = NULL;
 
 		g_ptr_array_add(alone->events, (void *)measurement->event);
@@ -230,8 +231,9 @@ bool measure_all(struct measuring *measuring, GError **error)
 	if (!try_each(measuring, error))
 		return false;
 	for (;;) {
-		AUTO(batch) struct batch *software = choose_batch(measuring, true, UINT_MAX);
-		AUTO(batch) struct batch *hardware = choose_batch(measuring, false, limit);
+		AUTO(run_batch)
+		struct run_batch *software = choose_batch(measuring, true, UINT_MAX);
+		AUTO(run_batch) struct run_batch *hardware = choose_batch(measuring, false, limit);
 
 		if (!software->events->len && !hardware->events->len)
 			return true;

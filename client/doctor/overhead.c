@@ -14,7 +14,7 @@
 #define MAX_FILL_NS (2 * NS_PER_S)
 #define EMULATED_PAIRS 3
 
-struct overhead {
+struct measured_overhead {
 	int pairs;
 	double percents[PAIRS]; /* sorted */
 	int64_t covers_ns;
@@ -55,28 +55,30 @@ static double work_for(int64_t ns)
 	return (double)(now - start) / (double)rounds;
 }
 
-static bool time_run(struct patient *patient, bool recorded, double *ret_time, GError **error)
+static bool time_run(struct examined_daemon *examined, bool recorded, double *ret_time,
+		     GError **error)
 {
-	if (!daemon_switch(patient->bus, recorded ? -1 : PAUSE_NS, error) ||
-	    !patient_refresh(patient, error))
+	if (!daemon_switch(examined->bus, recorded ? -1 : PAUSE_NS, error) ||
+	    !examined_daemon_refresh(examined, error))
 		return false;
-	if (recorded && !number_in(patient->status, "recording"))
+	if (recorded && !number_in(examined->status, "recording"))
 		return fail(error, "recording did not resume: %s",
-			    text_in(patient->status, "reason"));
+			    text_in(examined->status, "reason"));
 	work_for(RUN_NS / 10);
 	*ret_time = work_for(RUN_NS);
 	return true;
 }
 
 /* Which comes first alternates, so that a drift of the machine's speed cancels out. */
-static bool time_pairs(struct patient *patient, struct overhead *overhead, GError **error)
+static bool time_pairs(struct examined_daemon *examined, struct measured_overhead *overhead,
+		       GError **error)
 {
 	for (int pair = 0; pair < overhead->pairs; pair++) {
 		bool first = pair % 2;
 		double times[2];
 
-		if (!time_run(patient, first, &times[first], error) ||
-		    !time_run(patient, !first, &times[!first], error))
+		if (!time_run(examined, first, &times[first], error) ||
+		    !time_run(examined, !first, &times[!first], error))
 			return false;
 		overhead->percents[pair] = 100 * (times[true] / times[false] - 1);
 	}
@@ -85,23 +87,24 @@ static bool time_pairs(struct patient *patient, struct overhead *overhead, GErro
 }
 
 /* The ring is full once it reaches clearly less far back than the work has run. */
-static bool fill_ring(struct patient *patient, int cpu, struct overhead *overhead, GError **error)
+static bool fill_ring(struct examined_daemon *examined, int cpu, struct measured_overhead *overhead,
+		      GError **error)
 {
 	for (int64_t worked = RUN_NS; worked <= MAX_FILL_NS && !overhead->ring_filled;
 	     worked += RUN_NS) {
 		work_for(RUN_NS);
-		if (!patient_refresh(patient, error))
+		if (!examined_daemon_refresh(examined, error))
 			return false;
-		overhead->covers_ns = number_in(patient_cpu(patient, cpu), "covers_ns");
+		overhead->covers_ns = number_in(examined_daemon_cpu(examined, cpu), "covers_ns");
 		overhead->ring_filled = overhead->covers_ns < worked / 2;
 	}
 	return true;
 }
 
-static void overhead_to_json(json_object *json, const struct patient *patient,
-			     const struct overhead *overhead)
+static void overhead_to_json(json_object *json, const struct examined_daemon *examined,
+			     const struct measured_overhead *overhead)
 {
-	json_set_text(json, "mode", text_in(patient->status, "mode"));
+	json_set_text(json, "mode", text_in(examined->status, "mode"));
 	json_set_int(json, "pairs", overhead->pairs);
 	json_set(json, "median_percent", json_real(overhead->percents[overhead->pairs / 2]));
 	json_set(json, "lower_quartile_percent",
@@ -113,10 +116,11 @@ static void overhead_to_json(json_object *json, const struct patient *patient,
 	json_set_text(json, "meaningless", overhead->meaningless);
 }
 
-static void print_overhead(const struct patient *patient, const struct overhead *overhead)
+static void print_overhead(const struct examined_daemon *examined,
+			   const struct measured_overhead *overhead)
 {
 	say(STYLE_BOLD, "\n%s slows a CPU-bound workload by %.2f%%.\n",
-	    patient_is_sampled(patient) ? "Sampling" : "Tracing",
+	    examined_daemon_is_sampled(examined) ? "Sampling" : "Tracing",
 	    overhead->percents[overhead->pairs / 2]);
 	say(STYLE_PLAIN,
 	    "That is the median of %d interleaved pairs; half lie between %.2f%% and %.2f%%.\n",
@@ -130,31 +134,31 @@ static void print_overhead(const struct patient *patient, const struct overhead 
 }
 
 /* No hypervisor passes trace hardware on, so in a virtual machine it is a model. */
-static char *why_meaningless(const struct patient *patient)
+static char *why_meaningless(const struct examined_daemon *examined)
 {
 	g_autofree char *sign = virtual_machine_sign("/");
 	bool is_emulated = sign && g_file_test("/sys/bus/event_source/devices/cs_etm/cpu0",
 					       G_FILE_TEST_EXISTS);
 
-	if (!sign || (patient_is_sampled(patient) && !is_emulated))
+	if (!sign || (examined_daemon_is_sampled(examined) && !is_emulated))
 		return NULL;
 	return g_strdup_printf("This figure means nothing: the machine is emulated (%s).", sign);
 }
 
-bool measure_overhead(struct patient *patient, json_object *json, GError **error)
+bool measure_overhead(struct examined_daemon *examined, json_object *json, GError **error)
 {
-	g_autofree char *meaningless = why_meaningless(patient);
-	struct overhead overhead = { meaningless ? EMULATED_PAIRS : PAIRS,
-				     .meaningless = meaningless };
-	int cpu = patient_take_cpu(patient);
-	bool timed = time_pairs(patient, &overhead, error);
+	g_autofree char *meaningless = why_meaningless(examined);
+	struct measured_overhead overhead = { meaningless ? EMULATED_PAIRS : PAIRS,
+					      .meaningless = meaningless };
+	int cpu = examined_daemon_take_cpu(examined);
+	bool timed = time_pairs(examined, &overhead, error);
 
-	if (!daemon_switch(patient->bus, -1, timed ? error : NULL) || !timed ||
-	    !fill_ring(patient, cpu, &overhead, error))
+	if (!daemon_switch(examined->bus, -1, timed ? error : NULL) || !timed ||
+	    !fill_ring(examined, cpu, &overhead, error))
 		return false;
 	if (json)
-		overhead_to_json(json, patient, &overhead);
+		overhead_to_json(json, examined, &overhead);
 	else
-		print_overhead(patient, &overhead);
+		print_overhead(examined, &overhead);
 	return true;
 }

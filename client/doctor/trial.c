@@ -57,12 +57,12 @@ static void report_ring(struct findings *findings, json_object *cpu)
 		       text_in(cpu, "cpu"), format_size(size).text, format_size(asked).text);
 }
 
-void check_patient(struct findings *findings, const struct patient *patient)
+void check_daemon(struct findings *findings, const struct examined_daemon *examined)
 {
 	json_object *cpu, *idle = NULL, *smallest = NULL;
 	unsigned n_idle = 0;
 
-	for (int i = 0; (cpu = patient_cpu(patient, i)); i++) {
+	for (int i = 0; (cpu = examined_daemon_cpu(examined, i)); i++) {
 		const char *state = text_in(cpu, "state");
 
 		if (strcmp(state, "recording") == 0) {
@@ -87,9 +87,9 @@ static int64_t cpu_time(void)
 	return time.tv_sec * NS_PER_S + time.tv_nsec;
 }
 
-static void call_probe(const struct patient *patient)
+static void call_probe(const struct examined_daemon *examined)
 {
-	int64_t hertz = number_in(patient->status, "frequency");
+	int64_t hertz = number_in(examined->status, "frequency");
 	int64_t end = hertz ? cpu_time() + MIN(SAMPLES * NS_PER_S / hertz, MAX_SPIN_NS) : 0;
 
 	for (int i = 0; !hertz && i < CALLS; i++)
@@ -132,50 +132,52 @@ static bool count_probes(const char *store_path, int64_t id, int64_t *ret_count,
 }
 
 /* Full rings of trace take long to decode. A user who may not pause has to wait for that. */
-static bool empty_rings(const struct patient *patient, GError **error)
+static bool empty_rings(const struct examined_daemon *examined, GError **error)
 {
-	return patient_is_sampled(patient) || !daemon_switch(patient->bus, NS_PER_S, NULL) ||
-	       daemon_switch(patient->bus, -1, error);
+	return examined_daemon_is_sampled(examined) ||
+	       !daemon_switch(examined->bus, NS_PER_S, NULL) ||
+	       daemon_switch(examined->bus, -1, error);
 }
 
 /* Our own daemon copies no binaries, so a second decode has to find them where they are. */
-static bool capture_probes(const struct patient *patient, int64_t *ret_count, GError **error)
+static bool capture_probes(const struct examined_daemon *examined, int64_t *ret_count,
+			   GError **error)
 {
-	const char *store = text_in(json_object_object_get(patient->status, "store"), "path");
+	const char *store = text_in(json_object_object_get(examined->status, "store"), "path");
 	g_autofree char *state = NULL;
 	int64_t id;
 	bool counted;
 
-	if (patient_take_cpu(patient) < 0)
+	if (examined_daemon_take_cpu(examined) < 0)
 		return fail(error, "%s",
-			    *text_in(patient->status, "reason")
-				    ? text_in(patient->status, "reason")
+			    *text_in(examined->status, "reason")
+				    ? text_in(examined->status, "reason")
 				    : "doctor may run on no CPU that is recorded");
-	if (!empty_rings(patient, error))
+	if (!empty_rings(examined, error))
 		return false;
-	call_probe(patient);
-	if (!daemon_trigger(patient->bus, "backtrail doctor", &id, error))
+	call_probe(examined);
+	if (!daemon_trigger(examined->bus, "backtrail doctor", &id, error))
 		return false;
-	state = daemon_wait(patient->bus, id, true, error);
+	state = daemon_wait(examined->bus, id, true, error);
 	counted = !*error && count_probes(store, id, ret_count, error) &&
 		  (*ret_count || (run_verb(store, "decode", id, error) &&
 				  count_probes(store, id, ret_count, error)));
-	if (!patient->directory && !run_verb(store, "delete", id, NULL))
+	if (!examined->directory && !run_verb(store, "delete", id, NULL))
 		log_warning("the trial's session, %" PRId64 ", stays in the store", id);
 	return counted;
 }
 
 /* Up to a sync period of trace is lost wherever a ring wraps. */
-bool run_trial(struct findings *findings, const struct patient *patient)
+bool run_trial(struct findings *findings, const struct examined_daemon *examined)
 {
-	const bool sampled = patient_is_sampled(patient);
+	const bool sampled = examined_daemon_is_sampled(examined);
 	g_autoptr(GError) error = NULL;
 	int64_t count = 0;
 	bool works;
 
 	/* On a busy machine a small ring may be overwritten while doctor waits for its CPU. */
 	for (int attempt = 0; attempt < ATTEMPTS && !count && !error; attempt++)
-		capture_probes(patient, &count, &error);
+		capture_probes(examined, &count, &error);
 	works = !error && count > 0 && (sampled || count <= CALLS);
 
 	if (error)

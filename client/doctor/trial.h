@@ -5,7 +5,7 @@
 #include "client/doctor/findings.h"
 
 /* What the daemon's status shows to be wrong. */
-void check_patient(struct findings *findings, const struct patient *patient);
+void check_daemon(struct findings *findings, const struct examined_daemon *examined);
 
 /* Returns true if the session had the calls, or samples of them. */
-bool run_trial(struct findings *findings, const struct patient *patient);
+bool run_trial(struct findings *findings, const struct examined_daemon *examined);

@@ -9,7 +9,7 @@
 
 #define DEFAULT_MAX_CALLS 2000000
 
-static const struct format {
+static const struct export_format {
 	const char *name;
 	bool (*write)(struct export_job *job, GError **error); /* NULL: the worker's */
 	unsigned flags;
@@ -29,12 +29,12 @@ static const struct format {
 	{ "ranges", NULL, 0, "A line for each range of instructions" },
 };
 
-struct request {
+struct export_request {
 	char *format, *output, *relation, *weight;
 	gint64 max_calls;
 };
 
-static void request_clear(struct request *request)
+static void request_clear(struct export_request *request)
 {
 	g_free(request->format);
 	g_free(request->output);
@@ -42,7 +42,7 @@ static void request_clear(struct request *request)
 	g_free(request->weight);
 }
 
-static const struct format *find_format(const char *name)
+static const struct export_format *find_format(const char *name)
 {
 	for (size_t i = 0; name && i < G_N_ELEMENTS(formats); i++)
 		if (g_ascii_strcasecmp(formats[i].name, name) == 0)
@@ -51,7 +51,7 @@ static const struct format *find_format(const char *name)
 }
 
 /* The format decides who parses the other options. */
-static const struct format *peek_format(const struct command *command)
+static const struct export_format *peek_format(const struct command *command)
 {
 	const char *name = NULL;
 
@@ -78,7 +78,7 @@ static char *describe_formats(void)
 	return g_string_free(text, false);
 }
 
-static bool check_request(const struct request *request, const struct format *format,
+static bool check_request(const struct export_request *request, const struct export_format *format,
 			  GError **error)
 {
 	if (request->relation &&
@@ -92,7 +92,8 @@ static bool check_request(const struct request *request, const struct format *fo
 	return request->max_calls > 0 || fail(error, "--max-calls must be at least 1");
 }
 
-static void print_result(const struct view *view, const struct format *format, const char *path)
+static void print_result(const struct view *view, const struct export_format *format,
+			 const char *path)
 {
 	json_object *result = json_object_new_object();
 
@@ -102,7 +103,7 @@ static void print_result(const struct view *view, const struct format *format, c
 	json_print(stdout, result);
 }
 
-static const char *why_empty(const struct view *view, const struct request *request)
+static const char *why_empty(const struct view *view, const struct export_request *request)
 {
 	uint64_t instructions = 0;
 
@@ -116,8 +117,8 @@ static const char *why_empty(const struct view *view, const struct request *requ
 			    : "no instruction could be decoded; `backtrail show` says why";
 }
 
-static void write_export(struct view *view, const struct format *format,
-			 const struct request *request)
+static void write_export(struct view *view, const struct export_format *format,
+			 const struct export_request *request)
 {
 	bool is_possible = (g_strcmp0(request->weight, "instructions") != 0 ||
 			    session_check_exact(view->session, &view->error)) &&
@@ -149,7 +150,7 @@ static void write_export(struct view *view, const struct format *format,
 int verb_export(struct command *command)
 {
 	__attribute__((cleanup(
-		request_clear))) struct request request = { .max_calls = DEFAULT_MAX_CALLS };
+		request_clear))) struct export_request request = { .max_calls = DEFAULT_MAX_CALLS };
 	const GOptionEntry options[] = {
 		{ "format", 'f', 0, G_OPTION_ARG_FILENAME, &request.format,
 		  "One of the formats below", "FORMAT" },
@@ -163,7 +164,7 @@ int verb_export(struct command *command)
 		  "ndjson: only this relation", "NAME" },
 		{ 0 },
 	};
-	const struct format *format = peek_format(command);
+	const struct export_format *format = peek_format(command);
 	g_autofree char *details = describe_formats();
 	AUTO_VIEW struct view view = { 0 };
 

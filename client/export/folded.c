@@ -8,8 +8,8 @@
 #define MAX_PATHS 262144
 
 /* A stack. Those that have been printed are forgotten, unless the thread is still in them. */
-struct path {
-	const struct path *parent;
+struct folded_stack {
+	const struct folded_stack *parent;
 	const char *name; /* interned */
 	unsigned level;
 	uint64_t weight;
@@ -18,7 +18,7 @@ struct path {
 
 struct folder {
 	struct export_job *job;
-	struct path root;
+	struct folded_stack root;
 	GHashTable *paths;
 	GHashTable *names;  /* as in the session -> as printed */
 	GPtrArray *pending; /* the paths that have weight, in the order in which they got it */
@@ -28,14 +28,14 @@ struct folder {
 
 static unsigned hash_path(const void *key)
 {
-	const struct path *path = key;
+	const struct folded_stack *path = key;
 
 	return g_direct_hash(path->parent) * 31 + g_direct_hash(path->name);
 }
 
 static gboolean same_path(const void *a, const void *b)
 {
-	const struct path *x = a, *y = b;
+	const struct folded_stack *x = a, *y = b;
 
 	return x->parent == y->parent && x->name == y->name;
 }
@@ -55,7 +55,7 @@ static const char *printed_name(struct folder *folder, const char *name)
 	return printed;
 }
 
-static void print_path(struct folder *folder, const struct path *path)
+static void print_path(struct folder *folder, const struct folded_stack *path)
 {
 	FILE *out = folder->job->output->stream;
 
@@ -68,13 +68,13 @@ static void print_path(struct folder *folder, const struct path *path)
 
 static gboolean is_closed(void *path, UNUSED void *value, UNUSED void *context)
 {
-	return !((struct path *)path)->is_open;
+	return !((struct folded_stack *)path)->is_open;
 }
 
 static void flush(struct folder *folder)
 {
 	for (unsigned i = 0; i < folder->pending->len; i++) {
-		struct path *path = folder->pending->pdata[i];
+		struct folded_stack *path = folder->pending->pdata[i];
 
 		print_path(folder, path);
 		fprintf(folder->job->output->stream, " %" PRIu64 "\n", path->weight);
@@ -85,11 +85,11 @@ static void flush(struct folder *folder)
 	g_hash_table_foreach_remove(folder->paths, is_closed, NULL);
 }
 
-static struct path *find_path(struct folder *folder, const struct walk_frame *caller,
-			      const char *name)
+static struct folded_stack *find_path(struct folder *folder, const struct walk_frame *caller,
+				      const char *name)
 {
-	struct path *parent = caller ? caller->data : &folder->root, *path;
-	struct path key = { parent, name, parent->level + 1, 0, false };
+	struct folded_stack *parent = caller ? caller->data : &folder->root, *path;
+	struct folded_stack key = { parent, name, parent->level + 1, 0, false };
 
 	if (parent->level > MAX_FRAMES)
 		return parent;
@@ -104,7 +104,7 @@ static struct path *find_path(struct folder *folder, const struct walk_frame *ca
 	return path;
 }
 
-static void add_weight(struct folder *folder, struct path *path, uint64_t weight)
+static void add_weight(struct folder *folder, struct folded_stack *path, uint64_t weight)
 {
 	if (weight && !path->weight)
 		g_ptr_array_add(folder->pending, path);
@@ -114,7 +114,7 @@ static void add_weight(struct folder *folder, struct path *path, uint64_t weight
 static void enter(void *context, struct walk_frame *frame, const struct walk_frame *parent)
 {
 	struct folder *folder = context;
-	struct path *path =
+	struct folded_stack *path =
 		find_path(folder, parent,
 			  session_function(folder->job->session, frame->call.function_id)->name);
 
@@ -125,7 +125,7 @@ static void enter(void *context, struct walk_frame *frame, const struct walk_fra
 static void leave(void *context, const struct walk_frame *frame)
 {
 	struct folder *folder = context;
-	struct path *path = frame->data;
+	struct folded_stack *path = frame->data;
 
 	path->is_open = frame->level >= path->level;
 	if (!frame->is_context)

@@ -30,7 +30,7 @@ enum annotation {
 	N_NOTES
 };
 
-struct writer {
+struct perfetto_writer {
 	struct export_job *job;
 	struct axis axis;
 	uint64_t track;
@@ -43,7 +43,7 @@ static uint64_t track_id(enum track_kind kind, int64_t number)
 	return (uint64_t)number << 3 | kind;
 }
 
-static void write_packet(struct writer *writer, Perfetto__Packet *packet)
+static void write_packet(struct perfetto_writer *writer, Perfetto__Packet *packet)
 {
 	Perfetto__Trace trace = PERFETTO__TRACE__INIT;
 
@@ -56,7 +56,8 @@ static void write_packet(struct writer *writer, Perfetto__Packet *packet)
 	       writer->job->output->stream);
 }
 
-static void intern(struct writer *writer, uint64_t id, const char *text, bool is_annotation)
+static void intern(struct perfetto_writer *writer, uint64_t id, const char *text,
+		   bool is_annotation)
 {
 	g_autofree char *valid = g_utf8_make_valid(text, -1);
 	Perfetto__Name name = PERFETTO__NAME__INIT, *names = &name;
@@ -75,7 +76,7 @@ static void intern(struct writer *writer, uint64_t id, const char *text, bool is
 	write_packet(writer, &packet);
 }
 
-static void write_track(struct writer *writer, uint64_t id, const char *name,
+static void write_track(struct perfetto_writer *writer, uint64_t id, const char *name,
 			Perfetto__Process *process, Perfetto__Thread *thread)
 {
 	Perfetto__Packet packet = PERFETTO__PACKET__INIT;
@@ -91,8 +92,8 @@ static void write_track(struct writer *writer, uint64_t id, const char *name,
 	write_packet(writer, &packet);
 }
 
-static void write_event(struct writer *writer, uint64_t position, Perfetto__Event__Type type,
-			Perfetto__Event *event)
+static void write_event(struct perfetto_writer *writer, uint64_t position,
+			Perfetto__Event__Type type, Perfetto__Event *event)
 {
 	Perfetto__Packet packet = PERFETTO__PACKET__INIT;
 
@@ -117,14 +118,14 @@ static Perfetto__Annotation note(enum annotation name, int64_t number, const cha
 	return annotation;
 }
 
-static void write_end(struct writer *writer, uint64_t position)
+static void write_end(struct perfetto_writer *writer, uint64_t position)
 {
 	Perfetto__Event event = PERFETTO__EVENT__INIT;
 
 	write_event(writer, position, PERFETTO__EVENT__TYPE__END, &event);
 }
 
-static void write_instant(struct writer *writer, uint64_t position, char *category,
+static void write_instant(struct perfetto_writer *writer, uint64_t position, char *category,
 			  const char *name, const char *detail, Perfetto__Annotation number)
 {
 	g_autofree char *valid = g_utf8_make_valid(detail, -1),
@@ -153,7 +154,7 @@ static char *describe_flags(uint32_t flags)
 
 static void enter(void *context, struct walk_frame *frame, UNUSED const struct walk_frame *parent)
 {
-	struct writer *writer = context;
+	struct perfetto_writer *writer = context;
 	const struct call *call = &frame->call;
 	g_autofree char *words =
 		call->flags & ~(uint32_t)CALL_KERNEL ? describe_flags(call->flags) : NULL;
@@ -176,14 +177,14 @@ static void enter(void *context, struct walk_frame *frame, UNUSED const struct w
 
 static void leave(void *context, const struct walk_frame *frame)
 {
-	struct writer *writer = context;
+	struct perfetto_writer *writer = context;
 
 	write_end(writer, axis_leave(&writer->axis, &frame->call));
 }
 
 static void write_gap(void *context, const struct gap *gap, UNUSED const struct walk_frame *parent)
 {
-	struct writer *writer = context;
+	struct perfetto_writer *writer = context;
 	g_autofree char *detail = gap_describe(gap);
 	bool timed = gap->from_ns != NO_TIME && gap->until_ns != NO_TIME;
 
@@ -192,7 +193,7 @@ static void write_gap(void *context, const struct gap *gap, UNUSED const struct 
 }
 
 /* Perfetto would merge the idle threads, and those that have no id, into one track. */
-static void write_thread(struct writer *writer, const struct session_thread *thread)
+static void write_thread(struct perfetto_writer *writer, const struct session_thread *thread)
 {
 	static const struct walk_visitor visitor = { enter, leave, write_gap };
 	g_autofree char *described = thread_describe(thread);
@@ -213,7 +214,7 @@ static void write_thread(struct writer *writer, const struct session_thread *thr
 				 .visitor = &visitor, .context = writer });
 }
 
-static void write_turn(struct writer *writer, int tid, const char *comm, uint64_t from,
+static void write_turn(struct perfetto_writer *writer, int tid, const char *comm, uint64_t from,
 		       uint64_t until)
 {
 	g_autofree char *name = g_strdup_printf("%s%s(tid %d)", comm ?: "", comm ? " " : "", tid);
@@ -228,7 +229,7 @@ static void write_turn(struct writer *writer, int tid, const char *comm, uint64_
 	write_end(writer, until);
 }
 
-static void write_switches(struct writer *writer)
+static void write_switches(struct perfetto_writer *writer)
 {
 	struct session *session = writer->job->session;
 	g_autoptr(sqlite3_stmt) query = session_query(
@@ -258,7 +259,7 @@ static void write_switches(struct writer *writer)
 	}
 }
 
-static void write_triggers(struct writer *writer)
+static void write_triggers(struct perfetto_writer *writer)
 {
 	struct session *session = writer->job->session;
 	g_autoptr(sqlite3_stmt) query = session_query(
@@ -276,7 +277,7 @@ static void write_triggers(struct writer *writer)
 	}
 }
 
-static void write_level(struct writer *writer, int64_t ns, double level)
+static void write_level(struct perfetto_writer *writer, int64_t ns, double level)
 {
 	Perfetto__Event event = PERFETTO__EVENT__INIT;
 	uint64_t position;
@@ -288,7 +289,7 @@ static void write_level(struct writer *writer, int64_t ns, double level)
 }
 
 /* Perfetto holds a level until the next, and has no way to draw that one is unknown. */
-static void write_counters(struct writer *writer)
+static void write_counters(struct perfetto_writer *writer)
 {
 	g_autoptr(GPtrArray) counters = counters_read(writer->job->session, writer->job->filter);
 
@@ -309,7 +310,7 @@ static void write_counters(struct writer *writer)
 	}
 }
 
-static void write_sampled_note(struct writer *writer)
+static void write_sampled_note(struct perfetto_writer *writer)
 {
 	write_track(writer, track_id(TRACK_NOTE, 0), "Slices are sampled", NULL, NULL);
 	write_instant(writer, 0, "note", "sampled", times_caveat(writer->job->session),
@@ -323,7 +324,7 @@ bool export_perfetto(struct export_job *job, UNUSED GError **error)
 							 "detail", "session_time_ns" };
 	g_autoptr(GHashTable) named = g_hash_table_new(NULL, NULL);
 	g_autoptr(GByteArray) buffer = g_byte_array_new();
-	struct writer writer = { job, axis_new(job), 0, buffer, named };
+	struct perfetto_writer writer = { job, axis_new(job), 0, buffer, named };
 
 	for (unsigned id = NOTE_INSTRUCTIONS; id < N_NOTES; id++)
 		intern(&writer, id,

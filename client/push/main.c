@@ -12,13 +12,13 @@
 
 #define MAX_BATCH_SIZE (1024 * MIB)
 
-struct request {
+struct push_request {
 	char *url, *credentials, *ca_file, *state, *batch_size, *timeout;
 	int batch_sessions;
 	gboolean again, dry_run;
 };
 
-static void request_clear(struct request *request)
+static void request_clear(struct push_request *request)
 {
 	g_free(request->url);
 	g_free(request->credentials);
@@ -38,7 +38,7 @@ static bool has_login_option(const struct command *command)
 	return false;
 }
 
-static bool parse_request(struct command *command, struct request *request)
+static bool parse_request(struct command *command, struct push_request *request)
 {
 	const GOptionEntry options[] = {
 		{ "url", 0, 0, G_OPTION_ARG_FILENAME, &request->url,
@@ -77,7 +77,7 @@ static bool parse_request(struct command *command, struct request *request)
 	return true;
 }
 
-static bool read_limits(const struct request *request, struct push_plan *plan,
+static bool read_limits(const struct push_request *request, struct push_plan *plan,
 			int64_t *ret_timeout_ns, GError **error)
 {
 	uint64_t size;
@@ -128,7 +128,7 @@ static void print_result(const struct push_result *result, const char *url, cons
 	json_print(stdout, json);
 }
 
-static int push_store(const struct command *command, const struct request *request,
+static int push_store(const struct command *command, const struct push_request *request,
 		      struct push_plan plan)
 {
 	g_autofree char *own_state = g_build_filename(g_get_user_state_dir(), "backtrail", NULL);
@@ -158,7 +158,8 @@ static int push_store(const struct command *command, const struct request *reque
 
 static int run(struct command *command)
 {
-	__attribute__((cleanup(request_clear))) struct request request = { .batch_sessions = 1000 };
+	__attribute__((cleanup(request_clear))) struct push_request request = { .batch_sessions =
+											1000 };
 	AUTO(destination) struct destination *destination = NULL;
 	g_autoptr(GError) error = NULL;
 	struct push_plan plan = { 0 };

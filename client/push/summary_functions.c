@@ -9,7 +9,7 @@
 #define MAX_TEXT_BYTES (16 * MIB)
 
 /* The first six are also the columns of the query. */
-enum column {
+enum summary_column {
 	NAME,
 	IMAGE,
 	BUILD_ID,
@@ -38,7 +38,7 @@ static const char *const column_names[N_COLUMNS] = {
 };
 
 /* Of the calls that were seen from entry to exit, as in `latency`. */
-struct tally {
+struct summary_totals {
 	uint64_t calls, instructions, ns, max_ns;
 };
 
@@ -54,12 +54,12 @@ static GHashTable *tally_calls(struct session *session)
 	while ((call = call_cursor_next(&cursor))) {
 		uint64_t ns = has_ns ? (uint64_t)MAX(call_duration(call), 0) : 0;
 		void *key = GUINT_TO_POINTER(call->function_id);
-		struct tally *tally;
+		struct summary_totals *tally;
 
 		if (!call_is_whole(call) || (has_ns && call->start_ns == NO_TIME))
 			continue;
 		if (!(tally = g_hash_table_lookup(tallies, key)))
-			g_hash_table_insert(tallies, key, tally = g_new0(struct tally, 1));
+			g_hash_table_insert(tallies, key, tally = g_new0(struct summary_totals, 1));
 		tally->calls++;
 		tally->instructions += call->instructions;
 		tally->ns += ns;
@@ -76,8 +76,8 @@ static void add_count(json_object *array, uint64_t count)
 /* Returns the size of its texts. */
 static size_t add_function(json_object **arrays, sqlite3_stmt *query, GHashTable *tallies)
 {
-	static const struct tally none;
-	const struct tally *tally =
+	static const struct summary_totals none;
+	const struct summary_totals *tally =
 		g_hash_table_lookup(tallies, GINT_TO_POINTER(sql_int(query, QUERY_ID, 0))) ?: &none;
 	size_t size = 0;
 

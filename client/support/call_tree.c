@@ -6,7 +6,7 @@
 
 static unsigned hash_node(const void *key)
 {
-	const struct node *node = key;
+	const struct tree_node *node = key;
 
 	return g_direct_hash(node->parent) * 31 + node->function_id * 2654435761U +
 	       g_direct_hash(node->detail) + node->era;
@@ -14,7 +14,7 @@ static unsigned hash_node(const void *key)
 
 static gboolean same_node(const void *a, const void *b)
 {
-	const struct node *x = a, *y = b;
+	const struct tree_node *x = a, *y = b;
 
 	return x->parent == y->parent && x->function_id == y->function_id &&
 	       x->detail == y->detail && x->era == y->era;
@@ -22,7 +22,7 @@ static gboolean same_node(const void *a, const void *b)
 
 static void node_free(void *node)
 {
-	g_free(((struct node *)node)->gap);
+	g_free(((struct tree_node *)node)->gap);
 	g_free(node);
 }
 
@@ -44,11 +44,11 @@ void call_tree_free(struct call_tree *tree)
 }
 
 /* NULL if the caller is left out, or is at the last level. */
-static struct node *find_child(struct call_tree *tree, const struct walk_frame *caller,
-			       uint32_t function_id, const char *detail)
+static struct tree_node *find_child(struct call_tree *tree, const struct walk_frame *caller,
+				    uint32_t function_id, const char *detail)
 {
-	struct node *parent = caller ? caller->data : &tree->root, *node;
-	struct node key;
+	struct tree_node *parent = caller ? caller->data : &tree->root, *node;
+	struct tree_node key;
 
 	if (!parent || (caller && parent->level + 1 >= tree->max_levels))
 		return NULL;
@@ -58,13 +58,13 @@ static struct node *find_child(struct call_tree *tree, const struct walk_frame *
 	key.era = caller ? 0 : tree->era;
 	if ((node = g_hash_table_lookup(tree->nodes, &key)))
 		return node;
-	node = g_new(struct node, 1);
-	*node = (struct node){ .parent = parent,
-			       .level = caller ? parent->level + 1 : 0,
-			       .function_id = function_id,
-			       .detail = detail,
-			       .era = key.era,
-			       .flags = UINT32_MAX };
+	node = g_new(struct tree_node, 1);
+	*node = (struct tree_node){ .parent = parent,
+				    .level = caller ? parent->level + 1 : 0,
+				    .function_id = function_id,
+				    .detail = detail,
+				    .era = key.era,
+				    .flags = UINT32_MAX };
 	*(parent->last_child ? &parent->last_child->next : &parent->first_child) = node;
 	parent->last_child = node;
 	g_hash_table_add(tree->nodes, node);
@@ -74,7 +74,7 @@ static struct node *find_child(struct call_tree *tree, const struct walk_frame *
 static void enter(void *context, struct walk_frame *frame, const struct walk_frame *parent)
 {
 	struct call_tree *tree = context;
-	struct node *node;
+	struct tree_node *node;
 
 	if (frame->call.duration_ns < tree->min_duration_ns)
 		return;
@@ -88,8 +88,8 @@ static void enter(void *context, struct walk_frame *frame, const struct walk_fra
 static void leave(void *context, const struct walk_frame *frame)
 {
 	const struct call_tree *tree = context;
-	struct node *node = frame->data;
-	struct tally *tally;
+	struct tree_node *node = frame->data;
+	struct tree_totals *tally;
 
 	if (!node)
 		return;
@@ -107,8 +107,8 @@ static void leave(void *context, const struct walk_frame *frame)
 static void add_gap(void *context, const struct gap *gap, const struct walk_frame *parent)
 {
 	struct call_tree *tree = context;
-	const struct node *last = tree->root.last_child;
-	struct node *node;
+	const struct tree_node *last = tree->root.last_child;
+	struct tree_node *node;
 
 	/* What follows a gap at the top is not known to be the calls that came before it. */
 	if (!parent && last && last->function_id && !tree->merges_eras)
@@ -137,7 +137,7 @@ void call_tree_add(struct call_tree *tree, struct walk walk)
 	walk_run(&walk);
 }
 
-const struct node *node_next(const struct node *node, bool enter_children)
+const struct tree_node *node_next(const struct tree_node *node, bool enter_children)
 {
 	if (enter_children && node->first_child)
 		return node->first_child;
@@ -146,13 +146,13 @@ const struct node *node_next(const struct node *node, bool enter_children)
 	return node ? node->next : NULL;
 }
 
-char *node_describe(struct session *session, const struct node *node)
+char *node_describe(struct session *session, const struct tree_node *node)
 {
 	return node->gap ? gap_describe(node->gap)
 			 : call_describe(session, node->function_id, node->detail, node->flags);
 }
 
-void node_to_json(json_object *object, struct session *session, const struct node *node)
+void node_to_json(json_object *object, struct session *session, const struct tree_node *node)
 {
 	if (node->gap) {
 		gap_to_json(object, node->gap);

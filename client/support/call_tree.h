@@ -7,25 +7,26 @@
 
 #define N_TALLIES 2
 
-struct tally {
+struct tree_totals {
 	uint64_t calls, instructions, self_instructions;
 	int64_t ns, self_ns, on_cpu_ns, max_ns;
 };
 
-struct node {
-	struct node *parent, *first_child, *last_child, *next; /* children in order of first call */
+struct tree_node {
+	struct tree_node *parent, *first_child, *last_child,
+		*next; /* children in order of first call */
 	unsigned level;
 	uint32_t function_id; /* 0 for a gap */
 	const char *detail;   /* a gap's reason, or an exception's detail */
 	unsigned era;	      /* of a root: how many gaps have emptied the stack before it */
 	uint32_t flags;	      /* those that all its calls have */
 	int64_t first_call_id, start_ns;
-	struct tally tallies[N_TALLIES];
+	struct tree_totals tallies[N_TALLIES];
 	struct gap *gap; /* the first of those that it counts */
 };
 
 struct call_tree {
-	struct node root;
+	struct tree_node root;
 	GHashTable *nodes;
 	unsigned era;
 	bool merges_eras; /* the roots are calls of one function, wherever they were made */
@@ -43,7 +44,7 @@ DEFINE_AUTO(call_tree)
 void call_tree_add(struct call_tree *tree, struct walk walk);
 
 /* The node after @node, parents before their children; NULL at the end. Start at the root. */
-const struct node *node_next(const struct node *node, bool enter_children);
+const struct tree_node *node_next(const struct tree_node *node, bool enter_children);
 /* For a call or a gap. */
-char *node_describe(struct session *session, const struct node *node);
-void node_to_json(json_object *object, struct session *session, const struct node *node);
+char *node_describe(struct session *session, const struct tree_node *node);
+void node_to_json(json_object *object, struct session *session, const struct tree_node *node);

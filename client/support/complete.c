@@ -23,7 +23,7 @@ struct option {
 };
 
 /* What the words before the last one have said. */
-struct line {
+struct command_line {
 	const struct verb *verbs, *verb;
 	size_t n_verbs;
 	GString *help;
@@ -46,7 +46,7 @@ static void option_free(void *data)
 	g_free(option);
 }
 
-static const struct option *find_option(const struct line *line, const char *word)
+static const struct option *find_option(const struct command_line *line, const char *word)
 {
 	for (unsigned i = 0; *word && i < line->options->len; i++) {
 		const struct option *option = line->options->pdata[i];
@@ -67,7 +67,7 @@ static GMatchInfo *match_lines(const char *pattern, const char *text)
 }
 
 /* Takes in the options of `backtrail --help`, or of a verb's. */
-static void read_help(struct line *line, const char *verb, const char *variant)
+static void read_help(struct command_line *line, const char *verb, const char *variant)
 {
 	const char *argv[] = { "/proc/self/exe", verb ?: "--help", verb ? "--help" : NULL, variant,
 			       NULL };
@@ -94,7 +94,7 @@ static void read_help(struct line *line, const char *verb, const char *variant)
 	}
 }
 
-static void take_verb(struct line *line, const char *word)
+static void take_verb(struct command_line *line, const char *word)
 {
 	g_string_truncate(line->help, 0);
 	g_ptr_array_set_size(line->options, 0);
@@ -119,7 +119,7 @@ static char *typed_path(const char *word)
 	return g_steal_pointer(&path);
 }
 
-static void take_word(struct line *line, const char *word)
+static void take_word(struct command_line *line, const char *word)
 {
 	const struct option *pending = g_steal_pointer(&line->pending);
 	const struct option *option = line->options_ended ? NULL : find_option(line, word);
@@ -138,7 +138,7 @@ static void take_word(struct line *line, const char *word)
 	}
 }
 
-static void offer(const struct line *line, const char *candidate, const char *description)
+static void offer(const struct command_line *line, const char *candidate, const char *description)
 {
 	g_autofree char *safe = text_escape(description);
 
@@ -147,7 +147,7 @@ static void offer(const struct line *line, const char *candidate, const char *de
 }
 
 /* Only the newest, so that a key press never waits for a large store. */
-static void offer_sessions(const struct line *line)
+static void offer_sessions(const struct command_line *line)
 {
 	g_autofree char *path = store_choose(line->store, false);
 	AUTO(store) struct store *store = store_open(path, false, NULL);
@@ -171,7 +171,7 @@ static void offer_sessions(const struct line *line)
 	}
 }
 
-static void offer_formats(const struct line *line)
+static void offer_formats(const struct command_line *line)
 {
 	g_autoptr(GMatchInfo) match = match_lines(FORMAT_LINE, line->help->str);
 
@@ -183,7 +183,7 @@ static void offer_formats(const struct line *line)
 	}
 }
 
-static void offer_choices(const struct line *line, const char *summary)
+static void offer_choices(const struct command_line *line, const char *summary)
 {
 	g_auto(GStrv) parts = g_regex_split_simple(AROUND_CHOICES, summary, 0, 0);
 	g_autofree char *list = g_strjoinv("", parts);
@@ -196,7 +196,7 @@ static void offer_choices(const struct line *line, const char *summary)
 }
 
 /* @kind is the word that --help has in this place. */
-static void offer_value(const struct line *line, const char *kind, const char *summary)
+static void offer_value(const struct command_line *line, const char *kind, const char *summary)
 {
 	if (g_str_has_prefix(kind, "SESSION")) {
 		offer_sessions(line);
@@ -217,7 +217,7 @@ static void offer_value(const struct line *line, const char *kind, const char *s
 	}
 }
 
-static void offer_argument(const struct line *line)
+static void offer_argument(const struct command_line *line)
 {
 	g_auto(GStrv) kinds = g_strsplit(line->verb->arguments ?: "", " ", 2);
 
@@ -227,7 +227,7 @@ static void offer_argument(const struct line *line)
 		offer_value(line, kinds[0], "");
 }
 
-static void offer_all(const struct line *line)
+static void offer_all(const struct command_line *line)
 {
 	if (line->pending) {
 		offer_value(line, line->pending->value, line->pending->summary);
@@ -268,7 +268,7 @@ int complete(const struct verb *verbs, size_t n_verbs, char **typed)
 	g_auto(GStrv) words = split_words(typed);
 	g_autoptr(GString) help = g_string_new(NULL);
 	g_autoptr(GPtrArray) options = g_ptr_array_new_with_free_func(option_free);
-	struct line line = { verbs, .n_verbs = n_verbs, .help = help, .options = options };
+	struct command_line line = { verbs, .n_verbs = n_verbs, .help = help, .options = options };
 	char **word = words;
 
 	read_help(&line, NULL, NULL);

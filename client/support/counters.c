@@ -8,7 +8,7 @@
 /* Intervals that end within this of the trigger are the moments before it. */
 #define RECENT_NS (100 * NS_PER_MS)
 
-enum column { NAME, FROM_NS, UNTIL_NS, CPU, VALUE, ENABLED_NS, RUNNING_NS };
+enum counter_column { NAME, FROM_NS, UNTIL_NS, CPU, VALUE, ENABLED_NS, RUNNING_NS };
 
 static void series_free(void *series)
 {
@@ -67,7 +67,7 @@ char *counter_title(const struct counter_series *series)
 }
 
 /* NAN where there is nothing to go by. */
-struct comparison {
+struct counter_comparison {
 	double before, usual;
 };
 
@@ -76,7 +76,7 @@ static int compare_rates(const void *a, const void *b)
 	return COMPARE(*(const double *)a, *(const double *)b);
 }
 
-static struct comparison compare_with_usual(const struct counter_series *series)
+static struct counter_comparison compare_with_usual(const struct counter_series *series)
 {
 	g_autoptr(GArray) earlier = g_array_new(false, false, sizeof(double));
 	double events = 0, span = 0;
@@ -93,9 +93,10 @@ static struct comparison compare_with_usual(const struct counter_series *series)
 		}
 	}
 	g_array_sort(earlier, compare_rates);
-	return (struct comparison){ span > 0 ? events / span : NAN,
-				    earlier->len ? g_array_index(earlier, double, earlier->len / 2)
-						 : NAN };
+	return (struct counter_comparison){
+		span > 0 ? events / span : NAN,
+		earlier->len ? g_array_index(earlier, double, earlier->len / 2) : NAN
+	};
 }
 
 static struct formatted format_rate(double rate)
@@ -106,7 +107,7 @@ static struct formatted format_rate(double rate)
 
 static void add_table_row(struct table *table, const struct counter_series *series)
 {
-	struct comparison rates = compare_with_usual(series);
+	struct counter_comparison rates = compare_with_usual(series);
 	double change = rates.before / rates.usual;
 
 	table_row(table, STYLE_PLAIN);
@@ -124,7 +125,7 @@ static void add_table_row(struct table *table, const struct counter_series *seri
 
 static void add_json_row(json_object *row, const struct counter_series *series)
 {
-	struct comparison rates = compare_with_usual(series);
+	struct counter_comparison rates = compare_with_usual(series);
 
 	json_set_text(row, "name", series->name);
 	json_set(row, "before_per_second", json_real(rates.before));

@@ -3,7 +3,7 @@
 #include "client/support/describe.h"
 #include "client/support/sample_spans.h"
 
-struct walker {
+struct call_walker {
 	const struct walk *walk;
 	struct moment from, until;
 	struct gap_reader gaps;
@@ -13,12 +13,12 @@ struct walker {
 	unsigned reported; /* the depth up to which the frames in scope have been entered */
 };
 
-static struct walk_frame *top(const struct walker *walker)
+static struct walk_frame *top(const struct call_walker *walker)
 {
 	return walker->depth ? &walker->frames[walker->depth - 1] : NULL;
 }
 
-static void cut_to_window(const struct walker *walker, struct walk_frame *frame)
+static void cut_to_window(const struct call_walker *walker, struct walk_frame *frame)
 {
 	struct call *call = &frame->call;
 	uint64_t end = MIN(call->start_instruction + call->instructions, walker->until.instruction);
@@ -36,7 +36,7 @@ static void cut_to_window(const struct walker *walker, struct walk_frame *frame)
 	}
 }
 
-static void report_entries(struct walker *walker)
+static void report_entries(struct call_walker *walker)
 {
 	for (unsigned depth = MAX(walker->reported + 1, walker->scope); depth <= walker->depth;
 	     depth++) {
@@ -51,7 +51,7 @@ static void report_entries(struct walker *walker)
 	walker->reported = walker->depth;
 }
 
-static void push(struct walker *walker, int64_t id, const struct call *call)
+static void push(struct call_walker *walker, int64_t id, const struct call *call)
 {
 	const struct walk *walk = walker->walk;
 	const struct filter *filter = walk->filter;
@@ -95,7 +95,7 @@ static void settle(struct walk_frame *frame)
 	frame->self_on_cpu_ns = MAX(frame->self_on_cpu_ns, 0);
 }
 
-static void pop(struct walker *walker)
+static void pop(struct call_walker *walker)
 {
 	struct walk_frame *frame = top(walker), *parent;
 
@@ -114,7 +114,7 @@ static void pop(struct walker *walker)
 	}
 }
 
-static bool is_in_window(const struct walker *walker, const struct gap *gap)
+static bool is_in_window(const struct call_walker *walker, const struct gap *gap)
 {
 	return gap->next_call_id >= walker->from.next_call_id + !!walker->walk->root &&
 	       gap->from_ns <= walker->until.ns &&
@@ -122,7 +122,7 @@ static bool is_in_window(const struct walker *walker, const struct gap *gap)
 }
 
 /* The gaps before call @id. Its callers, up to @parent, go on across them. */
-static void pass_gaps(struct walker *walker, int64_t id, int64_t parent)
+static void pass_gaps(struct call_walker *walker, int64_t id, int64_t parent)
 {
 	const struct walk *walk = walker->walk;
 	const struct gap *gap = &walker->gaps.gap;
@@ -142,7 +142,7 @@ static void pass_gaps(struct walker *walker, int64_t id, int64_t parent)
 	}
 }
 
-static void choose_window(struct walker *walker)
+static void choose_window(struct call_walker *walker)
 {
 	const struct walk *walk = walker->walk;
 	const struct session_thread *thread = walk->thread;
@@ -160,7 +160,7 @@ static void choose_window(struct walker *walker)
 	}
 }
 
-static void push_running(struct walker *walker)
+static void push_running(struct call_walker *walker)
 {
 	g_autoptr(GArray) ids = call_stack(walker->walk->session, walker->from.running);
 	struct call call;
@@ -170,7 +170,7 @@ static void push_running(struct walker *walker)
 			push(walker, g_array_index(ids, int64_t, i), &call);
 }
 
-static void walk_calls(struct walker *walker)
+static void walk_calls(struct call_walker *walker)
 {
 	const int64_t root = walker->walk->root;
 	AUTO_CURSOR struct call_cursor cursor = call_cursor_open(
@@ -195,7 +195,7 @@ static void walk_calls(struct walker *walker)
 
 void walk_run(const struct walk *walk)
 {
-	struct walker walker = { .walk = walk };
+	struct call_walker walker = { .walk = walk };
 
 	if (walk->session->sample_hz) {
 		walk_spans(walk);

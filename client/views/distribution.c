@@ -11,16 +11,16 @@ static const struct {
 } percentiles[] = { { "min", 0 },   { "p50", 500 },   { "p90", 900 },
 		    { "p99", 990 }, { "p99.9", 999 }, { "max", 1000 } };
 
-static struct sample *samples_of(const GArray *samples)
+static struct timed_call *samples_of(const GArray *samples)
 {
-	return (struct sample *)samples->data;
+	return (struct timed_call *)samples->data;
 }
 
 /* By radix, as a comparison sort of a million calls would take longer than reading them. */
 static void sort_samples(GArray *samples)
 {
-	g_autofree struct sample *spare = g_new(struct sample, samples->len);
-	struct sample *from = samples_of(samples), *to = spare, *swap;
+	g_autofree struct timed_call *spare = g_new(struct timed_call, samples->len);
+	struct timed_call *from = samples_of(samples), *to = spare, *swap;
 	const uint64_t mask = (1 << RADIX_BITS) - 1;
 	uint64_t bits = 0;
 
@@ -55,8 +55,8 @@ static void read_thread(struct distribution *distribution, const struct view *vi
 	query.functions = filter->functions;
 	cursor = call_cursor_open(view->session, query);
 	while ((call = call_cursor_next(&cursor))) {
-		struct sample sample = { call->instructions, cursor.id,
-					 call_was_entered(call) ? (*number)++ : -1 };
+		struct timed_call sample = { call->instructions, cursor.id,
+					     call_was_entered(call) ? (*number)++ : -1 };
 		bool whole = call_is_whole(call);
 
 		if ((filter->cpus && !filter_takes_cpu(filter, call->cpu)) ||
@@ -96,8 +96,8 @@ struct distribution *distribution_read(const struct view *view, bool by_time)
 	int64_t number = 0;
 
 	distribution->by_time = by_time;
-	distribution->whole = g_array_new(false, false, sizeof(struct sample));
-	distribution->partial = g_array_new(false, false, sizeof(struct sample));
+	distribution->whole = g_array_new(false, false, sizeof(struct timed_call));
+	distribution->partial = g_array_new(false, false, sizeof(struct timed_call));
 	g_ptr_array_sort(threads, compare_thread_ids);
 	for (unsigned i = 0; i < threads->len; i++) {
 		read_thread(distribution, view, threads->pdata[i], &number);
@@ -117,8 +117,8 @@ void distribution_free(struct distribution *distribution)
 	g_free(distribution);
 }
 
-const struct sample *distribution_percentile(const struct distribution *distribution,
-					     unsigned permille)
+const struct timed_call *distribution_percentile(const struct distribution *distribution,
+						 unsigned permille)
 {
 	uint64_t rank = ((uint64_t)distribution->whole->len * permille + 999) / 1000;
 
@@ -127,10 +127,10 @@ const struct sample *distribution_percentile(const struct distribution *distribu
 
 GArray *distribution_slowest(const struct distribution *distribution, unsigned count)
 {
-	const struct sample *whole = samples_of(distribution->whole),
-			    *partial = samples_of(distribution->partial);
+	const struct timed_call *whole = samples_of(distribution->whole),
+				*partial = samples_of(distribution->partial);
 	unsigned wholes = distribution->whole->len, partials = distribution->partial->len;
-	GArray *slowest = g_array_new(false, false, sizeof(struct sample));
+	GArray *slowest = g_array_new(false, false, sizeof(struct timed_call));
 
 	while (slowest->len < count && (wholes || partials)) {
 		bool take_whole = !partials || (wholes && whole[wholes - 1].value >=
@@ -150,7 +150,7 @@ struct formatted distribution_format(const struct distribution *distribution, ui
 static void report_percentiles(const struct distribution *distribution, json_object *json)
 {
 	json_object *object = json ? json_set_object(json, "percentiles") : NULL;
-	const struct sample *sample;
+	const struct timed_call *sample;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(percentiles); i++) {
 		if (!(sample = distribution_percentile(distribution, percentiles[i].permille)))
@@ -193,7 +193,7 @@ static void report_bucket(const struct distribution *distribution, unsigned buck
 void distribution_report(const struct distribution *distribution, json_object *json)
 {
 	AUTO(table) struct table *table = table_with_columns(">FROM|>BELOW|>CALLS|");
-	const struct sample *whole = samples_of(distribution->whole);
+	const struct timed_call *whole = samples_of(distribution->whole);
 	unsigned count = distribution->whole->len;
 	uint64_t counts[65] = { 0 }, most = 1;
 	json_object *rows;

@@ -6,7 +6,7 @@
 /* One call. Its number counts from 0 among the calls whose entry was seen, thread after thread, and
  * is -1 for any other.
  */
-struct sample {
+struct timed_call {
 	uint64_t value; /* nanoseconds or instructions */
 	int64_t id, number;
 };
@@ -23,8 +23,8 @@ void distribution_free(struct distribution *distribution);
 DEFINE_AUTO(distribution)
 
 /* Of the whole calls, by nearest rank. NULL if there are none. */
-const struct sample *distribution_percentile(const struct distribution *distribution,
-					     unsigned permille);
+const struct timed_call *distribution_percentile(const struct distribution *distribution,
+						 unsigned permille);
 /* Up to @count of all calls, the slowest first. */
 GArray *distribution_slowest(const struct distribution *distribution, unsigned count);
 

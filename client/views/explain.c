@@ -16,18 +16,18 @@
 
 enum side { SLOW, TYPICAL };
 
-struct comparison {
+struct call_comparison {
 	struct session *session;
 	const struct distribution *distribution;
-	const struct sample *samples[N_TALLIES];
-	const struct node *root;
+	const struct timed_call *samples[N_TALLIES];
+	const struct tree_node *root;
 	GPtrArray *rows; /* the nodes where the extra went, as a tree */
 	GPtrArray
 		*only[N_TALLIES]; /* the outermost nodes of functions that ran on that side alone */
 	struct off_cpu *off_cpu;
 };
 
-const struct session_thread *sample_read(struct session *session, const struct sample *sample,
+const struct session_thread *sample_read(struct session *session, const struct timed_call *sample,
 					 struct call *ret_call)
 {
 	AUTO_CURSOR struct call_cursor cursor =
@@ -40,7 +40,7 @@ const struct session_thread *sample_read(struct session *session, const struct s
 	return session_thread(session, cursor.thread_id);
 }
 
-void sample_to_json(json_object *object, struct session *session, const struct sample *sample)
+void sample_to_json(json_object *object, struct session *session, const struct timed_call *sample)
 {
 	struct call call;
 	const struct session_thread *thread = sample_read(session, sample, &call);
@@ -52,33 +52,34 @@ void sample_to_json(json_object *object, struct session *session, const struct s
 	}
 }
 
-static int64_t measure(const struct comparison *comparison, const struct node *node, enum side side)
+static int64_t measure(const struct call_comparison *comparison, const struct tree_node *node,
+		       enum side side)
 {
-	const struct tally *tally = &node->tallies[side];
+	const struct tree_totals *tally = &node->tallies[side];
 
 	return comparison->distribution->by_time ? tally->ns : (int64_t)tally->instructions;
 }
 
-static int64_t extra(const struct comparison *comparison, const struct node *node)
+static int64_t extra(const struct call_comparison *comparison, const struct tree_node *node)
 {
 	return measure(comparison, node, SLOW) - measure(comparison, node, TYPICAL);
 }
 
-static double share(const struct comparison *comparison, const struct node *node)
+static double share(const struct call_comparison *comparison, const struct tree_node *node)
 {
 	int64_t all = extra(comparison, comparison->root);
 
 	return all > 0 ? 100.0 * (double)extra(comparison, node) / (double)all : 0;
 }
 
-static bool is_recursive(const struct node *node)
+static bool is_recursive(const struct tree_node *node)
 {
 	return node->level && node->parent->function_id == node->function_id;
 }
 
-static void choose_rows(struct comparison *comparison)
+static void choose_rows(struct call_comparison *comparison)
 {
-	const struct node *node = comparison->root;
+	const struct tree_node *node = comparison->root;
 
 	while (node && comparison->rows->len < MAX_ROWS) {
 		bool worthy = node == comparison->root || share(comparison, node) >= ROW_SHARE;
@@ -89,7 +90,7 @@ static void choose_rows(struct comparison *comparison)
 	}
 }
 
-static char *node_key(const struct node *node)
+static char *node_key(const struct tree_node *node)
 {
 	return g_strdup_printf("%u %s", node->function_id, node->detail ?: "");
 }
@@ -102,10 +103,10 @@ static int compare_by_size(const void *a, const void *b, void *comparison)
 	return (x < y) - (x > y);
 }
 
-static void find_only(struct comparison *comparison, enum side side)
+static void find_only(struct call_comparison *comparison, enum side side)
 {
 	g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	const struct node *node;
+	const struct tree_node *node;
 
 	for (node = comparison->root; node; node = node_next(node, true))
 		if (node->tallies[!side].calls)
@@ -120,7 +121,7 @@ static void find_only(struct comparison *comparison, enum side side)
 	g_ptr_array_sort_with_data(comparison->only[side], compare_by_size, comparison);
 }
 
-static void append_name(GString *text, struct session *session, const struct node *node)
+static void append_name(GString *text, struct session *session, const struct tree_node *node)
 {
 	g_autofree char *name =
 		node->gap ? g_strconcat("a gap (", node->detail, ")", NULL)
@@ -129,23 +130,23 @@ static void append_name(GString *text, struct session *session, const struct nod
 	g_string_append(text, name);
 }
 
-static const struct node *largest_child(const struct comparison *comparison,
-					const struct node *node)
+static const struct tree_node *largest_child(const struct call_comparison *comparison,
+					     const struct tree_node *node)
 {
-	const struct node *best = node->first_child;
+	const struct tree_node *best = node->first_child;
 
-	for (const struct node *child = best; child; child = child->next)
+	for (const struct tree_node *child = best; child; child = child->next)
 		if (extra(comparison, child) > extra(comparison, best))
 			best = child;
 	return best;
 }
 
-static void append_culprit(GString *text, const struct comparison *comparison)
+static void append_culprit(GString *text, const struct call_comparison *comparison)
 {
-	const struct node *node = largest_child(comparison, comparison->root);
+	const struct tree_node *node = largest_child(comparison, comparison->root);
 	double own = 100;
 
-	for (const struct node *child = node ? comparison->root->first_child : NULL; child;
+	for (const struct tree_node *child = node ? comparison->root->first_child : NULL; child;
 	     child = child->next)
 		own -= child->gap ? 0 : share(comparison, child);
 	if (!node || own > share(comparison, node)) {
@@ -167,13 +168,13 @@ static void append_culprit(GString *text, const struct comparison *comparison)
 }
 
 /* Callees of the function itself say most about the path that it took. */
-static void append_only(GString *text, const struct comparison *comparison)
+static void append_only(GString *text, const struct call_comparison *comparison)
 {
 	const GPtrArray *only = comparison->only[SLOW];
 	unsigned named = 0;
 
 	for (unsigned i = 0; i < only->len && named < MAX_NAMES_IN_SUMMARY; i++) {
-		const struct node *node = only->pdata[i];
+		const struct tree_node *node = only->pdata[i];
 
 		if (node->gap || node->flags & CALL_EXCEPTION ||
 		    (node->level > 1 && share(comparison, node) < ROW_SHARE))
@@ -203,11 +204,11 @@ static void append_cut(GString *text, struct session *session, const struct sess
 		g_string_append_printf(text, " Its end is lost in a gap (%s).", gaps.gap.reason);
 }
 
-static char *summarise(const struct comparison *comparison, const struct session_thread *thread,
-		       const struct call *call)
+static char *summarise(const struct call_comparison *comparison,
+		       const struct session_thread *thread, const struct call *call)
 {
-	const struct sample *slow = comparison->samples[SLOW],
-			    *typical = comparison->samples[TYPICAL];
+	const struct timed_call *slow = comparison->samples[SLOW],
+				*typical = comparison->samples[TYPICAL];
 	const struct distribution *distribution = comparison->distribution;
 	g_autofree char *absence = off_cpu_summary(comparison->off_cpu);
 	GString *text = g_string_new(slow->number < 0 ? "A call" : "Call");
@@ -232,7 +233,7 @@ static char *summarise(const struct comparison *comparison, const struct session
 	return g_string_free(text, false);
 }
 
-static void print_rows(const struct comparison *comparison)
+static void print_rows(const struct call_comparison *comparison)
 {
 	AUTO(table)
 	struct table *table =
@@ -242,7 +243,7 @@ static void print_rows(const struct comparison *comparison)
 	say(STYLE_BOLD, "\nWhere the %s%s went\n", comparison->samples[TYPICAL] ? "extra " : "",
 	    distribution->by_time ? "time" : "instructions");
 	for (unsigned i = 0; i < comparison->rows->len; i++) {
-		const struct node *node = comparison->rows->pdata[i];
+		const struct tree_node *node = comparison->rows->pdata[i];
 		g_autofree char *name = node_describe(comparison->session, node);
 
 		table_row(table, node->gap ? STYLE_ALERT : call_style(node->flags));
@@ -261,7 +262,7 @@ static void print_rows(const struct comparison *comparison)
 	}
 }
 
-static void print_only(const struct comparison *comparison, enum side side)
+static void print_only(const struct call_comparison *comparison, enum side side)
 {
 	struct table *table = table_with_columns(comparison->distribution->by_time
 							 ? ">TIME|>CALLS|FUNCTION"
@@ -272,7 +273,7 @@ static void print_only(const struct comparison *comparison, enum side side)
 	if (only->len)
 		say(STYLE_BOLD, "\nOnly in the %s call\n", side == SLOW ? "slow" : "typical");
 	for (unsigned i = 0; i < only->len; i++) {
-		const struct node *node = only->pdata[i];
+		const struct tree_node *node = only->pdata[i];
 		g_autoptr(GString) name = g_string_new(NULL);
 
 		if (i >= MAX_NAMES && node->level > 1)
@@ -292,9 +293,9 @@ static void print_only(const struct comparison *comparison, enum side side)
 		say(STYLE_DIM, "... and %u more, which --json lists\n", only->len - shown);
 }
 
-static void print_comparison(const struct comparison *comparison, const char *summary)
+static void print_comparison(const struct call_comparison *comparison, const char *summary)
 {
-	const struct sample *typical = comparison->samples[TYPICAL];
+	const struct timed_call *typical = comparison->samples[TYPICAL];
 
 	say_paragraph(STYLE_BOLD, summary);
 	if (typical)
@@ -305,11 +306,11 @@ static void print_comparison(const struct comparison *comparison, const char *su
 	off_cpu_print(comparison->off_cpu);
 }
 
-static void nodes_to_json(json_object *rows, const struct comparison *comparison,
+static void nodes_to_json(json_object *rows, const struct call_comparison *comparison,
 			  const GPtrArray *nodes)
 {
 	for (unsigned i = 0; i < nodes->len; i++) {
-		const struct node *node = nodes->pdata[i];
+		const struct tree_node *node = nodes->pdata[i];
 		json_object *row = json_append_object(rows);
 
 		node_to_json(row, comparison->session, node);
@@ -331,7 +332,7 @@ static void nodes_to_json(json_object *rows, const struct comparison *comparison
 	}
 }
 
-static void comparison_to_json(json_object *object, const struct comparison *comparison,
+static void comparison_to_json(json_object *object, const struct call_comparison *comparison,
 			       const char *summary)
 {
 	json_set_text(object, "summary", summary);
@@ -349,10 +350,10 @@ static void comparison_to_json(json_object *object, const struct comparison *com
 	off_cpu_to_json(comparison->off_cpu, object);
 }
 
-static void add_side(struct call_tree *tree, const struct comparison *comparison, enum side side,
-		     bool fold_kernel)
+static void add_side(struct call_tree *tree, const struct call_comparison *comparison,
+		     enum side side, bool fold_kernel)
 {
-	const struct sample *sample = comparison->samples[side];
+	const struct timed_call *sample = comparison->samples[side];
 	struct call call;
 	const struct session_thread *thread =
 		sample ? sample_read(comparison->session, sample, &call) : NULL;
@@ -364,16 +365,16 @@ static void add_side(struct call_tree *tree, const struct comparison *comparison
 }
 
 void explain(struct session *session, const struct distribution *distribution,
-	     const struct sample *slow, const struct sample *typical, bool fold_kernel,
+	     const struct timed_call *slow, const struct timed_call *typical, bool fold_kernel,
 	     json_object *json)
 {
 	g_autoptr(GPtrArray) rows = g_ptr_array_new(), only_slow = g_ptr_array_new(),
 			     only_typical = g_ptr_array_new();
-	struct comparison comparison = { session,
-					 distribution,
-					 { slow, typical },
-					 .rows = rows,
-					 .only = { only_slow, only_typical } };
+	struct call_comparison comparison = { session,
+					      distribution,
+					      { slow, typical },
+					      .rows = rows,
+					      .only = { only_slow, only_typical } };
 	AUTO(call_tree) struct call_tree *tree = call_tree_new();
 	AUTO(off_cpu) struct off_cpu *off_cpu = NULL;
 	g_autofree char *summary = NULL;

@@ -6,14 +6,14 @@
 #define NO_CALL INT64_MIN
 #define DEFAULT_LINES 5
 
-struct request {
+struct latency_request {
 	char *by;
 	int lines;
 	gint64 call;
 	gboolean explain, kernel;
 };
 
-static void add_row(struct table *table, struct session *session, const struct sample *sample)
+static void add_row(struct table *table, struct session *session, const struct timed_call *sample)
 {
 	struct call call;
 	const struct session_thread *thread = sample_read(session, sample, &call);
@@ -45,7 +45,7 @@ static void report_slowest(struct session *session, const GArray *slowest, json_
 	if (!json)
 		say(STYLE_BOLD, "\nSlowest\n");
 	for (unsigned i = 0; i < slowest->len; i++) {
-		const struct sample *sample = &g_array_index(slowest, struct sample, i);
+		const struct timed_call *sample = &g_array_index(slowest, struct timed_call, i);
 
 		if (rows)
 			sample_to_json(json_append_object(rows), session, sample);
@@ -77,15 +77,15 @@ static void report_heading(const struct view *view, const struct distribution *d
 	putchar('\n');
 }
 
-static const struct sample *find_number(const GArray *samples, int64_t number)
+static const struct timed_call *find_number(const GArray *samples, int64_t number)
 {
 	for (unsigned i = 0; i < samples->len; i++)
-		if (g_array_index(samples, struct sample, i).number == number)
-			return &g_array_index(samples, struct sample, i);
+		if (g_array_index(samples, struct timed_call, i).number == number)
+			return &g_array_index(samples, struct timed_call, i);
 	return NULL;
 }
 
-static uint32_t function_of(struct session *session, const struct sample *sample)
+static uint32_t function_of(struct session *session, const struct timed_call *sample)
 {
 	struct call call;
 
@@ -93,12 +93,12 @@ static uint32_t function_of(struct session *session, const struct sample *sample
 }
 
 /* The median, or the next faster one that is another call of the same function. */
-static const struct sample *choose_typical(struct session *session,
-					   const struct distribution *distribution,
-					   const struct sample *slow)
+static const struct timed_call *choose_typical(struct session *session,
+					       const struct distribution *distribution,
+					       const struct timed_call *slow)
 {
-	const struct sample *median = distribution_percentile(distribution, 500);
-	const struct sample *first = distribution_percentile(distribution, 0);
+	const struct timed_call *median = distribution_percentile(distribution, 500);
+	const struct timed_call *first = distribution_percentile(distribution, 0);
 	const int64_t tries = 64;
 
 	for (int64_t i = 0; median && i < tries && i <= median - first; i++)
@@ -108,11 +108,11 @@ static const struct sample *choose_typical(struct session *session,
 	return NULL;
 }
 
-static void report(struct view *view, const struct request *request,
+static void report(struct view *view, const struct latency_request *request,
 		   const struct distribution *distribution)
 {
 	g_autoptr(GArray) slowest = distribution_slowest(distribution, (unsigned)request->lines);
-	const struct sample *slow = (struct sample *)slowest->data;
+	const struct timed_call *slow = (struct timed_call *)slowest->data;
 	json_object *json;
 
 	if (request->call >= 0)
@@ -154,7 +154,7 @@ static struct distribution *read_calls(struct view *view, bool by_time)
 	return view->threads ? distribution_read(view, by_time) : NULL;
 }
 
-static int run(struct view *view, const struct request *request)
+static int run(struct view *view, const struct latency_request *request)
 {
 	bool by_time = g_strcmp0(request->by, "time") == 0;
 	AUTO(distribution) struct distribution *distribution = NULL;
@@ -186,7 +186,7 @@ static int run(struct view *view, const struct request *request)
 
 int verb_latency(struct command *command)
 {
-	struct request request = { .lines = DEFAULT_LINES, .call = NO_CALL };
+	struct latency_request request = { .lines = DEFAULT_LINES, .call = NO_CALL };
 	const GOptionEntry options[] = {
 		{ "explain", 0, 0, G_OPTION_ARG_NONE, &request.explain,
 		  "Set the slowest call beside a typical one", NULL },

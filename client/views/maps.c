@@ -4,7 +4,7 @@
 #include "client/support/view.h"
 #include "common/session/thread_rank.h"
 
-enum column { PID, START, END, OFFSET, PATH, BUILD_ID, FROM_NS, UNTIL_NS };
+enum maps_column { PID, START, END, OFFSET, PATH, BUILD_ID, FROM_NS, UNTIL_NS };
 
 static json_object *mapping_row(sqlite3_stmt *query)
 {

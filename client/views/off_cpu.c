@@ -67,13 +67,13 @@ static void find_occupation(struct session *session, const struct absence *absen
 {
 	struct filter window = { .since_ns = absence->from_ns, .until_ns = absence->until_ns };
 	AUTO(call_tree) struct call_tree *tree = call_tree_new();
-	const struct node *best = NULL;
+	const struct tree_node *best = NULL;
 	int64_t best_ns = 0, on_cpu_ns = 0;
 
 	call_tree_add(tree, (struct walk){ session, other->thread, &window, .fold_kernel = true });
-	for (const struct node *node = tree->root.first_child; node; node = node->next)
+	for (const struct tree_node *node = tree->root.first_child; node; node = node->next)
 		on_cpu_ns += node->tallies[0].on_cpu_ns;
-	for (const struct node *node = tree->root.first_child; node;) {
+	for (const struct tree_node *node = tree->root.first_child; node;) {
 		int64_t ns = running ? node->tallies[0].on_cpu_ns : node->tallies[0].ns;
 
 		/* Go down for as long as one callee has most of the time. */

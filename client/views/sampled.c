@@ -190,7 +190,7 @@ int sampled_stack(struct view *view, int64_t ns)
 }
 
 static json_object *node_row(struct session *session, const struct session_thread *thread,
-			     const struct node *node)
+			     const struct tree_node *node)
 {
 	json_object *row = view_row(thread);
 
@@ -210,8 +210,8 @@ void sampled_tree(struct view *view, unsigned index, const struct call_tree *tre
 
 	if (!view->command->json)
 		view_say_thread(view, index);
-	for (const struct node *node = &tree->root; (node = node_next(node, true));) {
-		const struct tally *tally = &node->tallies[0];
+	for (const struct tree_node *node = &tree->root; (node = node_next(node, true));) {
+		const struct tree_totals *tally = &node->tallies[0];
 
 		if (view->command->json) {
 			json_stream_add(&view->rows,

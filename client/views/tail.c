@@ -12,7 +12,7 @@
 /* Of the calls that the first line is inside, this many are shown above it. */
 #define MAX_CALLERS 16
 
-struct line {
+struct tail_line {
 	int64_t id;
 	struct call call;
 };
@@ -42,7 +42,7 @@ static void collect_calls(struct tail *tail, unsigned count)
 	query.functions = filter->functions;
 	cursor = call_cursor_open(session, query);
 	while (tail->lines->len < count && (call = call_cursor_next(&cursor))) {
-		struct line line = { cursor.id, *call };
+		struct tail_line line = { cursor.id, *call };
 		int64_t entry = tail->fold_kernel ? call_folded_into(session, line.id) : line.id;
 
 		if (entry != line.id)
@@ -56,10 +56,10 @@ static void collect_calls(struct tail *tail, unsigned count)
 static void collect_callers(struct tail *tail)
 {
 	struct session *session = tail->view->session;
-	struct line line = { tail->from.running, { 0 } };
+	struct tail_line line = { tail->from.running, { 0 } };
 
 	if (tail->lines->len) {
-		line = g_array_index(tail->lines, struct line, tail->lines->len - 1);
+		line = g_array_index(tail->lines, struct tail_line, tail->lines->len - 1);
 		line.id = call_parent(line.id, &line.call);
 	} else if (tail->fold_kernel) {
 		line.id = call_folded_into(session, line.id);
@@ -80,7 +80,7 @@ static void start_row(struct tail *tail, enum style style, int64_t start_ns, int
 	}
 }
 
-static void print_call(struct tail *tail, const struct line *line, bool is_caller)
+static void print_call(struct tail *tail, const struct tail_line *line, bool is_caller)
 {
 	struct session *session = tail->view->session;
 	const struct call *call = &line->call;
@@ -119,7 +119,8 @@ static void print_ellipsis(struct tail *tail, int64_t level)
 }
 
 /* Under the innermost call that holds it, going up from @before, which may be NULL. */
-static int64_t gap_level(const struct tail *tail, const struct gap *gap, const struct line *before)
+static int64_t gap_level(const struct tail *tail, const struct gap *gap,
+			 const struct tail_line *before)
 {
 	struct call call;
 
@@ -131,7 +132,7 @@ static int64_t gap_level(const struct tail *tail, const struct gap *gap, const s
 }
 
 static void print_gap(struct tail *tail, const struct gap *gap, uint64_t count,
-		      const struct line *before)
+		      const struct tail_line *before)
 {
 	g_autofree char *text = gap_describe(gap);
 	g_autofree char *counted = g_strdup_printf("%s  x %s", text, format_count(count).text);
@@ -167,7 +168,7 @@ static struct gap_row *find_row(const struct tail *tail, GArray *rows, const str
 
 /* The gaps before call @id. */
 static void print_gaps(struct tail *tail, struct gap_reader *gaps, int64_t id,
-		       const struct line *before)
+		       const struct tail_line *before)
 {
 	g_autoptr(GArray) rows = g_array_new(false, false, sizeof(struct gap_row));
 
@@ -187,7 +188,7 @@ static void print_gaps(struct tail *tail, struct gap_reader *gaps, int64_t id,
 
 static void print_lines(struct tail *tail)
 {
-	const struct line *lines = (struct line *)tail->lines->data, *before = NULL;
+	const struct tail_line *lines = (struct tail_line *)tail->lines->data, *before = NULL;
 	unsigned calls = tail->lines->len - tail->callers;
 	uint64_t start = tail->reaches_start || !calls ? tail->from.instruction
 						       : lines[calls - 1].call.start_instruction;
@@ -208,7 +209,7 @@ static void print_lines(struct tail *tail)
 
 static void print_thread(struct view *view, unsigned index, unsigned count, bool fold_kernel)
 {
-	g_autoptr(GArray) lines = g_array_new(false, false, sizeof(struct line));
+	g_autoptr(GArray) lines = g_array_new(false, false, sizeof(struct tail_line));
 	struct tail tail = { view, view_thread(view, index), fold_kernel, .lines = lines,
 			     .min_depth = INT32_MAX };
 	int64_t until_ns = default_time(view->session, tail.thread);
@@ -227,7 +228,7 @@ static void print_thread(struct view *view, unsigned index, unsigned count, bool
 	}
 	for (unsigned i = 0; i < lines->len; i++)
 		tail.min_depth =
-			MIN(tail.min_depth, g_array_index(lines, struct line, i).call.depth);
+			MIN(tail.min_depth, g_array_index(lines, struct tail_line, i).call.depth);
 	print_lines(&tail);
 	table_free(tail.table);
 	if (!view->command->json && !lines->len)

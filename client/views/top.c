@@ -12,24 +12,25 @@ enum measure { SELF_INSTRUCTIONS, TOTAL_INSTRUCTIONS, CALLS, SELF_NS, TOTAL_NS, 
 static const char *const measure_names[N_MEASURES] = { "self", "total", "calls", "self-time",
 						       "total-time" };
 
-struct entry {
+struct top_entry {
 	uint32_t function_id;
 	uint32_t active; /* its calls on the stack; only the outermost adds to the totals */
 	int64_t measures[N_MEASURES];
 };
 
-struct profile {
+struct top_profile {
 	GHashTable *entries; /* by function id */
 	uint64_t instructions, gaps;
 	bool has_totals; /* a session of counts has none */
 };
 
-static struct entry *entry_of(struct profile *profile, uint32_t function_id)
+static struct top_entry *entry_of(struct top_profile *profile, uint32_t function_id)
 {
-	struct entry *entry = g_hash_table_lookup(profile->entries, GUINT_TO_POINTER(function_id));
+	struct top_entry *entry =
+		g_hash_table_lookup(profile->entries, GUINT_TO_POINTER(function_id));
 
 	if (!entry) {
-		entry = g_new0(struct entry, 1);
+		entry = g_new0(struct top_entry, 1);
 		entry->function_id = function_id;
 		g_hash_table_insert(profile->entries, GUINT_TO_POINTER(function_id), entry);
 	}
@@ -38,7 +39,8 @@ static struct entry *entry_of(struct profile *profile, uint32_t function_id)
 
 static void enter(void *profile, struct walk_frame *frame, UNUSED const struct walk_frame *parent)
 {
-	struct entry *entry = frame->is_context ? NULL : entry_of(profile, frame->call.function_id);
+	struct top_entry *entry =
+		frame->is_context ? NULL : entry_of(profile, frame->call.function_id);
 
 	frame->data = entry;
 	if (entry)
@@ -47,8 +49,8 @@ static void enter(void *profile, struct walk_frame *frame, UNUSED const struct w
 
 static void leave(void *context, const struct walk_frame *frame)
 {
-	struct profile *profile = context;
-	struct entry *entry = frame->data;
+	struct top_profile *profile = context;
+	struct top_entry *entry = frame->data;
 
 	if (!entry)
 		return;
@@ -65,10 +67,10 @@ static void leave(void *context, const struct walk_frame *frame)
 static void count_gap(void *profile, UNUSED const struct gap *gap,
 		      UNUSED const struct walk_frame *parent)
 {
-	((struct profile *)profile)->gaps++;
+	((struct top_profile *)profile)->gaps++;
 }
 
-static void measure_by_walking(struct profile *profile, const struct view *view)
+static void measure_by_walking(struct top_profile *profile, const struct view *view)
 {
 	static const struct walk_visitor visitor = { enter, leave, count_gap };
 	struct filter filter = *view->filter;
@@ -79,7 +81,7 @@ static void measure_by_walking(struct profile *profile, const struct view *view)
 					 .visitor = &visitor, .context = profile });
 }
 
-static void read_totals(struct profile *profile, struct session *session)
+static void read_totals(struct top_profile *profile, struct session *session)
 {
 	g_autoptr(sqlite3_stmt) gaps =
 		session_query(session, "SELECT count(thread_id) FROM gaps", "");
@@ -90,7 +92,7 @@ static void read_totals(struct profile *profile, struct session *session)
 			      "");
 
 	while (session_next(session, query)) {
-		struct entry *entry = entry_of(profile, (uint32_t)sql_int64(query, 0, 0));
+		struct top_entry *entry = entry_of(profile, (uint32_t)sql_int64(query, 0, 0));
 
 		for (int measure = 0; measure < N_MEASURES; measure++)
 			entry->measures[measure] = sql_int64(query, measure + 1, 0);
@@ -102,7 +104,7 @@ static void read_totals(struct profile *profile, struct session *session)
 
 static int compare_entries(const void *a, const void *b, void *order)
 {
-	const struct entry *x = *(void *const *)a, *y = *(void *const *)b;
+	const struct top_entry *x = *(void *const *)a, *y = *(void *const *)b;
 	int64_t first = x->measures[GPOINTER_TO_INT(order)],
 		second = y->measures[GPOINTER_TO_INT(order)];
 
@@ -114,7 +116,7 @@ static int compare_entries(const void *a, const void *b, void *order)
 		       ?: (x->function_id > y->function_id) - (x->function_id < y->function_id);
 }
 
-static GPtrArray *rank(const struct profile *profile, const GArray *functions, int order)
+static GPtrArray *rank(const struct top_profile *profile, const GArray *functions, int order)
 {
 	GPtrArray *ranked = g_ptr_array_new();
 	GHashTableIter iterator;
@@ -122,14 +124,15 @@ static GPtrArray *rank(const struct profile *profile, const GArray *functions, i
 
 	g_hash_table_iter_init(&iterator, profile->entries);
 	while (g_hash_table_iter_next(&iterator, NULL, &entry))
-		if (!functions || functions_hold(functions, ((struct entry *)entry)->function_id))
+		if (!functions ||
+		    functions_hold(functions, ((struct top_entry *)entry)->function_id))
 			g_ptr_array_add(ranked, entry);
 	g_ptr_array_sort_with_data(ranked, compare_entries, GINT_TO_POINTER(order));
 	return ranked;
 }
 
-static json_object *entry_row(struct session *session, const struct profile *profile,
-			      const struct entry *entry)
+static json_object *entry_row(struct session *session, const struct top_profile *profile,
+			      const struct top_entry *entry)
 {
 	json_object *row = json_object_new_object();
 
@@ -149,8 +152,8 @@ static json_object *entry_row(struct session *session, const struct profile *pro
 	return row;
 }
 
-static void add_row(struct table *table, struct session *session, const struct profile *profile,
-		    const struct entry *entry)
+static void add_row(struct table *table, struct session *session, const struct top_profile *profile,
+		    const struct top_entry *entry)
 {
 	const struct session_function *function = session_function(session, entry->function_id);
 	g_autofree char *image = function->image ? g_path_get_basename(function->image) : NULL;
@@ -171,7 +174,7 @@ static void add_row(struct table *table, struct session *session, const struct p
 	table_text(table, function->name);
 }
 
-static void print_profile(struct view *view, const struct profile *profile, int order,
+static void print_profile(struct view *view, const struct top_profile *profile, int order,
 			  unsigned lines)
 {
 	g_autoptr(GPtrArray) ranked = rank(profile, view->filter->functions, order);
@@ -227,7 +230,7 @@ int verb_top(struct command *command)
 		{ 0 },
 	};
 	g_autoptr(GHashTable) entries = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	struct profile profile = { .entries = entries };
+	struct top_profile profile = { .entries = entries };
 	AUTO_VIEW struct view view = { 0 };
 
 	if (!view_parse(&view, command, options, 1))

@@ -5,9 +5,9 @@
 #include "client/support/view.h"
 #include "client/views/sampled.h"
 
-static void add_row(struct table *table, struct session *session, const struct node *node)
+static void add_row(struct table *table, struct session *session, const struct tree_node *node)
 {
-	const struct tally *tally = &node->tallies[0];
+	const struct tree_totals *tally = &node->tallies[0];
 	g_autofree char *name = node_describe(session, node);
 	g_autofree char *counted =
 		g_strdup_printf("%s  x %s", name, format_count(tally->calls).text);
@@ -25,9 +25,9 @@ static void add_row(struct table *table, struct session *session, const struct n
 }
 
 static json_object *node_row(struct view *view, const struct session_thread *thread,
-			     const struct node *node)
+			     const struct tree_node *node)
 {
-	const struct tally *tally = &node->tallies[0];
+	const struct tree_totals *tally = &node->tallies[0];
 	json_object *row = view_row(thread);
 	bool timed = node->start_ns != NO_TIME;
 
@@ -54,7 +54,7 @@ static void print_tree(struct view *view, unsigned index, const struct call_tree
 		view_say_thread(view, index);
 	if (!view->command->json && !tree->root.first_child)
 		say(STYLE_DIM, "No call matches.\n");
-	for (const struct node *node = &tree->root; (node = node_next(node, true));) {
+	for (const struct tree_node *node = &tree->root; (node = node_next(node, true));) {
 		if (view->command->json)
 			json_stream_add(&view->rows,
 					node_row(view, view_thread(view, index), node));

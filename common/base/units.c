@@ -11,12 +11,12 @@
 /* Wide enough for MAX_DIGITS digits times the largest unit. */
 typedef unsigned __int128 wide;
 
-struct unit {
+struct unit_suffix {
 	const char *names; /* each between spaces */
 	uint64_t value;
 };
 
-static const struct unit size_units[] = {
+static const struct unit_suffix size_units[] = {
 	{ " b byte bytes ", 1 },
 	{ " k kb ki kib ", KIB },
 	{ " m mb mi mib ", MIB },
@@ -26,7 +26,7 @@ static const struct unit size_units[] = {
 	{ 0 },
 };
 
-static const struct unit time_units[] = {
+static const struct unit_suffix time_units[] = {
 	{ " ns nsec nanosecond nanoseconds ", 1 },
 	{ " us usec \u00b5s \u03bcs microsecond microseconds ", NS_PER_US },
 	{ " ms msec millisecond milliseconds ", NS_PER_MS },
@@ -55,7 +55,7 @@ static const char *skip_spaces(const char *at)
 	}
 }
 
-static uint64_t read_unit(const char **cursor, const struct unit *units)
+static uint64_t read_unit(const char **cursor, const struct unit_suffix *units)
 {
 	g_autoptr(GString) name = g_string_new(" ");
 
@@ -67,7 +67,7 @@ static uint64_t read_unit(const char **cursor, const struct unit *units)
 	return units->value;
 }
 
-static bool read_term(const char **cursor, const struct unit *units, struct term *term)
+static bool read_term(const char **cursor, const struct unit_suffix *units, struct term *term)
 {
 	const char *at = *cursor;
 	wide number = 0, divisor = 1;
@@ -175,12 +175,12 @@ struct formatted format_size(uint64_t bytes)
 
 struct formatted format_duration(int64_t ns)
 {
-	static const struct unit scales[] = {
+	static const struct unit_suffix scales[] = {
 		{ "d", NS_PER_DAY }, { "h", NS_PER_HOUR }, { "min", NS_PER_MINUTE },
 		{ "s", NS_PER_S },   { "ms", NS_PER_MS },  { "us", NS_PER_US },
 		{ "ns", 1 },
 	};
-	const struct unit *scale = scales;
+	const struct unit_suffix *scale = scales;
 
 	if (ns == NO_TIME)
 		return (struct formatted){ "-" };

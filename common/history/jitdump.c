@@ -40,7 +40,7 @@ struct code_move {
 	uint64_t vma, old_address, address, size, index;
 };
 
-struct placement {
+struct code_placement {
 	int64_t at_ns;
 	uint64_t address, size, offset;
 	bool replaces;
@@ -110,8 +110,8 @@ static void place(struct jitdump *dump, uint64_t stamp, uint64_t address, uint64
 {
 	struct mapping mapping = { address, address + size, offset, &dump->image, 0 };
 	const struct mapping *next = space_next(dump->placed, address);
-	struct placement placement = { history_time(dump, stamp), address, size, offset,
-				       next && next->start < mapping.end };
+	struct code_placement placement = { history_time(dump, stamp), address, size, offset,
+					    next && next->start < mapping.end };
 
 	if (mapping.end <= mapping.start)
 		return;
@@ -207,7 +207,7 @@ static bool read_dump(struct jitdump *dump, struct jitdump_budget *budget, GErro
 }
 
 static bool add_code(struct history_writer *writer, const struct jitdump *dump,
-		     const struct placement *placement, int64_t shift_ns, int64_t image,
+		     const struct code_placement *placement, int64_t shift_ns, int64_t image,
 		     GError **error)
 {
 	struct change change = { .kind = CHANGE_CODE,
@@ -236,8 +236,8 @@ static bool add_placements(struct history_writer *writer, const struct jitdump *
 	int64_t doubt = margin ? history_add_image(writer, &unknown, error) : -1;
 
 	for (unsigned i = 0; doubt && i < dump->placements->len; i++) {
-		const struct placement *each =
-			&g_array_index(dump->placements, struct placement, i);
+		const struct code_placement *each =
+			&g_array_index(dump->placements, struct code_placement, i);
 		bool unsure = margin && each->replaces;
 
 		if (!add_code(writer, dump, each, -margin, unsure ? doubt : code, error) ||
@@ -255,7 +255,7 @@ struct jitdump *jitdump_read(const struct jitdump_source *source, struct jitdump
 	dump->source = *source;
 	dump->source.path = g_strdup(source->path);
 	dump->code = code_pack_new();
-	dump->placements = g_array_new(false, false, sizeof(struct placement));
+	dump->placements = g_array_new(false, false, sizeof(struct code_placement));
 	return read_dump(dump, budget, error) ? g_steal_pointer(&dump) : NULL;
 }
 

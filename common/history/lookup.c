@@ -18,7 +18,7 @@
 		low;                                 \
 	})
 
-struct search {
+struct code_search {
 	const struct history *history;
 	uint64_t address;
 	int64_t from, until;
@@ -68,7 +68,7 @@ static int64_t doubt_begins(const struct history *history, int64_t known_ns)
 	return first < history->losses->len ? loss_at(history, first)->from_ns : TIME_MAX;
 }
 
-static bool is_doubtful(struct search *search, int64_t known_ns)
+static bool is_doubtful(struct code_search *search, int64_t known_ns)
 {
 	int64_t doubt = doubt_begins(search->history, known_ns);
 
@@ -78,7 +78,7 @@ static bool is_doubtful(struct search *search, int64_t known_ns)
 	return false;
 }
 
-static const struct mapping *find_in(struct search *search, const struct space *space)
+static const struct mapping *find_in(struct code_search *search, const struct space *space)
 {
 	return space_find(space, search->address, &search->start, &search->end);
 }
@@ -91,7 +91,7 @@ static bool same_bytes(const struct mapping *a, const struct mapping *b)
 /* In memory that was @written, the bytes that are known best stand for the whole window: code is
  * announced before it runs, so what was there until then did not run.
  */
-static void consider(struct search *search, const struct mapping *mapping, bool written)
+static void consider(struct code_search *search, const struct mapping *mapping, bool written)
 {
 	const struct mapping *found = search->found;
 
@@ -107,7 +107,7 @@ static void consider(struct search *search, const struct mapping *mapping, bool 
 	}
 }
 
-static void visit_user(struct search *search, const struct version *version)
+static void visit_user(struct code_search *search, const struct version *version)
 {
 	const struct mapping *mapping = find_in(search, version->maps);
 	bool written = mapping && mapping->image->role == IMAGE_ANONYMOUS;
@@ -117,7 +117,7 @@ static void visit_user(struct search *search, const struct version *version)
 }
 
 /* What was mapped before the trace began is the kernel's own text, which no lost record changes. */
-static void visit_kernel(struct search *search, const struct version *version)
+static void visit_kernel(struct code_search *search, const struct version *version)
 {
 	const struct mapping *mapping = find_in(search, version->maps);
 
@@ -130,9 +130,9 @@ static void visit_kernel(struct search *search, const struct version *version)
 	consider(search, mapping, true);
 }
 
-static void search_process(struct search *search, const struct process *process)
+static void search_process(struct code_search *search, const struct process *process)
 {
-	void (*visit)(struct search *, const struct version *) =
+	void (*visit)(struct code_search *, const struct version *) =
 		process == &search->history->state->kernel ? visit_kernel : visit_user;
 	size_t count = process_versions(process);
 	size_t next = FIRST_WHERE(count, i && process_version(process, i)->at_ns > search->from);
@@ -155,7 +155,7 @@ static void search_process(struct search *search, const struct process *process)
 }
 
 /* Before the log starts, only what has been there since the window opened is known. */
-static bool reaches_before_log(const struct search *search, const struct life *life)
+static bool reaches_before_log(const struct code_search *search, const struct life *life)
 {
 	if (search->from >= search->history->start_ns)
 		return false;
@@ -163,7 +163,7 @@ static bool reaches_before_log(const struct search *search, const struct life *l
 	       (life && life->born_ns > search->from);
 }
 
-static enum history_answer conclude(const struct search *search, const struct life *life)
+static enum history_answer conclude(const struct code_search *search, const struct life *life)
 {
 	if (search->lost)
 		return HISTORY_LOST;
@@ -174,14 +174,14 @@ static enum history_answer conclude(const struct search *search, const struct li
 	return search->found ? HISTORY_FOUND : HISTORY_UNMAPPED;
 }
 
-static bool lasts(const struct search *search, enum history_answer answer)
+static bool lasts(const struct code_search *search, enum history_answer answer)
 {
 	return answer == HISTORY_UNMAPPED ||
 	       (answer == HISTORY_FOUND && search->last && same_bytes(search->last, search->found));
 }
 
 /* Writing to a file changes the code of all who have it mapped. */
-static void name_image(const struct search *search, const struct life *life,
+static void name_image(const struct code_search *search, const struct life *life,
 		       struct history_code *code)
 {
 	const struct loaded_image *image = mapping_image(search->found);
@@ -200,8 +200,9 @@ enum history_answer history_find_code(const struct history *history,
 				      int64_t from, int64_t until, struct history_code *ret_code)
 {
 	const struct life *life = (const struct life *)thread;
-	struct search search = { history,	   address,	      from,
-				 MAX(from, until), .end = UINT64_MAX, .next_change = TIME_MAX };
+	struct code_search search = {
+		history, address, from, MAX(from, until), .end = UINT64_MAX, .next_change = TIME_MAX
+	};
 	enum history_answer answer;
 
 	if (search.until < history->start_ns) {

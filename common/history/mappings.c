@@ -9,7 +9,7 @@
 #define MAX_INHERITED 1000
 #define MAX_ALL_INHERITED 500000
 
-struct listing {
+struct mapping_listing {
 	const struct history *history;
 	sqlite3_stmt *insert;
 	int64_t origin_ns;
@@ -30,7 +30,7 @@ static const struct space *code_layer(const struct version *version)
 	return version->code;
 }
 
-static int64_t session_time(const struct listing *listing, int64_t time)
+static int64_t session_time(const struct mapping_listing *listing, int64_t time)
 {
 	int64_t relative;
 
@@ -48,7 +48,7 @@ static bool holds(const struct space *space, const struct mapping *mapping)
 	       other->image == mapping->image && other->offset == mapping->offset;
 }
 
-static bool close_row(const struct listing *listing, int pid, const struct mapping *mapping,
+static bool close_row(const struct mapping_listing *listing, int pid, const struct mapping *mapping,
 		      int64_t until_ns, GError **error)
 {
 	const struct version *first =
@@ -61,7 +61,7 @@ static bool close_row(const struct listing *listing, int pid, const struct mappi
 			  session_time(listing, until_ns));
 }
 
-static bool list_change(const struct listing *listing, int pid, const struct space *before,
+static bool list_change(const struct mapping_listing *listing, int pid, const struct space *before,
 			const struct space *after, const struct version *version, GError **error)
 {
 	/* A mapping that was cut leaves a new one that only touches the range. */
@@ -79,7 +79,7 @@ static bool list_change(const struct listing *listing, int pid, const struct spa
 	return true;
 }
 
-static size_t first_listed(struct listing *listing, const struct process *process)
+static size_t first_listed(struct mapping_listing *listing, const struct process *process)
 {
 	bool ran = g_hash_table_contains(listing->traced, GINT_TO_POINTER(process->pid));
 	size_t left = MAX_ALL_INHERITED - listing->inherited[ran], inherited = 0, first = 1;
@@ -99,8 +99,8 @@ static size_t first_listed(struct listing *listing, const struct process *proces
 	return first;
 }
 
-static bool list_process(struct listing *listing, const struct process *process, layer_fn *layer,
-			 GError **error)
+static bool list_process(struct mapping_listing *listing, const struct process *process,
+			 layer_fn *layer, GError **error)
 {
 	struct version exit = { .at_ns = process->exit_ns, .end = UINT64_MAX };
 	const struct space *before = NULL;
@@ -137,7 +137,7 @@ bool history_write_mappings(const struct history *history, sqlite3 *db, int64_t 
 			  "INSERT INTO mappings(pid, start_address, end_address, file_offset, path,"
 			  " build_id, from_ns, until_ns) VALUES(?, ?, ?, ?, ?, ?, ?, ?)",
 			  "");
-	struct listing listing = { history, insert, origin_ns, traced, since, { 0 } };
+	struct mapping_listing listing = { history, insert, origin_ns, traced, since, { 0 } };
 
 	if (!insert || !read_traced(db, traced, error))
 		return false;
@@ -152,8 +152,8 @@ bool history_write_mappings(const struct history *history, sqlite3 *db, int64_t 
 	       list_process(&listing, &history->state->kernel, code_layer, error);
 }
 
-static bool add_doubt(const struct listing *listing, struct loss span, enum gap_reason reason,
-		      GError **error)
+static bool add_doubt(const struct mapping_listing *listing, struct loss span,
+		      enum gap_reason reason, GError **error)
 {
 	int64_t until_ns = session_time(listing, span.until_ns);
 
@@ -167,7 +167,9 @@ bool history_write_doubts(const struct history *history, sqlite3 *db, int64_t or
 {
 	g_autoptr(sqlite3_stmt) insert =
 		sql_query(db, error, "INSERT INTO mapping_doubts VALUES(?, ?, ?)", "");
-	struct listing listing = { .history = history, .insert = insert, .origin_ns = origin_ns };
+	struct mapping_listing listing = { .history = history,
+					   .insert = insert,
+					   .origin_ns = origin_ns };
 	bool written = insert && add_doubt(&listing, (struct loss){ TIME_MIN, history->start_ns },
 					   GAP_BEFORE_HISTORY, error);
 

@@ -10,12 +10,12 @@
 	 PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
 
 /* Reading past the end gives zeros and sets `overrun`. */
-struct cursor {
+struct record_cursor {
 	const uint8_t *at, *end;
 	bool overrun;
 };
 
-static inline void take(struct cursor *cursor, void *to, size_t size)
+static inline void take(struct record_cursor *cursor, void *to, size_t size)
 {
 	if ((size_t)(cursor->end - cursor->at) < size) {
 		cursor->overrun = true;
@@ -26,7 +26,7 @@ static inline void take(struct cursor *cursor, void *to, size_t size)
 	cursor->at += size;
 }
 
-static uint64_t take_u64(struct cursor *cursor)
+static uint64_t take_u64(struct record_cursor *cursor)
 {
 	uint64_t value;
 
@@ -34,7 +34,7 @@ static uint64_t take_u64(struct cursor *cursor)
 	return value;
 }
 
-static int take_int(struct cursor *cursor)
+static int take_int(struct record_cursor *cursor)
 {
 	int32_t value;
 
@@ -42,14 +42,14 @@ static int take_int(struct cursor *cursor)
 	return value;
 }
 
-static int64_t take_time(struct cursor *cursor)
+static int64_t take_time(struct record_cursor *cursor)
 {
 	uint64_t time = take_u64(cursor);
 
 	return time < TIME_MAX ? (int64_t)time : NO_TIME;
 }
 
-static const char *take_string(struct cursor *cursor)
+static const char *take_string(struct record_cursor *cursor)
 {
 	if (memchr(cursor->at, 0, (size_t)(cursor->end - cursor->at)))
 		return (const char *)cursor->at;
@@ -58,10 +58,10 @@ static const char *take_string(struct cursor *cursor)
 }
 
 /* Takes the trailer off the end of @body. */
-static void parse_trailer(uint64_t fields, struct cursor *body, struct sideband *ret)
+static void parse_trailer(uint64_t fields, struct record_cursor *body, struct sideband *ret)
 {
 	size_t size = sizeof(uint64_t) * (size_t)__builtin_popcountll(fields & TRAILER_FIELDS);
-	struct cursor trailer = *body;
+	struct record_cursor trailer = *body;
 
 	if ((size_t)(body->end - body->at) < size) {
 		body->overrun = true;
@@ -82,7 +82,8 @@ static void parse_trailer(uint64_t fields, struct cursor *body, struct sideband 
 		ret->cpu = take_int(&trailer);
 }
 
-static void parse_identity(struct cursor *body, bool has_build_id, struct sideband_file *file)
+static void parse_identity(struct record_cursor *body, bool has_build_id,
+			   struct sideband_file *file)
 {
 	unsigned major, minor;
 
@@ -101,7 +102,7 @@ static void parse_identity(struct cursor *body, bool has_build_id, struct sideba
 	file->generation = take_u64(body);
 }
 
-static void take_range(struct cursor *body, size_t length_size, struct change *change)
+static void take_range(struct record_cursor *body, size_t length_size, struct change *change)
 {
 	uint64_t length;
 
@@ -112,7 +113,7 @@ static void take_range(struct cursor *body, size_t length_size, struct change *c
 }
 
 static enum sideband_type parse_map(const struct perf_event_header *header, bool no_build_ids,
-				    struct cursor *body, struct sideband *ret)
+				    struct record_cursor *body, struct sideband *ret)
 {
 	ret->change.pid = take_int(body);
 	ret->change.tid = take_int(body);
@@ -132,7 +133,7 @@ static enum sideband_type parse_map(const struct perf_event_header *header, bool
 	return SIDEBAND_MAP;
 }
 
-static enum sideband_type parse_ksymbol(struct cursor *body, struct sideband *ret)
+static enum sideband_type parse_ksymbol(struct record_cursor *body, struct sideband *ret)
 {
 	struct {
 		uint16_t type, flags;
@@ -147,8 +148,8 @@ static enum sideband_type parse_ksymbol(struct cursor *body, struct sideband *re
 	return SIDEBAND_KSYMBOL;
 }
 
-static enum sideband_type parse_task(const struct perf_event_header *header, struct cursor *body,
-				     struct change *change)
+static enum sideband_type parse_task(const struct perf_event_header *header,
+				     struct record_cursor *body, struct change *change)
 {
 	if (header->type == PERF_RECORD_EXIT)
 		change->kind = CHANGE_EXIT;
@@ -162,8 +163,8 @@ static enum sideband_type parse_task(const struct perf_event_header *header, str
 	return SIDEBAND_CHANGE;
 }
 
-static enum sideband_type parse_comm(const struct perf_event_header *header, struct cursor *body,
-				     struct change *change)
+static enum sideband_type parse_comm(const struct perf_event_header *header,
+				     struct record_cursor *body, struct change *change)
 {
 	change->kind = header->misc & PERF_RECORD_MISC_COMM_EXEC ? CHANGE_EXEC : CHANGE_COMM;
 	change->pid = take_int(body);
@@ -172,8 +173,8 @@ static enum sideband_type parse_comm(const struct perf_event_header *header, str
 	return SIDEBAND_CHANGE;
 }
 
-static enum sideband_type parse_switch(const struct perf_event_header *header, struct cursor *body,
-				       struct sideband *ret)
+static enum sideband_type parse_switch(const struct perf_event_header *header,
+				       struct record_cursor *body, struct sideband *ret)
 {
 	int other = -1;
 
@@ -188,8 +189,8 @@ static enum sideband_type parse_switch(const struct perf_event_header *header, s
 }
 
 static enum sideband_type parse_body(const struct sideband_layout *layout,
-				     const struct perf_event_header *header, struct cursor *body,
-				     struct sideband *ret)
+				     const struct perf_event_header *header,
+				     struct record_cursor *body, struct sideband *ret)
 {
 	switch (header->type) {
 	case PERF_RECORD_MMAP:
@@ -218,7 +219,7 @@ static enum sideband_type parse_body(const struct sideband_layout *layout,
 enum sideband_type sideband_parse(const struct sideband_layout *layout, const void *record,
 				  size_t size, struct sideband *ret)
 {
-	struct cursor body = { .at = record, .end = (const uint8_t *)record + size };
+	struct record_cursor body = { .at = record, .end = (const uint8_t *)record + size };
 	struct perf_event_header header;
 	enum sideband_type type;
 

@@ -3,13 +3,13 @@
 #define CACHED_CHUNKS 8
 
 /* A row of call_chunks. */
-struct entry {
+struct chunk_entry {
 	int64_t first_id, count, thread_id, from_ns;
 	GArray *summary; /* once read */
 };
 
-struct chunk {
-	struct entry *entry; /* NULL while it holds nothing */
+struct cached_chunk {
+	struct chunk_entry *entry; /* NULL while it holds nothing */
 	unsigned users;
 	struct call calls[CALL_CHUNK_ROWS];
 };
@@ -31,15 +31,16 @@ static struct call_index *open_index(struct session *session)
 		"");
 	int64_t next_id = 1;
 
-	index->entries = g_array_new(false, false, sizeof(struct entry));
+	index->entries = g_array_new(false, false, sizeof(struct chunk_entry));
 	index->read =
 		session_query(session,
 			      "SELECT endings, depth_base, iif(?2, summary, data) FROM call_chunks"
 			      " JOIN call_data ON id = data_id WHERE first_id = ?1",
 			      "");
 	while (session_next(session, query)) {
-		struct entry entry = { sql_int64(query, 0, 0), sql_int64(query, 1, 0),
-				       sql_int64(query, 2, 0), sql_int64(query, 3, NO_TIME), NULL };
+		struct chunk_entry entry = { sql_int64(query, 0, 0), sql_int64(query, 1, 0),
+					     sql_int64(query, 2, 0), sql_int64(query, 3, NO_TIME),
+					     NULL };
 
 		if (entry.first_id < next_id || entry.first_id > INT64_MAX / 2 || entry.count < 1 ||
 		    entry.count > CALL_CHUNK_ROWS) {
@@ -57,7 +58,7 @@ void call_index_free(struct call_index *index)
 	if (!index)
 		return;
 	for (unsigned i = 0; i < index->entries->len; i++)
-		g_clear_pointer(&g_array_index(index->entries, struct entry, i).summary,
+		g_clear_pointer(&g_array_index(index->entries, struct chunk_entry, i).summary,
 				g_array_unref);
 	g_array_unref(index->entries);
 	g_queue_clear_full(&index->chunks, g_free);
@@ -66,9 +67,9 @@ void call_index_free(struct call_index *index)
 }
 
 /* The entry that holds @id, or else the nearest in the direction of travel. */
-static struct entry *find_entry(const struct call_index *index, int64_t id, bool backward)
+static struct chunk_entry *find_entry(const struct call_index *index, int64_t id, bool backward)
 {
-	struct entry *entries = (struct entry *)index->entries->data;
+	struct chunk_entry *entries = (struct chunk_entry *)index->entries->data;
 	unsigned low = 0, high = index->entries->len;
 
 	while (low < high) {
@@ -90,7 +91,8 @@ static struct blob column_blob(sqlite3_stmt *row, int column)
 	return (struct blob){ data, (size_t)sqlite3_column_bytes(row, column) };
 }
 
-static sqlite3_stmt *read_row(struct session *session, const struct entry *entry, bool summary)
+static sqlite3_stmt *read_row(struct session *session, const struct chunk_entry *entry,
+			      bool summary)
 {
 	sqlite3_stmt *row = session->calls->read;
 
@@ -103,16 +105,17 @@ static sqlite3_stmt *read_row(struct session *session, const struct entry *entry
 	return NULL;
 }
 
-static struct chunk *take_spare_chunk(GQueue *chunks, bool scanning)
+static struct cached_chunk *take_spare_chunk(GQueue *chunks, bool scanning)
 {
 	/* A scan reuses its own memory, which is warm, and leaves the other chunks cached. */
-	GList *link = scanning && chunks->head && !((struct chunk *)chunks->head->data)->users
-			      ? chunks->head
-			      : NULL;
-	struct chunk *chunk;
+	GList *link =
+		scanning && chunks->head && !((struct cached_chunk *)chunks->head->data)->users
+			? chunks->head
+			: NULL;
+	struct cached_chunk *chunk;
 
 	if (!link && chunks->length >= CACHED_CHUNKS)
-		for (link = chunks->tail; link && ((struct chunk *)link->data)->users;)
+		for (link = chunks->tail; link && ((struct cached_chunk *)link->data)->users;)
 			link = link->prev;
 	chunk = link ? link->data : g_malloc(sizeof(*chunk));
 	if (link)
@@ -123,14 +126,15 @@ static struct chunk *take_spare_chunk(GQueue *chunks, bool scanning)
 	return chunk;
 }
 
-static struct chunk *load_chunk(struct session *session, struct entry *entry, bool scanning)
+static struct cached_chunk *load_chunk(struct session *session, struct chunk_entry *entry,
+				       bool scanning)
 {
 	GQueue *chunks = &session->calls->chunks;
-	struct chunk *chunk;
+	struct cached_chunk *chunk;
 	sqlite3_stmt *row;
 
 	for (GList *link = chunks->head; link; link = link->next) {
-		if (((struct chunk *)link->data)->entry == entry) {
+		if (((struct cached_chunk *)link->data)->entry == entry) {
 			g_queue_unlink(chunks, link);
 			g_queue_push_head_link(chunks, link);
 			return link->data;
@@ -160,7 +164,7 @@ bool functions_hold(const GArray *functions, uint32_t id)
 	return bsearch(&id, functions->data, functions->len, sizeof(id), compare_functions);
 }
 
-static bool summary_allows(struct session *session, struct entry *entry,
+static bool summary_allows(struct session *session, struct chunk_entry *entry,
 			   const struct call_query *query)
 {
 	sqlite3_stmt *row;
@@ -184,14 +188,14 @@ static bool summary_allows(struct session *session, struct entry *entry,
 }
 
 /* A thread's calls start in order, so none in a chunk starts after the next chunk's first. */
-static bool times_allow(const struct call_index *index, const struct entry *entry,
+static bool times_allow(const struct call_index *index, const struct chunk_entry *entry,
 			const struct call_query *query)
 {
-	const struct entry *next = entry + 1;
+	const struct chunk_entry *next = entry + 1;
 
 	if (entry->from_ns > query->max_start_ns)
 		return false;
-	return next == &g_array_index(index->entries, struct entry, index->entries->len) ||
+	return next == &g_array_index(index->entries, struct chunk_entry, index->entries->len) ||
 	       next->thread_id != entry->thread_id || next->from_ns == NO_TIME ||
 	       next->from_ns >= query->min_start_ns;
 }
@@ -236,7 +240,7 @@ static bool enter_next_chunk(struct call_cursor *cursor)
 	const struct call_query *query = &cursor->query;
 	struct session *session = cursor->session;
 	bool scanning = cursor->chunk;
-	struct entry *entry;
+	struct chunk_entry *entry;
 
 	call_cursor_close(cursor);
 	while (!session->error && has_more(cursor) &&
@@ -258,7 +262,7 @@ static bool enter_next_chunk(struct call_cursor *cursor)
 
 static inline const struct call *next_in_chunk(struct call_cursor *cursor)
 {
-	const struct entry *entry = cursor->chunk->entry;
+	const struct chunk_entry *entry = cursor->chunk->entry;
 	const GArray *functions = cursor->query.functions;
 	int64_t low = MAX(entry->first_id, cursor->query.first_id);
 	int64_t high = MIN(entry->first_id + entry->count - 1, cursor->query.last_id);

@@ -6,7 +6,7 @@
 #include "common/session/session.h"
 #include "common/store/call_chunk.h"
 
-struct chunk;
+struct cached_chunk;
 
 /* Which calls to read. Chunks that cannot hold one are passed over. */
 struct call_query {
@@ -23,7 +23,7 @@ struct call_cursor {
 	struct call_query query;
 	int64_t id, thread_id; /* of the call that was returned last */
 	int64_t next_id;       /* may be moved, to skip calls */
-	struct chunk *chunk;
+	struct cached_chunk *chunk;
 };
 
 struct call_query call_query_ids(int64_t first_id, int64_t last_id);

@@ -13,7 +13,7 @@
 	" duration_ns INTEGER, on_cpu_ns INTEGER, instructions INTEGER, flags INTEGER," \
 	" start_instruction INTEGER"
 
-enum column {
+enum calls_column {
 	SESSION_ID,
 	ID,
 	PARENT_ID,
@@ -45,24 +45,24 @@ static const struct {
 #define SCAN_COST 1e7
 #define ROWID_SESSION_SHIFT 40
 
-struct source {
+struct calls_origin {
 	struct session *session; /* or else the next two */
 	const struct store *store;
 	const GArray *ids;
 };
 
-struct table {
+struct calls_table {
 	sqlite3_vtab base;
-	const struct source *source;
+	const struct calls_origin *source;
 };
 
 struct bounds {
 	int64_t low, high;
 };
 
-struct cursor {
+struct calls_cursor {
 	sqlite3_vtab_cursor base;
-	const struct source *source;
+	const struct calls_origin *source;
 	struct bounds bounds[N_COLUMNS];
 	char *function;
 	GArray *functions;
@@ -77,15 +77,15 @@ static int connect_table(sqlite3 *db, void *context, UNUSED int argc,
 			 UNUSED const char *const *argv, sqlite3_vtab **ret_table,
 			 UNUSED char **ret_error)
 {
-	const struct source *source = context;
+	const struct calls_origin *source = context;
 	int result = sqlite3_declare_vtab(
 		db, source->session ? "CREATE TABLE x(session_id INTEGER HIDDEN, " COLUMNS ")"
 				    : "CREATE TABLE x(session_id INTEGER, " COLUMNS ")");
-	struct table *table;
+	struct calls_table *table;
 
 	if (result != SQLITE_OK)
 		return result;
-	table = g_new0(struct table, 1);
+	table = g_new0(struct calls_table, 1);
 	table->source = source;
 	*ret_table = &table->base;
 	return SQLITE_OK;
@@ -122,7 +122,7 @@ static char relation_of(sqlite3_index_info *plan, int i)
 /* The plan's text has two characters for each argument: its column and its relation. */
 static int plan_search(sqlite3_vtab *base, sqlite3_index_info *plan)
 {
-	const struct source *source = ((struct table *)base)->source;
+	const struct calls_origin *source = ((struct calls_table *)base)->source;
 	g_autoptr(GString) text = g_string_new(NULL);
 	double cost = SCAN_COST / (source->session ? 1 : savings[SESSION_ID].equal);
 
@@ -152,9 +152,9 @@ static int plan_search(sqlite3_vtab *base, sqlite3_index_info *plan)
 
 static int open_cursor(sqlite3_vtab *base, sqlite3_vtab_cursor **ret_cursor)
 {
-	struct cursor *cursor = g_new0(struct cursor, 1);
+	struct calls_cursor *cursor = g_new0(struct calls_cursor, 1);
 
-	cursor->source = ((struct table *)base)->source;
+	cursor->source = ((struct calls_table *)base)->source;
 	cursor->functions = g_array_new(false, false, sizeof(uint32_t));
 	*ret_cursor = &cursor->base;
 	return SQLITE_OK;
@@ -162,7 +162,7 @@ static int open_cursor(sqlite3_vtab *base, sqlite3_vtab_cursor **ret_cursor)
 
 static int close_cursor(sqlite3_vtab_cursor *base)
 {
-	struct cursor *cursor = (struct cursor *)base;
+	struct calls_cursor *cursor = (struct calls_cursor *)base;
 
 	call_cursor_close(&cursor->calls);
 	session_free(cursor->opened);
@@ -182,7 +182,7 @@ static bool holds(struct bounds bounds, int64_t value)
 	return value >= bounds.low && value <= bounds.high;
 }
 
-static void narrow_to_threads(const struct cursor *cursor, struct session *session,
+static void narrow_to_threads(const struct calls_cursor *cursor, struct session *session,
 			      struct call_query *query)
 {
 	const GArray *threads = session_threads(session);
@@ -215,7 +215,7 @@ static void narrow_to_subtree(struct session *session, int64_t parent, struct ca
 	query->last_id = MIN(query->last_id, last);
 }
 
-static void narrow_to_functions(struct cursor *cursor, struct session *session,
+static void narrow_to_functions(struct calls_cursor *cursor, struct session *session,
 				struct call_query *query)
 {
 	uint32_t id = (uint32_t)cursor->bounds[FUNCTION_ID].low;
@@ -234,7 +234,7 @@ static void narrow_to_functions(struct cursor *cursor, struct session *session,
 	}
 }
 
-static void search_session(struct cursor *cursor, struct session *session, bool backward)
+static void search_session(struct calls_cursor *cursor, struct session *session, bool backward)
 {
 	const struct bounds *bounds = cursor->bounds;
 	struct call_query query = call_query_ids(bounds[ID].low, bounds[ID].high);
@@ -256,7 +256,7 @@ static void search_session(struct cursor *cursor, struct session *session, bool 
 }
 
 /* Returns false at the end, or on failure. */
-static bool search_next_session(struct cursor *cursor, GError **error)
+static bool search_next_session(struct calls_cursor *cursor, GError **error)
 {
 	const GArray *ids = cursor->source->ids;
 
@@ -278,7 +278,7 @@ static bool search_next_session(struct cursor *cursor, GError **error)
 
 static int advance(sqlite3_vtab_cursor *base)
 {
-	struct cursor *cursor = (struct cursor *)base;
+	struct calls_cursor *cursor = (struct calls_cursor *)base;
 	g_autoptr(GError) error = NULL;
 
 	do {
@@ -297,7 +297,8 @@ static int advance(sqlite3_vtab_cursor *base)
 }
 
 /* Returns false if no row can match. */
-static bool take_constraint(struct cursor *cursor, int column, char relation, sqlite3_value *value)
+static bool take_constraint(struct calls_cursor *cursor, int column, char relation,
+			    sqlite3_value *value)
 {
 	struct bounds *bounds = &cursor->bounds[column];
 	int type = sqlite3_value_type(value);
@@ -316,7 +317,7 @@ static bool take_constraint(struct cursor *cursor, int column, char relation, sq
 static int start_search(sqlite3_vtab_cursor *base, int backward, const char *plan, int argc,
 			sqlite3_value **argv)
 {
-	struct cursor *cursor = (struct cursor *)base;
+	struct calls_cursor *cursor = (struct calls_cursor *)base;
 
 	call_cursor_close(&cursor->calls);
 	cursor->calls.session = NULL;
@@ -335,11 +336,11 @@ static int start_search(sqlite3_vtab_cursor *base, int backward, const char *pla
 
 static int is_at_end(sqlite3_vtab_cursor *base)
 {
-	return !((struct cursor *)base)->call;
+	return !((struct calls_cursor *)base)->call;
 }
 
 /* NO_TIME stands for NULL. */
-static int64_t integer_column(const struct cursor *cursor, enum column column)
+static int64_t integer_column(const struct calls_cursor *cursor, enum calls_column column)
 {
 	const struct call *call = cursor->call;
 	const struct session_thread *thread;
@@ -379,7 +380,7 @@ static int64_t integer_column(const struct cursor *cursor, enum column column)
 
 static int read_column(sqlite3_vtab_cursor *base, sqlite3_context *result, int column)
 {
-	const struct cursor *cursor = (struct cursor *)base;
+	const struct calls_cursor *cursor = (struct calls_cursor *)base;
 	int64_t value;
 
 	if (column == FUNCTION)
@@ -387,20 +388,20 @@ static int read_column(sqlite3_vtab_cursor *base, sqlite3_context *result, int c
 			result,
 			session_function(cursor->calls.session, cursor->call->function_id)->name,
 			-1, cursor->opened ? SQLITE_TRANSIENT : SQLITE_STATIC);
-	else if ((value = integer_column(cursor, (enum column)column)) != NO_TIME)
+	else if ((value = integer_column(cursor, (enum calls_column)column)) != NO_TIME)
 		sqlite3_result_int64(result, value);
 	return SQLITE_OK;
 }
 
 static int read_rowid(sqlite3_vtab_cursor *base, sqlite3_int64 *ret_rowid)
 {
-	const struct cursor *cursor = (struct cursor *)base;
+	const struct calls_cursor *cursor = (struct calls_cursor *)base;
 
 	*ret_rowid = (int64_t)cursor->next_session << ROWID_SESSION_SHIFT | cursor->calls.id;
 	return SQLITE_OK;
 }
 
-static bool add_table(sqlite3 *db, struct source source, GError **error)
+static bool add_table(sqlite3 *db, struct calls_origin source, GError **error)
 {
 	static const sqlite3_module module = {
 		.xConnect = connect_table,
@@ -422,11 +423,11 @@ static bool add_table(sqlite3 *db, struct source source, GError **error)
 
 bool calls_table_add(struct session *session, GError **error)
 {
-	return add_table(session->db, (struct source){ .session = session }, error);
+	return add_table(session->db, (struct calls_origin){ .session = session }, error);
 }
 
 bool calls_table_add_union(sqlite3 *db, const struct store *store, const GArray *ids,
 			   GError **error)
 {
-	return add_table(db, (struct source){ .store = store, .ids = ids }, error);
+	return add_table(db, (struct calls_origin){ .store = store, .ids = ids }, error);
 }

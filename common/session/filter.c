@@ -9,7 +9,7 @@
 
 #define COMM_LENGTH 15
 
-struct range {
+struct number_range {
 	int64_t low, high;
 };
 
@@ -45,10 +45,10 @@ static bool add_ranges(GArray **ranges, const char *text, GError **error)
 	g_auto(GStrv) parts = g_strsplit(*text ? text : " ", ",", 0);
 
 	if (!*ranges)
-		*ranges = g_array_new(false, false, sizeof(struct range));
+		*ranges = g_array_new(false, false, sizeof(struct number_range));
 	for (char **part = parts; *part; part++) {
 		char *high = *part, *low = strsep(&high, "-");
-		struct range range;
+		struct number_range range;
 
 		if (!parse_number(low, &range.low) || !parse_number(high ?: low, &range.high) ||
 		    range.low > range.high)
@@ -124,7 +124,7 @@ GOptionGroup *filter_options(struct filter *filter)
 static bool ranges_take(const GArray *ranges, int64_t value)
 {
 	for (unsigned i = 0; ranges && i < ranges->len; i++) {
-		const struct range *range = &g_array_index(ranges, struct range, i);
+		const struct number_range *range = &g_array_index(ranges, struct number_range, i);
 
 		if (value >= range->low && value <= range->high)
 			return true;

@@ -1,14 +1,14 @@
 #include "common/session/moment.h"
 
 /* An entry or a return. */
-struct event {
+struct call_edge {
 	int64_t ns;
 	uint64_t instruction;
 };
 
-static struct event exit_of(const struct call *call)
+static struct call_edge exit_of(const struct call *call)
 {
-	return (struct event){ call_end(call), call->start_instruction + call->instructions };
+	return (struct call_edge){ call_end(call), call->start_instruction + call->instructions };
 }
 
 static struct moment moment_at_end(struct session *session, const struct session_thread *thread)
@@ -41,7 +41,7 @@ static int64_t last_entered(struct session *session, const struct session_thread
 	return 0;
 }
 
-static uint64_t interpolate(struct event before, struct event after, int64_t ns)
+static uint64_t interpolate(struct call_edge before, struct call_edge after, int64_t ns)
 {
 	if (after.ns <= ns || after.instruction <= before.instruction || before.ns == NO_TIME)
 		return before.instruction;
@@ -52,7 +52,8 @@ static uint64_t interpolate(struct event before, struct event after, int64_t ns)
 
 struct moment moment_at(struct session *session, const struct session_thread *thread, int64_t ns)
 {
-	struct event before = { NO_TIME, 0 }, after = { thread->until_ns, thread->instructions };
+	struct call_edge before = { NO_TIME, 0 },
+			 after = { thread->until_ns, thread->instructions };
 	struct moment moment = { .ns = ns, .next_call_id = thread->first_call_id };
 	struct call call;
 	int64_t id;
@@ -64,7 +65,7 @@ struct moment moment_at(struct session *session, const struct session_thread *th
 	moment.next_call_id = id + 1;
 	for (; !moment.running && call_get(session, id, &call); id = call_parent(id, &call)) {
 		if (before.ns == NO_TIME)
-			before = (struct event){ call.start_ns, call.start_instruction };
+			before = (struct call_edge){ call.start_ns, call.start_instruction };
 		if (call_end(&call) > ns || call.start_ns == ns || call.start_ns == NO_TIME) {
 			moment.running = id;
 			after = exit_of(&call);
@@ -75,7 +76,7 @@ struct moment moment_at(struct session *session, const struct session_thread *th
 	if (moment.next_call_id < thread->first_call_id + thread->calls &&
 	    call_get(session, moment.next_call_id, &call) &&
 	    call.start_instruction < after.instruction)
-		after = (struct event){ call.start_ns, call.start_instruction };
+		after = (struct call_edge){ call.start_ns, call.start_instruction };
 	moment.instruction = interpolate(before, after, ns);
 	return moment;
 }

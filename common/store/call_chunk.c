@@ -11,9 +11,9 @@
 #define COMPRESSION_LEVEL 1
 #define RECALLED_DEPTHS 256
 
-enum column {
+enum chunk_column {
 	COLUMN_FUNCTION,
-	COLUMN_SHAPE, /* the change of depth, above the bits of enum shape */
+	COLUMN_SHAPE, /* the change of depth, above the bits of enum call_shape */
 	COLUMN_START_INSTRUCTION,
 	COLUMN_INSTRUCTIONS,
 	COLUMN_START,
@@ -22,7 +22,7 @@ enum column {
 	N_COLUMNS
 };
 
-enum shape {
+enum call_shape {
 	SHAPE_FLAGS = 1 << 0,
 	SHAPE_OFF_CPU = 1 << 1,
 	SHAPE_NEW_CPU = 1 << 2,
@@ -33,7 +33,7 @@ enum shape {
 #define MAX_ROW_SIZE ((size_t)(COLUMN_RARE + SHAPE_BITS) * MAX_VARINT)
 #define MAX_SIZE(count) (((count) + 1) * MAX_ROW_SIZE)
 
-struct reader {
+struct chunk_reader {
 	const uint8_t *at, *end;
 	bool overrun;
 };
@@ -48,7 +48,7 @@ static inline void put(uint8_t **cursor, uint64_t value)
 	*cursor = at;
 }
 
-static inline uint64_t get(struct reader *reader)
+static inline uint64_t get(struct chunk_reader *reader)
 {
 	uint64_t value = 0;
 
@@ -64,7 +64,7 @@ static inline uint64_t get(struct reader *reader)
 }
 
 /* Nearly all values take one byte or two, and which is too random for a branch. */
-static inline uint64_t get_short(struct reader *reader)
+static inline uint64_t get_short(struct chunk_reader *reader)
 {
 	const uint8_t *at = reader->at;
 	uint64_t is_longer;
@@ -76,9 +76,9 @@ static inline uint64_t get_short(struct reader *reader)
 	return (at[0] & 0x7fU) | ((uint64_t)at[1] << 7 & -is_longer);
 }
 
-static struct reader reader_of(const void *data, size_t size)
+static struct chunk_reader reader_of(const void *data, size_t size)
 {
-	return (struct reader){ data, size ? (const uint8_t *)data + size : data, false };
+	return (struct chunk_reader){ data, size ? (const uint8_t *)data + size : data, false };
 }
 
 static inline uint64_t zigzag(int64_t value)
@@ -116,7 +116,7 @@ static GBytes *compress(const uint8_t *bytes, size_t size)
 }
 
 /* Returns the bytes that @ret_reader reads, or NULL if @blob is damaged. */
-static uint8_t *decompress(struct blob blob, struct reader *ret_reader)
+static uint8_t *decompress(struct blob blob, struct chunk_reader *ret_reader)
 {
 	unsigned long long size = ZSTD_getFrameContentSize(blob.data, blob.size);
 	g_autofree uint8_t *bytes = NULL;
@@ -256,7 +256,7 @@ void call_ending_append(GByteArray *endings, const struct call_ending *ending)
 	g_byte_array_append(endings, buffer, (unsigned)(at - buffer));
 }
 
-static bool get_ending(struct reader *reader, struct call_ending *ending)
+static bool get_ending(struct chunk_reader *reader, struct call_ending *ending)
 {
 	ending->row = (uint32_t)get(reader);
 	ending->function_id = (uint32_t)get(reader);
@@ -292,10 +292,10 @@ static inline uint64_t recall_parent(const struct call *calls, size_t row, const
 }
 
 /* A few columns at a time, so that their readers stay in registers. */
-static void unpack_pair(struct reader *starts, struct reader *lengths, struct call *calls,
-			size_t count, bool is_time)
+static void unpack_pair(struct chunk_reader *starts, struct chunk_reader *lengths,
+			struct call *calls, size_t count, bool is_time)
 {
-	struct reader start_reader = *starts, length_reader = *lengths;
+	struct chunk_reader start_reader = *starts, length_reader = *lengths;
 	uint64_t start = 0;
 
 	for (struct call *call = calls; call < calls + count; call++) {
@@ -314,11 +314,11 @@ static void unpack_pair(struct reader *starts, struct reader *lengths, struct ca
 	*lengths = length_reader;
 }
 
-static void unpack_shapes(struct reader in[N_COLUMNS], int32_t depth, struct call *calls,
+static void unpack_shapes(struct chunk_reader in[N_COLUMNS], int32_t depth, struct call *calls,
 			  size_t count)
 {
-	struct reader shapes = in[COLUMN_SHAPE], functions = in[COLUMN_FUNCTION];
-	struct reader *rare = &in[COLUMN_RARE];
+	struct chunk_reader shapes = in[COLUMN_SHAPE], functions = in[COLUMN_FUNCTION];
+	struct chunk_reader *rare = &in[COLUMN_RARE];
 	uint16_t latest[RECALLED_DEPTHS] = { 0 };
 	int32_t cpu = 0;
 
@@ -343,7 +343,7 @@ static void unpack_shapes(struct reader in[N_COLUMNS], int32_t depth, struct cal
 	in[COLUMN_FUNCTION] = functions;
 }
 
-static bool split_columns(struct reader *whole, struct reader in[N_COLUMNS])
+static bool split_columns(struct chunk_reader *whole, struct chunk_reader in[N_COLUMNS])
 {
 	uint64_t sizes[N_COLUMNS];
 
@@ -360,7 +360,7 @@ static bool split_columns(struct reader *whole, struct reader in[N_COLUMNS])
 
 static bool unpack_data(struct blob data, int32_t depth_base, struct call *calls, size_t count)
 {
-	struct reader whole, in[N_COLUMNS];
+	struct chunk_reader whole, in[N_COLUMNS];
 	g_autofree uint8_t *bytes = decompress(data, &whole);
 
 	if (!bytes || !split_columns(&whole, in))
@@ -382,7 +382,7 @@ static bool fail_damaged(GError **error)
 bool call_chunk_unpack(struct blob data, struct blob endings, int32_t depth_base,
 		       struct call *calls, size_t count, GError **error)
 {
-	struct reader reader = reader_of(endings.data, endings.size);
+	struct chunk_reader reader = reader_of(endings.data, endings.size);
 	struct call_ending ending;
 
 	if (!unpack_data(data, depth_base, calls, count))
@@ -400,7 +400,7 @@ bool call_chunk_unpack(struct blob data, struct blob endings, int32_t depth_base
 
 static bool unpack_summary(struct blob summary, GArray *summaries)
 {
-	struct reader reader;
+	struct chunk_reader reader;
 	g_autofree uint8_t *bytes = decompress(summary, &reader);
 	struct call_summary entry = { 0 };
 
@@ -418,7 +418,7 @@ static bool unpack_summary(struct blob summary, GArray *summaries)
 
 static bool raise_by_endings(struct blob endings, GArray *summaries)
 {
-	struct reader reader = reader_of(endings.data, endings.size);
+	struct chunk_reader reader = reader_of(endings.data, endings.size);
 	struct call_summary wanted;
 	struct call_ending ending;
 	unsigned index;

@@ -6,15 +6,15 @@
 #define BATCH 16
 #define COMPRESSION_LEVEL 1
 
-struct chunk {
+struct trace_chunk {
 	const uint8_t *bytes;
 	size_t size;
 	uint8_t *packed;
 	size_t packed_size;
 };
 
-struct batch {
-	struct chunk chunks[BATCH];
+struct chunk_batch {
+	struct trace_chunk chunks[BATCH];
 	int count, next;
 };
 
@@ -73,13 +73,13 @@ int64_t raw_add_unit(sqlite3 *raw, const struct raw_unit *unit, GError **error)
 /* With a checksum: a flipped bit on disk must not pass for trace. */
 static void *compress_chunks(void *argument)
 {
-	struct batch *batch = argument;
+	struct chunk_batch *batch = argument;
 	ZSTD_CCtx *context = allocated(ZSTD_createCCtx());
 
 	ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
 	ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
 	for (int i; (i = g_atomic_int_add(&batch->next, 1)) < batch->count;) {
-		struct chunk *chunk = &batch->chunks[i];
+		struct trace_chunk *chunk = &batch->chunks[i];
 
 		chunk->packed_size =
 			ZSTD_compress2(context, chunk->packed, ZSTD_COMPRESSBOUND(RAW_CHUNK_SIZE),
@@ -91,7 +91,7 @@ static void *compress_chunks(void *argument)
 	return NULL;
 }
 
-static void compress_batch(struct batch *batch, unsigned threads)
+static void compress_batch(struct chunk_batch *batch, unsigned threads)
 {
 	GThread *helpers[BATCH];
 	unsigned n_helpers = CLAMP(threads, 1, (unsigned)batch->count) - 1;
@@ -110,10 +110,10 @@ static bool add_chunks(sqlite3 *raw, int64_t run, const uint8_t *bytes, size_t s
 	g_autofree uint8_t *packed = g_malloc(room * MIN(BATCH, size / RAW_CHUNK_SIZE + 1));
 
 	for (size_t at = 0; at < size;) {
-		struct batch batch = { 0 };
+		struct chunk_batch batch = { 0 };
 
 		for (; batch.count < BATCH && at < size; batch.count++, at += RAW_CHUNK_SIZE)
-			batch.chunks[batch.count] = (struct chunk){
+			batch.chunks[batch.count] = (struct trace_chunk){
 				.bytes = bytes + at,
 				.size = MIN(RAW_CHUNK_SIZE, size - at),
 				.packed = packed + room * (size_t)batch.count,

@@ -118,14 +118,14 @@ struct snapshot_buffer *snapshot_add_buffer(struct snapshot *snapshot, const cha
 		.sink = g_strdup(sink),
 		.framing = framing,
 		.units = g_array_new(false, false, sizeof(struct raw_unit)),
-		.runs = g_array_new(false, false, sizeof(struct run)),
+		.runs = g_array_new(false, false, sizeof(struct ring_run)),
 	};
 	g_ptr_array_add(snapshot->buffers, buffer);
 	return buffer;
 }
 
-void snapshot_add_run(struct snapshot *snapshot, struct snapshot_buffer *buffer, struct run run,
-		      const uint8_t *ring, size_t ring_size)
+void snapshot_add_run(struct snapshot *snapshot, struct snapshot_buffer *buffer,
+		      struct ring_run run, const uint8_t *ring, size_t ring_size)
 {
 	size_t size = run.end - run.start, at = run.start % ring_size;
 	size_t first = MIN(size, ring_size - at);
@@ -168,7 +168,7 @@ static bool write_buffer(const struct snapshot *snapshot, const struct snapshot_
 			return false;
 	}
 	for (unsigned i = 0; i < buffer->runs->len; i++) {
-		const struct run *run = &g_array_index(buffer->runs, struct run, i);
+		const struct ring_run *run = &g_array_index(buffer->runs, struct ring_run, i);
 		const struct raw_run row = {
 			.buffer = id,
 			.unit = buffer->framing == RAW_UNFRAMED ? unit_id : 0,

@@ -28,7 +28,7 @@ struct snapshot_buffer {
 	char *sink;
 	enum raw_framing framing;
 	GArray *units; /* of struct raw_unit */
-	GArray *runs;  /* of struct run, whose positions are in the snapshot's memory */
+	GArray *runs;  /* of struct ring_run, whose positions are in the snapshot's memory */
 };
 
 /* Counted by reference, and never changed once it is collected. */
@@ -53,8 +53,8 @@ DEFINE_AUTO(snapshot)
 struct snapshot_buffer *snapshot_add_buffer(struct snapshot *snapshot, const char *sink,
 					    enum raw_framing framing);
 /* Copy @run out of the @ring_size bytes at @ring. */
-void snapshot_add_run(struct snapshot *snapshot, struct snapshot_buffer *buffer, struct run run,
-		      const uint8_t *ring, size_t ring_size);
+void snapshot_add_run(struct snapshot *snapshot, struct snapshot_buffer *buffer,
+		      struct ring_run run, const uint8_t *ring, size_t ring_size);
 void snapshot_add_note(struct snapshot *snapshot, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 /* Add the clock, the notes, and the samples or the buffers with their units and runs. */

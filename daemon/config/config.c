@@ -170,11 +170,11 @@ static bool read_log_size(const struct node *node, void *target, GError **error)
 static bool read_history(const struct node *node, void *target, GError **error)
 {
 	static const struct key keys[] = {
-		{ "max_age", read_duration, offsetof(struct tracker_options, max_age_ns) },
-		{ "max_log_size", read_log_size, offsetof(struct tracker_options, max_log_size) },
-		{ "image_quota", read_size, offsetof(struct tracker_options, image_quota) },
-		{ "max_image_size", read_size, offsetof(struct tracker_options, max_image_size) },
-		{ "max_jit_size", read_size, offsetof(struct tracker_options, max_jit_size) },
+		{ "max_age", read_duration, offsetof(struct history_config, max_age_ns) },
+		{ "max_log_size", read_log_size, offsetof(struct history_config, max_log_size) },
+		{ "image_quota", read_size, offsetof(struct history_config, image_quota) },
+		{ "max_image_size", read_size, offsetof(struct history_config, max_image_size) },
+		{ "max_jit_size", read_size, offsetof(struct history_config, max_jit_size) },
 		{ 0 },
 	};
 
@@ -284,7 +284,7 @@ static struct config *config_new(void)
 			   .max_age_ns = NS_PER_HOUR * 24 * 14 },
 		.counters.groups =
 			g_ptr_array_new_with_free_func((GDestroyNotify)g_ptr_array_unref),
-		.history = TRACKER_DEFAULTS,
+		.history = HISTORY_DEFAULTS,
 		.limits = { .overall = { 60, NS_PER_HOUR }, .daily_bytes = 8 * GIB },
 		.worker = { g_strdup("backtrail-worker"), 4 * GIB, NS_PER_HOUR },
 		.access = { g_strdup("backtrail"), g_strdup("backtrail-trigger"),

@@ -29,7 +29,7 @@ struct counters_config {
 	GPtrArray *groups; /* each a GPtrArray of struct pmu_event */
 };
 
-struct tracker_options {
+struct history_config {
 	int64_t max_age_ns;	 /* of the log of changes */
 	uint64_t max_log_size;	 /* its bytes */
 	uint64_t image_quota;	 /* bytes of the files that history keeps in the pool */
@@ -37,12 +37,12 @@ struct tracker_options {
 	uint64_t max_jit_size;	 /* anonymous code that one snapshot reads */
 };
 
-#define TRACKER_DEFAULTS                                         \
-	((struct tracker_options){ .max_age_ns = 600 * NS_PER_S, \
-				   .max_log_size = 8 * MIB,      \
-				   .image_quota = 2048 * MIB,    \
-				   .max_image_size = 512 * MIB,  \
-				   .max_jit_size = 64 * MIB })
+#define HISTORY_DEFAULTS                                        \
+	((struct history_config){ .max_age_ns = 600 * NS_PER_S, \
+				  .max_log_size = 8 * MIB,      \
+				  .image_quota = 2048 * MIB,    \
+				  .max_image_size = 512 * MIB,  \
+				  .max_jit_size = 64 * MIB })
 
 /* An amount of disk: `percent` of the filesystem but at most `bytes`, or else just `bytes`. */
 struct disk_amount {
@@ -129,7 +129,7 @@ struct config {
 	struct capture_config capture;
 	struct counters_config counters;
 	struct store_config store;
-	struct tracker_options history;
+	struct history_config history;
 	struct limits_config limits;
 	struct worker_config worker;
 	struct access_config access;

@@ -6,7 +6,7 @@
 
 #define MAX_COUNTERS 32
 
-struct reader {
+struct counters_reader {
 	struct counters_config *config;
 	GPtrArray *software, *group;
 	GHashTable *seen;
@@ -30,7 +30,7 @@ static bool fail_unknown(const struct node *node, const struct pmu_catalog *cata
 /* Software events need no room on the PMU, and so never wait for a turn. */
 static bool add_name(const struct node *node, void *target, GError **error)
 {
-	struct reader *reader = target;
+	struct counters_reader *reader = target;
 	const char *name = node_text(node, error);
 	struct pmu_event *event = name ? pmu_catalog_find(reader->config->catalog, name) : NULL;
 
@@ -75,7 +75,7 @@ static bool add_group(const struct node *node, struct counters_config *config, G
 static bool add_item(const struct node *node, void *target, GError **error)
 {
 	g_autoptr(GPtrArray) group = g_ptr_array_new();
-	struct reader inner = *(struct reader *)target;
+	struct counters_reader inner = *(struct counters_reader *)target;
 
 	if (node->yaml->type != YAML_SEQUENCE_NODE)
 		return add_name(node, target, error);
@@ -88,7 +88,7 @@ bool read_counters(const struct node *node, void *target, GError **error)
 {
 	g_autoptr(GPtrArray) software = g_ptr_array_new(), group = g_ptr_array_new();
 	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-	struct reader reader = { target, software, group, seen };
+	struct counters_reader reader = { target, software, group, seen };
 
 	if (node_is_none(node))
 		return true;

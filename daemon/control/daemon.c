@@ -113,7 +113,7 @@ static bool open_loop(struct daemon *daemon, GError **error)
 	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGCHLD, SIG_DFL);
 	sigemptyset(&set);
-	sigaddset(&set, SIGIO); /* a broken lease, which the warden reads */
+	sigaddset(&set, SIGIO); /* a broken lease, which the probe thread reads */
 	for (size_t i = 0; i < G_N_ELEMENTS(signals) && result >= 0; i++) {
 		sigaddset(&set, signals[i]);
 		sigprocmask(SIG_BLOCK, &set, NULL);

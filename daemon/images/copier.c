@@ -25,13 +25,13 @@
 #define MAX_BPF_SIZE (4 * MIB)
 #define RETRY_US (10 * G_USEC_PER_SEC)
 
-enum step { STEP_OPEN, STEP_READ, STEP_STORE, STEP_BULK, N_STEPS };
+enum copy_step { STEP_OPEN, STEP_READ, STEP_STORE, STEP_BULK, N_STEPS };
 
 struct copier {
-	struct holdings *holdings;
+	struct held_files *held_files;
 	struct watches *watches;
 	const struct perf_clock *clock;
-	struct crew *crew;
+	struct guarded_pool *guarded;
 	uint64_t max_size; /* atomic */
 	int stopping;	   /* atomic */
 	int open_files;	   /* atomic */
@@ -42,8 +42,8 @@ struct copier {
 	size_t buffered; /* read, and not yet stored */
 };
 
-struct job {
-	struct image *image; /* NULL to release `holding` */
+struct copy_job {
+	struct tracked_image *image; /* NULL to release `holding` */
 	struct sighting sighting;
 	enum copy_purpose purpose;
 	bool is_retry;
@@ -54,28 +54,28 @@ struct job {
 	size_t buffered;
 	char *content, *build_id;
 	uint64_t space;
-	struct holding *holding;
+	struct held_file *held_file;
 	GError *error;
 };
 
-static size_t job_size(const struct job *job)
+static size_t job_size(const struct copy_job *job)
 {
 	return (size_t)job->status.st_size;
 }
 
-static void close_file(struct copier *copier, struct job *job)
+static void close_file(struct copier *copier, struct copy_job *job)
 {
 	if (job->fd >= 0) {
 		g_atomic_int_add(&copier->open_files, -1);
-		crew_expect(copier->crew, WAIT_FOREIGN, job->image);
+		guarded_pool_expect(copier->guarded, WAIT_FOREIGN, job->image);
 		close_fd(&job->fd);
 	}
-	crew_expect(copier->crew, WAIT_OWN, NULL);
+	guarded_pool_expect(copier->guarded, WAIT_OWN, NULL);
 }
 
-static void record_first_try(struct job *job)
+static void record_first_try(struct copy_job *job)
 {
-	struct image *image = job->image;
+	struct tracked_image *image = job->image;
 
 	image->identified = job->identified;
 	image->stamp = file_stamp_of(&job->status);
@@ -86,18 +86,18 @@ static void record_first_try(struct job *job)
 }
 
 /* A file that could not be opened again keeps the reason for which it was not copied at first. */
-static void record_outcome(struct job *job)
+static void record_outcome(struct copy_job *job)
 {
-	struct image *image = job->image;
-	struct holding *earlier = image->holding;
+	struct tracked_image *image = job->image;
+	struct held_file *earlier = image->held_file;
 
 	if (job->identified && !image->content)
 		image->content = g_steal_pointer(&job->content);
 	image->space = job->space ?: image->space;
-	image->borrowed = job->holding && job->purpose == COPY_FOR_SESSION && job->is_retry &&
+	image->borrowed = job->held_file && job->purpose == COPY_FOR_SESSION && job->is_retry &&
 			  image->kind == KIND_FILE;
-	image->holding = job->holding;
-	job->holding = earlier;
+	image->held_file = job->held_file;
+	job->held_file = earlier;
 	image->retrying = false;
 	if (!job->is_retry || job->identified) {
 		g_free(image->missing);
@@ -109,9 +109,9 @@ static void record_outcome(struct job *job)
 		image->retry_us = g_get_monotonic_time() + RETRY_US;
 }
 
-static void settle(struct copier *copier, struct job *job)
+static void settle(struct copier *copier, struct copy_job *job)
 {
-	struct image *image = job->image;
+	struct tracked_image *image = job->image;
 
 	close_file(copier, job);
 	if (job->bytes)
@@ -128,20 +128,20 @@ static void settle(struct copier *copier, struct job *job)
 	g_cond_broadcast(&copier->progress);
 	g_mutex_unlock(&copier->lock);
 
-	holdings_release(copier->holdings, job->holding);
+	held_files_release(copier->held_files, job->held_file);
 	image_release(&image->handle);
 	g_clear_error(&job->error);
 	g_free(job->content);
 	g_free(job);
 }
 
-static bool fail_overwritten(struct job *job)
+static bool fail_overwritten(struct copy_job *job)
 {
 	set_error(&job->error, ESTALE, "it was overwritten before it could be copied");
 	return false;
 }
 
-static bool is_wanted(struct copier *copier, struct job *job)
+static bool is_wanted(struct copier *copier, struct copy_job *job)
 {
 	if (g_atomic_int_get(&copier->stopping) || g_atomic_int_get(&job->image->handle.users) == 1)
 		return fail(&job->error, "it was no longer needed");
@@ -149,7 +149,7 @@ static bool is_wanted(struct copier *copier, struct job *job)
 }
 
 /* A time in the future says only that the file's server has another clock. */
-static bool is_since_mapping(const struct copier *copier, const struct job *job,
+static bool is_since_mapping(const struct copier *copier, const struct copy_job *job,
 			     struct timespec time)
 {
 	int64_t offset_ns = perf_clock_offset(copier->clock, CLOCK_REALTIME);
@@ -159,14 +159,14 @@ static bool is_since_mapping(const struct copier *copier, const struct job *job,
 }
 
 /* A new link or mode changes the second time too, so it decides only where no build id does. */
-static bool changed_since_mapping(const struct copier *copier, const struct job *job)
+static bool changed_since_mapping(const struct copier *copier, const struct copy_job *job)
 {
 	return is_since_mapping(copier, job, job->status.st_mtim) ||
 	       (!job->image->file.build_id_size && job->status.st_nlink &&
 		is_since_mapping(copier, job, job->status.st_ctim));
 }
 
-static bool take_new_sighting(struct copier *copier, struct job *job)
+static bool take_new_sighting(struct copier *copier, struct copy_job *job)
 {
 	HOLD(&copier->lock);
 	const struct sighting *latest = &job->image->sighting;
@@ -176,9 +176,9 @@ static bool take_new_sighting(struct copier *copier, struct job *job)
 	return is_new;
 }
 
-static bool identify(struct copier *copier, struct job *job)
+static bool identify(struct copier *copier, struct copy_job *job)
 {
-	struct image *image = job->image;
+	struct tracked_image *image = job->image;
 	struct sideband_file seen;
 
 	if (job->is_retry)
@@ -205,11 +205,11 @@ static bool check_size(struct copier *copier, uint64_t size, GError **error)
 	return size <= max_size;
 }
 
-static bool open_file(struct copier *copier, struct job *job)
+static bool open_file(struct copier *copier, struct copy_job *job)
 {
 	int64_t first_ns = job->sighting.at_ns;
 
-	crew_expect(copier->crew, WAIT_FOREIGN, job->image);
+	guarded_pool_expect(copier->guarded, WAIT_FOREIGN, job->image);
 	do
 		job->fd = mapped_file_open(&job->image->file, &job->sighting);
 	while (job->fd < 0 && !job->is_retry && take_new_sighting(copier, job));
@@ -222,11 +222,11 @@ static bool open_file(struct copier *copier, struct job *job)
 	job->identified = identify(copier, job);
 	job->space = job->space ?: MIN(job_size(job), (uint64_t)job->status.st_blocks * S_BLKSIZE);
 	return job->identified && check_size(copier, job_size(job), &job->error) &&
-	       holdings_check_quota(copier->holdings, job->space, job->purpose, &job->error);
+	       held_files_check_quota(copier->held_files, job->space, job->purpose, &job->error);
 }
 
 /* After the copy. Timestamps are coarse, so the build id is checked again too. */
-static bool check_unchanged(struct job *job)
+static bool check_unchanged(struct copy_job *job)
 {
 	const struct sideband_file *file = &job->image->file;
 	const struct file_stamp stamp = file_stamp_of(&job->status);
@@ -243,7 +243,7 @@ static bool check_unchanged(struct job *job)
 }
 
 /* Bytes count only once they are read, or a read that is stuck would hold up all the others. */
-static bool make_buffer(struct copier *copier, struct job *job)
+static bool make_buffer(struct copier *copier, struct copy_job *job)
 {
 	void *bytes = mmap(NULL, job_size(job), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
 			   -1, 0);
@@ -251,7 +251,7 @@ static bool make_buffer(struct copier *copier, struct job *job)
 	if (bytes == MAP_FAILED)
 		return fail_errno(&job->error, "it could not be read");
 	job->bytes = bytes;
-	crew_expect(copier->crew, WAIT_OWN, NULL);
+	guarded_pool_expect(copier->guarded, WAIT_OWN, NULL);
 	g_mutex_lock(&copier->lock);
 	while (copier->buffered + job_size(job) > MAX_BUFFERED)
 		g_cond_wait(&copier->progress, &copier->lock);
@@ -259,11 +259,11 @@ static bool make_buffer(struct copier *copier, struct job *job)
 	return true;
 }
 
-static bool read_file(struct copier *copier, struct job *job)
+static bool read_file(struct copier *copier, struct copy_job *job)
 {
 	if (!make_buffer(copier, job))
 		return false;
-	crew_expect(copier->crew, WAIT_FOREIGN, job->image);
+	guarded_pool_expect(copier->guarded, WAIT_FOREIGN, job->image);
 	for (size_t done = 0; done < job_size(job);) {
 		ssize_t n = pread(job->fd, (char *)job->bytes + done, job_size(job) - done,
 				  (off_t)done);
@@ -283,7 +283,7 @@ static bool read_file(struct copier *copier, struct job *job)
 	return true;
 }
 
-static void read_bpf(struct copier *copier, struct job *job)
+static void read_bpf(struct copier *copier, struct copy_job *job)
 {
 	AUTO(kcore) struct kcore *kcore = kcore_open(&job->error);
 	size_t size = MIN(job->sighting.end - job->sighting.start, MAX_BPF_SIZE);
@@ -296,15 +296,16 @@ static void read_bpf(struct copier *copier, struct job *job)
 static void open_step(void *data, void *context)
 {
 	struct copier *copier = context;
-	struct job *job = data;
+	struct copy_job *job = data;
 
 	if (job->image->kind == KIND_BPF) {
 		read_bpf(copier, job);
 		settle(copier, job);
 	} else if (g_atomic_int_get(&copier->open_files) >= MAX_OPEN_FILES) {
-		crew_push(copier->crew, STEP_BULK, job);
+		guarded_pool_push(copier->guarded, STEP_BULK, job);
 	} else if (is_wanted(copier, job) && open_file(copier, job)) {
-		crew_push(copier->crew, job_size(job) <= SMALL_FILE ? STEP_READ : STEP_BULK, job);
+		guarded_pool_push(copier->guarded,
+				  job_size(job) <= SMALL_FILE ? STEP_READ : STEP_BULK, job);
 	} else {
 		settle(copier, job);
 	}
@@ -313,15 +314,15 @@ static void open_step(void *data, void *context)
 static void read_step(void *data, void *context)
 {
 	struct copier *copier = context;
-	struct job *job = data;
+	struct copy_job *job = data;
 
 	if (is_wanted(copier, job) && read_file(copier, job))
-		crew_push(copier->crew, STEP_STORE, job);
+		guarded_pool_push(copier->guarded, STEP_STORE, job);
 	else
 		settle(copier, job);
 }
 
-static void store_bytes(struct copier *copier, struct job *job, const void *bytes, size_t size)
+static void store_bytes(struct copier *copier, struct copy_job *job, const void *bytes, size_t size)
 {
 	g_autofree char *name = content_name(bytes, size);
 	const struct original original = { name, size, content_space(bytes, size), bytes, -1 };
@@ -331,12 +332,12 @@ static void store_bytes(struct copier *copier, struct job *job, const void *byte
 		return;
 	}
 	job->space = original.space;
-	job->holding = holdings_add(copier->holdings, &original, job->purpose, &job->error);
+	job->held_file = held_files_add(copier->held_files, &original, job->purpose, &job->error);
 	job->content = job->content ?: g_steal_pointer(&name);
 }
 
 /* Every 64-bit process has the same vdso as we do. No quota applies to it. */
-static void store_vdso(struct copier *copier, struct job *job)
+static void store_vdso(struct copier *copier, struct copy_job *job)
 {
 	job->identified = true;
 	job->purpose = COPY_FOR_SESSION;
@@ -347,10 +348,10 @@ static void store_vdso(struct copier *copier, struct job *job)
 static void store_step(void *data, void *context)
 {
 	struct copier *copier = context;
-	struct job *job = data;
+	struct copy_job *job = data;
 
 	if (!job->image) {
-		holdings_release(copier->holdings, job->holding);
+		held_files_release(copier->held_files, job->held_file);
 		g_free(job);
 		return;
 	}
@@ -362,9 +363,9 @@ static void store_step(void *data, void *context)
 }
 
 /* It is read once for its name, since the pool may have it, and to know the room that it needs. */
-static void copy_large_file(struct copier *copier, struct job *job)
+static void copy_large_file(struct copier *copier, struct copy_job *job)
 {
-	crew_expect(copier->crew, WAIT_MIXED, job->image);
+	guarded_pool_expect(copier->guarded, WAIT_MIXED, job->image);
 	if (!job->content) {
 		g_autofree char *name =
 			content_examine(job->fd, job_size(job), &job->space, &job->error);
@@ -372,15 +373,15 @@ static void copy_large_file(struct copier *copier, struct job *job)
 		if (!name || !check_unchanged(job))
 			return;
 		job->content = g_steal_pointer(&name);
-		crew_expect(copier->crew, WAIT_MIXED, job->image);
+		guarded_pool_expect(copier->guarded, WAIT_MIXED, job->image);
 	}
-	job->holding = holdings_add(
-		copier->holdings,
+	job->held_file = held_files_add(
+		copier->held_files,
 		&(struct original){ job->content, job_size(job), job->space, .fd = job->fd },
 		job->purpose, &job->error);
 }
 
-static void copy_file(struct copier *copier, struct job *job)
+static void copy_file(struct copier *copier, struct copy_job *job)
 {
 	if (job_size(job) > SMALL_FILE)
 		copy_large_file(copier, job);
@@ -391,7 +392,7 @@ static void copy_file(struct copier *copier, struct job *job)
 static void bulk_step(void *data, void *context)
 {
 	struct copier *copier = context;
-	struct job *job = data;
+	struct copy_job *job = data;
 
 	if (is_wanted(copier, job) && (job->fd >= 0 || open_file(copier, job)))
 		copy_file(copier, job);
@@ -401,7 +402,7 @@ static void bulk_step(void *data, void *context)
 /* Open files first, since they keep a filesystem busy; then the most urgent, and the smallest. */
 static int compare_jobs(const void *a, const void *b, void *context UNUSED)
 {
-	const struct job *left = a, *right = b;
+	const struct copy_job *left = a, *right = b;
 	uint64_t left_size = job_size(left) ?: left->sighting.end - left->sighting.start;
 	uint64_t right_size = job_size(right) ?: right->sighting.end - right->sighting.start;
 
@@ -410,10 +411,10 @@ static int compare_jobs(const void *a, const void *b, void *context UNUSED)
 	return COMPARE(right->purpose, left->purpose) ?: COMPARE(left_size, right_size);
 }
 
-struct copier *copier_new(struct holdings *holdings, struct watches *watches,
+struct copier *copier_new(struct held_files *held_files, struct watches *watches,
 			  const struct perf_clock *clock)
 {
-	static const struct crew_task steps[N_STEPS] = {
+	static const struct guarded_pool_task steps[N_STEPS] = {
 		[STEP_OPEN] = { open_step, 2, NULL },
 		[STEP_READ] = { read_step, 2, NULL },
 		[STEP_STORE] = { store_step, 1, NULL },
@@ -421,23 +422,23 @@ struct copier *copier_new(struct holdings *holdings, struct watches *watches,
 	};
 	struct copier *copier = g_new0(struct copier, 1);
 
-	copier->holdings = holdings;
+	copier->held_files = held_files;
 	copier->watches = watches;
 	copier->clock = clock;
 	g_mutex_init(&copier->lock);
 	g_cond_init(&copier->progress);
-	copier->crew = crew_new(steps, N_STEPS, copier, watches_fd(watches));
+	copier->guarded = guarded_pool_new(steps, N_STEPS, copier, watches_fd(watches));
 	return copier;
 }
 
 bool copier_stop(struct copier *copier)
 {
 	if (g_atomic_int_exchange(&copier->stopping, true))
-		return !copier->crew;
-	room_close(holdings_room(copier->holdings));
-	if (crew_finish(copier->crew))
-		copier->crew = NULL;
-	return !copier->crew;
+		return !copier->guarded;
+	room_close(held_files_room(copier->held_files));
+	if (guarded_pool_finish(copier->guarded))
+		copier->guarded = NULL;
+	return !copier->guarded;
 }
 
 void copier_free(struct copier *copier)
@@ -457,45 +458,46 @@ void copier_set_max_size(struct copier *copier, uint64_t max_size)
 }
 
 /* Under the lock. */
-static void start_job(struct copier *copier, struct job job, enum step step)
+static void start_job(struct copier *copier, struct copy_job job, enum copy_step step)
 {
 	job.fd = -1;
 	image_hold(&job.image->handle);
 	copier->pending++;
-	crew_push(copier->crew, job.image->kind == KIND_VDSO ? STEP_STORE : step,
-		  g_memdup2(&job, sizeof(job)));
+	guarded_pool_push(copier->guarded, job.image->kind == KIND_VDSO ? STEP_STORE : step,
+			  g_memdup2(&job, sizeof(job)));
 }
 
-void copier_add(struct copier *copier, struct image *image)
+void copier_add(struct copier *copier, struct tracked_image *image)
 {
 	HOLD(&copier->lock);
 
-	start_job(copier, (struct job){ image, image->sighting, .purpose = COPY_FOR_HISTORY },
+	start_job(copier, (struct copy_job){ image, image->sighting, .purpose = COPY_FOR_HISTORY },
 		  image->scanned ? STEP_BULK : STEP_OPEN);
 }
 
-static bool may_fit(struct copier *copier, const struct image *image, enum copy_purpose purpose)
+static bool may_fit(struct copier *copier, const struct tracked_image *image,
+		    enum copy_purpose purpose)
 {
 	return image->kind == KIND_VDSO
-		       ? room_may_have(holdings_room(copier->holdings), image->space, 0)
-		       : holdings_may_take(copier->holdings, image->space, purpose);
+		       ? room_may_have(held_files_room(copier->held_files), image->space, 0)
+		       : held_files_may_take(copier->held_files, image->space, purpose);
 }
 
 /* Only a process that has the file mapped can bring back one that was not found by its path. */
-static bool is_due(const struct image *image, enum copy_purpose purpose)
+static bool is_due(const struct tracked_image *image, enum copy_purpose purpose)
 {
 	return purpose == COPY_FOR_SESSION || g_get_monotonic_time() >= image->retry_us ||
 	       (purpose == COPY_FOR_HISTORY && image->retry_us == INT64_MAX);
 }
 
-bool copier_retry(struct copier *copier, struct image *image, const struct sighting *sighting,
-		  enum copy_purpose purpose)
+bool copier_retry(struct copier *copier, struct tracked_image *image,
+		  const struct sighting *sighting, enum copy_purpose purpose)
 {
 	HOLD(&copier->lock);
 
-	if (sighting && image->holding)
-		holding_touch(image->holding);
-	if (!image->settled || !image->identified || holding_is_present(image->holding) ||
+	if (sighting && image->held_file)
+		held_file_touch(image->held_file);
+	if (!image->settled || !image->identified || held_file_is_present(image->held_file) ||
 	    image_time_written(image) || !check_size(copier, image->stamp.size, NULL))
 		return false;
 	if (image->retrying || g_atomic_int_get(&copier->stopping) || !is_due(image, purpose) ||
@@ -504,24 +506,24 @@ bool copier_retry(struct copier *copier, struct image *image, const struct sight
 	image->retrying = true;
 	image->retry_us = 0;
 	start_job(copier,
-		  (struct job){ image, sighting ? *sighting : image->sighting, purpose,
-				.is_retry = true, .content = g_strdup(image->content),
-				.space = image->space },
+		  (struct copy_job){ image, sighting ? *sighting : image->sighting, purpose,
+				     .is_retry = true, .content = g_strdup(image->content),
+				     .space = image->space },
 		  purpose == COPY_FOR_LATER ? STEP_BULK : STEP_OPEN);
 	return true;
 }
 
-void copier_return(struct copier *copier, struct image *image)
+void copier_return(struct copier *copier, struct tracked_image *image)
 {
 	HOLD(&copier->lock);
 
 	if (!image->borrowed)
 		return;
 	image->borrowed = false;
-	copier_discard(copier, g_steal_pointer(&image->holding));
+	copier_discard(copier, g_steal_pointer(&image->held_file));
 }
 
-void copier_add_sighting(struct copier *copier, struct image *image,
+void copier_add_sighting(struct copier *copier, struct tracked_image *image,
 			 const struct sighting *sighting)
 {
 	HOLD(&copier->lock);
@@ -530,12 +532,12 @@ void copier_add_sighting(struct copier *copier, struct image *image,
 		image->sighting = *sighting;
 }
 
-void copier_discard(struct copier *copier, struct holding *holding)
+void copier_discard(struct copier *copier, struct held_file *held_file)
 {
-	struct job *job = g_new0(struct job, 1);
+	struct copy_job *job = g_new0(struct copy_job, 1);
 
-	job->holding = holding;
-	crew_push(copier->crew, STEP_STORE, job);
+	job->held_file = held_file;
+	guarded_pool_push(copier->guarded, STEP_STORE, job);
 }
 
 unsigned copier_pending(struct copier *copier)
@@ -545,32 +547,32 @@ unsigned copier_pending(struct copier *copier)
 	return copier->pending;
 }
 
-bool copier_wait(struct copier *copier, const struct image *image, int64_t deadline_us)
+bool copier_wait(struct copier *copier, const struct tracked_image *image, int64_t deadline_us)
 {
 	HOLD(&copier->lock);
 
 	while ((!image->settled || image->retrying) && g_get_monotonic_time() < deadline_us &&
-	       !crew_is_stuck_on(copier->crew, image))
+	       !guarded_pool_is_stuck_on(copier->guarded, image))
 		g_cond_wait_until(&copier->progress, &copier->lock,
 				  g_get_monotonic_time() + PULSE_INTERVAL_US);
 	return image->settled;
 }
 
-const char *copier_content(struct copier *copier, const struct image *image)
+const char *copier_content(struct copier *copier, const struct tracked_image *image)
 {
 	HOLD(&copier->lock);
 
 	return image->content;
 }
 
-bool copier_has_copy(struct copier *copier, const struct image *image)
+bool copier_has_copy(struct copier *copier, const struct tracked_image *image)
 {
 	HOLD(&copier->lock);
 
-	return holding_is_present(image->holding);
+	return held_file_is_present(image->held_file);
 }
 
-char *copier_why_missing(struct copier *copier, const struct image *image)
+char *copier_why_missing(struct copier *copier, const struct tracked_image *image)
 {
 	HOLD(&copier->lock);
 

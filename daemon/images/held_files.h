@@ -5,10 +5,10 @@
 
 #include "daemon/images/room.h"
 
-struct holdings;
+struct held_files;
 
 /* One content. Its file may go, and come back when the same content is added again. */
-struct holding;
+struct held_file;
 
 enum copy_purpose {
 	COPY_FOR_LATER,	  /* nothing maps it now: within the quota, and only in unused room */
@@ -16,19 +16,19 @@ enum copy_purpose {
 	COPY_FOR_SESSION, /* beside the quota */
 };
 
-struct holdings *holdings_new(const struct store *store);
+struct held_files *held_files_new(const struct store *store);
 /* Leaves the files: a daemon that starts again finds them there. */
-void holdings_free(struct holdings *holdings);
-struct room *holdings_room(const struct holdings *holdings);
+void held_files_free(struct held_files *held_files);
+struct room *held_files_room(const struct held_files *held_files);
 
-void holdings_set_quota(struct holdings *holdings, uint64_t quota);
+void held_files_set_quota(struct held_files *held_files, uint64_t quota);
 /* What counts against the quota. */
-uint64_t holdings_size(struct holdings *holdings);
+uint64_t held_files_size(struct held_files *held_files);
 /* Is adding @space bytes worth trying? A quota of 0 allows no file for any purpose. */
-bool holdings_may_take(struct holdings *holdings, uint64_t space, enum copy_purpose purpose);
+bool held_files_may_take(struct held_files *held_files, uint64_t space, enum copy_purpose purpose);
 /* Fails with code EDQUOT if the quota rules out @space bytes, whatever else is held. */
-bool holdings_check_quota(struct holdings *holdings, uint64_t space, enum copy_purpose purpose,
-			  GError **error);
+bool held_files_check_quota(struct held_files *held_files, uint64_t space,
+			    enum copy_purpose purpose, GError **error);
 
 /* What is to be copied: `size` bytes at `bytes`, or else of `fd`. */
 struct original {
@@ -41,33 +41,33 @@ struct original {
 /* Put it in the pool, unless it is there, and hold it. Fails with code EDQUOT if it does not fit,
  * and with ESTALE if the file does not hold that content.
  */
-struct holding *holdings_add(struct holdings *holdings, const struct original *original,
-			     enum copy_purpose purpose, GError **error);
+struct held_file *held_files_add(struct held_files *held_files, const struct original *original,
+				 enum copy_purpose purpose, GError **error);
 /* The same, for a session. */
-struct holding *holdings_add_bytes(struct holdings *holdings, const void *data, size_t size,
-				   GError **error);
+struct held_file *held_files_add_bytes(struct held_files *held_files, const void *data, size_t size,
+				       GError **error);
 /* For a stage's add_content(): it takes room, and holds nothing. */
-char *holdings_add_unheld(void *holdings, const void *data, size_t size, int *ret_pin,
-			  GError **error);
+char *held_files_add_unheld(void *held_files, const void *data, size_t size, int *ret_pin,
+			    GError **error);
 
-/* The last release removes the file, unless a session links to it. @holding may be NULL. */
-void holdings_release(struct holdings *holdings, struct holding *holding);
+/* The last release removes the file, unless a session links to it. @held_file may be NULL. */
+void held_files_release(struct held_files *held_files, struct held_file *held_file);
 
-const char *holding_name(const struct holding *holding);
-bool holding_is_present(const struct holding *holding);
+const char *held_file_name(const struct held_file *held_file);
+bool held_file_is_present(const struct held_file *held_file);
 /* Some process has it mapped. */
-void holding_touch(struct holding *holding);
+void held_file_touch(struct held_file *held_file);
 
-/* Until the matching holdings_unprotect(), evict nothing that was mapped lately. */
-int64_t holdings_protect(struct holdings *holdings);
-void holdings_unprotect(struct holdings *holdings, int64_t protection);
+/* Until the matching held_files_unprotect(), evict nothing that was mapped lately. */
+int64_t held_files_protect(struct held_files *held_files);
+void held_files_unprotect(struct held_files *held_files, int64_t protection);
 
 /* For retention. */
 
 /* A content_claim_fn. */
-bool holdings_contain(void *holdings, const char *name);
+bool held_files_contain(void *held_files, const char *name);
 /* Notice files that were removed behind our back. Returns whether there were any. */
-bool holdings_verify(struct holdings *holdings);
+bool held_files_verify(struct held_files *held_files);
 
 struct eviction {
 	char *name;
@@ -76,6 +76,6 @@ struct eviction {
 };
 
 /* The struct eviction that may be tried, those that were mapped longest ago first. */
-GArray *holdings_list_evictions(struct holdings *holdings);
+GArray *held_files_list_evictions(struct held_files *held_files);
 /* Remove the file, unless a session links to it. Returns whether it did. */
-bool holdings_evict(struct holdings *holdings, const char *name);
+bool held_files_evict(struct held_files *held_files, const char *name);

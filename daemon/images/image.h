@@ -16,7 +16,7 @@ enum image_kind {
 	KIND_BPF,
 };
 
-struct image {
+struct tracked_image {
 	struct image_handle handle;
 	enum image_kind kind;
 	struct sideband_file file; /* owns its path */
@@ -32,7 +32,7 @@ struct image {
 	bool settled;
 
 	/* Under the copier's lock, since a copy can fail or be lost, and is then tried again. */
-	struct holding *holding;
+	struct held_file *held_file;
 	char *content;	/* once it is known, also without a copy */
 	char *missing;	/* why the last try failed */
 	uint64_t space; /* that a copy takes */
@@ -40,29 +40,29 @@ struct image {
 	bool borrowed;	  /* it is held only until a session has linked it */
 	int64_t retry_us; /* not before this time of g_get_monotonic_time() */
 
-	struct watch *watch; /* atomic; set once */
-	int64_t expires_ns;  /* atomic: mappings from this time on are of another image */
+	struct file_watch *watch; /* atomic; set once */
+	int64_t expires_ns;	  /* atomic: mappings from this time on are of another image */
 };
 
-static inline struct image *image_of(const struct mapping *mapping)
+static inline struct tracked_image *image_of(const struct mapping *mapping)
 {
-	return (struct image *)mapping->image;
+	return (struct tracked_image *)mapping->image;
 }
 
-static inline bool image_is_settled(const struct image *image)
+static inline bool image_is_settled(const struct tracked_image *image)
 {
 	return __atomic_load_n(&image->settled, __ATOMIC_ACQUIRE);
 }
 
-static inline struct watch *image_watch(const struct image *image)
+static inline struct file_watch *image_watch(const struct tracked_image *image)
 {
 	return __atomic_load_n(&image->watch, __ATOMIC_ACQUIRE);
 }
 
 /* When the file was overwritten in place, or 0. */
-static inline int64_t image_time_written(const struct image *image)
+static inline int64_t image_time_written(const struct tracked_image *image)
 {
-	const struct watch *watch = image_watch(image);
+	const struct file_watch *watch = image_watch(image);
 
 	return watch ? __atomic_load_n(&watch->written_ns, __ATOMIC_RELAXED) : 0;
 }
@@ -81,7 +81,7 @@ static inline struct sighting image_sighting_in(const struct mapping *mapping,
 				  .scanned = image_of(mapping)->scanned };
 }
 
-static inline void image_expire(struct image *image, int64_t at_ns)
+static inline void image_expire(struct tracked_image *image, int64_t at_ns)
 {
 	__atomic_store_n(&image->expires_ns, at_ns, __ATOMIC_RELAXED);
 }

@@ -7,8 +7,8 @@
 
 #define PATIENCE_US (30 * G_USEC_PER_SEC)
 
-struct row {
-	struct image *image;
+struct image_row {
+	struct tracked_image *image;
 	const struct need *need; /* may be NULL even if it is needed */
 	bool needed, settled, packed;
 	int64_t id;
@@ -18,7 +18,7 @@ struct row {
 struct image_rows {
 	const struct slice_output *output;
 	struct copier *copier;
-	struct holdings *holdings;
+	struct held_files *held_files;
 	const struct needs *needs;
 	GHashTable *linked; /* names */
 	int64_t deadline_us;
@@ -30,13 +30,13 @@ struct image_rows {
 };
 
 struct image_rows *image_rows_new(const struct slice_output *output, struct copier *copier,
-				  struct holdings *holdings, const struct needs *needs)
+				  struct held_files *held_files, const struct needs *needs)
 {
 	struct image_rows *rows = g_new0(struct image_rows, 1);
 
 	rows->output = output;
 	rows->copier = copier;
-	rows->holdings = holdings;
+	rows->held_files = held_files;
 	rows->needs = needs;
 	rows->linked = g_hash_table_new(g_str_hash, g_str_equal);
 	rows->deadline_us = g_get_monotonic_time() + PATIENCE_US;
@@ -60,13 +60,13 @@ void image_rows_free(struct image_rows *rows)
 	g_free(rows);
 }
 
-void image_rows_add(struct image_rows *rows, struct image *image)
+void image_rows_add(struct image_rows *rows, struct tracked_image *image)
 {
-	struct row *row;
+	struct image_row *row;
 
 	if (g_hash_table_contains(rows->by_image, image))
 		return;
-	row = g_new0(struct row, 1);
+	row = g_new0(struct image_row, 1);
 	row->image = image;
 	row->need = needs_of_image(rows->needs, image);
 	row->needed = row->need || !rows->needs || image->kind == KIND_BPF;
@@ -84,14 +84,14 @@ void image_rows_add(struct image_rows *rows, struct image *image)
 }
 
 /* The name of its content, if the stage has that. */
-static const char *linked_content(const struct image_rows *rows, const struct row *row)
+static const char *linked_content(const struct image_rows *rows, const struct image_row *row)
 {
 	const char *name = row->settled ? copier_content(rows->copier, row->image) : NULL;
 
 	return name && g_hash_table_contains(rows->linked, name) ? name : NULL;
 }
 
-static bool lacks_copy(const struct image_rows *rows, const struct row *row)
+static bool lacks_copy(const struct image_rows *rows, const struct image_row *row)
 {
 	return row->needed && row->settled && row->image->identified && !linked_content(rows, row);
 }
@@ -100,7 +100,7 @@ static bool lacks_copy(const struct image_rows *rows, const struct row *row)
 bool image_rows_link(struct image_rows *rows, GError **error)
 {
 	for (unsigned i = 0; i < rows->rows->len; i++) {
-		const struct row *row = rows->rows->pdata[i];
+		const struct image_row *row = rows->rows->pdata[i];
 		const char *name =
 			lacks_copy(rows, row) ? copier_content(rows->copier, row->image) : NULL;
 		g_autoptr(GError) cause = NULL;
@@ -121,12 +121,12 @@ static bool copy_the_rest(struct image_rows *rows, GError **error)
 	bool linked;
 
 	for (unsigned i = 0; i < rows->rows->len; i++) {
-		const struct row *row = rows->rows->pdata[i];
+		const struct image_row *row = rows->rows->pdata[i];
 
 		if (!row->need || !lacks_copy(rows, row))
 			continue;
 		if (!images->len)
-			holdings_verify(rows->holdings);
+			held_files_verify(rows->held_files);
 		g_ptr_array_add(images, row->image);
 		copier_retry(rows->copier, row->image, &row->need->sighting, COPY_FOR_SESSION);
 	}
@@ -138,13 +138,13 @@ static bool copy_the_rest(struct image_rows *rows, GError **error)
 	return linked;
 }
 
-static bool may_be_in_place(const struct image_rows *rows, const struct row *row)
+static bool may_be_in_place(const struct image_rows *rows, const struct image_row *row)
 {
 	return lacks_copy(rows, row) && row->image->kind == KIND_FILE &&
 	       !image_time_written(row->image);
 }
 
-static char *why_missing(const struct image_rows *rows, const struct row *row)
+static char *why_missing(const struct image_rows *rows, const struct image_row *row)
 {
 	if (!row->needed && row->image->kind != KIND_ANONYMOUS)
 		return g_strdup("it was left out, since none of its code was seen to run");
@@ -155,8 +155,8 @@ static char *why_missing(const struct image_rows *rows, const struct row *row)
 				: copier_why_missing(rows->copier, row->image);
 }
 
-static bool write_successor(const struct image_rows *rows, const struct row *row, int64_t at_ns,
-			    GError **error)
+static bool write_successor(const struct image_rows *rows, const struct image_row *row,
+			    int64_t at_ns, GError **error)
 {
 	struct history_image unknown = { .kind = "file",
 					 .path = row->image->file.path,
@@ -184,14 +184,14 @@ static char *sameness_of(const struct history_image *entry)
 			       entry->missing, entry->path);
 }
 
-static bool write_row(struct image_rows *rows, struct row *row, GError **error)
+static bool write_row(struct image_rows *rows, struct image_row *row, GError **error)
 {
 	static const char *const kinds[] = { [KIND_FILE] = "file",
 					     [KIND_VDSO] = "vdso",
 					     [KIND_ANONYMOUS] = "jit",
 					     [KIND_JITDUMP] = "file",
 					     [KIND_BPF] = "bpf" };
-	struct image *image = row->image;
+	struct tracked_image *image = row->image;
 	g_autofree char *build_id = text_hex(image->file.build_id, image->file.build_id_size);
 	const char *content = linked_content(rows, row);
 	g_autofree char *missing = content ? NULL : why_missing(rows, row);
@@ -202,7 +202,7 @@ static bool write_row(struct image_rows *rows, struct row *row, GError **error)
 				       .missing = missing };
 	int64_t written_ns = image_time_written(image);
 	g_autofree char *key = NULL;
-	const struct row *same;
+	const struct image_row *same;
 
 	if (row->settled)
 		entry.build_id = entry.build_id ?: image->build_id;
@@ -240,7 +240,7 @@ bool image_rows_write(struct image_rows *rows, GError **error)
 	int64_t pack_id = copy_the_rest(rows, error) ? write_bpf(rows, error) : 0;
 
 	for (unsigned i = 0; pack_id && i < rows->rows->len; i++) {
-		struct row *row = rows->rows->pdata[i];
+		struct image_row *row = rows->rows->pdata[i];
 
 		if (row->packed && pack_id > 0)
 			row->id = pack_id;
@@ -253,11 +253,11 @@ bool image_rows_write(struct image_rows *rows, GError **error)
 /* The worker has one descriptor to be given. It goes to the program that ran last. */
 struct loan *image_rows_choose_loan(const struct image_rows *rows)
 {
-	const struct row *best = NULL;
+	const struct image_row *best = NULL;
 	struct loan *chosen = NULL;
 
 	for (unsigned i = 0; i < rows->rows->len; i++) {
-		const struct row *row = rows->rows->pdata[i];
+		const struct image_row *row = rows->rows->pdata[i];
 		struct loan *loan;
 
 		if (!row->need || !may_be_in_place(rows, row) ||
@@ -277,10 +277,10 @@ struct loan *image_rows_choose_loan(const struct image_rows *rows)
 	return chosen;
 }
 
-void image_rows_resolve(const struct image_rows *rows, const struct image *image,
+void image_rows_resolve(const struct image_rows *rows, const struct tracked_image *image,
 			struct change *change)
 {
-	const struct row *row = g_hash_table_lookup(rows->by_image, image);
+	const struct image_row *row = g_hash_table_lookup(rows->by_image, image);
 
 	change->image = row->id;
 	change->offset += row->offset;

@@ -30,7 +30,7 @@ struct jit_code {
 	bool over_budget;
 };
 
-/* An errand. */
+/* A guarded call. */
 struct dump_reading {
 	struct sideband_file file; /* owns its path */
 	struct sighting sighting;
@@ -60,13 +60,13 @@ void jit_code_free(struct jit_code *code)
 }
 
 static bool try_reading(struct jit_code *code, const char *what, const struct process *process,
-			struct errand errand)
+			struct guarded_call call)
 {
 	g_autofree char *subject = g_strdup_printf("%s of process %d", what, process->pid);
 
-	errand.subject = subject;
-	errand.deadline_us = code->deadline_us;
-	if (errand_run(errand))
+	call.subject = subject;
+	call.deadline_us = code->deadline_us;
+	if (guarded_call_run(call))
 		return true;
 	g_ptr_array_add(
 		code->notes,
@@ -91,7 +91,7 @@ static GBytes *read_perf_map(struct jit_code *code, const struct process *proces
 	map->tid = running_tid(process);
 	map->max_size = MIN(code->perf_map_budget, MAX_PERF_MAP_SIZE);
 	if (!try_reading(code, "perf map", process,
-			 (struct errand){ perf_map_read, perf_map_free, .context = map }))
+			 (struct guarded_call){ perf_map_read, perf_map_free, .context = map }))
 		return NULL;
 	if (map->cut)
 		g_ptr_array_add(
@@ -111,9 +111,9 @@ static void read_memory(struct jit_code *code, const struct process *process)
 	struct jit_memory *memory = jit_memory_new(running_tid(process), process->now.maps,
 						   code->budget, code->pieces_left);
 
-	if (!memory ||
-	    !try_reading(code, "JIT code", process,
-			 (struct errand){ jit_memory_read, jit_memory_free, .context = memory }))
+	if (!memory || !try_reading(code, "JIT code", process,
+				    (struct guarded_call){ jit_memory_read, jit_memory_free,
+							   .context = memory }))
 		return;
 	code->budget = memory->budget;
 	code->pieces_left -= memory->pieces->len;
@@ -179,9 +179,9 @@ static void read_dump(struct jit_code *code, const struct process *process,
 {
 	struct dump_reading *reading = dump_reading_new(code, process, mapping);
 
-	if (!try_reading(
-		    code, "jitdump", process,
-		    (struct errand){ dump_reading_run, dump_reading_free, .context = reading }))
+	if (!try_reading(code, "jitdump", process,
+			 (struct guarded_call){ dump_reading_run, dump_reading_free,
+						.context = reading }))
 		return;
 	code->dump_budget = reading->budget;
 	if (reading->dump)

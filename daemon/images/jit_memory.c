@@ -15,12 +15,12 @@
 #define PAGEMAP_BATCH 4096
 #define PAGE_PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
 
-struct range {
+struct memory_range {
 	uint64_t start, end;
 	char *path;
 };
 
-struct reading {
+struct memory_reading {
 	struct jit_memory *memory;
 	const char *path;
 	int mem, pagemap;
@@ -29,7 +29,7 @@ struct reading {
 
 static void range_clear(void *range)
 {
-	g_free(((struct range *)range)->path);
+	g_free(((struct memory_range *)range)->path);
 }
 
 static void piece_clear(void *data)
@@ -50,14 +50,14 @@ static bool is_jit(const struct mapping *mapping)
 struct jit_memory *jit_memory_new(int tid, const struct space *maps, uint64_t budget,
 				  unsigned max_pieces)
 {
-	g_autoptr(GArray) ranges = g_array_new(false, false, sizeof(struct range));
+	g_autoptr(GArray) ranges = g_array_new(false, false, sizeof(struct memory_range));
 	struct jit_memory *memory;
 
 	g_array_set_clear_func(ranges, range_clear);
 	SPACE_FOR_EACH(mapping, maps) {
 		if (is_jit(mapping)) {
-			struct range range = { mapping->start, mapping->end,
-					       g_strdup(image_of(mapping)->file.path) };
+			struct memory_range range = { mapping->start, mapping->end,
+						      g_strdup(image_of(mapping)->file.path) };
 
 			g_array_append_val(ranges, range);
 		}
@@ -89,7 +89,7 @@ static GBytes *read_bytes(int fd, uint64_t offset, size_t size)
 	return n > 0 ? g_bytes_new_take(g_steal_pointer(&bytes), (size_t)n) : NULL;
 }
 
-static void read_piece(struct reading *reading, uint64_t start, uint64_t end)
+static void read_piece(struct memory_reading *reading, uint64_t start, uint64_t end)
 {
 	struct jit_memory *memory = reading->memory;
 	uint64_t size =
@@ -105,7 +105,7 @@ static void read_piece(struct reading *reading, uint64_t start, uint64_t end)
 	g_array_append_val(memory->pieces, piece);
 }
 
-static void read_used_pages(struct reading *reading, uint64_t start, uint64_t end)
+static void read_used_pages(struct memory_reading *reading, uint64_t start, uint64_t end)
 {
 	const uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
 	g_autofree uint64_t *entries = g_new(uint64_t, PAGEMAP_BATCH);
@@ -132,13 +132,13 @@ static void read_used_pages(struct reading *reading, uint64_t start, uint64_t en
 }
 
 /* What of @entry was ever executable. It need not be now: runtimes flip that to write. */
-static void read_entry(struct reading *reading, const struct maps_entry *entry)
+static void read_entry(struct memory_reading *reading, const struct maps_entry *entry)
 {
 	const GArray *ranges = reading->memory->ranges;
 	uint64_t from = 0, until = 0;
 
 	for (unsigned i = reading->next_range; i < ranges->len; i++) {
-		const struct range *range = &g_array_index(ranges, struct range, i);
+		const struct memory_range *range = &g_array_index(ranges, struct memory_range, i);
 
 		if (range->start >= entry->end)
 			break;
@@ -161,7 +161,7 @@ void jit_memory_read(void *context)
 	AUTO_FD int mem = proc_open(memory->tid, "mem", O_RDONLY);
 	AUTO_FD int pagemap = proc_open(memory->tid, "pagemap", O_RDONLY);
 	g_autoptr(GArray) entries = maps_read(memory->tid, false);
-	struct reading reading = { memory, NULL, mem, pagemap, 0 };
+	struct memory_reading reading = { memory, NULL, mem, pagemap, 0 };
 
 	for (unsigned i = 0; i < entries->len; i++) {
 		const struct maps_entry *entry = &g_array_index(entries, struct maps_entry, i);

@@ -1,5 +1,5 @@
 /* Reading a running process's own code, and the perf map that names it. Both may get stuck, so
- * each holds all that it needs, and can be an errand.
+ * each holds all that it needs, and can be a guarded call.
  */
 #pragma once
 

@@ -8,7 +8,7 @@
 /* How far the last function of a module, with its veneers, or a BPF program may reach. */
 #define LONGEST_TAIL (256 * KIB)
 
-struct listing {
+struct symbol_listing {
 	GPtrArray *regions;
 	GHashTable *modules; /* by name */
 	GArray *addresses;   /* of all that lies outside the kernel's own image */
@@ -24,7 +24,7 @@ static void region_free(void *data)
 	g_free(region);
 }
 
-static struct kernel_region *add_region(struct listing *listing, enum region_kind kind,
+static struct kernel_region *add_region(struct symbol_listing *listing, enum region_kind kind,
 					const char *name, uint64_t address)
 {
 	struct kernel_region *region = g_new(struct kernel_region, 1);
@@ -46,7 +46,7 @@ static void take_kernel_symbol(struct kernel_region *kernel, const char *line, u
 		g_string_append(kernel->symbols, line);
 }
 
-static void take_module_symbol(struct listing *listing, const char *line, uint64_t address,
+static void take_module_symbol(struct symbol_listing *listing, const char *line, uint64_t address,
 			       const char *owner)
 {
 	struct kernel_region *module = g_hash_table_lookup(listing->modules, owner);
@@ -61,7 +61,7 @@ static void take_module_symbol(struct listing *listing, const char *line, uint64
 }
 
 /* "ADDRESS TYPE NAME", and for what was loaded later a tab and "[OWNER]". */
-static void take_line(struct listing *listing, char *line)
+static void take_line(struct symbol_listing *listing, char *line)
 {
 	char *type, *tab;
 	uint64_t address = strtoull(line, &type, 16);
@@ -112,7 +112,7 @@ GPtrArray *kallsyms_read(GError **error)
 	g_autoptr(GPtrArray) regions = g_ptr_array_new_with_free_func(region_free);
 	g_autoptr(GHashTable) modules = g_hash_table_new(g_str_hash, g_str_equal);
 	g_autoptr(GArray) addresses = g_array_new(false, false, sizeof(uint64_t));
-	struct listing listing = { regions, modules, addresses, NULL };
+	struct symbol_listing listing = { regions, modules, addresses, NULL };
 	g_autoptr(FILE) file = fopen(KALLSYMS, "re");
 	g_autofree char *line = NULL;
 	size_t size = 0;

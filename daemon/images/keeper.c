@@ -31,7 +31,7 @@ static int same_file(const void *a, const void *b)
 
 static void image_free(void *data)
 {
-	struct image *image = data;
+	struct tracked_image *image = data;
 
 	g_free((char *)image->file.path);
 	g_free(image->content);
@@ -63,8 +63,8 @@ struct keeper *keeper_new(const struct store *store, const struct perf_clock *cl
 		return NULL;
 	keeper = g_new0(struct keeper, 1);
 	keeper->watches = watches;
-	keeper->holdings = holdings_new(store);
-	keeper->copier = copier_new(keeper->holdings, watches, clock);
+	keeper->held_files = held_files_new(store);
+	keeper->copier = copier_new(keeper->held_files, watches, clock);
 	keeper->current = g_hash_table_new(hash_file, same_file);
 	keeper->images = g_ptr_array_new_with_free_func(image_free);
 	keeper->vdso_size = own_vdso_size();
@@ -78,15 +78,16 @@ void keeper_free(struct keeper *keeper)
 	copier_free(keeper->copier);
 	g_hash_table_unref(keeper->current);
 	g_ptr_array_unref(keeper->images);
-	holdings_free(keeper->holdings);
+	held_files_free(keeper->held_files);
 	watches_free(keeper->watches);
 	g_free(keeper);
 }
 
-static struct image *add_image(struct keeper *keeper, enum image_kind kind,
-			       const struct sideband_file *file, const struct sighting *sighting)
+static struct tracked_image *add_image(struct keeper *keeper, enum image_kind kind,
+				       const struct sideband_file *file,
+				       const struct sighting *sighting)
 {
-	struct image *image = g_new0(struct image, 1);
+	struct tracked_image *image = g_new0(struct tracked_image, 1);
 
 	image->handle.users = 1;
 	image->kind = kind;
@@ -99,15 +100,15 @@ static struct image *add_image(struct keeper *keeper, enum image_kind kind,
 	return image;
 }
 
-static bool is_current(const struct image *image, int64_t at_ns)
+static bool is_current(const struct tracked_image *image, int64_t at_ns)
 {
-	const struct watch *watch = image_watch(image);
+	const struct file_watch *watch = image_watch(image);
 
 	return at_ns < __atomic_load_n(&image->expires_ns, __ATOMIC_RELAXED) &&
 	       !(watch && __atomic_load_n(&watch->disturbed, __ATOMIC_RELAXED));
 }
 
-static const char *why_not_copied(const struct image *image)
+static const char *why_not_copied(const struct tracked_image *image)
 {
 	if (image->kind == KIND_ANONYMOUS)
 		return "its process wrote this code, and it was gone or beyond "
@@ -148,12 +149,12 @@ static void normalize(const struct keeper *keeper, struct sideband_file *file,
 	}
 }
 
-struct image *keeper_find(struct keeper *keeper, const struct sideband_file *mapped,
-			  struct sighting sighting, bool *ret_new)
+struct tracked_image *keeper_find(struct keeper *keeper, const struct sideband_file *mapped,
+				  struct sighting sighting, bool *ret_new)
 {
 	struct sideband_file file = *mapped;
 	char path[PATH_MAX];
-	struct image *image;
+	struct tracked_image *image;
 
 	normalize(keeper, &file, &sighting, path);
 	image = g_hash_table_lookup(keeper->current, &file);
@@ -175,11 +176,11 @@ struct image *keeper_find(struct keeper *keeper, const struct sideband_file *map
 	return image;
 }
 
-struct image *keeper_add_bpf(struct keeper *keeper, const char *name,
-			     const struct sighting *sighting)
+struct tracked_image *keeper_add_bpf(struct keeper *keeper, const char *name,
+				     const struct sighting *sighting)
 {
 	struct sideband_file file = { .path = name };
-	struct image *image = add_image(keeper, KIND_BPF, &file, sighting);
+	struct tracked_image *image = add_image(keeper, KIND_BPF, &file, sighting);
 
 	copier_add(keeper->copier, image);
 	return image;
@@ -190,15 +191,15 @@ bool keeper_collect(struct keeper *keeper)
 	bool released = false;
 
 	for (unsigned i = keeper->images->len; i--;) {
-		struct image *image = keeper->images->pdata[i];
+		struct tracked_image *image = keeper->images->pdata[i];
 
 		if (g_atomic_int_get(&image->handle.users))
 			continue;
 		if (g_hash_table_lookup(keeper->current, &image->file) == image)
 			g_hash_table_remove(keeper->current, &image->file);
-		released |= image->holding != NULL;
-		if (image->holding)
-			copier_discard(keeper->copier, image->holding);
+		released |= image->held_file != NULL;
+		if (image->held_file)
+			copier_discard(keeper->copier, image->held_file);
 		watches_release(keeper->watches, image->watch);
 		g_ptr_array_remove_index_fast(keeper->images, i);
 	}
@@ -237,7 +238,7 @@ unsigned keeper_count_missing(const struct keeper *keeper)
 	unsigned count = 0;
 
 	for (unsigned i = 0; i < keeper->images->len; i++) {
-		const struct image *image = keeper->images->pdata[i];
+		const struct tracked_image *image = keeper->images->pdata[i];
 
 		count += image->kind == KIND_FILE && image->file.path[0] == '/' &&
 			 image_is_settled(image) && !copier_has_copy(keeper->copier, image);

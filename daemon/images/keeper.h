@@ -4,7 +4,7 @@
 #include "daemon/images/copier.h"
 
 struct keeper {
-	struct holdings *holdings;
+	struct held_files *held_files;
 	struct watches *watches;
 	struct copier *copier;
 	GHashTable *current; /* the latest image of each file */
@@ -20,11 +20,11 @@ void keeper_free(struct keeper *keeper);
 /* The image of @file, held for the caller. A new one sets *@ret_new, and is copied in the
  * background.
  */
-struct image *keeper_find(struct keeper *keeper, const struct sideband_file *file,
-			  struct sighting sighting, bool *ret_new);
+struct tracked_image *keeper_find(struct keeper *keeper, const struct sideband_file *file,
+				  struct sighting sighting, bool *ret_new);
 /* A new image, held for the caller, for the kernel's code @name in the range of @sighting. */
-struct image *keeper_add_bpf(struct keeper *keeper, const char *name,
-			     const struct sighting *sighting);
+struct tracked_image *keeper_add_bpf(struct keeper *keeper, const char *name,
+				     const struct sighting *sighting);
 
 /* Free the images that nothing uses. Returns whether that may make room. */
 bool keeper_collect(struct keeper *keeper);

@@ -12,15 +12,15 @@
 /* The BRK with which arm64 fills the room around BPF programs. */
 #define BPF_FILLER 0xd4202000
 
-struct region {
+struct copied_region {
 	enum region_kind kind;
 	char *name;
 	uint64_t start, end;
-	struct holding *symbols, *content;
+	struct held_file *symbols, *content;
 };
 
 struct kernel_text {
-	struct holdings *holdings;
+	struct held_files *held_files;
 	GArray *regions; /* empty until the symbols were read */
 	char *signature;
 	int64_t stale_ns;
@@ -28,24 +28,24 @@ struct kernel_text {
 
 static void region_clear(void *data)
 {
-	struct region *region = data;
+	struct copied_region *region = data;
 
 	g_free(region->name);
 }
 
 static GArray *regions_new(void)
 {
-	GArray *regions = g_array_new(false, false, sizeof(struct region));
+	GArray *regions = g_array_new(false, false, sizeof(struct copied_region));
 
 	g_array_set_clear_func(regions, region_clear);
 	return regions;
 }
 
-struct kernel_text *kernel_text_new(struct holdings *holdings)
+struct kernel_text *kernel_text_new(struct held_files *held_files)
 {
 	struct kernel_text *text = g_new0(struct kernel_text, 1);
 
-	text->holdings = holdings;
+	text->held_files = held_files;
 	text->regions = regions_new();
 	return text;
 }
@@ -60,17 +60,17 @@ void kernel_text_free(struct kernel_text *text)
 }
 
 /* Code that was at the same place is probably still the same. */
-static void inherit_contents(GArray *regions, GArray *old, struct holdings *holdings)
+static void inherit_contents(GArray *regions, GArray *old, struct held_files *held_files)
 {
 	for (unsigned i = 0; i < old->len; i++) {
-		struct region *before = &g_array_index(old, struct region, i);
+		struct copied_region *before = &g_array_index(old, struct copied_region, i);
 
 		for (unsigned j = 0; before->content && j < regions->len; j++)
-			if (g_array_index(regions, struct region, j).start == before->start)
-				g_array_index(regions, struct region, j).content =
+			if (g_array_index(regions, struct copied_region, j).start == before->start)
+				g_array_index(regions, struct copied_region, j).content =
 					g_steal_pointer(&before->content);
-		holdings_release(holdings, before->content);
-		holdings_release(holdings, before->symbols);
+		held_files_release(held_files, before->content);
+		held_files_release(held_files, before->symbols);
 	}
 }
 
@@ -82,18 +82,18 @@ static bool keep_regions(struct kernel_text *text, const GPtrArray *found, GErro
 	text->regions = regions_new();
 	for (unsigned i = 0; kept && i < found->len; i++) {
 		const struct kernel_region *each = found->pdata[i];
-		struct region region = { each->kind,  g_strdup(each->name),
-					 each->start, each->end,
-					 NULL,	      NULL };
+		struct copied_region region = { each->kind,  g_strdup(each->name),
+						each->start, each->end,
+						NULL,	     NULL };
 
 		if (each->kind != REGION_BPF) {
-			region.symbols = holdings_add_bytes(text->holdings, each->symbols->str,
-							    each->symbols->len, error);
+			region.symbols = held_files_add_bytes(text->held_files, each->symbols->str,
+							      each->symbols->len, error);
 			kept = region.symbols;
 		}
 		g_array_append_val(text->regions, region);
 	}
-	inherit_contents(text->regions, old, text->holdings);
+	inherit_contents(text->regions, old, text->held_files);
 	if (!kept)
 		g_prefix_error(error, "the list of its symbols was not kept: ");
 	return kept;
@@ -102,9 +102,10 @@ static bool keep_regions(struct kernel_text *text, const GPtrArray *found, GErro
 static bool has_all_symbols(const struct kernel_text *text)
 {
 	for (unsigned i = 0; i < text->regions->len; i++) {
-		const struct region *region = &g_array_index(text->regions, struct region, i);
+		const struct copied_region *region =
+			&g_array_index(text->regions, struct copied_region, i);
 
-		if (region->symbols && !holding_is_present(region->symbols))
+		if (region->symbols && !held_file_is_present(region->symbols))
 			return false;
 	}
 	return true;
@@ -115,7 +116,7 @@ static bool update_regions(struct kernel_text *text, int64_t stale_ns, GError **
 	g_autofree char *signature = modules_signature();
 	g_autoptr(GPtrArray) found = NULL;
 
-	holdings_verify(text->holdings);
+	held_files_verify(text->held_files);
 	if (g_strcmp0(signature, text->signature) == 0 && stale_ns == text->stale_ns &&
 	    has_all_symbols(text))
 		return true;
@@ -129,7 +130,7 @@ static bool update_regions(struct kernel_text *text, int64_t stale_ns, GError **
 }
 
 /* What is not mapped reads as zeros, and a guard page ends each allocation. */
-static size_t used_size(const struct region *region, const uint8_t *bytes, size_t size)
+static size_t used_size(const struct copied_region *region, const uint8_t *bytes, size_t size)
 {
 	static const uint8_t zeros[SMALLEST_PAGE];
 
@@ -167,28 +168,28 @@ static bool add_code(const struct slice_output *output, int64_t image, uint64_t 
 	return image && history_add(output->writer, &change, error);
 }
 
-static bool write_region(struct kernel_text *text, struct region *region, const void *bytes,
+static bool write_region(struct kernel_text *text, struct copied_region *region, const void *bytes,
 			 size_t size, const struct slice_output *output, GError **error)
 {
 	struct history_image image = { .kind = region->kind == REGION_KERNEL ? "kernel" : "module",
 				       .path = region->name,
 				       .late = true,
-				       .symbols = holding_name(region->symbols),
+				       .symbols = held_file_name(region->symbols),
 				       .symbols_format = "kallsyms",
 				       .address = region->start };
 	g_autoptr(GError) cause = NULL;
 
-	if (!holding_is_present(region->content) ||
-	    !pool_file_equals(output->stage->store, holding_name(region->content), bytes, size)) {
-		holdings_release(text->holdings, region->content);
-		region->content = holdings_add_bytes(text->holdings, bytes, size, &cause);
+	if (!held_file_is_present(region->content) ||
+	    !pool_file_equals(output->stage->store, held_file_name(region->content), bytes, size)) {
+		held_files_release(text->held_files, region->content);
+		region->content = held_files_add_bytes(text->held_files, bytes, size, &cause);
 	}
 	if (cause && cause->code != EDQUOT) {
 		g_propagate_error(error, g_steal_pointer(&cause));
 		return false;
 	}
 	image.missing = cause ? cause->message : NULL;
-	image.content = cause ? NULL : holding_name(region->content);
+	image.content = cause ? NULL : held_file_name(region->content);
 	if (image.content && !stage_link_image(output->stage, image.content, error))
 		return false;
 	if (!stage_link_image(output->stage, image.symbols, NULL)) {
@@ -211,7 +212,7 @@ static bool is_recorded(const struct state *end, uint64_t start, uint64_t until)
 /* Only the first program of @region is the one that it is named after. Classic filters, such as
  * those of seccomp, lie among the others and have no symbols.
  */
-static void pack_programs(const struct region *region, const uint32_t *words, size_t count,
+static void pack_programs(const struct copied_region *region, const uint32_t *words, size_t count,
 			  const struct state *end, struct code_pack *pack, GArray *places)
 {
 	for (size_t first = 0, last = 0; first < count; first = ++last) {
@@ -272,7 +273,8 @@ static bool write_regions(struct kernel_text *text, const struct kcore *kcore,
 	AUTO(code_pack) struct code_pack *programs = code_pack_new();
 
 	for (unsigned i = 0; i < text->regions->len; i++) {
-		struct region *region = &g_array_index(text->regions, struct region, i);
+		struct copied_region *region =
+			&g_array_index(text->regions, struct copied_region, i);
 		g_autoptr(GError) cause = NULL;
 		g_autoptr(GBytes) code =
 			kcore_read(kcore, region->start, region->end - region->start, &cause);
@@ -301,13 +303,13 @@ bool kernel_text_write(struct kernel_text *text, const struct slice_output *outp
 	return write_regions(text, kcore, end, output, error);
 }
 
-static bool write_symbols(struct kernel_text *text, const struct region *region,
+static bool write_symbols(struct kernel_text *text, const struct copied_region *region,
 			  const struct slice_output *output, GError **error)
 {
 	const struct history_image image = {
 		.kind = region->kind == REGION_KERNEL ? "kernel" : "module",
 		.path = region->name,
-		.symbols = holding_name(region->symbols),
+		.symbols = held_file_name(region->symbols),
 		.symbols_format = "kallsyms",
 		.address = region->start,
 	};
@@ -329,7 +331,8 @@ bool kernel_symbols_write(struct kernel_text *text, const struct slice_output *o
 		return raw_add_note(output->raw, cause->message, error);
 	}
 	for (unsigned i = 0; i < text->regions->len; i++) {
-		const struct region *region = &g_array_index(text->regions, struct region, i);
+		const struct copied_region *region =
+			&g_array_index(text->regions, struct copied_region, i);
 
 		if (region->symbols && !write_symbols(text, region, output, error))
 			return false;

@@ -12,7 +12,7 @@
 
 struct kernel_text;
 
-struct kernel_text *kernel_text_new(struct holdings *holdings);
+struct kernel_text *kernel_text_new(struct held_files *held_files);
 void kernel_text_free(struct kernel_text *text);
 
 /* Code that cannot be read is no failure: it becomes a missing image and a note. @end is the state

@@ -10,7 +10,7 @@ struct loan {
 	struct sighting sighting;
 	struct file_stamp stamp;
 
-	/* What an errand found, in a copy of its own. */
+	/* What a guarded call found, in a copy of its own. */
 	int fd;
 	bool is_public;
 };
@@ -22,7 +22,7 @@ static struct loan *loan_copy(struct loan loan)
 	return g_memdup2(&loan, sizeof(loan));
 }
 
-struct loan *loan_new(const struct image *image, const struct sighting *sighting)
+struct loan *loan_new(const struct tracked_image *image, const struct sighting *sighting)
 {
 	return loan_copy((struct loan){ image->file, *sighting, .stamp = image->stamp });
 }
@@ -40,8 +40,8 @@ static struct loan *try(const struct loan *loan, void (*run)(void *))
 {
 	struct loan *copy = loan_copy(*loan);
 
-	return errand_run((struct errand){ run, (GDestroyNotify)loan_free, copy,
-					   .subject = loan->file.path })
+	return guarded_call_run((struct guarded_call){ run, (GDestroyNotify)loan_free, copy,
+						       .subject = loan->file.path })
 		       ? copy
 		       : NULL;
 }

@@ -5,10 +5,10 @@
 
 #include "daemon/images/mapped_file.h"
 
-struct image;
+struct tracked_image;
 struct loan;
 
-struct loan *loan_new(const struct image *image, const struct sighting *sighting);
+struct loan *loan_new(const struct tracked_image *image, const struct sighting *sighting);
 void loan_free(struct loan *loan);
 
 /* These two wait for the file's filesystem, but not for one that is dead. */

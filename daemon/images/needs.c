@@ -17,14 +17,14 @@
 #define SLACK_NS (10 * NS_PER_MS)
 #define PAGE (4 * KIB)
 
-struct span {
+struct needed_period {
 	int64_t from_ns, until_ns;
 };
 
-#define NO_SPAN ((struct span){ TIME_MAX, TIME_MIN })
+#define NO_SPAN ((struct needed_period){ TIME_MAX, TIME_MIN })
 
 struct runner {
-	struct span span;
+	struct needed_period span;
 	GHashTable *page_set; /* NULL unless it has samples */
 	GArray *pages;	      /* the same, in order */
 };
@@ -34,13 +34,13 @@ struct needs {
 	GHashTable *jit_pids; /* a set */
 
 	/* While it is worked out. */
-	GHashTable *runners; /* by pid */
-	struct span unknown; /* in which any process may have been traced */
+	GHashTable *runners;	      /* by pid */
+	struct needed_period unknown; /* in which any process may have been traced */
 	struct state *state;
 	GHashTable *begun; /* the processes whose span has begun */
 };
 
-static void widen(struct span *span, int64_t from_ns, int64_t until_ns)
+static void widen(struct needed_period *span, int64_t from_ns, int64_t until_ns)
 {
 	span->from_ns = MIN(span->from_ns, MAX(from_ns, TIME_MIN + SLACK_NS) - SLACK_NS);
 	span->until_ns = MAX(span->until_ns, time_add(until_ns, SLACK_NS));
@@ -123,7 +123,7 @@ static bool read_samples(struct needs *needs, sqlite3 *raw, GError **error)
 
 struct traced_cpu {
 	struct needs *needs;
-	struct span span;
+	struct needed_period span;
 };
 
 static void add_turn(void *context, int pid, int64_t from_ns, int64_t until_ns)
@@ -167,12 +167,13 @@ static bool read_runs(struct needs *needs, const GPtrArray *switches, sqlite3 *r
 	return cpus && sql_done(cpus, error);
 }
 
-static struct span span_of(const struct needs *needs, int pid)
+static struct needed_period span_of(const struct needs *needs, int pid)
 {
 	const struct runner *runner = g_hash_table_lookup(needs->runners, KEY(pid));
 
-	return runner ? (struct span){ MIN(runner->span.from_ns, needs->unknown.from_ns),
-				       MAX(runner->span.until_ns, needs->unknown.until_ns) }
+	return runner ? (struct needed_period){ MIN(runner->span.from_ns, needs->unknown.from_ns),
+						MAX(runner->span.until_ns,
+						    needs->unknown.until_ns) }
 		      : needs->unknown;
 }
 
@@ -231,7 +232,7 @@ static void need_space(struct needs *needs, const struct process *process)
 /* @process has been as it is until @at_ns. */
 static void begin_if_due(struct needs *needs, const struct process *process, int64_t at_ns)
 {
-	const struct span span = process ? span_of(needs, process->pid) : NO_SPAN;
+	const struct needed_period span = process ? span_of(needs, process->pid) : NO_SPAN;
 
 	if (span.from_ns <= span.until_ns && span.from_ns <= MIN(at_ns, process->exit_ns) &&
 	    process->began_ns <= span.until_ns && g_hash_table_add(needs->begun, (void *)process))
@@ -242,7 +243,7 @@ static bool take_change(void *context, const struct change *change, struct image
 			GError **error UNUSED)
 {
 	struct needs *needs = context;
-	const struct span span = span_of(needs, change->pid);
+	const struct needed_period span = span_of(needs, change->pid);
 	const int64_t since_ns = change->backdated ? change->since_ns : change->at_ns;
 	const struct process *process;
 
@@ -291,7 +292,7 @@ void needs_free(struct needs *needs)
 	g_free(needs);
 }
 
-const struct need *needs_of_image(const struct needs *needs, const struct image *image)
+const struct need *needs_of_image(const struct needs *needs, const struct tracked_image *image)
 {
 	return needs ? g_hash_table_lookup(needs->images, image) : NULL;
 }

@@ -24,6 +24,6 @@ void needs_free(struct needs *needs);
 DEFINE_AUTO(needs)
 
 /* NULL if @image is not needed, and also if @needs is NULL. */
-const struct need *needs_of_image(const struct needs *needs, const struct image *image);
+const struct need *needs_of_image(const struct needs *needs, const struct tracked_image *image);
 /* Is the code needed that process @pid wrote? With a NULL @needs, all is. */
 bool needs_jit_of(const struct needs *needs, int pid);

@@ -107,7 +107,7 @@ static void add_found_mapping(struct change_log *log, struct keeper *keeper,
 		.at_ns = backdated ? since_ns : finding->read_ns,
 		.scanned = true
 	};
-	struct image *image = keeper_find(keeper, &entry->file, sighting, &is_new);
+	struct tracked_image *image = keeper_find(keeper, &entry->file, sighting, &is_new);
 	struct mapping mapping = { entry->start, entry->end, entry->offset, &image->handle,
 				   backdated ? since_ns : 0 };
 	struct change change = change_of(finding->pid, &mapping, now_ns);

@@ -15,7 +15,7 @@ struct slice_writing {
 static void end_protection(struct tracker_slice *slice)
 {
 	if (slice->protection)
-		holdings_unprotect(slice->holdings, slice->protection);
+		held_files_unprotect(slice->held_files, slice->protection);
 	slice->protection = 0;
 }
 
@@ -47,7 +47,7 @@ static bool add_image(void *context, const struct change *change UNUSED, struct 
 	const struct slice_writing *writing = context;
 
 	if (image)
-		image_rows_add(writing->rows, (struct image *)image);
+		image_rows_add(writing->rows, (struct tracked_image *)image);
 	return true;
 }
 
@@ -58,7 +58,7 @@ static bool write_change(void *context, const struct change *change, struct imag
 	struct change stored = *change;
 
 	if (image)
-		image_rows_resolve(writing->rows, (struct image *)image, &stored);
+		image_rows_resolve(writing->rows, (struct tracked_image *)image, &stored);
 	if (!history_add(writing->output.writer, &stored, error))
 		return false;
 	stored.at_ns = change->since_ns;
@@ -113,7 +113,7 @@ static bool write_switches(const struct tracker_slice *slice, const struct slice
 static bool note_dumper(void *pids, const struct change *change, struct image_handle *image,
 			GError **error UNUSED)
 {
-	if (image && ((struct image *)image)->kind == KIND_JITDUMP)
+	if (image && ((struct tracked_image *)image)->kind == KIND_JITDUMP)
 		g_hash_table_add(pids, GINT_TO_POINTER(change->pid));
 	return true;
 }
@@ -209,14 +209,14 @@ bool tracker_slice_write(struct tracker_slice *slice, const struct stage *stage,
 	AUTO(needs) struct needs *needs = NULL;
 	AUTO(image_rows) struct image_rows *rows = NULL;
 
-	bounded.add_content = holdings_add_unheld;
-	bounded.context = slice->holdings;
+	bounded.add_content = held_files_add_unheld;
+	bounded.context = slice->held_files;
 	tracker_slice_read(slice, options);
 	if (!writer || (options->only_needed &&
 			!(needs = needs_find(slice->log, slice->switches, raw, error))))
 		return false;
 	writing.rows = rows =
-		image_rows_new(&writing.output, slice->copier, slice->holdings, needs);
+		image_rows_new(&writing.output, slice->copier, slice->held_files, needs);
 	return write_images(slice, &writing, options, error) &&
 	       for_each_change(slice->log, write_change, &writing, error) &&
 	       jit_write(slice->jit, needs, &writing.output, error) &&

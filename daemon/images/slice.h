@@ -14,7 +14,7 @@ struct tracker_slice {
 	uint64_t max_jit_size;
 	struct copier *copier;
 	struct kernel_text *kernel;
-	struct holdings *holdings;
+	struct held_files *held_files;
 	int64_t protection; /* of the copies, until they are linked; then 0 */
 
 	struct state *end; /* these three are made while it is saved */

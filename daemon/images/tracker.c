@@ -31,7 +31,7 @@
 #define LAUNCHES_PER_S 20
 
 struct tracker {
-	struct tracker_options options;
+	struct history_config options;
 	struct perf_clock clock;
 	struct change_log *log;
 	struct keeper *keeper;
@@ -134,8 +134,8 @@ static struct sighting sighting_of(const struct tracker *tracker, const struct c
 static void take_map(struct tracker *tracker, const struct sideband *record)
 {
 	bool is_new;
-	struct image *image = keeper_find(tracker->keeper, &record->file,
-					  sighting_of(tracker, &record->change), &is_new);
+	struct tracked_image *image = keeper_find(tracker->keeper, &record->file,
+						  sighting_of(tracker, &record->change), &is_new);
 
 	change_log_add(tracker->log, &record->change, &image->handle);
 	image_release(&image->handle);
@@ -280,7 +280,7 @@ static void seed(struct tracker *tracker)
 }
 
 struct tracker *tracker_start(sd_event *loop, const struct store *store,
-			      const struct tracker_options *options, GError **error)
+			      const struct history_config *options, GError **error)
 {
 	AUTO(tracker) struct tracker *tracker = g_new0(struct tracker, 1);
 	struct feed_reader reader = { tracker, begin_records, take_record };
@@ -297,7 +297,7 @@ struct tracker *tracker_start(sd_event *loop, const struct store *store,
 	tracker->feed = feed_start(loop, &tracker->clock, &reader, error);
 	if (!tracker->feed)
 		return NULL;
-	tracker->kernel = kernel_text_new(tracker->keeper->holdings);
+	tracker->kernel = kernel_text_new(tracker->keeper->held_files);
 	tracker_set_options(tracker, options);
 	seed(tracker);
 	return g_steal_pointer(&tracker);
@@ -324,10 +324,10 @@ void tracker_free(struct tracker *tracker)
 	g_free(tracker);
 }
 
-void tracker_set_options(struct tracker *tracker, const struct tracker_options *options)
+void tracker_set_options(struct tracker *tracker, const struct history_config *options)
 {
 	tracker->options = *options;
-	holdings_set_quota(tracker->keeper->holdings, options->image_quota);
+	held_files_set_quota(tracker->keeper->held_files, options->image_quota);
 	copier_set_max_size(tracker->keeper->copier, options->max_image_size);
 }
 
@@ -353,7 +353,8 @@ void tracker_get_status(struct tracker *tracker, struct tracker_status *ret_stat
 					 .log_size = log->size,
 					 .log_span_ns = tracker_now(tracker) - log->start_ns,
 					 .images = tracker->keeper->images->len,
-					 .image_bytes = holdings_size(tracker->keeper->holdings),
+					 .image_bytes =
+						 held_files_size(tracker->keeper->held_files),
 					 .images_pending = copier_pending(tracker->keeper->copier),
 					 .images_missing = keeper_count_missing(tracker->keeper) };
 	g_hash_table_iter_init(&each, log->head->processes);
@@ -387,9 +388,9 @@ struct thread_facts *tracker_describe(struct tracker *tracker, int tid)
 	return facts;
 }
 
-struct holdings *tracker_holdings(const struct tracker *tracker)
+struct held_files *tracker_held_files(const struct tracker *tracker)
 {
-	return tracker->keeper->holdings;
+	return tracker->keeper->held_files;
 }
 
 bool tracker_is_copying(const struct tracker *tracker)
@@ -413,8 +414,8 @@ struct tracker_slice *tracker_cut(struct tracker *tracker)
 	slice->cut_ns = tracker_now(tracker);
 	slice->monotonic_offset_ns = tracker_time_of_monotonic(tracker, 0);
 	slice->copier = tracker->keeper->copier;
-	slice->holdings = tracker->keeper->holdings;
-	slice->protection = holdings_protect(slice->holdings);
+	slice->held_files = tracker->keeper->held_files;
+	slice->protection = held_files_protect(slice->held_files);
 	slice->kernel = tracker->kernel;
 	slice->unloaded_ns = tracker->unloaded_ns;
 	slice->max_jit_size = tracker->options.max_jit_size;

@@ -12,7 +12,7 @@
 #include "daemon/config/config.h"
 #include "daemon/tracker/facts.h"
 
-struct holdings;
+struct held_files;
 struct loan;
 struct tracker;
 struct tracker_slice;
@@ -30,7 +30,7 @@ struct tracker_status {
  * threads. Fails if perf events are not allowed. @store must outlive the tracker.
  */
 struct tracker *tracker_start(sd_event *loop, const struct store *store,
-			      const struct tracker_options *options, GError **error);
+			      const struct history_config *options, GError **error);
 /* Returns false if a thread is stuck on a dead mount. The process must then exit without freeing
  * the tracker or its store.
  */
@@ -39,7 +39,7 @@ bool tracker_stop(struct tracker *tracker);
 void tracker_free(struct tracker *tracker);
 DEFINE_AUTO(tracker)
 
-void tracker_set_options(struct tracker *tracker, const struct tracker_options *options);
+void tracker_set_options(struct tracker *tracker, const struct history_config *options);
 
 /* Call when a CPU has come or gone. The tracker also looks by itself, every few seconds. */
 void tracker_check_cpus(struct tracker *tracker);
@@ -55,7 +55,7 @@ int64_t tracker_time_of_monotonic(const struct tracker *tracker, int64_t monoton
 struct thread_facts *tracker_describe(struct tracker *tracker, int tid);
 
 /* Its copies. None is made until their room has been measured. */
-struct holdings *tracker_holdings(const struct tracker *tracker);
+struct held_files *tracker_held_files(const struct tracker *tracker);
 /* From any thread. */
 bool tracker_is_copying(const struct tracker *tracker);
 /* Call when copies were lost. The tracker also tries by itself, every few seconds. */

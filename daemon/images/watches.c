@@ -7,7 +7,7 @@
 
 /* Each holder has its own: one that came after a change is not disturbed by it. */
 struct holder {
-	struct watch watch;
+	struct file_watch watch;
 	int descriptor;
 };
 
@@ -52,7 +52,7 @@ int watches_fd(const struct watches *watches)
 static void disturb(const GPtrArray *holders, int64_t written_ns)
 {
 	for (unsigned i = 0; holders && i < holders->len; i++) {
-		struct watch *watch = holders->pdata[i];
+		struct file_watch *watch = holders->pdata[i];
 
 		__atomic_store_n(&watch->disturbed, true, __ATOMIC_RELAXED);
 		if (!watch->written_ns)
@@ -89,7 +89,7 @@ void watches_update(struct watches *watches, int64_t now_ns)
 	}
 }
 
-struct watch *watches_add(struct watches *watches, int fd)
+struct file_watch *watches_add(struct watches *watches, int fd)
 {
 	g_autofree char *path = g_strdup_printf("/proc/thread-self/fd/%d", fd);
 	int descriptor = inotify_add_watch(watches->fd, path, EVENTS);
@@ -109,7 +109,7 @@ struct watch *watches_add(struct watches *watches, int fd)
 	return &holder->watch;
 }
 
-void watches_release(struct watches *watches, struct watch *watch)
+void watches_release(struct watches *watches, struct file_watch *watch)
 {
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&watches->lock);
 	int descriptor = watch ? ((struct holder *)watch)->descriptor : -1;

@@ -8,7 +8,7 @@
 struct watches;
 
 /* The fields are atomic. */
-struct watch {
+struct file_watch {
 	bool disturbed;	    /* its path or inode may now stand for other bytes */
 	int64_t written_ns; /* when its own bytes were seen to change, or 0 */
 };
@@ -21,5 +21,5 @@ int watches_fd(const struct watches *watches);
 void watches_update(struct watches *watches, int64_t now_ns);
 
 /* Watch the file behind @fd. NULL if the system allows no more. */
-struct watch *watches_add(struct watches *watches, int fd);
-void watches_release(struct watches *watches, struct watch *watch);
+struct file_watch *watches_add(struct watches *watches, int fd);
+void watches_release(struct watches *watches, struct file_watch *watch);

@@ -5,8 +5,8 @@
 
 #define MAX_LEFT_BEHIND 1024
 
-struct run {
-	struct errand errand;
+struct running_call {
+	struct guarded_call call;
 	char *subject;
 	struct pulse pulse;
 	GCond ended;
@@ -35,7 +35,7 @@ bool pulse_has_stopped(struct pulse *pulse)
 	return now_us - pulse->last_beat_us >= STUCK_AFTER_US;
 }
 
-static void run_free(struct run *run)
+static void run_free(struct running_call *run)
 {
 	g_cond_clear(&run->ended);
 	g_free(run->subject);
@@ -44,7 +44,7 @@ static void run_free(struct run *run)
 
 static void perform(void *data, void *context UNUSED)
 {
-	struct run *run = data;
+	struct running_call *run = data;
 	bool is_ours;
 
 	g_mutex_lock(&lock);
@@ -52,7 +52,7 @@ static void perform(void *data, void *context UNUSED)
 	run->begun = true;
 	g_mutex_unlock(&lock);
 
-	run->errand.run(run->errand.context);
+	run->call.run(run->call.context);
 
 	g_mutex_lock(&lock);
 	run->done = true;
@@ -62,7 +62,7 @@ static void perform(void *data, void *context UNUSED)
 	g_cond_signal(&run->ended);
 	g_mutex_unlock(&lock);
 	if (is_ours) {
-		run->errand.drop(run->errand.context);
+		run->call.drop(run->call.context);
 		run_free(run);
 	}
 }
@@ -72,25 +72,25 @@ static void dismiss(void *runner)
 	g_thread_pool_free(runner, false, false);
 }
 
-static bool is_late(const struct errand *errand)
+static bool is_late(const struct guarded_call *call)
 {
-	return errand->deadline_us && g_get_monotonic_time() >= errand->deadline_us;
+	return call->deadline_us && g_get_monotonic_time() >= call->deadline_us;
 }
 
-static bool is_hopeless(const struct errand *errand)
+static bool is_hopeless(const struct guarded_call *call)
 {
 	HOLD(&lock);
 
-	return is_late(errand) || left_behind.length >= MAX_LEFT_BEHIND ||
-	       g_queue_find_custom(&left_behind, errand->subject, (GCompareFunc)g_strcmp0);
+	return is_late(call) || left_behind.length >= MAX_LEFT_BEHIND ||
+	       g_queue_find_custom(&left_behind, call->subject, (GCompareFunc)g_strcmp0);
 }
 
 /* If this fails, @run has become its thread's. */
-static bool await(struct run *run)
+static bool await(struct running_call *run)
 {
 	HOLD(&lock);
 
-	while (!run->done && !is_late(&run->errand) &&
+	while (!run->done && !is_late(&run->call) &&
 	       !(run->begun && pulse_has_stopped(&run->pulse)))
 		g_cond_wait_until(&run->ended, &lock, g_get_monotonic_time() + PULSE_INTERVAL_US);
 	run->left_behind = !run->done;
@@ -110,19 +110,19 @@ GThreadPool *threads_start(GFunc work, void *context, int count)
 }
 
 /* Each calling thread keeps one runner, until that gets stuck. */
-bool errand_run(struct errand errand)
+bool guarded_call_run(struct guarded_call call)
 {
 	static GPrivate runner = G_PRIVATE_INIT(dismiss);
-	struct run *run;
+	struct running_call *run;
 
-	if (is_hopeless(&errand)) {
-		errand.drop(errand.context);
+	if (is_hopeless(&call)) {
+		call.drop(call.context);
 		return false;
 	}
 	if (!g_private_get(&runner))
 		g_private_set(&runner, threads_start(perform, NULL, 1));
-	run = g_new(struct run, 1);
-	*run = (struct run){ errand, .subject = g_strdup(errand.subject) };
+	run = g_new(struct running_call, 1);
+	*run = (struct running_call){ call, .subject = g_strdup(call.subject) };
 	g_cond_init(&run->ended);
 	g_thread_pool_push(g_private_get(&runner), run, NULL);
 	if (!await(run)) {

@@ -23,11 +23,11 @@ struct pulse {
 struct pulse pulse_start(void);
 bool pulse_has_stopped(struct pulse *pulse);
 
-struct errand {
+struct guarded_call {
 	void (*run)(void *context);
 	GDestroyNotify drop;
 	void *context; /* holds all that `run` uses */
-	/* A further errand for the same subject fails at once while this one is stuck. */
+	/* A further guarded call for the same subject fails at once while this one is stuck. */
 	const char *subject;
 	int64_t deadline_us; /* of g_get_monotonic_time(), or 0 for none */
 };
@@ -35,7 +35,7 @@ struct errand {
 /* Returns false if it got stuck or ran out of time. The context is then no longer the caller's, and
  * is dropped now or when `run` returns.
  */
-bool errand_run(struct errand errand);
+bool guarded_call_run(struct guarded_call call);
 
 /* Give the calling thread, and those that it starts, descriptors of their own: at first the
  * standard ones and @kept, unless that is -1. Call it before opening what may be on a dead mount:

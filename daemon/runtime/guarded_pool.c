@@ -8,75 +8,75 @@
 #define RELIEFS_PER_STUCK_THREAD 2
 #define MAX_RELIEFS 256
 
-struct pool {
-	struct crew *crew;
-	const struct crew_task *task;
+struct task_pool {
+	struct guarded_pool *guarded;
+	const struct guarded_pool_task *task;
 	GThreadPool *threads;
 };
 
 /* A thread while it works. */
-struct shift {
-	const struct pool *pool;
+struct busy_thread {
+	const struct task_pool *pool;
 	const void *subject;
-	enum crew_wait wait;
+	enum pool_wait wait;
 	struct pulse pulse;
 	int64_t since_us;
 	bool stuck;
 	GList link;
 };
 
-struct crew {
-	struct pool *pools;
+struct guarded_pool {
+	struct task_pool *pools;
 	int count, shared_fd;
 	void *context;
-	GThread *overseer;
+	GThread *monitor;
 
 	GMutex lock;
 	GCond changed;
-	GQueue shifts;
+	GQueue busy;
 	unsigned unfinished;
 	bool ready, resting, finishing;
 };
 
-static __thread struct shift own_shift;
+static __thread struct busy_thread own_state;
 
 static void work(void *data, void *context)
 {
-	const struct pool *pool = context;
-	struct crew *crew = pool->crew;
+	const struct task_pool *pool = context;
+	struct guarded_pool *guarded = pool->guarded;
 
-	g_mutex_lock(&crew->lock);
-	own_shift = (struct shift){ pool, .wait = WAIT_OWN, .link.data = &own_shift };
-	g_queue_push_tail_link(&crew->shifts, &own_shift.link);
-	g_mutex_unlock(&crew->lock);
+	g_mutex_lock(&guarded->lock);
+	own_state = (struct busy_thread){ pool, .wait = WAIT_OWN, .link.data = &own_state };
+	g_queue_push_tail_link(&guarded->busy, &own_state.link);
+	g_mutex_unlock(&guarded->lock);
 
-	pool->task->run(data, crew->context);
+	pool->task->run(data, guarded->context);
 
-	g_mutex_lock(&crew->lock);
-	g_queue_unlink(&crew->shifts, &own_shift.link);
-	if (!--crew->unfinished && crew->finishing)
-		g_cond_broadcast(&crew->changed);
-	g_mutex_unlock(&crew->lock);
+	g_mutex_lock(&guarded->lock);
+	g_queue_unlink(&guarded->busy, &own_state.link);
+	if (!--guarded->unfinished && guarded->finishing)
+		g_cond_broadcast(&guarded->changed);
+	g_mutex_unlock(&guarded->lock);
 }
 
-static bool is_stuck(struct shift *shift)
+static bool is_stuck(struct busy_thread *thread)
 {
-	return shift->wait != WAIT_OWN &&
-	       (g_get_monotonic_time() - shift->since_us > LONGEST_WAIT_US ||
-		(shift->wait == WAIT_FOREIGN && pulse_has_stopped(&shift->pulse)));
+	return thread->wait != WAIT_OWN &&
+	       (g_get_monotonic_time() - thread->since_us > LONGEST_WAIT_US ||
+		(thread->wait == WAIT_FOREIGN && pulse_has_stopped(&thread->pulse)));
 }
 
 /* Returns how many of its threads are stuck. */
-static int relieve(struct crew *crew, const struct pool *pool)
+static int relieve(struct guarded_pool *guarded, const struct task_pool *pool)
 {
 	int stuck = 0, wanted;
 
-	for (GList *link = crew->shifts.head; link; link = link->next) {
-		struct shift *shift = link->data;
+	for (GList *link = guarded->busy.head; link; link = link->next) {
+		struct busy_thread *thread = link->data;
 
-		if (shift->pool == pool) {
-			shift->stuck = is_stuck(shift);
-			stuck += shift->stuck;
+		if (thread->pool == pool) {
+			thread->stuck = is_stuck(thread);
+			stuck += thread->stuck;
 		}
 	}
 	wanted = pool->task->threads + MIN(RELIEFS_PER_STUCK_THREAD * stuck, MAX_RELIEFS);
@@ -87,104 +87,106 @@ static int relieve(struct crew *crew, const struct pool *pool)
 	return stuck;
 }
 
-static void start_pools(struct crew *crew)
+static void start_pools(struct guarded_pool *guarded)
 {
-	descriptors_detach(crew->shared_fd);
-	for (struct pool *pool = crew->pools; pool < crew->pools + crew->count; pool++) {
+	descriptors_detach(guarded->shared_fd);
+	for (struct task_pool *pool = guarded->pools; pool < guarded->pools + guarded->count;
+	     pool++) {
 		pool->threads = threads_start(work, pool, pool->task->threads);
 		g_thread_pool_set_sort_function(pool->threads, pool->task->compare, NULL);
 	}
-	crew->ready = true;
-	g_cond_broadcast(&crew->changed);
+	guarded->ready = true;
+	g_cond_broadcast(&guarded->changed);
 }
 
 /* Every thread is started from this one, and so has its descriptors. */
-static void *oversee(void *data)
+static void *monitor_threads(void *data)
 {
-	struct crew *crew = data;
-	HOLD(&crew->lock);
+	struct guarded_pool *guarded = data;
+	HOLD(&guarded->lock);
 
-	start_pools(crew);
+	start_pools(guarded);
 	for (;;) {
 		int stuck = 0;
 
-		for (int i = 0; i < crew->count; i++)
-			stuck += relieve(crew, &crew->pools[i]);
-		if (crew->finishing && (stuck || !crew->unfinished))
+		for (int i = 0; i < guarded->count; i++)
+			stuck += relieve(guarded, &guarded->pools[i]);
+		if (guarded->finishing && (stuck || !guarded->unfinished))
 			return GINT_TO_POINTER(stuck);
-		crew->resting = !crew->unfinished;
-		if (crew->resting)
-			g_cond_wait(&crew->changed, &crew->lock);
+		guarded->resting = !guarded->unfinished;
+		if (guarded->resting)
+			g_cond_wait(&guarded->changed, &guarded->lock);
 		else
-			g_cond_wait_until(&crew->changed, &crew->lock,
+			g_cond_wait_until(&guarded->changed, &guarded->lock,
 					  g_get_monotonic_time() + PULSE_INTERVAL_US);
 	}
 }
 
-struct crew *crew_new(const struct crew_task *tasks, int count, void *context, int shared_fd)
+struct guarded_pool *guarded_pool_new(const struct guarded_pool_task *tasks, int count,
+				      void *context, int shared_fd)
 {
-	struct crew *crew = g_new(struct crew, 1);
+	struct guarded_pool *guarded = g_new(struct guarded_pool, 1);
 
-	*crew = (struct crew){ g_new(struct pool, (size_t)count), count, shared_fd,
-			       .context = context };
+	*guarded = (struct guarded_pool){ g_new(struct task_pool, (size_t)count), count, shared_fd,
+					  .context = context };
 	for (int i = 0; i < count; i++)
-		crew->pools[i] = (struct pool){ crew, &tasks[i], NULL };
-	g_mutex_init(&crew->lock);
-	g_cond_init(&crew->changed);
-	g_mutex_lock(&crew->lock);
-	crew->overseer = g_thread_new("overseer", oversee, crew);
-	while (!crew->ready)
-		g_cond_wait(&crew->changed, &crew->lock);
-	g_mutex_unlock(&crew->lock);
-	return crew;
+		guarded->pools[i] = (struct task_pool){ guarded, &tasks[i], NULL };
+	g_mutex_init(&guarded->lock);
+	g_cond_init(&guarded->changed);
+	g_mutex_lock(&guarded->lock);
+	guarded->monitor = g_thread_new("monitor", monitor_threads, guarded);
+	while (!guarded->ready)
+		g_cond_wait(&guarded->changed, &guarded->lock);
+	g_mutex_unlock(&guarded->lock);
+	return guarded;
 }
 
-bool crew_finish(struct crew *crew)
+bool guarded_pool_finish(struct guarded_pool *guarded)
 {
-	g_mutex_lock(&crew->lock);
-	crew->finishing = true;
-	g_cond_broadcast(&crew->changed);
-	g_mutex_unlock(&crew->lock);
-	if (g_thread_join(crew->overseer))
+	g_mutex_lock(&guarded->lock);
+	guarded->finishing = true;
+	g_cond_broadcast(&guarded->changed);
+	g_mutex_unlock(&guarded->lock);
+	if (g_thread_join(guarded->monitor))
 		return false;
-	for (int i = 0; i < crew->count; i++)
-		g_thread_pool_free(crew->pools[i].threads, false, true);
-	g_cond_clear(&crew->changed);
-	g_mutex_clear(&crew->lock);
-	g_free(crew->pools);
-	g_free(crew);
+	for (int i = 0; i < guarded->count; i++)
+		g_thread_pool_free(guarded->pools[i].threads, false, true);
+	g_cond_clear(&guarded->changed);
+	g_mutex_clear(&guarded->lock);
+	g_free(guarded->pools);
+	g_free(guarded);
 	return true;
 }
 
-void crew_push(struct crew *crew, unsigned task, void *data)
+void guarded_pool_push(struct guarded_pool *guarded, unsigned task, void *data)
 {
-	HOLD(&crew->lock);
+	HOLD(&guarded->lock);
 
-	crew->unfinished++;
-	if (crew->resting)
-		g_cond_broadcast(&crew->changed);
-	g_thread_pool_push(crew->pools[task].threads, data, NULL);
+	guarded->unfinished++;
+	if (guarded->resting)
+		g_cond_broadcast(&guarded->changed);
+	g_thread_pool_push(guarded->pools[task].threads, data, NULL);
 }
 
-void crew_expect(struct crew *crew, enum crew_wait wait, const void *subject)
+void guarded_pool_expect(struct guarded_pool *guarded, enum pool_wait wait, const void *subject)
 {
-	HOLD(&crew->lock);
+	HOLD(&guarded->lock);
 
-	own_shift.wait = wait;
-	own_shift.subject = subject;
-	own_shift.pulse = pulse_start();
-	own_shift.since_us = own_shift.pulse.last_beat_us;
-	own_shift.stuck = false;
+	own_state.wait = wait;
+	own_state.subject = subject;
+	own_state.pulse = pulse_start();
+	own_state.since_us = own_state.pulse.last_beat_us;
+	own_state.stuck = false;
 }
 
-bool crew_is_stuck_on(struct crew *crew, const void *subject)
+bool guarded_pool_is_stuck_on(struct guarded_pool *guarded, const void *subject)
 {
-	HOLD(&crew->lock);
+	HOLD(&guarded->lock);
 
-	for (const GList *link = crew->shifts.head; link; link = link->next) {
-		const struct shift *shift = link->data;
+	for (const GList *link = guarded->busy.head; link; link = link->next) {
+		const struct busy_thread *thread = link->data;
 
-		if (shift->stuck && shift->subject == subject)
+		if (thread->stuck && thread->subject == subject)
 			return true;
 	}
 	return false;

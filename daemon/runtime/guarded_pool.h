@@ -5,9 +5,9 @@
 
 #include "common/base/util.h"
 
-struct crew;
+struct guarded_pool;
 
-struct crew_task {
+struct guarded_pool_task {
 	GFunc run;
 	int threads;
 	GCompareDataFunc compare; /* NULL for first come, first served */
@@ -16,19 +16,20 @@ struct crew_task {
 /* One pool for each of @tasks, which must outlive it. The threads share descriptors only with each
  * other, apart from @shared_fd.
  */
-struct crew *crew_new(const struct crew_task *tasks, int count, void *context, int shared_fd);
+struct guarded_pool *guarded_pool_new(const struct guarded_pool_task *tasks, int count,
+				      void *context, int shared_fd);
 /* Finish all work. Returns false, and frees nothing, if a thread is stuck. */
-bool crew_finish(struct crew *crew);
+bool guarded_pool_finish(struct guarded_pool *guarded);
 
-void crew_push(struct crew *crew, unsigned task, void *data);
+void guarded_pool_push(struct guarded_pool *guarded, unsigned task, void *data);
 
-/* What a thread of the crew waits for decides when it counts as stuck. */
-enum crew_wait {
+/* What a thread of the pool waits for decides when it counts as stuck. */
+enum pool_wait {
 	WAIT_FOREIGN, /* when it has made no progress for a while */
 	WAIT_MIXED,   /* our own disk may be what is slow: only when it has taken very long */
 	WAIT_OWN,     /* never */
 };
 
 /* From now on the calling thread waits in this way, on behalf of @subject. */
-void crew_expect(struct crew *crew, enum crew_wait wait, const void *subject);
-bool crew_is_stuck_on(struct crew *crew, const void *subject);
+void guarded_pool_expect(struct guarded_pool *guarded, enum pool_wait wait, const void *subject);
+bool guarded_pool_is_stuck_on(struct guarded_pool *guarded, const void *subject);

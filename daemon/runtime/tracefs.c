@@ -102,13 +102,13 @@ void tracepoint_free(struct tracepoint *tracepoint)
 	g_free(tracepoint);
 }
 
-static bool field_fits(const struct field *field, const struct sample *sample)
+static bool field_fits(const struct field *field, const struct probe_record *sample)
 {
 	return field->offset + field->size <= sample->raw_size;
 }
 
 /* For a little-endian machine. */
-static int64_t read_integer(const struct field *field, const struct sample *sample)
+static int64_t read_integer(const struct field *field, const struct probe_record *sample)
 {
 	unsigned unused_bits = (unsigned)(64 - 8 * field->size);
 	uint64_t value = 0;
@@ -128,7 +128,7 @@ static const struct field *find_integer(const struct tracepoint *tracepoint, con
 	return NULL;
 }
 
-int64_t tracepoint_integer(const struct tracepoint *tracepoint, const struct sample *sample,
+int64_t tracepoint_integer(const struct tracepoint *tracepoint, const struct probe_record *sample,
 			   const char *name)
 {
 	const struct field *field = find_integer(tracepoint, name);
@@ -143,7 +143,8 @@ size_t tracepoint_offset(const struct tracepoint *tracepoint, const char *name)
 	return field ? field->offset : PERF_RECORD_ROOM;
 }
 
-static void describe_field(const struct field *field, const struct sample *sample, GString *text)
+static void describe_field(const struct field *field, const struct probe_record *sample,
+			   GString *text)
 {
 	size_t offset = field->offset, size = field->size;
 
@@ -162,7 +163,7 @@ static void describe_field(const struct field *field, const struct sample *sampl
 	g_string_append_printf(text, " %s=%.*s", field->name, (int)size, sample->raw + offset);
 }
 
-char *tracepoint_describe(const struct tracepoint *tracepoint, const struct sample *sample)
+char *tracepoint_describe(const struct tracepoint *tracepoint, const struct probe_record *sample)
 {
 	GString *text = g_string_new(tracepoint->name);
 

@@ -3,7 +3,7 @@
 
 #include "common/base/util.h"
 
-struct sample {
+struct probe_record {
 	int pid, tid, cpu;
 	int tag; /* of the probe */
 	int64_t at_ns;
@@ -26,9 +26,9 @@ void tracepoint_free(struct tracepoint *tracepoint);
 DEFINE_AUTO(tracepoint)
 
 /* The integer field @name of @sample, or -1. */
-int64_t tracepoint_integer(const struct tracepoint *tracepoint, const struct sample *sample,
+int64_t tracepoint_integer(const struct tracepoint *tracepoint, const struct probe_record *sample,
 			   const char *name);
 /* Where that field is in a sample's `raw`; beyond any if there is none. */
 size_t tracepoint_offset(const struct tracepoint *tracepoint, const char *name);
 /* "oom:mark_victim pid=12 comm=server": with the fields that are integers or text. */
-char *tracepoint_describe(const struct tracepoint *tracepoint, const struct sample *sample);
+char *tracepoint_describe(const struct tracepoint *tracepoint, const struct probe_record *sample);

@@ -64,8 +64,8 @@ static bool discard_image(struct pass *pass, const struct stored_image *image)
 {
 	bool discarded =
 		!image->sessions &&
-		(!image->name || content_discard(pass->store->pool, image->name, holdings_contain,
-						 pass->request->holdings));
+		(!image->name || content_discard(pass->store->pool, image->name, held_files_contain,
+						 pass->request->held_files));
 
 	if (discarded)
 		account_freed(pass, image->bytes);
@@ -77,7 +77,7 @@ static void take_image(UNUSED void *inode, void *data, void *context)
 	struct stored_image *image = data;
 	struct pass *pass = context;
 
-	if (image->name && holdings_contain(pass->request->holdings, image->name)) {
+	if (image->name && held_files_contain(pass->request->held_files, image->name)) {
 		pass->held_bytes += image->bytes;
 		g_hash_table_insert(pass->pool, image->name, image);
 	} else if (image->sessions) {
@@ -234,7 +234,7 @@ static bool evict_one(struct pass *pass, bool even_if_mapped)
 			continue;
 		/* One that cannot go belongs to a session that is being saved. */
 		g_hash_table_remove(pass->pool, next->name);
-		if (holdings_evict(pass->request->holdings, next->name)) {
+		if (held_files_evict(pass->request->held_files, next->name)) {
 			pass->held_bytes -= image->bytes;
 			account_freed(pass, image->bytes);
 			return true;
@@ -259,7 +259,7 @@ static uint64_t copies_in_excess(const struct pass *pass, uint64_t capacity)
 	     g_hash_table_iter_next(&each, NULL, &value);) {
 		const struct stored_image *image = value;
 
-		if (!image->sessions && holdings_contain(pass->request->holdings, image->name))
+		if (!image->sessions && held_files_contain(pass->request->held_files, image->name))
 			unshared += image->bytes;
 	}
 	return MIN(unshared, held_beyond_half(pass, capacity));
@@ -338,7 +338,7 @@ bool retention_enforce(const struct store *store, const struct retention_request
 	AUTO(store_survey) struct store_survey *survey = store_survey_new(store, error);
 	struct pass pass = { store,
 			     request,
-			     holdings_room(request->holdings),
+			     held_files_room(request->held_files),
 			     .wall_ns = g_get_real_time() * NS_PER_US,
 			     .shares = shares,
 			     .sharers = sharers,
@@ -367,7 +367,7 @@ bool retention_enforce(const struct store *store, const struct retention_request
 		remove_session(&pass, expired->pdata[i], "max_age");
 	/* After a long pass the figures are old, and the next follows at once. */
 	if (pass.usage.removed < MANY_SESSIONS) {
-		pass.evictions = evictions = holdings_list_evictions(request->holdings);
+		pass.evictions = evictions = held_files_list_evictions(request->held_files);
 		make_room(&pass, &figures);
 	} else {
 		pass.usage.next_due_ns = 0;

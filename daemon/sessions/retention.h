@@ -15,7 +15,7 @@ struct store_usage {
 struct retention_request {
 	int64_t max_age_ns;
 	struct room_demand demand;
-	struct holdings *holdings;
+	struct held_files *held_files;
 	/* The history may yet claim what an earlier daemon copied, so that stays if it fits. */
 	bool starting;
 	/* Called now and then in a pass that removes many sessions. */

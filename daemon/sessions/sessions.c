@@ -26,15 +26,15 @@ struct sessions {
 	struct recorder *recorder;
 	struct config *config;
 	struct session_handlers handlers;
-	struct holdings *holdings; /* the tracker's, or else our own */
+	struct held_files *held_files; /* the tracker's, or else our own */
 	struct room *room;
 	struct upkeep *upkeep;
 	struct thread *writer, *decoder;
 	struct alarm slow_save;
 	bool decoding, stopped;
 
-	GQueue unsaved;	      /* of struct task; the first is being saved */
-	GQueue undecoded;     /* of struct task */
+	GQueue unsaved;	      /* of struct session_task; the first is being saved */
+	GQueue undecoded;     /* of struct session_task */
 	GHashTable *progress; /* by id */
 	GQueue finished;      /* the ids in it that will not change, oldest first */
 
@@ -43,7 +43,7 @@ struct sessions {
 };
 
 /* One session's work. */
-struct task {
+struct session_task {
 	struct sessions *sessions;
 	struct config *config;
 	int64_t id;
@@ -64,9 +64,9 @@ struct task {
 	struct stage *stage;
 };
 
-static struct task *task_new(struct sessions *sessions, int64_t id)
+static struct session_task *task_new(struct sessions *sessions, int64_t id)
 {
-	struct task *task = g_new0(struct task, 1);
+	struct session_task *task = g_new0(struct session_task, 1);
 
 	task->sessions = sessions;
 	task->config = config_ref(sessions->config);
@@ -76,7 +76,7 @@ static struct task *task_new(struct sessions *sessions, int64_t id)
 
 static void task_free(void *data)
 {
-	struct task *task = data;
+	struct session_task *task = data;
 
 	config_free(task->config);
 	g_free(task->rule);
@@ -113,7 +113,7 @@ struct session_progress sessions_progress(const struct sessions *sessions, int64
 	return progress ? *progress : (struct session_progress){ SESSION_ABSENT, NULL };
 }
 
-static void report_failure(struct task *task, const char *what)
+static void report_failure(struct session_task *task, const char *what)
 {
 	struct sessions *sessions = task->sessions;
 
@@ -129,7 +129,7 @@ static void report_failure(struct task *task, const char *what)
 /* Whoever waits for the session finds the store within its bounds again. */
 static void decode(void *context)
 {
-	struct task *task = context;
+	struct session_task *task = context;
 	const struct sessions *sessions = task->sessions;
 	g_autofree char *db = store_file(sessions->store, task->id, "db");
 	AUTO_FD int lent = loan_open(task->loan);
@@ -144,7 +144,7 @@ static void decode(void *context)
 
 static void decode_next(struct sessions *sessions);
 
-static void report_decoding(struct task *task)
+static void report_decoding(struct session_task *task)
 {
 	struct sessions *sessions = task->sessions;
 
@@ -164,7 +164,7 @@ static void report_decoding(struct task *task)
 
 static void worker_ended(void *context)
 {
-	struct task *task = context;
+	struct session_task *task = context;
 	struct sessions *sessions = task->sessions;
 
 	sessions->decoding = false;
@@ -181,7 +181,7 @@ static void worker_ended(void *context)
 
 static void decode_next(struct sessions *sessions)
 {
-	struct task *task;
+	struct session_task *task;
 
 	if (sessions->decoding || sessions->stopped || !sessions->undecoded.length)
 		return;
@@ -192,12 +192,12 @@ static void decode_next(struct sessions *sessions)
 	thread_run(sessions->decoder, decode, worker_ended, task);
 }
 
-static void queue_decoding(struct task *task, const char *warning)
+static void queue_decoding(struct session_task *task, const char *warning)
 {
 	struct sessions *sessions = task->sessions;
 	GList *before = sessions->undecoded.tail;
 
-	while (!task->is_retry && before && ((struct task *)before->data)->is_retry)
+	while (!task->is_retry && before && ((struct session_task *)before->data)->is_retry)
 		before = before->prev;
 	g_queue_insert_after(&sessions->undecoded, before, task);
 	set_progress(sessions, task->id, SESSION_SAVED, warning);
@@ -207,14 +207,14 @@ static void queue_decoding(struct task *task, const char *warning)
 void sessions_hurry(struct sessions *sessions, int64_t id)
 {
 	for (GList *link = sessions->undecoded.tail; link; link = link->prev)
-		if (((struct task *)link->data)->id == id) {
+		if (((struct session_task *)link->data)->id == id) {
 			g_queue_unlink(&sessions->undecoded, link);
 			g_queue_push_head_link(&sessions->undecoded, link);
 			return;
 		}
 }
 
-static void assign_tickets(struct task *task)
+static void assign_tickets(struct session_task *task)
 {
 	const struct session_handlers *handlers = &task->sessions->handlers;
 
@@ -226,7 +226,7 @@ static void assign_tickets(struct task *task)
 	}
 }
 
-static void log_saved(const struct task *task)
+static void log_saved(const struct session_task *task)
 {
 	const char *reason = task->incident->triggers[0].reason;
 
@@ -239,7 +239,7 @@ static void save_next(struct sessions *sessions);
 
 static void saving_ended(void *context)
 {
-	struct task *task = context;
+	struct session_task *task = context;
 	struct sessions *sessions = task->sessions;
 	const GPtrArray *notes = task->incident->snapshot->notes;
 	g_autofree char *warning = notes->len ? g_strdup(notes->pdata[0]) : NULL;
@@ -263,13 +263,13 @@ static void saving_ended(void *context)
 	task_free(task);
 }
 
-static bool write_session(struct task *task)
+static bool write_session(struct session_task *task)
 {
 	return task->stage && save_incident(task->incident, task->stage, &task->save, &task->error);
 }
 
 /* If the store was emptied meanwhile, all that the session needs is still in memory. */
-static bool write_session_again(struct task *task)
+static bool write_session_again(struct session_task *task)
 {
 	if (!task->stage || access(task->stage->raw, F_OK) == 0 ||
 	    access(task->stage->images, F_OK) == 0)
@@ -282,7 +282,7 @@ static bool write_session_again(struct task *task)
 
 static void save(void *context)
 {
-	struct task *task = context;
+	struct session_task *task = context;
 	bool saved = write_session(task) || write_session_again(task);
 
 	incident_close(task->incident);
@@ -297,7 +297,7 @@ static void save(void *context)
 
 static void take_id(void *context)
 {
-	struct task *task = context;
+	struct session_task *task = context;
 	const struct sessions *sessions = task->sessions;
 
 	task->save.step = SAVE_MAKING_ROOM;
@@ -311,7 +311,7 @@ static void take_id(void *context)
 
 static void id_taken(void *context)
 {
-	struct task *task = context;
+	struct session_task *task = context;
 
 	if (task->stage) {
 		task->id = task->stage->id;
@@ -331,7 +331,7 @@ static void save_next(struct sessions *sessions)
 
 void sessions_save(struct sessions *sessions, struct incident *incident)
 {
-	struct task *task = task_new(sessions, 0);
+	struct session_task *task = task_new(sessions, 0);
 
 	task->incident = incident;
 	task->rule = g_strdup(incident->triggers[0].rule);
@@ -347,13 +347,13 @@ static int64_t save_wait_ns(const struct sessions *sessions)
 {
 	const GList *first = sessions->unsaved.head;
 
-	return first ? now_ns() - ((const struct task *)first->data)->queued_ns : 0;
+	return first ? now_ns() - ((const struct session_task *)first->data)->queued_ns : 0;
 }
 
 static char *why_held_up(const struct sessions *sessions)
 {
 	const int64_t wait_ns = save_wait_ns(sessions);
-	const struct task *task;
+	const struct session_task *task;
 
 	if (wait_ns < USUAL_SAVE_NS)
 		return g_strdup(upkeep_problem(sessions->upkeep));
@@ -366,7 +366,7 @@ static char *why_held_up(const struct sessions *sessions)
 static void report_slow_save(void *context)
 {
 	struct sessions *sessions = context;
-	struct task *task = g_queue_peek_head(&sessions->unsaved);
+	struct session_task *task = g_queue_peek_head(&sessions->unsaved);
 	g_autofree char *why = why_held_up(sessions);
 
 	if (!task)
@@ -396,7 +396,7 @@ static void decode_leftovers(void *context, const GArray *ids, unsigned untried)
 
 	for (unsigned i = 0; i < ids->len; i++) {
 		const int64_t id = g_array_index(ids, int64_t, i);
-		struct task *leftover;
+		struct session_task *leftover;
 
 		if (g_hash_table_contains(sessions->progress, GSIZE_TO_POINTER(id)))
 			continue;
@@ -431,13 +431,13 @@ struct sessions *sessions_new(sd_event *loop, const struct store *store, struct 
 		recorder, config_ref(config),
 		handlers, .progress = g_hash_table_new_full(NULL, NULL, NULL, progress_free)
 	};
-	sessions->holdings = tracker ? tracker_holdings(tracker) : holdings_new(store);
-	sessions->room = holdings_room(sessions->holdings);
+	sessions->held_files = tracker ? tracker_held_files(tracker) : held_files_new(store);
+	sessions->room = held_files_room(sessions->held_files);
 	sessions->writer = thread_new("store", error);
 	sessions->decoder = sessions->writer ? thread_new("decode", error) : NULL;
 	if (sessions->decoder)
 		sessions->upkeep =
-			upkeep_new(loop, store, sessions->holdings, config,
+			upkeep_new(loop, store, sessions->held_files, config,
 				   (struct upkeep_handlers){ spend_budget, decode_leftovers,
 							     copy_again, is_copying, sessions },
 				   error);
@@ -471,7 +471,7 @@ void sessions_free(struct sessions *sessions)
 	thread_free(sessions->decoder);
 	upkeep_free(sessions->upkeep);
 	if (!sessions->tracker)
-		holdings_free(sessions->holdings);
+		held_files_free(sessions->held_files);
 	g_queue_clear_full(&sessions->undecoded, task_free);
 	g_queue_clear(&sessions->finished);
 	g_hash_table_unref(sessions->progress);

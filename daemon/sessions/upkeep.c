@@ -17,7 +17,7 @@
 struct upkeep {
 	sd_event *loop;
 	const struct store *store;
-	struct holdings *holdings;
+	struct held_files *held_files;
 	struct room *room;
 	struct upkeep_handlers handlers;
 	struct thread *thread;
@@ -41,7 +41,7 @@ struct upkeep {
 };
 
 /* From the thread to the main one. */
-struct report {
+struct upkeep_report {
 	struct upkeep *upkeep;
 	struct store_usage usage;
 	bool has_usage, replaced, copies_lost;
@@ -70,7 +70,7 @@ static int pool_changed(UNUSED sd_event_source *source, const struct inotify_eve
 {
 	struct upkeep *upkeep = context;
 
-	if (event->len && holdings_contain(upkeep->holdings, event->name))
+	if (event->len && held_files_contain(upkeep->held_files, event->name))
 		room_schedule_pass(upkeep->room, DELAY_NS);
 	return 0;
 }
@@ -109,7 +109,7 @@ static void watch_store(struct upkeep *upkeep)
 
 static void take_report(void *context)
 {
-	g_autofree struct report *report = context;
+	g_autofree struct upkeep_report *report = context;
 	g_autoptr(GArray) leftovers = report->leftovers;
 	struct upkeep *upkeep = report->upkeep;
 	const struct upkeep_handlers *handlers = &upkeep->handlers;
@@ -133,7 +133,7 @@ static void take_report(void *context)
 		handlers->recovered(handlers->context, leftovers, report->untried);
 }
 
-static void send_report(struct report report)
+static void send_report(struct upkeep_report report)
 {
 	report.usage.removed += report.upkeep->removed;
 	job_post(take_report, g_memdup2(&report, sizeof(report)));
@@ -141,7 +141,7 @@ static void send_report(struct report report)
 
 static void report_progress(void *upkeep, const struct store_usage *usage)
 {
-	send_report((struct report){ upkeep, *usage, .has_usage = true });
+	send_report((struct upkeep_report){ upkeep, *usage, .has_usage = true });
 }
 
 static bool is_replaced(const struct upkeep *upkeep)
@@ -167,7 +167,7 @@ static bool adopt_directory(struct upkeep *upkeep, const struct config *config, 
 	return true;
 }
 
-static bool repair(struct upkeep *upkeep, const struct config *config, struct report *report,
+static bool repair(struct upkeep *upkeep, const struct config *config, struct upkeep_report *report,
 		   GError **error)
 {
 	int64_t id;
@@ -191,7 +191,7 @@ static void add_leftovers(const struct store *store, const GArray *ids, enum ses
 }
 
 /* Decoding may have failed for a cause that is gone, such as a full disk or a killed worker. */
-static void list_leftovers(const struct store *store, struct report *report)
+static void list_leftovers(const struct store *store, struct upkeep_report *report)
 {
 	g_autoptr(GArray) ids = store_list(store, NULL);
 
@@ -221,14 +221,14 @@ static int64_t make_pass(struct upkeep *upkeep, struct room_demand demand)
 {
 	AUTO(config) struct config *config = current_config(upkeep);
 	const struct retention_request request = { config->store.max_age_ns, demand,
-						   upkeep->holdings,	     is_starting(upkeep),
+						   upkeep->held_files,	     is_starting(upkeep),
 						   report_progress,	     upkeep };
-	struct report report = { upkeep, .usage.next_due_ns = TIME_MAX };
+	struct upkeep_report report = { upkeep, .usage.next_due_ns = TIME_MAX };
 	g_autoptr(GError) broken = NULL, error = NULL;
 
 	if (!repair(upkeep, config, &report, &broken))
 		report.problem = g_strdup(broken->message);
-	report.copies_lost = holdings_verify(upkeep->holdings);
+	report.copies_lost = held_files_verify(upkeep->held_files);
 	/* Not in a store that another daemon has made in the place of ours. */
 	if (!is_replaced(upkeep)) {
 		store_sweep(upkeep->store);
@@ -260,7 +260,7 @@ static void make_passes(void *context)
 		store_repair(upkeep->store, upkeep_highest_id(upkeep), NULL);
 }
 
-struct upkeep *upkeep_new(sd_event *loop, const struct store *store, struct holdings *holdings,
+struct upkeep *upkeep_new(sd_event *loop, const struct store *store, struct held_files *held_files,
 			  struct config *config, struct upkeep_handlers handlers, GError **error)
 {
 	struct thread *thread = thread_new("upkeep", error);
@@ -271,8 +271,8 @@ struct upkeep *upkeep_new(sd_event *loop, const struct store *store, struct hold
 	upkeep = g_new(struct upkeep, 1);
 	*upkeep = (struct upkeep){ loop,
 				   store,
-				   holdings,
-				   holdings_room(holdings),
+				   held_files,
+				   held_files_room(held_files),
 				   handlers,
 				   thread,
 				   .directory = open(store->path, O_PATH | O_CLOEXEC),

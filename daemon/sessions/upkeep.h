@@ -21,7 +21,7 @@ struct upkeep_handlers {
 	void *context;
 };
 
-struct upkeep *upkeep_new(sd_event *loop, const struct store *store, struct holdings *holdings,
+struct upkeep *upkeep_new(sd_event *loop, const struct store *store, struct held_files *held_files,
 			  struct config *config, struct upkeep_handlers handlers, GError **error);
 void upkeep_stop(struct upkeep *upkeep);
 /* After upkeep_stop() and jobs_finish(). */

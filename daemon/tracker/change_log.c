@@ -8,7 +8,7 @@ struct segment {
 	unsigned count;
 	size_t size;
 	GStringChunk *texts;
-	struct entry {
+	struct log_entry {
 		struct change change;
 		struct image_handle *image;
 	} entries[SEGMENT_CHANGES];
@@ -65,9 +65,9 @@ static struct segment *open_segment(struct change_log *log)
 void change_log_add(struct change_log *log, const struct change *change, struct image_handle *image)
 {
 	struct segment *segment = open_segment(log);
-	struct entry *entry = &segment->entries[segment->count++];
+	struct log_entry *entry = &segment->entries[segment->count++];
 
-	*entry = (struct entry){ *change, image };
+	*entry = (struct log_entry){ *change, image };
 	image_hold(image);
 	if (change->kind != CHANGE_LOST)
 		log->newest_ns = entry->change.at_ns = MAX(change->at_ns, log->newest_ns);
@@ -94,7 +94,7 @@ void change_log_trim(struct change_log *log, int64_t before_ns, uint64_t max_siz
 {
 	while (log->segments.head) {
 		const struct segment *segment = log->segments.head->data;
-		const struct entry *entry = &segment->entries[log->folded];
+		const struct log_entry *entry = &segment->entries[log->folded];
 
 		if (log->size <= max_size && entry->change.at_ns >= before_ns)
 			break;

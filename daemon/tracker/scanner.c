@@ -18,7 +18,7 @@ struct scanner {
 	int stopping; /* atomic */
 };
 
-struct request {
+struct scan_request {
 	GArray *pids;
 	bool everything;
 };
@@ -79,8 +79,8 @@ static GArray *read_maps_unless_stuck(int tid)
 	GArray *maps;
 
 	found->pid = tid;
-	if (!errand_run(
-		    (struct errand){ read_maps, (GDestroyNotify)finding_free, found, subject, 0 }))
+	if (!guarded_call_run((struct guarded_call){ read_maps, (GDestroyNotify)finding_free, found,
+						     subject, 0 }))
 		return NULL;
 	maps = g_steal_pointer(&found->maps);
 	finding_free(found);
@@ -113,7 +113,7 @@ static struct finding *read_process(const struct scanner *scanner, int pid)
 
 static void run_scan(void *data, void *context)
 {
-	g_autofree struct request *request = data;
+	g_autofree struct scan_request *request = data;
 	g_autoptr(GArray) pids = request->pids;
 	g_autoptr(GArray) listed = request->everything ? proc_list_ids("/proc") : NULL;
 	g_autoptr(GHashTable) done = g_hash_table_new(NULL, NULL);
@@ -167,7 +167,7 @@ void scanner_free(struct scanner *scanner)
 
 void scanner_scan(struct scanner *scanner, GArray *pids, bool everything)
 {
-	struct request request = { pids, everything };
+	struct scan_request request = { pids, everything };
 
 	g_thread_pool_push(scanner->scans, g_memdup2(&request, sizeof(request)), NULL);
 }

@@ -22,21 +22,21 @@ struct application_socket {
 };
 
 /* A message as it arrived. */
-struct request {
+struct application_request {
 	struct application_socket *socket;
 	int pid, inner_tid;
 	const char *reason;
 };
 
 /* The last number of NSpid is what a thread calls itself. */
-static bool is_sender(const struct request *request, int tid)
+static bool is_sender(const struct application_request *request, int tid)
 {
 	return sysfs_exists("/proc/%d/task/%d", request->pid, tid) &&
 	       proc_status_number(tid, "NSpid") == request->inner_tid;
 }
 
 /* Threads are listed oldest first, so their own numbers rise too, until those wrap around. */
-static int bisect_threads(const struct request *request, const GArray *tids)
+static int bisect_threads(const struct application_request *request, const GArray *tids)
 {
 	for (unsigned low = 0, high = tids->len; low < high;) {
 		const unsigned middle = low + (high - low) / 2;
@@ -55,7 +55,7 @@ static int bisect_threads(const struct request *request, const GArray *tids)
 /* A sender in another PID namespace knows its thread by another number. */
 static int find_thread(const struct event *event)
 {
-	const struct request *request = event->detail;
+	const struct application_request *request = event->detail;
 	g_autofree char *directory = g_strdup_printf("/proc/%d/task", request->pid);
 	g_autoptr(GArray) tids = NULL;
 	int tid;
@@ -75,7 +75,7 @@ static int find_thread(const struct event *event)
 
 static char *describe(const struct event *event)
 {
-	const struct request *request = event->detail;
+	const struct application_request *request = event->detail;
 	g_autofree char *process = NULL;
 
 	if (*request->reason)
@@ -101,7 +101,8 @@ static int64_t time_of(const struct backtrail_message *message)
 }
 
 /* Finding the thread waits until after the freeze, unless a rule may be about its name. */
-static void dispatch(const struct request *request, const struct backtrail_message *message)
+static void dispatch(const struct application_request *request,
+		     const struct backtrail_message *message)
 {
 	const GPtrArray *rules = request->socket->gate->rules;
 	struct event event = { request->pid,
@@ -153,7 +154,8 @@ static void receive(void *context, UNUSED uint32_t events)
 		return;
 	memcpy(&sender, CMSG_DATA(&control.header), sizeof(sender));
 	memcpy(reason, message.reason, (size_t)size - HEADER_SIZE);
-	dispatch(&(struct request){ socket, sender.pid, message.tid, reason }, &message);
+	dispatch(&(struct application_request){ socket, sender.pid, message.tid, reason },
+		 &message);
 }
 
 static void start_watching(void *context)
@@ -206,18 +208,19 @@ void application_socket_free(struct application_socket *socket)
 	g_free(socket);
 }
 
-static void source_free(struct source *source)
+static void source_free(struct event_source *source)
 {
 	g_free(source);
 }
 
-struct source *application_source_open(struct rule *rule, const struct source_context *context,
-				       GError **error)
+struct event_source *application_source_open(struct rule *rule,
+					     const struct source_context *context, GError **error)
 {
 	/* Without it, a thread that ends at once stays unknown. */
 	crashes_start(rule->gate->crashes, NULL);
 	if (context->application)
-		return g_memdup2(&(struct source){ .free = source_free }, sizeof(struct source));
+		return g_memdup2(&(struct event_source){ .free = source_free },
+				 sizeof(struct event_source));
 	set_error(error, 0, "there is no socket for applications; the daemon's log says why");
 	return NULL;
 }

@@ -13,7 +13,7 @@ struct probe {
 	uint64_t id;
 };
 
-struct reading {
+struct probe_reading {
 	uint64_t count, enabled_ns, lost;
 };
 
@@ -116,13 +116,13 @@ void cpu_probes_free(struct cpu_probes *cpu)
 	g_free(cpu);
 }
 
-static struct reading read_probe(const struct probe *probe)
+static struct probe_reading read_probe(const struct probe *probe)
 {
-	struct reading reading;
+	struct probe_reading reading;
 
 	return read(probe->fd, &reading, sizeof(reading)) == sizeof(reading)
 		       ? reading
-		       : (struct reading){ 0 };
+		       : (struct probe_reading){ 0 };
 }
 
 /* The time of an event that has ended stands still. */
@@ -142,7 +142,7 @@ bool cpu_probes_hold_samples(const struct cpu_probes *cpu)
 
 /* The words are: header, id, pid and tid, time, and then the raw data. */
 static bool parse_sample(const struct cpu_probes *cpu, const union perf_record *record,
-			 struct sample *sample)
+			 struct probe_record *sample)
 {
 	const uint8_t *rest = (const uint8_t *)&record->words[4];
 	const size_t room = sizeof(*record) - 4 * sizeof(uint64_t) - sizeof(uint32_t);
@@ -155,8 +155,8 @@ static bool parse_sample(const struct cpu_probes *cpu, const union perf_record *
 	if (record->header.type != PERF_RECORD_SAMPLE || !probe)
 		return false;
 	memcpy(ids, &record->words[2], sizeof(ids));
-	*sample = (struct sample){ (int)ids[0], (int)ids[1], cpu->cpu, probe->tag,
-				   .at_ns = (int64_t)record->words[3] };
+	*sample = (struct probe_record){ (int)ids[0], (int)ids[1], cpu->cpu, probe->tag,
+					 .at_ns = (int64_t)record->words[3] };
 	memcpy(&raw_size, rest, sizeof(raw_size));
 	sample->raw = rest + sizeof(raw_size);
 	sample->raw_size = MIN(raw_size, room);
@@ -180,11 +180,11 @@ static bool nearly_full(const struct perf_event_mmap_page *page, uint64_t tail)
 }
 
 uint64_t cpu_probes_drain(struct cpu_probes *cpu, int64_t now,
-			  void (*take)(void *, const struct sample *), void *context)
+			  void (*take)(void *, const struct probe_record *), void *context)
 {
 	uint64_t tail = cpu->ring.page->data_tail;
 	union perf_record record;
-	struct sample sample;
+	struct probe_record sample;
 
 	while (perf_event_peek(&cpu->ring, &record)) {
 		if (parse_sample(cpu, &record, &sample)) {

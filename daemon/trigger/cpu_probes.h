@@ -29,7 +29,7 @@ struct cpu_probes {
 	bool listening;
 };
 
-/* @attr with what makes it give a struct sample, and start disabled. */
+/* @attr with what makes it give a struct probe_record, and start disabled. */
 struct perf_event_attr probe_sampling(struct perf_event_attr attr, bool in_batches);
 
 /* They start disabled. The error is ENODEV if the CPU is offline. */
@@ -47,4 +47,4 @@ void cpu_probes_muffle(struct cpu_probes *cpu, bool muffled);
 bool cpu_probes_hold_samples(const struct cpu_probes *cpu);
 /* Hand over the samples up to @now. Returns how many were lost. */
 uint64_t cpu_probes_drain(struct cpu_probes *cpu, int64_t now,
-			  void (*take)(void *, const struct sample *), void *context);
+			  void (*take)(void *, const struct probe_record *), void *context);

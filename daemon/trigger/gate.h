@@ -31,7 +31,7 @@ struct rule {
 
 	char *problem; /* why it cannot fire, or NULL */
 	char *note;    /* what else its user should know, or NULL */
-	struct source *source;
+	struct event_source *source;
 	atomic_bool lacks_cpus;
 	uint64_t overflows; /* how often calls came too fast to be timed */
 

@@ -17,7 +17,7 @@
 #define ENTRIES_AT_ONCE 1024
 
 struct journal_source {
-	struct source source;
+	struct event_source source;
 	struct rule *rule;
 	sd_journal *journal;
 	struct watch watch;
@@ -128,7 +128,7 @@ static void journal_ready(void *context, UNUSED uint32_t events)
 	read_entries(source);
 }
 
-static void source_free(struct source *base)
+static void source_free(struct event_source *base)
 {
 	struct journal_source *source = (struct journal_source *)base;
 
@@ -159,8 +159,8 @@ static int open_journal(struct journal_source *source)
 	return sd_id128_get_boot(&source->boot);
 }
 
-struct source *journal_source_open(struct rule *rule, const struct source_context *context,
-				   GError **error)
+struct event_source *journal_source_open(struct rule *rule, const struct source_context *context,
+					 GError **error)
 {
 	struct journal_source *source;
 

@@ -1,6 +1,6 @@
 #include "daemon/trigger/limit.h"
 
-struct entry {
+struct usage_entry {
 	int64_t at_ns;
 	uint64_t amount, program;
 	uint32_t uid;
@@ -23,7 +23,7 @@ static void change_sum(GHashTable **sums, uint64_t key, uint64_t change)
 }
 
 /* @change wraps around to subtract. */
-static void account(struct usage *usage, const struct entry *entry, uint64_t change)
+static void account(struct usage *usage, const struct usage_entry *entry, uint64_t change)
 {
 	usage->total += change;
 	change_sum(&usage->by_program, entry->program, change);
@@ -35,14 +35,14 @@ static GList *newest_until(const struct usage *usage, int64_t when)
 {
 	GList *link = usage->entries.tail;
 
-	while (link && ((struct entry *)link->data)->at_ns > when)
+	while (link && ((struct usage_entry *)link->data)->at_ns > when)
 		link = link->prev;
 	return link;
 }
 
 void usage_add(struct usage *usage, const struct program *program, uint64_t amount, int64_t when)
 {
-	const struct entry entry = { when, amount, program->key, program->uid };
+	const struct usage_entry entry = { when, amount, program->key, program->uid };
 
 	account(usage, &entry, amount);
 	g_queue_insert_after(&usage->entries, newest_until(usage, when),
@@ -51,7 +51,7 @@ void usage_add(struct usage *usage, const struct program *program, uint64_t amou
 
 static void forget(struct usage *usage, GList *link)
 {
-	g_autofree struct entry *entry = link->data;
+	g_autofree struct usage_entry *entry = link->data;
 
 	account(usage, entry, -entry->amount);
 	g_queue_delete_link(&usage->entries, link);
@@ -61,13 +61,13 @@ void usage_refund(struct usage *usage, int64_t when)
 {
 	GList *link = newest_until(usage, when);
 
-	if (link && ((struct entry *)link->data)->at_ns == when)
+	if (link && ((struct usage_entry *)link->data)->at_ns == when)
 		forget(usage, link);
 }
 
 uint64_t usage_within(struct usage *usage, int64_t period_ns, int64_t now)
 {
-	const struct entry *oldest;
+	const struct usage_entry *oldest;
 
 	while ((oldest = g_queue_peek_head(&usage->entries)) && now - oldest->at_ns >= period_ns)
 		forget(usage, usage->entries.head);

@@ -23,7 +23,7 @@ struct monitor {
 };
 
 struct pressure_source {
-	struct source source;
+	struct event_source source;
 	struct rule *rule;
 	const char *hierarchy;
 	GPtrArray *monitors;
@@ -145,7 +145,7 @@ static void search(void *context)
 	timer_set(&source->search, now_ns() + SEARCH_INTERVAL_NS);
 }
 
-static void source_free(struct source *base)
+static void source_free(struct event_source *base)
 {
 	struct pressure_source *source = (struct pressure_source *)base;
 
@@ -154,8 +154,8 @@ static void source_free(struct source *base)
 	g_free(source);
 }
 
-struct source *pressure_source_open(struct rule *rule, const struct source_context *context,
-				    GError **error)
+struct event_source *pressure_source_open(struct rule *rule, const struct source_context *context,
+					  GError **error)
 {
 	struct pressure_source *source = g_new0(struct pressure_source, 1);
 	bool narrowed = rule->config->units || rule->config->cgroups;

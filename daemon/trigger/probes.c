@@ -25,7 +25,7 @@ struct probes {
 };
 
 struct kept_sample {
-	struct sample sample;
+	struct probe_record sample;
 	uint8_t raw[ORDERED_RAW_ROOM];
 };
 
@@ -44,7 +44,7 @@ static void drain_unordered(struct cpu_probes *cpu, int64_t now)
 		gate_events_lost(probes->rule, lost);
 }
 
-static void add_to_batch(void *batch, const struct sample *sample)
+static void add_to_batch(void *batch, const struct probe_record *sample)
 {
 	struct kept_sample kept = { .sample = *sample };
 
@@ -55,7 +55,8 @@ static void add_to_batch(void *batch, const struct sample *sample)
 
 static int compare_times(const void *a, const void *b)
 {
-	int64_t x = ((const struct sample *)a)->at_ns, y = ((const struct sample *)b)->at_ns;
+	int64_t x = ((const struct probe_record *)a)->at_ns,
+		y = ((const struct probe_record *)b)->at_ns;
 
 	return (x > y) - (x < y);
 }

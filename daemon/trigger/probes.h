@@ -9,7 +9,7 @@
 #include "daemon/trigger/gate.h"
 
 struct probe_reader {
-	void (*take)(void *context, const struct sample *sample);
+	void (*take)(void *context, const struct probe_record *sample);
 	/* If given, samples come in the order of time, whatever their CPU, with at most 64 bytes of
 	 * `raw`. It is called when all up to @now have been taken, or with @lost if some were not.
 	 * It returns when to look next, or TIME_MAX to be woken by the next sample of the first

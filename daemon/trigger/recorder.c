@@ -39,7 +39,7 @@ struct recorder {
 };
 
 /* Whatever one of the calls needs to carry between threads. */
-struct request {
+struct recorder_request {
 	struct recorder *recorder;
 	job_fn *done;
 	recorder_answer_fn *answer;
@@ -62,7 +62,7 @@ struct request {
 
 static void request_done(void *context)
 {
-	struct request *request = context;
+	struct recorder_request *request = context;
 
 	if (request->done)
 		request->done(request->context);
@@ -78,7 +78,7 @@ static void request_done(void *context)
 	g_free(request);
 }
 
-static void submit(struct thread *thread, job_fn *work, struct request request)
+static void submit(struct thread *thread, job_fn *work, struct recorder_request request)
 {
 	thread_run(thread, work, request_done, g_memdup2(&request, sizeof(request)));
 }
@@ -118,14 +118,14 @@ static void want_handled_stacks(void *context, bool wanted)
 
 static void post_incident(job_fn *job, struct recorder *recorder, struct incident *incident)
 {
-	const struct request request = { recorder, .incident = incident };
+	const struct recorder_request request = { recorder, .incident = incident };
 
 	job_post(job, g_memdup2(&request, sizeof(request)));
 }
 
 static void cut_history(void *context)
 {
-	g_autofree struct request *request = context;
+	g_autofree struct recorder_request *request = context;
 
 	incident_cut(request->incident, request->recorder->options.tracker);
 }
@@ -140,7 +140,7 @@ static void cut(void *context, struct incident *incident)
 
 static void hand_over(void *context)
 {
-	g_autofree struct request *request = context;
+	g_autofree struct recorder_request *request = context;
 	const struct recorder_options *options = &request->recorder->options;
 
 	options->frozen(options->context, request->incident);
@@ -168,7 +168,7 @@ static void update_gate(struct recorder *recorder)
 
 static void swap_capture(void *context)
 {
-	struct request *request = context;
+	struct recorder_request *request = context;
 	struct recorder *recorder = request->recorder;
 
 	capture_free(recorder->capture);
@@ -201,13 +201,13 @@ static bool rebuild_capture(struct recorder *recorder, const struct config *conf
 	}
 	recorder->short_of_memory = shortage;
 	thread_call(recorder->freezer, swap_capture,
-		    &(struct request){ recorder, .capture = capture });
+		    &(struct recorder_request){ recorder, .capture = capture });
 	return true;
 }
 
 static void configure(void *context)
 {
-	struct request *request = context;
+	struct recorder_request *request = context;
 	struct recorder *recorder = request->recorder;
 
 	if ((!recorder->config || recorder->short_of_memory ||
@@ -227,13 +227,13 @@ void recorder_configure(struct recorder *recorder, struct config *config,
 			recorder_answer_fn *answer, void *context)
 {
 	submit(recorder->setup, configure,
-	       (struct request){ recorder, .answer = answer, .context = context,
-				 .config = config_ref(config) });
+	       (struct recorder_request){ recorder, .answer = answer, .context = context,
+					  .config = config_ref(config) });
 }
 
 static void set_paused(void *context)
 {
-	struct request *request = context;
+	struct recorder_request *request = context;
 	struct recorder *recorder = request->recorder;
 
 	recorder->paused = request->flag;
@@ -248,7 +248,7 @@ void recorder_pause(struct recorder *recorder, int64_t duration_ns, job_fn *done
 	recorder->resume_at = duration_ns == TIME_MAX ? TIME_MAX : now_ns() + duration_ns;
 	alarm_set(&recorder->resume, duration_ns);
 	submit(recorder->freezer, set_paused,
-	       (struct request){ recorder, done, .context = context, .flag = true });
+	       (struct recorder_request){ recorder, done, .context = context, .flag = true });
 }
 
 void recorder_resume(struct recorder *recorder, job_fn *done, void *context)
@@ -256,7 +256,7 @@ void recorder_resume(struct recorder *recorder, job_fn *done, void *context)
 	recorder->resume_at = TIME_MAX;
 	alarm_set(&recorder->resume, TIME_MAX);
 	submit(recorder->freezer, set_paused,
-	       (struct request){ recorder, done, .context = context });
+	       (struct recorder_request){ recorder, done, .context = context });
 }
 
 static void pause_ended(void *recorder)
@@ -266,7 +266,7 @@ static void pause_ended(void *recorder)
 
 static void request_snapshot(void *context)
 {
-	struct request *request = context;
+	struct recorder_request *request = context;
 	const char *refusal =
 		gate_request(&request->recorder->gate, &request->trigger, request->flag);
 
@@ -283,13 +283,13 @@ void recorder_trigger(struct recorder *recorder, const char *reason, uint64_t ti
 	};
 
 	submit(recorder->freezer, request_snapshot,
-	       (struct request){ recorder, .answer = answer, .context = context, .trigger = trigger,
-				 .flag = limited });
+	       (struct recorder_request){ recorder, .answer = answer, .context = context,
+					  .trigger = trigger, .flag = limited });
 }
 
 static void arm(void *context)
 {
-	struct request *request = context;
+	struct recorder_request *request = context;
 
 	rules_arm(request->recorder->rules, request->text, request->trigger.reason,
 		  request->trigger.ticket, &request->note, &request->error);
@@ -299,14 +299,14 @@ void recorder_arm(struct recorder *recorder, const char *text, const char *reaso
 		  recorder_answer_fn *answer, void *context)
 {
 	submit(recorder->setup, arm,
-	       (struct request){ recorder, .answer = answer, .context = context,
-				 .text = g_strdup(text),
-				 .trigger = { .reason = g_strdup(reason), .ticket = ticket } });
+	       (struct recorder_request){
+		       recorder, .answer = answer, .context = context, .text = g_strdup(text),
+		       .trigger = { .reason = g_strdup(reason), .ticket = ticket } });
 }
 
 static void disarm(void *context)
 {
-	struct request *request = context;
+	struct recorder_request *request = context;
 
 	rules_disarm(request->recorder->rules, request->trigger.ticket);
 }
@@ -315,24 +315,25 @@ void recorder_disarm(struct recorder *recorder, uint64_t ticket)
 {
 	if (!recorder->stopped)
 		submit(recorder->setup, disarm,
-		       (struct request){ recorder, .trigger.ticket = ticket });
+		       (struct recorder_request){ recorder, .trigger.ticket = ticket });
 }
 
 static void release(void *context)
 {
-	struct request *request = context;
+	struct recorder_request *request = context;
 
 	backlog_release(&request->recorder->gate.backlog, request->incident);
 }
 
 void recorder_release(struct recorder *recorder, struct incident *incident)
 {
-	submit(recorder->freezer, release, (struct request){ recorder, .incident = incident });
+	submit(recorder->freezer, release,
+	       (struct recorder_request){ recorder, .incident = incident });
 }
 
 static void spend(void *context)
 {
-	struct request *request = context;
+	struct recorder_request *request = context;
 
 	gate_spend(&request->recorder->gate, &request->trigger.program, request->bytes,
 		   request->at_ns);
@@ -342,14 +343,14 @@ void recorder_spend(struct recorder *recorder, const struct program *program, ui
 		    int64_t age_ns)
 {
 	submit(recorder->freezer, spend,
-	       (struct request){ recorder,
-				 .trigger.program = program ? *program : program_of_rule(""),
-				 .bytes = bytes, .at_ns = now_ns() - age_ns });
+	       (struct recorder_request){
+		       recorder, .trigger.program = program ? *program : program_of_rule(""),
+		       .bytes = bytes, .at_ns = now_ns() - age_ns });
 }
 
 static void read_status(void *context)
 {
-	struct request *request = context;
+	struct recorder_request *request = context;
 	struct recorder *recorder = request->recorder;
 
 	request->status =
@@ -359,7 +360,7 @@ static void read_status(void *context)
 
 static void status_read(void *context)
 {
-	g_autofree struct request *request = context;
+	g_autofree struct recorder_request *request = context;
 	const struct recorder *recorder = request->recorder;
 
 	json_set_time(request->status, "resumes_in_ns",
@@ -371,7 +372,8 @@ static void status_read(void *context)
 void recorder_status(struct recorder *recorder, void (*take)(void *context, json_object *status),
 		     void *context)
 {
-	const struct request request = { recorder, .take_status = take, .context = context };
+	const struct recorder_request request = { recorder, .take_status = take,
+						  .context = context };
 
 	thread_run(recorder->freezer, read_status, status_read,
 		   g_memdup2(&request, sizeof(request)));
@@ -379,7 +381,7 @@ void recorder_status(struct recorder *recorder, void (*take)(void *context, json
 
 static void follow_cpu(void *context)
 {
-	struct request *request = context;
+	struct recorder_request *request = context;
 	struct recorder *recorder = request->recorder;
 
 	if (recorder->capture)
@@ -393,7 +395,7 @@ static void cpu_changed(void *context, int cpu, bool online)
 	if (recorder->options.tracker)
 		tracker_check_cpus(recorder->options.tracker);
 	submit(recorder->freezer, follow_cpu,
-	       (struct request){ recorder, .cpu = cpu, .flag = online });
+	       (struct recorder_request){ recorder, .cpu = cpu, .flag = online });
 	if (online)
 		alarm_set(&recorder->settled, SETTLING_NS);
 }
@@ -405,7 +407,7 @@ static void look_again(void *context)
 
 static void compare_hardware(void *context)
 {
-	struct request *request = context;
+	struct recorder_request *request = context;
 
 	request->flag = capture_is_outdated(request->recorder->capture, request->hardware);
 }
@@ -414,7 +416,7 @@ static bool is_capture_outdated(struct recorder *recorder)
 {
 	AUTO(hardware)
 	struct hardware *found = hardware_discover("/sys", &recorder->config->capture);
-	struct request request = { recorder, .hardware = found };
+	struct recorder_request request = { recorder, .hardware = found };
 
 	thread_call(recorder->freezer, compare_hardware, &request);
 	return request.flag;
@@ -517,7 +519,7 @@ static void stop(void *context)
 	struct recorder *recorder = context;
 
 	thread_call(recorder->freezer, swap_capture,
-		    &(struct request){ recorder, .capture = NULL });
+		    &(struct recorder_request){ recorder, .capture = NULL });
 	g_clear_pointer(&recorder->rules, rules_free);
 }
 

@@ -90,7 +90,7 @@ static void hide_source(void *rule)
 static void rule_free(void *data)
 {
 	struct rule *rule = data;
-	struct source *source = rule->source;
+	struct event_source *source = rule->source;
 
 	thread_call(rule->gate->thread, hide_source, rule);
 	if (source)

@@ -17,20 +17,20 @@
 /* The worker that a user's client runs is ours too. The kernel keeps 15 bytes of its name. */
 #define NOT_OUR_WORKER " && comm != \"backtrail-worke\""
 
-enum moment { DELIVERED, SENT, N_MOMENTS };
+enum signal_moment { DELIVERED, SENT, N_MOMENTS };
 
 struct signal_source {
-	struct source source;
+	struct event_source source;
 	struct rule *rule;
 	struct tracepoint *tracepoints[N_MOMENTS];
-	struct probes *probes;	     /* or NULL */
-	const struct sample *sample; /* that is being taken */
+	struct probes *probes;		   /* or NULL */
+	const struct probe_record *sample; /* that is being taken */
 };
 
 static char *describe(const struct event *event)
 {
 	const struct signal_source *source = event->detail;
-	const struct sample *sample = source->sample;
+	const struct probe_record *sample = source->sample;
 	int number = (int)tracepoint_integer(source->tracepoints[sample->tag], sample, "sig");
 	g_autofree char *process = describe_process(event->pid), *sender = NULL;
 	g_autofree char *name = sigabbrev_np(number)
@@ -43,7 +43,7 @@ static char *describe(const struct event *event)
 	return g_strdup_printf("%s sent to %s while %s ran", name, process, sender);
 }
 
-static void take(void *context, const struct sample *sample)
+static void take(void *context, const struct probe_record *sample)
 {
 	struct signal_source *source = context;
 	struct event event = { sample->pid,   sample->tid, sample->cpu,
@@ -60,7 +60,7 @@ static void take(void *context, const struct sample *sample)
 	gate_event(source->rule, &event);
 }
 
-static bool watch_signals(struct signal_source *source, enum moment moment, uint64_t signals,
+static bool watch_signals(struct signal_source *source, enum signal_moment moment, uint64_t signals,
 			  const char *condition, GError **error)
 {
 	g_autoptr(GString) filter = g_string_new("(sig == 0");
@@ -84,14 +84,14 @@ static bool watch_signals(struct signal_source *source, enum moment moment, uint
 	return true;
 }
 
-static bool source_refresh(struct source *base, GError **error)
+static bool source_refresh(struct event_source *base, GError **error)
 {
 	struct signal_source *source = (struct signal_source *)base;
 
 	return !source->probes || probes_cover(source->probes, error);
 }
 
-static void source_free(struct source *base)
+static void source_free(struct event_source *base)
 {
 	struct signal_source *source = (struct signal_source *)base;
 
@@ -127,14 +127,14 @@ static const char *delivery_condition(bool wants_handled, bool follows_crashes)
 	return wants_handled ? "sa_handler != 1" : "sa_handler == 0";
 }
 
-struct source *signal_source_open(struct rule *rule, UNUSED const struct source_context *context,
-				  GError **error)
+struct event_source *signal_source_open(struct rule *rule,
+					UNUSED const struct source_context *context, GError **error)
 {
 	struct signal_source *source = g_new0(struct signal_source, 1);
 	const struct rule_config *config = rule->config;
 	const bool follows_crashes = config->signals & CORE_SIGNALS && follow_crashes(rule);
 
-	source->source = (struct source){ .free = source_free, .refresh = source_refresh };
+	source->source = (struct event_source){ .free = source_free, .refresh = source_refresh };
 	source->rule = rule;
 	/* The result 0 is a signal that was queued. */
 	if (!watch_signals(source, DELIVERED, config->signals & CORE_SIGNALS,

@@ -2,15 +2,15 @@
 
 #include "daemon/runtime/log.h"
 
-struct report {
+struct rule_remarks {
 	struct rule *rule;
 	char *problem, *note;
 };
 
 static void swap_report(void *context)
 {
-	struct report *report = context,
-		      old = { report->rule, report->rule->problem, report->rule->note };
+	struct rule_remarks *report = context,
+			    old = { report->rule, report->rule->problem, report->rule->note };
 
 	report->rule->problem = report->problem;
 	report->rule->note = report->note;
@@ -19,7 +19,7 @@ static void swap_report(void *context)
 
 void rule_report(struct rule *rule, const char *problem, const char *note)
 {
-	struct report report = { rule, g_strdup(problem), g_strdup(note) };
+	struct rule_remarks report = { rule, g_strdup(problem), g_strdup(note) };
 
 	thread_call(rule->gate->thread, swap_report, &report);
 	if (problem && !rule->ticket && g_strcmp0(problem, report.problem) != 0)

@@ -5,12 +5,12 @@
 
 #include "daemon/trigger/gate.h"
 
-struct source {
-	void (*free)(struct source *source);
+struct event_source {
+	void (*free)(struct event_source *source);
 	/* If given: watch the CPUs that have come online, and try again what has failed. */
-	bool (*refresh)(struct source *source, GError **error);
+	bool (*refresh)(struct event_source *source, GError **error);
 	/* If given, on the freeze thread: add to the rule's @row of the status, or change it. */
-	void (*status)(struct source *source, json_object *row);
+	void (*status)(struct event_source *source, json_object *row);
 };
 
 struct source_context {
@@ -20,8 +20,8 @@ struct source_context {
 };
 
 /* Returns NULL if this machine cannot serve the rule. @context outlives the source. */
-typedef struct source *source_open_fn(struct rule *rule, const struct source_context *context,
-				      GError **error);
+typedef struct event_source *source_open_fn(struct rule *rule, const struct source_context *context,
+					    GError **error);
 
 source_open_fn signal_source_open, tracepoint_source_open, function_source_open,
 	pressure_source_open, journal_source_open, timer_source_open, application_source_open;

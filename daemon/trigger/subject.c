@@ -70,7 +70,7 @@ bool patterns_match(char *const *patterns, const char *text)
 
 /* A question to the history, which is the main thread's, about a thread that /proc no longer has.
  */
-struct inquiry {
+struct subject_inquiry {
 	struct gate *gate;
 	struct rule_config *config; /* stands for the rule, which may be gone by the answer */
 	struct kept_event *kept;
@@ -79,7 +79,7 @@ struct inquiry {
 
 static void take_answer(void *context)
 {
-	g_autofree struct inquiry *inquiry = context;
+	g_autofree struct subject_inquiry *inquiry = context;
 	const GPtrArray *rules = inquiry->gate->rules;
 
 	for (unsigned i = 0; inquiry->matches && i < rules->len; i++)
@@ -97,7 +97,7 @@ static int thread_or_process(const struct event *event)
 
 static void answer(void *context)
 {
-	struct inquiry *inquiry = context;
+	struct subject_inquiry *inquiry = context;
 	AUTO(thread_facts)
 	struct thread_facts *facts =
 		tracker_describe(inquiry->gate->tracker, thread_or_process(&inquiry->kept->event));
@@ -108,7 +108,7 @@ static void answer(void *context)
 
 static void ask_history(struct rule *rule, const struct event *event)
 {
-	struct inquiry inquiry = { .gate = rule->gate };
+	struct subject_inquiry inquiry = { .gate = rule->gate };
 
 	if (!rule->gate->tracker || rule->gate->inquiries >= MAX_INQUIRIES)
 		return;

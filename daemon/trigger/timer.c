@@ -3,7 +3,7 @@
 #include "daemon/trigger/source.h"
 
 struct timer_source {
-	struct source source;
+	struct event_source source;
 	struct rule *rule;
 	struct timer timer;
 	int64_t due_ns;
@@ -28,7 +28,7 @@ static void expired(void *context)
 	timer_set(&source->timer, source->due_ns);
 }
 
-static void source_free(struct source *base)
+static void source_free(struct event_source *base)
 {
 	struct timer_source *source = (struct timer_source *)base;
 
@@ -37,8 +37,8 @@ static void source_free(struct source *base)
 	g_free(source);
 }
 
-struct source *timer_source_open(struct rule *rule, UNUSED const struct source_context *context,
-				 GError **error)
+struct event_source *timer_source_open(struct rule *rule,
+				       UNUSED const struct source_context *context, GError **error)
 {
 	g_autofree struct timer_source *source = g_new0(struct timer_source, 1);
 

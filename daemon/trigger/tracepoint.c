@@ -5,11 +5,11 @@
 #include "daemon/trigger/subject.h"
 
 struct tracepoint_source {
-	struct source source;
+	struct event_source source;
 	struct rule *rule;
 	struct tracepoint *tracepoint;
 	struct probes *probes;
-	const struct sample *sample; /* that is being taken */
+	const struct probe_record *sample; /* that is being taken */
 };
 
 static char *describe(const struct event *event)
@@ -21,7 +21,7 @@ static char *describe(const struct event *event)
 	return g_strdup_printf("%s, in %s", fields, process);
 }
 
-static void take(void *context, const struct sample *sample)
+static void take(void *context, const struct probe_record *sample)
 {
 	struct tracepoint_source *source = context;
 
@@ -30,12 +30,12 @@ static void take(void *context, const struct sample *sample)
 						  sample->at_ns, describe, .detail = source });
 }
 
-static bool source_refresh(struct source *base, GError **error)
+static bool source_refresh(struct event_source *base, GError **error)
 {
 	return probes_cover(((struct tracepoint_source *)base)->probes, error);
 }
 
-static void source_free(struct source *base)
+static void source_free(struct event_source *base)
 {
 	struct tracepoint_source *source = (struct tracepoint_source *)base;
 
@@ -44,12 +44,13 @@ static void source_free(struct source *base)
 	g_free(source);
 }
 
-struct source *tracepoint_source_open(struct rule *rule,
-				      UNUSED const struct source_context *context, GError **error)
+struct event_source *tracepoint_source_open(struct rule *rule,
+					    UNUSED const struct source_context *context,
+					    GError **error)
 {
 	struct tracepoint_source *source = g_new0(struct tracepoint_source, 1);
 
-	source->source = (struct source){ .free = source_free, .refresh = source_refresh };
+	source->source = (struct event_source){ .free = source_free, .refresh = source_refresh };
 	source->rule = rule;
 	source->tracepoint = tracepoint_find(rule->config->tracepoint.name, error);
 	if (source->tracepoint)

@@ -14,7 +14,7 @@
 #define MAX_MAPPINGS 64
 
 struct peer {
-	const struct source *source;
+	const struct raw_input *source;
 	const struct history_thread *thread;
 	struct {
 		struct history_code code;
@@ -32,7 +32,7 @@ static void check(bool fine, GError **error)
 	}
 }
 
-static uint64_t follow_fast(const struct source *source)
+static uint64_t follow_fast(const struct raw_input *source)
 {
 	AUTO(follower) struct follower *follower = follower_new(source, ENGINE_FAST);
 	const struct piece *piece;
@@ -94,7 +94,7 @@ static ocsd_datapath_resp_t count_range(const void *context, UNUSED ocsd_trc_ind
 }
 
 /* The session has one address space: that of @tid, or of its memory dumps. */
-static uint64_t follow_with_opencsd(const struct source *source, const struct stream *stream,
+static uint64_t follow_with_opencsd(const struct raw_input *source, const struct stream *stream,
 				    int tid)
 {
 	struct peer peer = { .source = source };
@@ -117,14 +117,14 @@ static uint64_t follow_with_opencsd(const struct source *source, const struct st
 	return peer.ranges;
 }
 
-static struct source *open_session(const char *store, const char *id)
+static struct raw_input *open_session(const char *store, const char *id)
 {
 	g_autofree char *raw = g_strdup_printf("%s/%s.raw", store, id);
 	g_autofree char *db = g_strdup_printf("%s/%s.db", store, id);
 	g_autofree char *images = g_strdup_printf("%s/%s.images", store, id);
 	const struct decode_options options = { .previous_db = db };
 	GError *error = NULL;
-	struct source *source = source_open(raw, g_get_tmp_dir(), &error);
+	struct raw_input *source = raw_input_open(raw, g_get_tmp_dir(), &error);
 
 	check(source, &error);
 	source->images = images_load(source->raw, images, &options, &error);
@@ -139,7 +139,8 @@ static void report(uint64_t ranges, clock_t start)
 
 int main(int argc, char **argv)
 {
-	AUTO(source) struct source *source = argc == 4 ? open_session(argv[1], argv[2]) : NULL;
+	AUTO(raw_input)
+	struct raw_input *source = argc == 4 ? open_session(argv[1], argv[2]) : NULL;
 	uint64_t ranges = 0;
 	clock_t start = clock();
 

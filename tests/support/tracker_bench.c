@@ -215,7 +215,7 @@ static bool start_tracker(void)
 	g_autoptr(GError) error = NULL;
 
 	bench.slot = mmap(NULL, FILE_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	bench.options = TRACKER_DEFAULTS;
+	bench.options = HISTORY_DEFAULTS;
 	bench.options.max_image_size = MAX_IMAGE_SIZE;
 	bench.options.max_jit_size = 4 * MIB;
 	bench.store = store_open(store, true, &error);
@@ -224,7 +224,7 @@ static bool start_tracker(void)
 	if (!error || (error->code != EACCES && error->code != EPERM))
 		g_assert_no_error(error);
 	if (bench.tracker) {
-		struct room *room = holdings_room(tracker_holdings(bench.tracker));
+		struct room *room = held_files_room(tracker_held_files(bench.tracker));
 
 		room_set_bounds(room, &(struct store_config){ .max_size.bytes = UINT64_MAX });
 		room_measured(room, 0);

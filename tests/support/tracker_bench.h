@@ -13,7 +13,7 @@ struct bench {
 	sd_event *loop;
 	struct store *store;
 	struct tracker *tracker;
-	struct tracker_options options;
+	struct history_config options;
 	uint8_t *slot; /* where the tests map their code */
 	int64_t flood_from_ns, flood_until_ns;
 };

@@ -99,7 +99,7 @@ static void test_mapped_as_soon_as_written(void)
 static void test_limits(void)
 {
 	int64_t large = map_and_drop("large", 'j', MAX_IMAGE_SIZE + 1), over_quota;
-	struct tracker_options tight = bench.options;
+	struct history_config tight = bench.options;
 	AUTO(shot) struct shot *shot = NULL;
 
 	tight.image_quota = FILE_SIZE - 1;
@@ -127,7 +127,7 @@ static void await_own_open(int watcher)
 static void test_new_file_passes_a_backlog(void)
 {
 	AUTO_FD int watcher = fanotify_init(FAN_NONBLOCK, O_RDONLY);
-	struct tracker_options roomy = bench.options;
+	struct history_config roomy = bench.options;
 	g_autofree char *path = path_of("urgent");
 	AUTO(shot) struct shot *shot = NULL;
 	int64_t at_ns;
@@ -272,11 +272,11 @@ static void test_log_is_bounded(void)
 {
 	g_autofree char *bytes = g_strnfill(FILE_SIZE, 'p'), *name = content_name(bytes, FILE_SIZE);
 	int64_t old = map_and_drop("old", 'p', FILE_SIZE), recent;
-	struct tracker_options small = bench.options;
+	struct history_config small = bench.options;
 	AUTO(shot) struct shot *shot = NULL;
 	struct history_code code;
 
-	g_assert_true(holdings_contain(tracker_holdings(bench.tracker), name));
+	g_assert_true(held_files_contain(tracker_held_files(bench.tracker), name));
 	small.max_log_size = 256 * KIB;
 	tracker_set_options(bench.tracker, &small);
 	for (int i = 0; i < 5000; i++) {
@@ -288,7 +288,7 @@ static void test_log_is_bounded(void)
 	shot = take_shot();
 	g_assert_cmpint(find(shot, getpid(), old, &code), ==, HISTORY_TOO_OLD);
 	assert_code(shot, getpid(), recent, 'q');
-	while (holdings_contain(tracker_holdings(bench.tracker), name))
+	while (held_files_contain(tracker_held_files(bench.tracker), name))
 		sd_event_run(bench.loop, 10000);
 	g_assert_cmpuint(status().log_size, <, 2 * small.max_log_size);
 }

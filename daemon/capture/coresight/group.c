@@ -141,10 +141,10 @@ static void collect_trbe(struct group *group, struct snapshot *snapshot)
 		ring_start(ring);
 }
 
-static bool last_etr_run(const struct group *group, struct run *ret_run)
+static bool last_etr_run(const struct group *group, struct ring_run *ret_run)
 {
 	const struct ring *collector = group->collector;
-	struct run run = collector->log.runs[(collector->log.count - 1) % RUN_LOG_SIZE];
+	struct ring_run run = collector->log.runs[(collector->log.count - 1) % RUN_LOG_SIZE];
 
 	if (collector->log.count == collector->logged_runs)
 		return false;
@@ -160,7 +160,7 @@ static void collect_etr(struct group *group, struct snapshot *snapshot)
 {
 	struct ring *collector = group->collector;
 	struct snapshot_buffer *buffer;
-	struct run run;
+	struct ring_run run;
 
 	if (!has_collector(group))
 		return;

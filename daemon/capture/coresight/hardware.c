@@ -31,30 +31,30 @@ const char *strategy_name(enum strategy strategy)
 	return names[strategy];
 }
 
-struct format {
+struct pmu_format {
 	unsigned word, low, width;
 };
 
 /* "config:28" or "config2:0-31". The width is 0 if there is no such format. */
-static struct format read_format(const char *sys, const char *name)
+static struct pmu_format read_format(const char *sys, const char *name)
 {
 	g_autofree char *text = sysfs_text(PMU "/format/%s", sys, name);
 	guint64 word, low, high;
 	char *at;
 
 	if (!text || !g_str_has_prefix(text, "config"))
-		return (struct format){ 0 };
+		return (struct pmu_format){ 0 };
 	word = g_ascii_strtoull(text + strlen("config"), &at, 10);
 	if (*at != ':')
-		return (struct format){ 0 };
+		return (struct pmu_format){ 0 };
 	low = g_ascii_strtoull(at + 1, &at, 10);
 	high = *at == '-' ? g_ascii_strtoull(at + 1, NULL, 10) : low;
 	if (word > 2 || high > 63 || low > high)
-		return (struct format){ 0 };
-	return (struct format){ (unsigned)word, (unsigned)low, (unsigned)(high - low + 1) };
+		return (struct pmu_format){ 0 };
+	return (struct pmu_format){ (unsigned)word, (unsigned)low, (unsigned)(high - low + 1) };
 }
 
-static bool set_format(struct trace_source *source, struct format format, uint64_t value)
+static bool set_format(struct trace_source *source, struct pmu_format format, uint64_t value)
 {
 	if (format.width)
 		source->config[format.word] |= value << format.low;
@@ -87,7 +87,8 @@ static struct raw_unit read_unit(const char *sys, int cpu)
 /* The thread id is in the VMID where the kernel runs at EL2; `contextid` is an alias of either. */
 static void ask_for_thread_ids(const char *sys, struct trace_source *source)
 {
-	struct format alias = read_format(sys, "contextid"), vmid = read_format(sys, "contextid2");
+	struct pmu_format alias = read_format(sys, "contextid"),
+			  vmid = read_format(sys, "contextid2");
 	bool at_el2 = vmid.width && alias.word == vmid.word && alias.low == vmid.low;
 	uint32_t idr2 = source->unit.idr2;
 	bool able =
@@ -100,7 +101,7 @@ static void ask_for_thread_ids(const char *sys, struct trace_source *source)
 /* The driver paces timestamps with one of the unit's counters, and will not start without. */
 static void ask_for_timestamps(const char *sys, struct trace_source *source)
 {
-	struct format format = read_format(sys, "timestamp");
+	struct pmu_format format = read_format(sys, "timestamp");
 	uint32_t counters = FIELD(read_register(sys, source->cpu, "trcidr/trcidr5"), 30, 28);
 
 	if (FIELD(source->unit.idr0, 28, 24) && counters &&

@@ -307,7 +307,7 @@ static uint64_t oldest_position(const struct ring *ring)
 
 void ring_copy(struct ring *ring, struct snapshot *snapshot, struct snapshot_buffer *buffer)
 {
-	struct run runs[RUN_LOG_SIZE];
+	struct ring_run runs[RUN_LOG_SIZE];
 	unsigned count = run_log_since(&ring->log, oldest_position(ring), runs);
 
 	for (unsigned i = 0; i < count; i++)
@@ -345,7 +345,7 @@ bool ring_read_clock(const struct ring *ring, struct raw_clock *ret_clock)
  */
 int64_t ring_coverage(const struct ring *ring)
 {
-	struct run runs[RUN_LOG_SIZE];
+	struct ring_run runs[RUN_LOG_SIZE];
 	uint64_t oldest = oldest_position(ring);
 	unsigned count = run_log_since(&ring->log, oldest, runs);
 	int64_t current = ring->state == RING_RECORDING ? ring_now(ring) - ring->log.from_ns : 0;

@@ -12,7 +12,7 @@
 /* Older runs are forgotten, and count as overwritten. */
 #define RUN_LOG_SIZE 128
 
-struct run {
+struct ring_run {
 	uint64_t start, end;
 	int64_t from_ns, until_ns;
 	enum raw_loss loss;
@@ -20,7 +20,7 @@ struct run {
 
 /* All zeros is an empty log. */
 struct run_log {
-	struct run runs[RUN_LOG_SIZE];
+	struct ring_run runs[RUN_LOG_SIZE];
 	uint64_t count;
 	/* Of the run that is being written. */
 	int64_t from_ns;
@@ -34,4 +34,4 @@ void run_log_add(struct run_log *log, uint64_t start, uint64_t end, int64_t unti
 /* Put in @runs, oldest first, what is left of the runs if the bytes before @oldest are gone. It has
  * room for RUN_LOG_SIZE. Returns their number.
  */
-unsigned run_log_since(const struct run_log *log, uint64_t oldest, struct run *runs);
+unsigned run_log_since(const struct run_log *log, uint64_t oldest, struct ring_run *runs);

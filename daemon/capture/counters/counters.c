@@ -178,14 +178,14 @@ static void add_posts(struct counters *counters, const GPtrArray *events)
 }
 
 /* What a call carries to the thread. */
-struct request {
+struct counters_request {
 	struct counters *counters;
 	struct config *config;
 };
 
 static void configure(void *context)
 {
-	const struct request *request = context;
+	const struct counters_request *request = context;
 	const struct counters_config *wanted = &request->config->counters;
 	struct counters *counters = request->counters;
 
@@ -205,7 +205,8 @@ static void configure(void *context)
 
 void counters_configure(struct counters *counters, struct config *config)
 {
-	thread_call(counters->thread, configure, &(struct request){ counters, .config = config });
+	thread_call(counters->thread, configure,
+		    &(struct counters_request){ counters, .config = config });
 }
 
 static void pause_counting(void *counters)

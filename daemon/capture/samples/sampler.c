@@ -17,7 +17,7 @@
 /* A freeze waits for them. */
 #define RETRIES_AT_ONCE 4
 
-struct reading {
+struct sampler_reading {
 	uint64_t count, time_running;
 };
 
@@ -129,7 +129,7 @@ void sampler_free(struct sampler *sampler)
 	g_free(sampler);
 }
 
-static bool read_event(const struct stack_ring *ring, struct reading *ret_reading)
+static bool read_event(const struct stack_ring *ring, struct sampler_reading *ret_reading)
 {
 	return read(ring->event.fd, ret_reading, sizeof(*ret_reading)) == sizeof(*ret_reading);
 }
@@ -137,7 +137,7 @@ static bool read_event(const struct stack_ring *ring, struct reading *ret_readin
 /* A pinned event that the PMU has no room for reads as empty. */
 static bool has_counter(struct stack_ring *ring, GError **error)
 {
-	struct reading reading;
+	struct sampler_reading reading;
 
 	if (read_event(ring, &reading))
 		return true;
@@ -315,7 +315,7 @@ void sampler_cpu_changed(struct sampler *sampler, int number)
 /* The clock of an event stops for good when its CPU goes offline. */
 static bool has_stopped(const struct stack_ring *ring)
 {
-	struct reading first, second;
+	struct sampler_reading first, second;
 
 	return !read_event(ring, &first) || !read_event(ring, &second) ||
 	       first.time_running == second.time_running;

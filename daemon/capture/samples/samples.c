@@ -11,7 +11,7 @@
 #define MACHINE "x86_64"
 #endif
 
-struct writer {
+struct sample_writer {
 	sqlite3 *raw;
 	unsigned max_frames;
 	GByteArray *chunk;
@@ -49,7 +49,7 @@ static unsigned kernel_max_frames(void)
 				      "/proc/sys/kernel/perf_event_max_stack");
 }
 
-static bool flush(struct writer *writer, int cpu, GError **error)
+static bool flush(struct sample_writer *writer, int cpu, GError **error)
 {
 	size_t room = ZSTD_compressBound(writer->chunk->len), size;
 	g_autofree void *packed = g_malloc(room);
@@ -74,7 +74,7 @@ static const struct stack_record *record_at(const struct cpu_samples *cpu, size_
 		       : NULL;
 }
 
-static bool write_cpu(struct writer *writer, const struct cpu_samples *cpu, GError **error)
+static bool write_cpu(struct sample_writer *writer, const struct cpu_samples *cpu, GError **error)
 {
 	int64_t from_ns = MAX(cpu->from_ns, cpu->until_ns - SAMPLES_MAX_AGE_NS);
 	int64_t oldest_ns = cpu->until_ns;
@@ -114,13 +114,13 @@ bool samples_write_signal(GBytes *stack, int64_t offset_ns, sqlite3 *raw, GError
 	sample->flags |= SAMPLE_AT_SIGNAL;
 	if (sample->user_frames >= kernel_max_frames())
 		sample->flags |= SAMPLE_CHAIN_FULL;
-	return flush(&(struct writer){ raw, .chunk = chunk }, taken->cpu, error);
+	return flush(&(struct sample_writer){ raw, .chunk = chunk }, taken->cpu, error);
 }
 
 bool samples_write(const struct samples *samples, sqlite3 *raw, GError **error)
 {
 	g_autoptr(GByteArray) chunk = g_byte_array_new();
-	struct writer writer = { raw, kernel_max_frames(), chunk };
+	struct sample_writer writer = { raw, kernel_max_frames(), chunk };
 
 	for (unsigned i = 0; i < samples->cpus->len; i++)
 		if (!write_cpu(&writer, &g_array_index(samples->cpus, struct cpu_samples, i),

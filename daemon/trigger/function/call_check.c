@@ -28,7 +28,7 @@
 #define FIRST_RECORD_REACH 512
 /* How far from a return address the code is taken to be the caller's. */
 #define CALLER_REACH (4 * KIB)
-/* The inspector is a real-time thread, so after a burst it takes a quarter of a CPU at most. */
+/* The stack thread is a real-time thread, so after a burst it takes a quarter of a CPU at most. */
 #define BURST_NS (200 * NS_PER_MS)
 #define TIME_PER_CPU_TIME 4
 
@@ -285,8 +285,8 @@ enum call_verdict call_check(const struct open_call *call, const struct function
 
 	if (rest_ns > 0)
 		g_usleep((gulong)(rest_ns / NS_PER_US));
-	if (!errand_run((struct errand){ run_check, g_free, check, subject,
-					 g_get_monotonic_time() + PATIENCE_US }))
+	if (!guarded_call_run((struct guarded_call){ run_check, g_free, check, subject,
+						     g_get_monotonic_time() + PATIENCE_US }))
 		return CALL_UNREADABLE;
 	rested_at = MAX(rested_at, now_ns() - BURST_NS) + TIME_PER_CPU_TIME * check->cpu_ns;
 	verdict = check->verdict;

@@ -28,7 +28,7 @@ enum call_verdict {
 	N_CALL_VERDICTS
 };
 
-/* On the inspector. It blocks, for a quarter of a second at most. */
+/* On the stack thread. It blocks, for a quarter of a second at most. */
 enum call_verdict call_check(const struct open_call *call, const struct function_shape *shape);
 
 /* Is @address in the code that @call may run? */

@@ -21,7 +21,7 @@
 #define LONGEST_RETRY_WAIT_NS (3600 * NS_PER_S)
 
 struct function_source {
-	struct source source;
+	struct event_source source;
 	struct rule *rule;
 	const struct source_context *context;
 	struct placement *placement;
@@ -74,7 +74,7 @@ static bool probe_file(struct function_source *source, GPtrArray *remarks, GErro
 	return true;
 }
 
-/* An errand: the path may lead to a dead mount, and other rules need this thread. */
+/* A guarded call: the path may lead to a dead mount, and other rules need this thread. */
 struct look {
 	char *path;
 	int changes;
@@ -111,7 +111,7 @@ static bool look_at(const struct function_source *source, struct stat *ret_statu
 
 	look->path = g_strdup(path);
 	look->changes = fcntl(source->changes.fd, F_DUPFD_CLOEXEC, 0);
-	if (!errand_run((struct errand){ look_run, look_free, look, path, 0 }))
+	if (!guarded_call_run((struct guarded_call){ look_run, look_free, look, path, 0 }))
 		return fail(error, "cannot read %s: its filesystem does not answer", path);
 	*ret_status = look->status;
 	errno = look->error;
@@ -183,7 +183,7 @@ static void take_changes(void *context, UNUSED uint32_t events)
 		timer_set(&source->timer, now_ns() + CLOSING_NS);
 }
 
-static bool source_refresh(struct source *base, GError **error)
+static bool source_refresh(struct event_source *base, GError **error)
 {
 	struct function_source *source = (struct function_source *)base;
 
@@ -194,12 +194,12 @@ static bool source_refresh(struct source *base, GError **error)
 	return placement_cover(source->placement, error);
 }
 
-static void source_status(struct source *base, json_object *row)
+static void source_status(struct event_source *base, json_object *row)
 {
 	placement_status(((struct function_source *)base)->placement, row);
 }
 
-static void source_free(struct source *base)
+static void source_free(struct event_source *base)
 {
 	struct function_source *source = (struct function_source *)base;
 
@@ -210,14 +210,14 @@ static void source_free(struct source *base)
 	g_free(source);
 }
 
-struct source *function_source_open(struct rule *rule, const struct source_context *context,
-				    GError **error)
+struct event_source *function_source_open(struct rule *rule, const struct source_context *context,
+					  GError **error)
 {
 	struct function_source *source = g_new0(struct function_source, 1);
 
-	source->source = (struct source){ .free = source_free,
-					  .refresh = source_refresh,
-					  .status = source_status };
+	source->source = (struct event_source){ .free = source_free,
+						.refresh = source_refresh,
+						.status = source_status };
 	source->rule = rule;
 	source->context = context;
 	source->file_watch = -1;

@@ -43,7 +43,7 @@ static char *describe(const struct event *event)
 }
 
 /* Hits that were lost cost as much, and were most likely those of the thread that comes next. */
-static void take(void *context, const struct sample *sample)
+static void take(void *context, const struct probe_record *sample)
 {
 	struct function_probes *probes = context;
 	const uint64_t lost = probes_lost(probes->probes) - probes->lost;
@@ -155,7 +155,7 @@ struct function_probes *function_probes_new(struct function_plan plan, GError **
 	return g_steal_pointer(&probes);
 }
 
-/* At once, so that neither an answer of the inspector nor a sample finds the other half gone. */
+/* At once, so that neither an answer of the stack thread nor a sample finds the other half gone. */
 static void stop_reading(void *context)
 {
 	struct function_probes *probes = context;

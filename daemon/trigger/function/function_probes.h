@@ -1,5 +1,5 @@
 /* A function rule's uprobes on one version of its file. They fire in every process that maps it.
- * All of this is for the warden.
+ * All of this is for the probe thread.
  */
 #pragma once
 

@@ -5,7 +5,7 @@
 #include "daemon/trigger/function/lease.h"
 #include "daemon/trigger/function/uprobe_event.h"
 
-static struct thread *warden, *inspector;
+static struct thread *prober, *stack_reader;
 
 /* A freeze waits for it, so it goes before ordinary work, and after all other real-time work. */
 static void raise_priority(UNUSED void *context)
@@ -21,30 +21,30 @@ static void sweep(UNUSED void *context)
 
 bool function_threads_start(GError **error)
 {
-	warden = thread_new("warden", error);
-	inspector = warden ? thread_new("inspector", error) : NULL;
-	if (!inspector || !leases_listen(warden, error))
+	prober = thread_new("prober", error);
+	stack_reader = prober ? thread_new("stack_reader", error) : NULL;
+	if (!stack_reader || !leases_listen(prober, error))
 		return false;
-	thread_run(inspector, raise_priority, NULL, NULL);
-	thread_run(warden, sweep, NULL, NULL);
+	thread_run(stack_reader, raise_priority, NULL, NULL);
+	thread_run(prober, sweep, NULL, NULL);
 	return true;
 }
 
 void function_threads_stop(void)
 {
-	g_clear_pointer(&inspector, thread_free);
-	g_clear_pointer(&warden, thread_free);
+	g_clear_pointer(&stack_reader, thread_free);
+	g_clear_pointer(&prober, thread_free);
 	leases_close();
 }
 
-struct thread *warden_thread(void)
+struct thread *probe_thread(void)
 {
-	return warden;
+	return prober;
 }
 
-struct thread *inspector_thread(void)
+struct thread *stack_thread(void)
 {
-	return inspector;
+	return stack_reader;
 }
 
 int64_t thread_cpu_ns(void)

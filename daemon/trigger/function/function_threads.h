@@ -11,9 +11,9 @@ bool function_threads_start(GError **error);
 void function_threads_stop(void);
 
 /* Puts probes in and takes them out, and holds the leases. */
-struct thread *warden_thread(void);
+struct thread *probe_thread(void);
 /* Reads the stacks of calls that have reached their deadline. */
-struct thread *inspector_thread(void);
+struct thread *stack_thread(void);
 
 /* The CPU time of the calling thread. */
 int64_t thread_cpu_ns(void);

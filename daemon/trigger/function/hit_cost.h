@@ -9,5 +9,5 @@ struct hit_costs {
 	int64_t emulated_ns, stepped_ns;
 };
 
-/* On the warden. The first call for each way of reading samples takes a moment. */
+/* On the probe thread. The first call for each way of reading samples takes a moment. */
 bool hit_costs_measure(bool in_batches, struct hit_costs *ret_costs, GError **error);

@@ -9,7 +9,7 @@
 /* A suspect's seconds do not start with its load, so it takes so many to hold two whole ones. */
 #define SUSPECT_SECONDS 4
 
-struct slice {
+struct thread_cost {
 	int64_t number, cost_ns;
 	uint64_t hits;
 };
@@ -40,7 +40,7 @@ struct overhead {
 	double limit;
 	uint64_t hits;
 	int64_t cost_ns, pruned_ns;
-	struct slice slices[SLICES + 1];
+	struct thread_cost slices[SLICES + 1];
 	GHashTable *spells; /* by thread */
 	struct suspect suspect;
 };
@@ -63,10 +63,10 @@ void overhead_free(struct overhead *overhead)
 static void count(struct overhead *overhead, const struct hits *hits)
 {
 	const int64_t number = hits->at_ns / SLICE_NS;
-	struct slice *slice = &overhead->slices[number % (SLICES + 1)];
+	struct thread_cost *slice = &overhead->slices[number % (SLICES + 1)];
 
 	if (slice->number < number)
-		*slice = (struct slice){ .number = number };
+		*slice = (struct thread_cost){ .number = number };
 	slice->hits += hits->count;
 	slice->cost_ns += hits->cost_ns;
 	overhead->hits += hits->count;
@@ -196,9 +196,9 @@ bool overhead_add(struct overhead *overhead, const struct hits *hits, struct exc
 
 void overhead_status(const struct overhead *overhead, int64_t now, json_object *row)
 {
-	struct slice second = { .number = now / SLICE_NS };
+	struct thread_cost second = { .number = now / SLICE_NS };
 
-	for (const struct slice *slice = overhead->slices; slice <= overhead->slices + SLICES;
+	for (const struct thread_cost *slice = overhead->slices; slice <= overhead->slices + SLICES;
 	     slice++)
 		if (slice->number < second.number && slice->number >= second.number - SLICES) {
 			second.hits += slice->hits;

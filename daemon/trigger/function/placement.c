@@ -19,7 +19,7 @@
 #define FIRST_REST_NS (30 * NS_PER_S)
 #define LONGEST_REST_NS (16 * 60 * NS_PER_S)
 
-struct version {
+struct file_version {
 	struct placement *placement;
 	struct stat status;
 	int file;
@@ -28,7 +28,7 @@ struct version {
 	struct function_probes *probes; /* NULL also while the rule rests */
 };
 
-/* What the warden tells the freeze thread, for the status. */
+/* What the probe thread tells the freeze thread, for the status. */
 struct standing {
 	bool rests, shuns_followed;
 	bool lost_newest; /* to a writer */
@@ -41,7 +41,7 @@ struct placement {
 	struct rule *rule;
 	struct timer *recheck;
 
-	/* The warden's. */
+	/* The probe thread's. */
 	GPtrArray *versions; /* oldest first */
 	struct standing standing;
 	struct timer relief, retry;
@@ -50,26 +50,26 @@ struct placement {
 	/* The freeze thread's. */
 	struct overhead *overhead;
 	struct standing shown;
-	struct excess excess; /* the warden's too while `overloaded` */
+	struct excess excess; /* the probe thread's too while `overloaded` */
 	atomic_bool overloaded;
 };
 
-/* The arguments and the result of a call of the warden. */
-struct request {
+/* The arguments and the result of a call of the probe thread. */
+struct placement_request {
 	struct placement *placement;
 	const struct stat *file;
 	const struct function_reply *reply;
-	struct version *version;
+	struct file_version *version;
 	int lease;
 	GError *error;
 };
 
-static struct version *version_at(const struct placement *placement, unsigned index)
+static struct file_version *version_at(const struct placement *placement, unsigned index)
 {
 	return placement->versions->pdata[index];
 }
 
-static struct version *find_version(const struct request *request)
+static struct file_version *find_version(const struct placement_request *request)
 {
 	for (unsigned i = 0; i < request->placement->versions->len; i++)
 		if (same_file(&version_at(request->placement, i)->status, request->file))
@@ -79,7 +79,7 @@ static struct version *find_version(const struct request *request)
 
 static void version_free(void *data)
 {
-	struct version *version = data;
+	struct file_version *version = data;
 
 	function_probes_free(version->probes);
 	lease_free(version->lease);
@@ -102,7 +102,7 @@ static void show_standing(struct placement *placement)
 
 static void give_up(void *context)
 {
-	struct version *version = context;
+	struct file_version *version = context;
 	struct placement *placement = version->placement;
 
 	placement->standing.lost_newest |=
@@ -124,7 +124,7 @@ static void count_hits(void *context, const struct hits *hits)
 	timer_set(&placement->relief, now_ns());
 }
 
-static bool put_in(struct version *version, GError **error)
+static bool put_in(struct file_version *version, GError **error)
 {
 	struct placement *placement = version->placement;
 
@@ -223,8 +223,8 @@ struct placement *placement_new(struct rule *rule, struct timer *recheck, GError
 		placement_free(placement);
 		return NULL;
 	}
-	watch_start(&placement->relief.watch, warden_thread());
-	watch_start(&placement->retry.watch, warden_thread());
+	watch_start(&placement->relief.watch, probe_thread());
+	watch_start(&placement->retry.watch, probe_thread());
 	return placement;
 }
 
@@ -241,14 +241,14 @@ void placement_free(struct placement *placement)
 {
 	if (!placement)
 		return;
-	thread_call(warden_thread(), dismantle, placement);
+	thread_call(probe_thread(), dismantle, placement);
 	overhead_free(placement->overhead);
 	g_free(placement);
 }
 
-static bool ask_warden(job_fn *job, struct request *request, GError **error)
+static bool ask_prober(job_fn *job, struct placement_request *request, GError **error)
 {
-	thread_call(warden_thread(), job, request);
+	thread_call(probe_thread(), job, request);
 	if (request->error)
 		g_propagate_error(error, request->error);
 	return !request->error;
@@ -256,19 +256,19 @@ static bool ask_warden(job_fn *job, struct request *request, GError **error)
 
 static void drop(void *context)
 {
-	struct request *request = context;
+	struct placement_request *request = context;
 
 	g_ptr_array_remove(request->placement->versions, find_version(request));
 }
 
 void placement_drop(struct placement *placement, const struct stat *file)
 {
-	ask_warden(drop, &(struct request){ placement, .file = file }, NULL);
+	ask_prober(drop, &(struct placement_request){ placement, .file = file }, NULL);
 }
 
 static void hold(void *context)
 {
-	struct request *request = context;
+	struct placement_request *request = context;
 
 	drop(request);
 	g_ptr_array_add(request->placement->versions, request->version);
@@ -281,15 +281,16 @@ bool placement_hold(struct placement *placement, int image, const struct stat *f
 		    GPtrArray *remarks, GError **error)
 {
 	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", image);
-	const struct version version = { placement, *file, .file = open(path, O_PATH | O_CLOEXEC) };
+	const struct file_version version = { placement, *file,
+					      .file = open(path, O_PATH | O_CLOEXEC) };
 	g_autoptr(GError) unguarded = NULL;
-	struct request request = { placement, .file = file };
+	struct placement_request request = { placement, .file = file };
 
 	if (version.file < 0)
 		return fail_errno(error, "cannot keep the program open");
 	request.version = g_memdup2(&version, sizeof(version));
 	request.lease = lease_open(image, &unguarded);
-	if (!ask_warden(hold, &request, &unguarded) && unguarded->code == EAGAIN) {
+	if (!ask_prober(hold, &request, &unguarded) && unguarded->code == EAGAIN) {
 		set_error(error, EAGAIN, "%s is open for writing",
 			  placement->rule->config->function.image);
 		return false;
@@ -303,9 +304,9 @@ bool placement_hold(struct placement *placement, int image, const struct stat *f
 
 static void arm(void *context)
 {
-	struct request *request = context;
+	struct placement_request *request = context;
 	struct placement *placement = request->placement;
-	struct version *version = find_version(request);
+	struct file_version *version = find_version(request);
 
 	if (!version) {
 		set_error(&request->error, EAGAIN, "%s was opened for writing",
@@ -324,27 +325,28 @@ static void arm(void *context)
 bool placement_arm(struct placement *placement, const struct stat *file,
 		   const struct function_reply *reply, GError **error)
 {
-	return ask_warden(arm, &(struct request){ placement, file, .reply = reply }, error);
+	return ask_prober(arm, &(struct placement_request){ placement, file, .reply = reply },
+			  error);
 }
 
 static void look_up(void *context)
 {
-	struct request *request = context;
+	struct placement_request *request = context;
 
 	request->version = find_version(request);
 }
 
 bool placement_has(struct placement *placement, const struct stat *file)
 {
-	struct request request = { placement, .file = file };
+	struct placement_request request = { placement, .file = file };
 
-	ask_warden(look_up, &request, NULL);
+	ask_prober(look_up, &request, NULL);
 	return request.version;
 }
 
 static void cover(void *context)
 {
-	struct request *request = context;
+	struct placement_request *request = context;
 
 	for (unsigned i = request->placement->versions->len; i-- > 0 && !request->error;)
 		if (version_at(request->placement, i)->probes)
@@ -354,7 +356,7 @@ static void cover(void *context)
 
 bool placement_cover(struct placement *placement, GError **error)
 {
-	return ask_warden(cover, &(struct request){ .placement = placement }, error);
+	return ask_prober(cover, &(struct placement_request){ .placement = placement }, error);
 }
 
 void placement_status(const struct placement *placement, json_object *row)

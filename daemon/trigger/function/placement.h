@@ -1,5 +1,5 @@
-/* The versions of a rule's file that have its probes. The warden takes those out when a version is
- * about to be written, and for a while when they cost too much.
+/* The versions of a rule's file that have its probes. The probe thread takes those out when a
+ * version is about to be written, and for a while when they cost too much.
  *
  * The setup thread calls these, but for placement_status().
  */

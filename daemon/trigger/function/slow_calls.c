@@ -15,26 +15,26 @@
 enum call_state {
 	STATE_OPEN,
 	STATE_REPORTED,
-	/* It is kept in case the inspector was wrong, and its exit comes after all. */
+	/* It is kept in case the stack thread was wrong, and its exit comes after all. */
 	STATE_LEFT,
 };
 
-struct call {
+struct tracked_call {
 	struct open_call open; /* first, since it is the key */
 	enum call_state state;
 	bool loops; /* the next hit of an entry is no new call */
-	struct inquiry *inquiry;
+	struct stack_inquiry *inquiry;
 	GList link;
 };
 
-/* A call that is with the inspector, who reads only the copies here. */
-struct inquiry {
+/* A call that is with the stack thread, who reads only the copies here. */
+struct stack_inquiry {
 	struct open_call open;
 	struct function_shape shape;
 	struct thread *thread;
 	enum call_verdict verdict;
-	struct slow_calls *calls; /* NULL once they are gone */
-	struct call *call;	  /* NULL once it has ended */
+	struct slow_calls *calls;  /* NULL once they are gone */
+	struct tracked_call *call; /* NULL once it has ended */
 };
 
 struct slow_calls {
@@ -43,9 +43,9 @@ struct slow_calls {
 	struct slow_calls_owner owner;
 	GHashTable *by_frame;
 	GQueue by_age;
-	GList *next_due; /* in `by_age`: the oldest that has not been sent to the inspector */
+	GList *next_due; /* in `by_age`: the oldest that has not been sent to the stack thread */
 	GQueue inquiries;
-	struct inquiry *answered;
+	struct stack_inquiry *answered;
 	int64_t last_sample_ns;
 };
 
@@ -75,7 +75,7 @@ struct slow_calls *slow_calls_new(int64_t threshold_ns, const struct function_sh
 	return calls;
 }
 
-static void forget(struct slow_calls *calls, struct call *call)
+static void forget(struct slow_calls *calls, struct tracked_call *call)
 {
 	if (call->inquiry)
 		call->inquiry->call = NULL;
@@ -94,7 +94,7 @@ static void forget_all(struct slow_calls *calls)
 
 void slow_calls_free(struct slow_calls *calls)
 {
-	struct inquiry *inquiry;
+	struct stack_inquiry *inquiry;
 
 	if (!calls)
 		return;
@@ -106,14 +106,15 @@ void slow_calls_free(struct slow_calls *calls)
 }
 
 /* A coroutine that its thread started later looks much the same, but has a stack of its own. */
-static struct call *find_outer(const struct slow_calls *calls, const struct call *inner)
+static struct tracked_call *find_outer(const struct slow_calls *calls,
+				       const struct tracked_call *inner)
 {
 	const bool is_recursion =
 		call_runs_at(&inner->open, &calls->shape, inner->open.return_address - 1);
 	const GList *link = inner->link.prev;
 
 	for (unsigned i = 0; link && i < NESTING_REACH; i++, link = link->prev) {
-		struct call *outer = link->data;
+		struct tracked_call *outer = link->data;
 
 		if (inner->open.entered_ns - outer->open.entered_ns > calls->threshold_ns)
 			break;
@@ -126,9 +127,9 @@ static struct call *find_outer(const struct slow_calls *calls, const struct call
 }
 
 /* An inner call may end, and so be known to be slow, before the outer ones have been inspected. */
-static void report(struct slow_calls *calls, struct call *call, enum call_verdict verdict)
+static void report(struct slow_calls *calls, struct tracked_call *call, enum call_verdict verdict)
 {
-	struct call *outer = call;
+	struct tracked_call *outer = call;
 
 	for (; outer && outer->state != STATE_REPORTED; outer = find_outer(calls, outer))
 		outer->state = STATE_REPORTED;
@@ -138,7 +139,7 @@ static void report(struct slow_calls *calls, struct call *call, enum call_verdic
 
 static bool make_room(struct slow_calls *calls)
 {
-	struct call *oldest = g_queue_peek_head(&calls->by_age);
+	struct tracked_call *oldest = g_queue_peek_head(&calls->by_age);
 
 	if (calls->by_age.length < MAX_CALLS)
 		return true;
@@ -150,14 +151,14 @@ static bool make_room(struct slow_calls *calls)
 	return true;
 }
 
-static struct call *begin(struct slow_calls *calls, const struct open_call *open)
+static struct tracked_call *begin(struct slow_calls *calls, const struct open_call *open)
 {
-	struct call *call;
+	struct tracked_call *call;
 
 	if (!make_room(calls))
 		return NULL;
-	call = g_new(struct call, 1);
-	*call = (struct call){ *open, .link.data = call };
+	call = g_new(struct tracked_call, 1);
+	*call = (struct tracked_call){ *open, .link.data = call };
 	g_queue_push_tail_link(&calls->by_age, &call->link);
 	g_hash_table_add(calls->by_frame, call);
 	calls->next_due = calls->next_due ?: &call->link;
@@ -165,13 +166,14 @@ static struct call *begin(struct slow_calls *calls, const struct open_call *open
 }
 
 /* The function that a call jumps to may be called by others, later, at the same depth. */
-static bool belongs_to(const struct call *call, const struct open_call *seen, uint32_t roles)
+static bool belongs_to(const struct tracked_call *call, const struct open_call *seen,
+		       uint32_t roles)
 {
 	return (roles & POINT_EARLY || seen->return_address == call->open.return_address) &&
 	       !(roles & POINT_FOLLOWED && call->state == STATE_LEFT);
 }
 
-bool slow_calls_take(struct slow_calls *calls, const struct sample *sample,
+bool slow_calls_take(struct slow_calls *calls, const struct probe_record *sample,
 		     const struct uprobe_hit *hit, const struct probe_point *point)
 {
 	const struct open_call seen = { sample->pid,
@@ -183,7 +185,7 @@ bool slow_calls_take(struct slow_calls *calls, const struct sample *sample,
 					code_address(hit->return_address),
 					hit->ip - point->address,
 					calls->shape.traits & TRAIT_UNSEEN_EXITS };
-	struct call *call = g_hash_table_lookup(calls->by_frame, &seen);
+	struct tracked_call *call = g_hash_table_lookup(calls->by_frame, &seen);
 	const bool is_known = call && belongs_to(call, &seen, point->roles);
 
 	calls->last_sample_ns = sample->at_ns;
@@ -207,10 +209,10 @@ bool slow_calls_take(struct slow_calls *calls, const struct sample *sample,
 	return true;
 }
 
-/* The inspector may have seen a later call at the same place, whose entry is still in a ring. */
+/* The stack thread may have seen a later call at the same place, whose entry is still in a ring. */
 static void take_answer(void *context)
 {
-	g_autofree struct inquiry *inquiry = context;
+	g_autofree struct stack_inquiry *inquiry = context;
 	struct slow_calls *calls = inquiry->calls;
 
 	if (!calls)
@@ -222,25 +224,25 @@ static void take_answer(void *context)
 
 static void inspect(void *context)
 {
-	struct inquiry *inquiry = context;
+	struct stack_inquiry *inquiry = context;
 
 	inquiry->verdict = call_check(&inquiry->open, &inquiry->shape);
 	thread_run(inquiry->thread, take_answer, NULL, inquiry);
 }
 
-static void inquire(struct slow_calls *calls, struct call *call)
+static void inquire(struct slow_calls *calls, struct tracked_call *call)
 {
-	const struct inquiry inquiry = { call->open, calls->shape, calls->owner.thread,
-					 .calls = calls, .call = call };
+	const struct stack_inquiry inquiry = { call->open, calls->shape, calls->owner.thread,
+					       .calls = calls, .call = call };
 
 	call->inquiry = g_memdup2(&inquiry, sizeof(inquiry));
 	g_queue_push_tail(&calls->inquiries, call->inquiry);
-	thread_run(inspector_thread(), inspect, NULL, call->inquiry);
+	thread_run(stack_thread(), inspect, NULL, call->inquiry);
 }
 
-static void apply_answer(struct slow_calls *calls, const struct inquiry *inquiry)
+static void apply_answer(struct slow_calls *calls, const struct stack_inquiry *inquiry)
 {
-	struct call *call = inquiry ? inquiry->call : NULL;
+	struct tracked_call *call = inquiry ? inquiry->call : NULL;
 
 	if (!call)
 		return;
@@ -251,12 +253,12 @@ static void apply_answer(struct slow_calls *calls, const struct inquiry *inquiry
 		report(calls, call, inquiry->verdict);
 }
 
-/* Returns when the next is due. While the inspector is behind, each answer leads to a look. */
+/* Returns when the next is due. While the stack thread is behind, each answer leads to a look. */
 static int64_t inquire_about_due(struct slow_calls *calls, int64_t now)
 {
 	for (; calls->next_due && calls->inquiries.length < MAX_INQUIRIES;
 	     calls->next_due = calls->next_due->next) {
-		struct call *call = calls->next_due->data;
+		struct tracked_call *call = calls->next_due->data;
 
 		if (now - call->open.entered_ns < calls->threshold_ns)
 			return call->open.entered_ns + calls->threshold_ns;

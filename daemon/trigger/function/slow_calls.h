@@ -2,7 +2,7 @@
  * the freeze thread.
  *
  * A call is known by its process and its stack pointer, so it may yield, and end on another thread.
- * One that is still open at its deadline is slow only if the inspector finds it on its stack. Of
+ * One that is still open at its deadline is slow only if the stack thread finds it on its stack. Of
  * recursive calls only the outermost is reported.
  */
 #pragma once
@@ -27,7 +27,7 @@ struct slow_calls *slow_calls_new(int64_t threshold_ns, const struct function_sh
 void slow_calls_free(struct slow_calls *calls);
 
 /* Hits come in the order of time. Returns false for one that belongs to no call. */
-bool slow_calls_take(struct slow_calls *calls, const struct sample *sample,
+bool slow_calls_take(struct slow_calls *calls, const struct probe_record *sample,
 		     const struct uprobe_hit *hit, const struct probe_point *point);
 
 /* A probe_reader's `caught_up`. */

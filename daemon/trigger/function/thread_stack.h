@@ -3,7 +3,7 @@
  *
  * The kernel tells a sleeping thread's stack pointer and program counter. One that runs is caught
  * by a single perf sample, which adds its frame pointer and link register. Any of this waits if the
- * process is stuck on a dead mount, so call it in an errand.
+ * process is stuck on a dead mount, so call it in a guarded call.
  */
 #pragma once
 

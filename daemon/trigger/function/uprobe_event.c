@@ -114,7 +114,7 @@ void uprobe_event_free(struct uprobe_event *event)
 	g_free(event);
 }
 
-bool uprobe_event_read(const struct uprobe_event *event, const struct sample *sample,
+bool uprobe_event_read(const struct uprobe_event *event, const struct probe_record *sample,
 		       struct uprobe_hit *ret_hit)
 {
 	if (event->ip_at + sizeof(ret_hit->ip) > sample->raw_size ||

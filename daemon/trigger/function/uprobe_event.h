@@ -29,7 +29,7 @@ void uprobe_event_opened(struct uprobe_event *event);
 void uprobe_event_free(struct uprobe_event *event);
 DEFINE_AUTO(uprobe_event)
 
-bool uprobe_event_read(const struct uprobe_event *event, const struct sample *sample,
+bool uprobe_event_read(const struct uprobe_event *event, const struct probe_record *sample,
 		       struct uprobe_hit *ret_hit);
 
 /* Remove the definitions that killed daemons have left. They probe nothing, but pin their files. */

@@ -13,12 +13,12 @@
 #define MIN_MISMATCHES 3
 #define MISMATCH_SHARE 10
 
-struct job {
+struct stage_job {
 	const char *directory;
 	const struct decode_options *options;
 };
 
-static void apply_verdicts(const struct source *source, const struct verdicts *verdicts)
+static void apply_verdicts(const struct raw_input *source, const struct verdicts *verdicts)
 {
 	for (unsigned i = 0; i < verdicts->n_failed; i++)
 		stream_piece(source_stream(source, verdicts->failed[i].stream),
@@ -29,7 +29,7 @@ static void apply_verdicts(const struct source *source, const struct verdicts *v
 }
 
 /* Where a wrong build happens to fit the trace, its names would still be wrong. */
-static bool reject_wrong_builds(const struct source *source, struct verdicts *verdicts)
+static bool reject_wrong_builds(const struct raw_input *source, struct verdicts *verdicts)
 {
 	const GPtrArray *images = images_all(source->images);
 	const unsigned before = verdicts->n_rejected;
@@ -44,12 +44,12 @@ static bool reject_wrong_builds(const struct source *source, struct verdicts *ve
 	return verdicts->n_rejected > before;
 }
 
-static struct source *open_source(const struct job *job, const struct verdicts *verdicts,
-				  GError **error)
+static struct raw_input *open_source(const struct stage_job *job, const struct verdicts *verdicts,
+				     GError **error)
 {
 	g_autofree char *raw = g_build_filename(job->directory, STAGE_RAW, NULL);
 	g_autofree char *images = g_build_filename(job->directory, STAGE_IMAGES, NULL);
-	AUTO(source) struct source *source = source_open(raw, job->directory, error);
+	AUTO(raw_input) struct raw_input *source = raw_input_open(raw, job->directory, error);
 
 	if (!source || !(source->images = images_load(source->raw, images, job->options, error)))
 		return NULL;
@@ -67,9 +67,9 @@ static void tune_allocator(void)
 
 static bool attempt(void *context, struct verdicts *verdicts, GError **error)
 {
-	const struct job *job = context;
+	const struct stage_job *job = context;
 	g_autofree char *path = g_build_filename(job->directory, STAGE_DB, NULL);
-	AUTO(source) struct source *source = NULL;
+	AUTO(raw_input) struct raw_input *source = NULL;
 	g_autoptr(sqlite3) db = NULL;
 	AUTO(joined) struct joined *joined = NULL;
 
@@ -93,7 +93,7 @@ static bool attempt(void *context, struct verdicts *verdicts, GError **error)
 
 bool decode_stage(const char *directory, const struct decode_options *options, GError **error)
 {
-	struct job job = { directory, options };
+	struct stage_job job = { directory, options };
 
 	return guard_run(attempt, &job, error);
 }

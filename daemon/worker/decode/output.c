@@ -7,13 +7,13 @@
 #include "daemon/worker/model/image_search.h"
 
 /* The origin for times of the sideband, which are of no use beside ticks. */
-static int64_t sideband_origin(const struct source *source)
+static int64_t sideband_origin(const struct raw_input *source)
 {
 	return source->time_source == TIME_TICKS ? NO_TIME : source->origin_ns;
 }
 
 /* Copy the rows of @select, whose one parameter is the origin of times. */
-static bool copy_rows(sqlite3 *db, const struct source *source, const char *select,
+static bool copy_rows(sqlite3 *db, const struct raw_input *source, const char *select,
 		      const char *insert, GError **error)
 {
 	g_autoptr(sqlite3_stmt) from =
@@ -31,7 +31,7 @@ static bool copy_rows(sqlite3 *db, const struct source *source, const char *sele
 	return sql_done(from, error);
 }
 
-static bool write_session(sqlite3 *db, const struct source *source, enum engine engine,
+static bool write_session(sqlite3 *db, const struct raw_input *source, enum engine engine,
 			  GError **error)
 {
 	g_autofree char *version =
@@ -51,7 +51,7 @@ static bool write_session(sqlite3 *db, const struct source *source, enum engine 
 		       time_source_name(source->time_source));
 }
 
-static bool write_sideband(sqlite3 *db, const struct source *source, GError **error)
+static bool write_sideband(sqlite3 *db, const struct raw_input *source, GError **error)
 {
 	return copy_rows(
 		       db, source,
@@ -75,7 +75,7 @@ static bool write_sideband(sqlite3 *db, const struct source *source, GError **er
 }
 
 /* A live stream covers its runs, also where the CPU was idle; an imported one its timestamps. */
-static bool write_stream(sqlite3 *db, const struct source *source, const struct stream *stream,
+static bool write_stream(sqlite3 *db, const struct raw_input *source, const struct stream *stream,
 			 const struct stream_totals *totals, GError **error)
 {
 	int64_t from = totals->first_ns, until = totals->last_ns;
@@ -91,7 +91,7 @@ static bool write_stream(sqlite3 *db, const struct source *source, const struct 
 		       time_source_name(stream->time_source));
 }
 
-static bool write_streams(sqlite3 *db, const struct source *source, const struct joined *joined,
+static bool write_streams(sqlite3 *db, const struct raw_input *source, const struct joined *joined,
 			  GError **error)
 {
 	const struct piece *piece;
@@ -141,7 +141,7 @@ bool output_write_images(sqlite3 *db, const struct images *all, GError **error)
 	return true;
 }
 
-static bool write_functions(sqlite3 *db, const struct source *source, const GPtrArray *functions,
+static bool write_functions(sqlite3 *db, const struct raw_input *source, const GPtrArray *functions,
 			    GError **error)
 {
 	g_autoptr(sqlite3_stmt) insert = sql_query(
@@ -167,16 +167,16 @@ static bool write_functions(sqlite3 *db, const struct source *source, const GPtr
 
 /* The statements that are run for each thread. */
 struct thread_writer {
-	const struct source *source;
+	const struct raw_input *source;
 	sqlite3_stmt *threads, *gaps, *slices;
 	int64_t thread_id, first_call_id;
 };
 
-static bool write_gaps(const struct thread_writer *writer, const struct thread *thread,
+static bool write_gaps(const struct thread_writer *writer, const struct traced_thread *thread,
 		       const GArray *gaps, GError **error)
 {
 	for (unsigned i = 0; i < gaps->len; i++) {
-		const struct gap *gap = &g_array_index(gaps, struct gap, i);
+		const struct open_gap *gap = &g_array_index(gaps, struct open_gap, i);
 
 		if (!sql_insert(writer->gaps, error, "lnttsltttl", gap->stream,
 				thread ? thread->tid : -1,
@@ -195,7 +195,7 @@ static bool write_gaps(const struct thread_writer *writer, const struct thread *
 static bool write_slices(const struct thread_writer *writer, const GArray *slices, GError **error)
 {
 	for (unsigned i = 0; i < slices->len; i++) {
-		const struct slice *slice = &g_array_index(slices, struct slice, i);
+		const struct thread_slice *slice = &g_array_index(slices, struct thread_slice, i);
 
 		if (!sql_insert(writer->slices, error, "lllttlll", writer->thread_id,
 				slice->from_instruction, slice->instructions,
@@ -208,7 +208,7 @@ static bool write_slices(const struct thread_writer *writer, const GArray *slice
 	return true;
 }
 
-static bool write_thread(const struct thread_writer *writer, const struct thread *thread,
+static bool write_thread(const struct thread_writer *writer, const struct traced_thread *thread,
 			 GError **error)
 {
 	const bool idle = thread->tid == 0 && !writer->source->bare_metal;
@@ -228,7 +228,7 @@ static bool write_thread(const struct thread_writer *writer, const struct thread
 	       write_slices(writer, thread->slices, error);
 }
 
-static bool write_threads(sqlite3 *db, const struct source *source, const struct joined *joined,
+static bool write_threads(sqlite3 *db, const struct raw_input *source, const struct joined *joined,
 			  GError **error)
 {
 	g_autoptr(sqlite3_stmt) threads = sql_query(
@@ -248,7 +248,7 @@ static bool write_threads(sqlite3 *db, const struct source *source, const struct
 	if (!slices || !write_gaps(&writer, NULL, joined->stream_gaps, error))
 		return false;
 	for (unsigned i = 0; i < joined->threads->len; i++, writer.thread_id++) {
-		const struct thread *thread = joined->threads->pdata[i];
+		const struct traced_thread *thread = joined->threads->pdata[i];
 
 		if (!write_thread(&writer, thread, error))
 			return false;
@@ -257,7 +257,7 @@ static bool write_threads(sqlite3 *db, const struct source *source, const struct
 	return true;
 }
 
-bool output_write(sqlite3 *db, const struct source *source, const struct joined *joined,
+bool output_write(sqlite3 *db, const struct raw_input *source, const struct joined *joined,
 		  enum engine engine, GError **error)
 {
 	return write_session(db, source, engine, error) && write_sideband(db, source, error) &&
@@ -267,7 +267,7 @@ bool output_write(sqlite3 *db, const struct source *source, const struct joined 
 	       write_threads(db, source, joined, error);
 }
 
-bool output_write_untraced(sqlite3 *db, const struct source *source, GError **error)
+bool output_write_untraced(sqlite3 *db, const struct raw_input *source, GError **error)
 {
 	return write_session(db, source, ENGINE_FAST, error) && write_sideband(db, source, error) &&
 	       output_write_images(db, source->images, error);

@@ -10,7 +10,7 @@
 #include "daemon/worker/decode/switches.h"
 #include "daemon/worker/model/images.h"
 
-static bool load_session(struct source *source, GError **error)
+static bool load_session(struct raw_input *source, GError **error)
 {
 	g_autoptr(sqlite3_stmt) query =
 		sql_query(source->raw, error,
@@ -46,7 +46,7 @@ static void stream_free(void *pointer)
 	g_free(stream);
 }
 
-static struct stream *read_stream(const struct source *source, sqlite3_stmt *row)
+static struct stream *read_stream(const struct raw_input *source, sqlite3_stmt *row)
 {
 	struct stream *stream = g_new0(struct stream, 1);
 	struct raw_unit *unit = &stream->unit;
@@ -72,7 +72,7 @@ static struct stream *read_stream(const struct source *source, sqlite3_stmt *row
 	return stream;
 }
 
-static bool load_streams(struct source *source, GError **error)
+static bool load_streams(struct raw_input *source, GError **error)
 {
 	g_autoptr(sqlite3_stmt) query = sql_query(
 		source->raw, error,
@@ -88,7 +88,7 @@ static bool load_streams(struct source *source, GError **error)
 	return sql_done(query, error);
 }
 
-static bool load_runs(struct source *source, GError **error)
+static bool load_runs(struct raw_input *source, GError **error)
 {
 	g_autoptr(sqlite3_stmt) query = sql_query(
 		source->raw, error,
@@ -113,7 +113,7 @@ static bool load_runs(struct source *source, GError **error)
 	return sql_done(query, error);
 }
 
-static bool open_spool(struct source *source, const char *directory, GError **error)
+static bool open_spool(struct raw_input *source, const char *directory, GError **error)
 {
 	source->spool = open_nameless(directory);
 	if (source->spool < 0)
@@ -121,9 +121,10 @@ static bool open_spool(struct source *source, const char *directory, GError **er
 	return true;
 }
 
-struct source *source_open(const char *raw_path, const char *scratch_directory, GError **error)
+struct raw_input *raw_input_open(const char *raw_path, const char *scratch_directory,
+				 GError **error)
 {
-	AUTO(source) struct source *source = g_new0(struct source, 1);
+	AUTO(raw_input) struct raw_input *source = g_new0(struct raw_input, 1);
 
 	source->spool = -1;
 	source->origin_ns = NO_TIME;
@@ -142,7 +143,7 @@ struct source *source_open(const char *raw_path, const char *scratch_directory, 
 	return g_steal_pointer(&source);
 }
 
-void source_free(struct source *source)
+void raw_input_free(struct raw_input *source)
 {
 	g_clear_pointer(&source->images, images_free);
 	g_clear_pointer(&source->switches, switches_free);
@@ -162,7 +163,7 @@ static int compare_stream_id(const void *id, const void *element)
 	return COMPARE(wanted, found);
 }
 
-struct stream *source_stream(const struct source *source, int64_t id)
+struct stream *source_stream(const struct raw_input *source, int64_t id)
 {
 	struct stream **found = NULL;
 
@@ -179,7 +180,7 @@ struct piece *stream_piece(const struct stream *stream, uint64_t number)
 	return &g_array_index(stream->pieces, struct piece, number);
 }
 
-bool source_read_piece(const struct source *source, const struct piece *piece, GByteArray *bytes,
+bool source_read_piece(const struct raw_input *source, const struct piece *piece, GByteArray *bytes,
 		       GError **error)
 {
 	g_byte_array_set_size(bytes, piece->size + piece->overlap);

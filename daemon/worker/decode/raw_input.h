@@ -48,7 +48,7 @@ struct piece {
 	int64_t order;		   /* when it starts, as far as is known; never falls in a stream */
 };
 
-struct source {
+struct raw_input {
 	sqlite3 *raw;
 	int64_t trigger_ns; /* or NO_TIME */
 	bool ordinal_times, bare_metal, sampled, has_clock;
@@ -68,15 +68,16 @@ struct source {
 };
 
 /* Read all but the images. The spool is an unnamed file in @scratch_directory. */
-struct source *source_open(const char *raw_path, const char *scratch_directory, GError **error);
-void source_free(struct source *source);
-DEFINE_AUTO(source)
+struct raw_input *raw_input_open(const char *raw_path, const char *scratch_directory,
+				 GError **error);
+void raw_input_free(struct raw_input *source);
+DEFINE_AUTO(raw_input)
 
-struct stream *source_stream(const struct source *source, int64_t id);
+struct stream *source_stream(const struct raw_input *source, int64_t id);
 /* NULL if there is no such piece. */
 struct piece *stream_piece(const struct stream *stream, uint64_t number);
 /* Fill @bytes with the piece and its overlap. */
-bool source_read_piece(const struct source *source, const struct piece *piece, GByteArray *bytes,
+bool source_read_piece(const struct raw_input *source, const struct piece *piece, GByteArray *bytes,
 		       GError **error);
 
 /* Are the stream's times on the clock of ID.raw? */
@@ -86,7 +87,7 @@ static inline bool stream_has_real_times(const struct stream *stream)
 }
 
 /* @time as the session shows it. */
-static inline int64_t session_time(const struct source *source, int64_t time)
+static inline int64_t session_time(const struct raw_input *source, int64_t time)
 {
 	if (time <= TIME_MIN || time == TIME_MAX || source->origin_ns == NO_TIME)
 		return NO_TIME;

@@ -21,7 +21,7 @@
 #define MAX_ATOMS 256
 #define MAX_PENDING 100000
 
-struct entry {
+struct branch_entry {
 	int64_t binary;
 	uint64_t address;
 	uint32_t length;
@@ -35,19 +35,19 @@ struct binary {
 	struct elf_file *file; /* NULL for the kernel */
 };
 
-struct lister {
+struct branch_lister {
 	const struct export *export;
 	sqlite3 *db;
 	sqlite3_stmt *add;
 	GHashTable *binaries; /* by image */
 	GHashTable *pending;  /* entries that are not in the database yet */
-	struct entry entry;
+	struct branch_entry entry;
 	const struct replay_image *image; /* with `next`: where the entry leads */
 	uint64_t next, left_out;
 	GError *error;
 };
 
-static int64_t add_binary(struct lister *lister, const char *kind, const char *path,
+static int64_t add_binary(struct branch_lister *lister, const char *kind, const char *path,
 			  const char *build_id, uint64_t start)
 {
 	g_autofree char *valid_path = g_utf8_make_valid(path, -1);
@@ -65,8 +65,8 @@ static int64_t add_binary(struct lister *lister, const char *kind, const char *p
 	return added && sql_done(added, &lister->error) ? id : 0;
 }
 
-static bool add_entry(struct lister *lister, int64_t binary, uint64_t address, uint64_t length,
-		      const void *atoms, uint64_t count)
+static bool add_entry(struct branch_lister *lister, int64_t binary, uint64_t address,
+		      uint64_t length, const void *atoms, uint64_t count)
 {
 	return sql_insert(lister->add, &lister->error, "lllbl", binary, address, length, atoms,
 			  (size_t)(length + 7) / 8, count);
@@ -74,7 +74,7 @@ static bool add_entry(struct lister *lister, int64_t binary, uint64_t address, u
 
 static unsigned hash_entry(const void *key)
 {
-	uint64_t words[offsetof(struct entry, count) / sizeof(uint64_t)], hash = 0;
+	uint64_t words[offsetof(struct branch_entry, count) / sizeof(uint64_t)], hash = 0;
 
 	memcpy(words, key, sizeof(words));
 	for (size_t i = 0; i < G_N_ELEMENTS(words); i++)
@@ -84,13 +84,13 @@ static unsigned hash_entry(const void *key)
 
 static gboolean same_entry(const void *a, const void *b)
 {
-	return memcmp(a, b, offsetof(struct entry, count)) == 0;
+	return memcmp(a, b, offsetof(struct branch_entry, count)) == 0;
 }
 
 static gboolean save_entry(void *key, UNUSED void *value, void *context)
 {
-	struct lister *lister = context;
-	const struct entry *entry = key;
+	struct branch_lister *lister = context;
+	const struct branch_entry *entry = key;
 
 	if (!lister->error)
 		add_entry(lister, entry->binary, entry->address, entry->length, entry->atoms,
@@ -98,9 +98,9 @@ static gboolean save_entry(void *key, UNUSED void *value, void *context)
 	return true;
 }
 
-static void end_entry(struct lister *lister)
+static void end_entry(struct branch_lister *lister)
 {
-	struct entry *known;
+	struct branch_entry *known;
 
 	lister->image = NULL;
 	if (!lister->entry.length)
@@ -123,7 +123,8 @@ static void binary_free(void *binary)
 }
 
 /* The format has ELF files by their own addresses, and the kernel by those at which it ran. */
-static const struct binary *find_binary(struct lister *lister, const struct replay_range *range)
+static const struct binary *find_binary(struct branch_lister *lister,
+					const struct replay_range *range)
 {
 	const struct replay_image *image = range->image;
 	struct binary *binary = g_hash_table_lookup(lister->binaries, image);
@@ -143,12 +144,13 @@ static const struct binary *find_binary(struct lister *lister, const struct repl
 	return binary;
 }
 
-static bool begin_entry(struct lister *lister, const struct replay_range *range, uint64_t address)
+static bool begin_entry(struct branch_lister *lister, const struct replay_range *range,
+			uint64_t address)
 {
 	const struct binary *binary = find_binary(lister, range);
 
 	end_entry(lister);
-	lister->entry = (struct entry){ .binary = binary->id, .address = address };
+	lister->entry = (struct branch_entry){ .binary = binary->id, .address = address };
 	lister->image = range->image;
 	return binary->id &&
 	       (!binary->file ||
@@ -157,10 +159,10 @@ static bool begin_entry(struct lister *lister, const struct replay_range *range,
 }
 
 /* @from is where the straight code starts that ends in this atom. */
-static bool add_atom(struct lister *lister, const struct replay_range *range, uint64_t from,
+static bool add_atom(struct branch_lister *lister, const struct replay_range *range, uint64_t from,
 		     bool taken)
 {
-	struct entry *entry = &lister->entry;
+	struct branch_entry *entry = &lister->entry;
 
 	if ((lister->image != range->image || lister->next != from || entry->length == MAX_ATOMS) &&
 	    !begin_entry(lister, range, from)) {
@@ -175,7 +177,7 @@ static bool add_atom(struct lister *lister, const struct replay_range *range, ui
 /* The code is read again because a range may pass branches that were not taken, and may end at a
  * WFI, which a reader of the list does not count as a branch.
  */
-static bool list_range(struct lister *lister, const struct replay_range *range)
+static bool list_range(struct branch_lister *lister, const struct replay_range *range)
 {
 	const uint8_t *code = range->image->bytes + range->offset;
 	uint64_t from = range->start;
@@ -205,7 +207,7 @@ static bool list_range(struct lister *lister, const struct replay_range *range)
 
 static bool take_range(void *context, const struct replay_range *range)
 {
-	struct lister *lister = context;
+	struct branch_lister *lister = context;
 	bool readable = range->a64 && range->offset <= range->image->size &&
 			range->end - range->start <= range->image->size - range->offset;
 
@@ -215,7 +217,7 @@ static bool take_range(void *context, const struct replay_range *range)
 	return !lister->error;
 }
 
-static bool gather_trace(struct lister *lister, GError **error)
+static bool gather_trace(struct branch_lister *lister, GError **error)
 {
 	AUTO(replay)
 	struct replay *replay = replay_open(lister->export->store, lister->export->id, error);
@@ -231,7 +233,7 @@ static bool gather_trace(struct lister *lister, GError **error)
 	return true;
 }
 
-static bool gather_imported(struct lister *lister, GError **error)
+static bool gather_imported(struct branch_lister *lister, GError **error)
 {
 	g_autofree char *path = store_file(lister->export->store, lister->export->id, "raw");
 	g_autoptr(sqlite3) raw = sql_open(path, &raw_format, error);
@@ -261,7 +263,7 @@ static bool gather_imported(struct lister *lister, GError **error)
 	return rows && sql_done(rows, error);
 }
 
-static bool gather(struct lister *lister, GError **error)
+static bool gather(struct branch_lister *lister, GError **error)
 {
 	g_autoptr(sqlite3_stmt) add =
 		sql_query(lister->db, error,
@@ -282,7 +284,7 @@ static bool gather(struct lister *lister, GError **error)
 bool export_branch_list(const struct export *export, GError **error)
 {
 	g_autoptr(sqlite3) db = scratch_database(BRANCH_LIST_TABLES, error);
-	struct lister lister = { .export = export, .db = db };
+	struct branch_lister lister = { .export = export, .db = db };
 	g_autoptr(sqlite3_stmt) any = NULL;
 
 	if (!db || !gather(&lister, error))

@@ -15,7 +15,7 @@
 #include "daemon/worker/decode/follow/a64.h"
 #include "daemon/worker/symbols/elf_file.h"
 
-struct reader {
+struct line_reader {
 	struct line_counts *counts;
 	const struct profile_binary *binary;
 	const struct elf_file *file;
@@ -43,7 +43,7 @@ void line_counts_free(struct line_counts *counts)
 	g_free(counts);
 }
 
-static const char *keep_path(struct reader *reader, const char *name)
+static const char *keep_path(struct line_reader *reader, const char *name)
 {
 	g_autofree char *full = NULL;
 
@@ -64,7 +64,7 @@ static uint64_t mix(uint64_t hash, uint64_t value)
 	return (hash ^ hash >> 29 ^ value) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
-static uint64_t inlined_instance(const struct reader *reader, uint64_t offset)
+static uint64_t inlined_instance(const struct line_reader *reader, uint64_t offset)
 {
 	struct symbols *symbols = reader->binary->image->symbols;
 	struct symbol symbol = { 0 };
@@ -101,13 +101,14 @@ static bool marks_statements(Dwarf_Lines *rows, size_t count)
 }
 
 /* A row of the line table, with the code up to the next. */
-struct row {
+struct line_row {
 	struct line_count count;
 	uint64_t start, end;
 	bool starts_statement;
 };
 
-static bool read_row(struct reader *reader, Dwarf_Line *line, Dwarf_Line *next, struct row *ret_row)
+static bool read_row(struct line_reader *reader, Dwarf_Line *line, Dwarf_Line *next,
+		     struct line_row *ret_row)
 {
 	const char *name = dwarf_linesrc(line, NULL, NULL);
 	Dwarf_Addr address = 0, next_address = 0;
@@ -115,7 +116,7 @@ static bool read_row(struct reader *reader, Dwarf_Line *line, Dwarf_Line *next, 
 	bool ends = true;
 	int column = 0;
 
-	*ret_row = (struct row){ 0 };
+	*ret_row = (struct line_row){ 0 };
 	dwarf_linebeginstatement(line, &ret_row->starts_statement);
 	dwarf_lineendsequence(line, &ends);
 	dwarf_lineaddr(line, &address);
@@ -137,7 +138,7 @@ static bool read_row(struct reader *reader, Dwarf_Line *line, Dwarf_Line *next, 
 /* Code may be moved ahead of its condition, but not a call. So a call shows that its line ran, also
  * where the compiler has lost the mark of the statement.
  */
-static void add_call(const struct reader *reader, struct row row)
+static void add_call(const struct line_reader *reader, struct line_row row)
 {
 	for (uint64_t at = row.start; at < row.end; at += A64_SIZE) {
 		enum ending ending =
@@ -158,7 +159,7 @@ static bool continues_group(const struct line_count *last, const struct line_cou
 	       (count->statement != last->statement || count->count == last->count);
 }
 
-static void read_lines(struct reader *reader, Dwarf_Die *unit)
+static void read_lines(struct line_reader *reader, Dwarf_Die *unit)
 {
 	GArray *counts = reader->counts->counts;
 	struct line_count last = { 0 };
@@ -170,7 +171,7 @@ static void read_lines(struct reader *reader, Dwarf_Die *unit)
 		return;
 	marked = marks_statements(lines, n_lines);
 	for (size_t i = 0; i + 1 < n_lines; i++) {
-		struct row row;
+		struct line_row row;
 
 		if (!read_row(reader, dwarf_onesrcline(lines, i), dwarf_onesrcline(lines, i + 1),
 			      &row))
@@ -201,7 +202,7 @@ static const char *text_attribute(Dwarf_Die *die, unsigned name)
 
 static int read_function(Dwarf_Die *die, void *context)
 {
-	struct reader *reader = context;
+	struct line_reader *reader = context;
 	const char *name =
 		text_attribute(die, DW_AT_linkage_name) ?: text_attribute(die, DW_AT_name);
 	const char *file = dwarf_decl_file(die);
@@ -224,7 +225,7 @@ bool line_counts_add(struct line_counts *counts, const struct profile_binary *bi
 {
 	AUTO(elf_file) struct elf_file *file = elf_file_open(binary->image->file);
 	g_autoptr(GArray) frames = g_array_new(false, false, sizeof(struct source_frame));
-	struct reader reader = {
+	struct line_reader reader = {
 		.counts = counts, .binary = binary, .file = file, .frames = frames
 	};
 	unsigned before = counts->counts->len;

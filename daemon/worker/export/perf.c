@@ -26,11 +26,11 @@ struct cpu {
 struct layout {
 	GArray *cpus;
 	GHashTable *by_unit; /* CPU numbers */
-	GHashTable *rings;   /* struct ring, by CPU or thread */
+	GHashTable *rings;   /* struct exported_ring, by CPU or thread */
 	bool per_thread, has_clock, shares_ids;
 };
 
-struct ring {
+struct exported_ring {
 	int index;
 	uint64_t head;
 };
@@ -241,13 +241,13 @@ static bool write_bytes(const struct perf_export *perf, int64_t run, struct perf
 	return !copy.left || fail(error, "the stored trace is damaged: a run is too short");
 }
 
-static struct ring *find_ring(const struct layout *layout, const struct perf_stamp *stamp)
+static struct exported_ring *find_ring(const struct layout *layout, const struct perf_stamp *stamp)
 {
 	void *key = GINT_TO_POINTER(layout->per_thread ? stamp->tid : stamp->cpu);
-	struct ring *ring = g_hash_table_lookup(layout->rings, key);
+	struct exported_ring *ring = g_hash_table_lookup(layout->rings, key);
 
 	if (!ring) {
-		ring = g_new0(struct ring, 1);
+		ring = g_new0(struct exported_ring, 1);
 		ring->index =
 			layout->per_thread ? (int)g_hash_table_size(layout->rings) : stamp->cpu;
 		g_hash_table_insert(layout->rings, key, ring);
@@ -269,7 +269,7 @@ static bool write_run(const struct perf_export *perf, const struct layout *layou
 			layout->by_unit, GSIZE_TO_POINTER(sql_int64(run, RUN_UNIT, 0)))),
 		.ns = sql_int64(run, RUN_FROM, 1),
 	};
-	struct ring *ring = find_ring(layout, &stamp);
+	struct exported_ring *ring = find_ring(layout, &stamp);
 	struct perf_aux aux = { ring->head, (uint64_t)sql_int64(run, RUN_SIZE, 0),
 				framed ? 0 : PERF_AUX_FLAG_CORESIGHT_FORMAT_RAW };
 	struct perf_auxtrace header = { .offset = ring->head, .index = ring->index };

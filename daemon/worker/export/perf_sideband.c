@@ -15,7 +15,7 @@
 	" WHERE other.path = images.path AND other.build_id IS images.build_id"   \
 	" AND other.content != images.content))"
 
-struct mapping {
+struct exported_mapping {
 	int pid;
 	int64_t ns;
 	uint64_t start, end, offset;
@@ -44,7 +44,7 @@ static struct perf_build_id parse_build_id(const char *text)
 	return id;
 }
 
-static void write_mapping(struct perf_writer *writer, const struct mapping *mapping)
+static void write_mapping(struct perf_writer *writer, const struct exported_mapping *mapping)
 {
 	struct perf_build_id id = parse_build_id(mapping->build_id);
 	const uint8_t id_size[4] = { id.size };
@@ -94,7 +94,7 @@ static GHashTable *write_threads(const struct perf_export *perf)
 }
 
 /* A file that the session lacks keeps its name, so that it can be supplied to perf. */
-static bool write_named_mapping(const struct perf_export *perf, struct mapping *mapping,
+static bool write_named_mapping(const struct perf_export *perf, struct exported_mapping *mapping,
 				GError **error)
 {
 	g_autoptr(sqlite3_stmt) image =
@@ -129,7 +129,7 @@ static bool write_named_mappings(const struct perf_export *perf, GHashTable *pid
 			" build_id FROM mappings WHERE pid >= 0 ORDER BY from_ns, rowid",
 			"");
 	while (rows && sql_next(rows)) {
-		struct mapping mapping = {
+		struct exported_mapping mapping = {
 			.pid = sql_int(rows, 0, 0),
 			.ns = sql_int64(rows, 1, 0),
 			.start = (uint64_t)sql_int64(rows, 2, 0),
@@ -209,7 +209,7 @@ static bool write_uses(const struct perf_export *perf, const GPtrArray *uses, GE
 		const struct use *use = uses->pdata[i];
 		const struct session_thread *thread =
 			session_thread_by_tid(perf->export->session, (int)use->tid, 0);
-		struct mapping mapping = {
+		struct exported_mapping mapping = {
 			.pid = use->tid >= 0 && thread && thread->pid >= 0 ? thread->pid
 									   : (int)use->tid,
 			.start = use->start,

@@ -7,7 +7,7 @@
 
 enum { TRACE_EVENT_ID = 1, SIDEBAND_EVENT_ID };
 
-struct event {
+struct file_event {
 	struct perf_event_attr attr;
 	struct perf_section ids;
 };
@@ -15,7 +15,7 @@ struct event {
 struct front {
 	struct perf_header header;
 	uint64_t ids[2];
-	struct event events[2];
+	struct file_event events[2];
 };
 
 struct perf_writer *perf_writer_new(FILE *out)
@@ -149,9 +149,9 @@ static void write_features(const struct perf_writer *writer, const char *host,
 	}
 }
 
-static struct event describe_event(uint32_t type, uint64_t config, unsigned number)
+static struct file_event describe_event(uint32_t type, uint64_t config, unsigned number)
 {
-	return (struct event){
+	return (struct file_event){
 		.attr = { .type = type,
 			  .size = sizeof(struct perf_event_attr),
 			  .config = config,
@@ -168,7 +168,7 @@ void perf_writer_finish(struct perf_writer *writer, uint64_t config, const char 
 {
 	struct front front = {
 		.header = { .size = sizeof(struct perf_header),
-			    .attr_size = sizeof(struct event),
+			    .attr_size = sizeof(struct file_event),
 			    .attrs = { offsetof(struct front, events), sizeof(front.events) },
 			    .data = { sizeof(front),
 				      (uint64_t)ftello(writer->out) - sizeof(front) } },

@@ -5,7 +5,7 @@
 
 #define LINE_SIZE 64
 
-struct listing {
+struct range_listing {
 	struct json_stream json;
 	FILE *out;
 	uint64_t count;
@@ -24,7 +24,7 @@ static inline char *put_number(char *end, uint64_t number, unsigned base, char s
 
 static bool print_line(void *context, const struct replay_range *range)
 {
-	struct listing *listing = context;
+	struct range_listing *listing = context;
 	char line[LINE_SIZE], *end = line + sizeof(line), *start;
 
 	start = put_number(end, range->instructions, 10, '\n');
@@ -36,7 +36,7 @@ static bool print_line(void *context, const struct replay_range *range)
 
 static bool print_object(void *context, const struct replay_range *range)
 {
-	struct listing *listing = context;
+	struct range_listing *listing = context;
 	json_object *object = json_object_new_object();
 
 	json_set_int(object, "stream", range->stream);
@@ -54,7 +54,7 @@ static bool print_object(void *context, const struct replay_range *range)
 bool export_ranges(const struct export *export, GError **error)
 {
 	AUTO(replay) struct replay *replay = replay_open(export->store, export->id, error);
-	struct listing listing = { .json.out = export->out, .out = export->out };
+	struct range_listing listing = { .json.out = export->out, .out = export->out };
 
 	if (!replay || !replay_stream(replay, export->stream,
 				      export->json ? print_object : print_line, &listing, error))

@@ -12,7 +12,7 @@ const struct sql_format bundle_format = {
 	.version = BUNDLE_VERSION,
 };
 
-struct table {
+struct bundle_table {
 	const char *name;
 	int columns, types[MAX_COLUMNS];
 	GString *select, *insert;
@@ -65,7 +65,7 @@ bool bundle_check_table(sqlite3 *db, const char *name, bool *ret_exists, GError 
 	return columns && sql_done(columns, error);
 }
 
-static bool describe(sqlite3 *trusted, struct table *table, GError **error)
+static bool describe(sqlite3 *trusted, struct bundle_table *table, GError **error)
 {
 	g_autoptr(sqlite3_stmt) columns = sql_query(
 		trusted, error, "SELECT name, type FROM pragma_table_info(?)", "s", table->name);
@@ -86,7 +86,7 @@ static bool describe(sqlite3 *trusted, struct table *table, GError **error)
 	return columns && sql_done(columns, error);
 }
 
-static bool copy_row(const struct table *table, sqlite3_stmt *select, sqlite3_stmt *insert,
+static bool copy_row(const struct bundle_table *table, sqlite3_stmt *select, sqlite3_stmt *insert,
 		     uint64_t *budget, GError **error)
 {
 	uint64_t size = (uint64_t)table->columns;
@@ -112,7 +112,7 @@ static bool copy_table(sqlite3 *from, sqlite3 *to, const char *name, uint64_t *b
 {
 	g_autoptr(GString) select_text = g_string_new(NULL);
 	g_autoptr(GString) insert_text = g_string_new(NULL);
-	struct table table = { .name = name, .select = select_text, .insert = insert_text };
+	struct bundle_table table = { .name = name, .select = select_text, .insert = insert_text };
 	g_autoptr(sqlite3_stmt) select = NULL;
 	g_autoptr(sqlite3_stmt) insert = NULL;
 	bool exists;

@@ -17,7 +17,7 @@
 #define UNPACK_STEP (128 * KIB)
 #define FRAMED_VERSION 1
 
-struct reader {
+struct list_reader {
 	GBytes *bytes;
 	uint64_t entries;
 	uint64_t room; /* for what is still to be unpacked */
@@ -49,7 +49,7 @@ static void list_free(BranchList *list)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(BranchList, list_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ZSTD_DCtx, ZSTD_freeDCtx)
 
-static bool starts_with(struct cursor bytes, const char *text)
+static bool starts_with(struct file_cursor bytes, const char *text)
 {
 	return bytes.left >= strlen(text) && memcmp(bytes.at, text, strlen(text)) == 0;
 }
@@ -59,7 +59,7 @@ static uint64_t room_for(size_t size)
 	return FREE_EXPANSION + (uint64_t)MAX_EXPANSION * size;
 }
 
-static GBytes *unpack(struct cursor packed, uint64_t *room, GError **error)
+static GBytes *unpack(struct file_cursor packed, uint64_t *room, GError **error)
 {
 	g_autoptr(ZSTD_DCtx) zstd = allocated(ZSTD_createDCtx());
 	g_autoptr(GByteArray) bytes = g_byte_array_new();
@@ -103,7 +103,7 @@ static char *read_build_id(const char *text)
 	return build_id_text(bytes, size, true);
 }
 
-static int64_t find_image(struct reader *reader, const BranchBinary *binary, GError **error)
+static int64_t find_image(struct list_reader *reader, const BranchBinary *binary, GError **error)
 {
 	g_autofree char *build_id = read_build_id(binary->build_id);
 	struct history_image image = { .kind = "file", .path = binary->path, .build_id = build_id };
@@ -124,7 +124,7 @@ static int64_t find_image(struct reader *reader, const BranchBinary *binary, GEr
 	return id;
 }
 
-static bool take_address(struct reader *reader, int64_t image, const BranchAddress *address,
+static bool take_address(struct list_reader *reader, int64_t image, const BranchAddress *address,
 			 GError **error)
 {
 	for (size_t i = 0; i < address->n_paths; i++) {
@@ -145,7 +145,7 @@ static bool take_address(struct reader *reader, int64_t image, const BranchAddre
 	return true;
 }
 
-static bool take_message(struct reader *reader, struct cursor bytes, GError **error)
+static bool take_message(struct list_reader *reader, struct file_cursor bytes, GError **error)
 {
 	size_t memory = MAX_MESSAGE_MEMORY;
 	g_autoptr(BranchList) list = NULL;
@@ -171,7 +171,8 @@ static bool take_message(struct reader *reader, struct cursor bytes, GError **er
 	return true;
 }
 
-static bool take_frame(struct reader *reader, struct cursor frame, bool compressed, GError **error)
+static bool take_frame(struct list_reader *reader, struct file_cursor frame, bool compressed,
+		       GError **error)
 {
 	g_autoptr(GBytes) unpacked = compressed ? unpack(frame, &reader->room, error) : NULL;
 
@@ -181,7 +182,7 @@ static bool take_frame(struct reader *reader, struct cursor frame, bool compress
 }
 
 /* The newer form: a header, then messages with their lengths. */
-static bool take_framed(struct reader *reader, struct cursor rest, GError **error)
+static bool take_framed(struct list_reader *reader, struct file_cursor rest, GError **error)
 {
 	uint32_t version;
 	uint8_t compressed;
@@ -194,7 +195,7 @@ static bool take_framed(struct reader *reader, struct cursor rest, GError **erro
 			    version, FRAMED_VERSION);
 	while (rest.left) {
 		size_t size = cursor_u32(&rest);
-		struct cursor frame = { .at = rest.at, .left = size };
+		struct file_cursor frame = { .at = rest.at, .left = size };
 
 		cursor_skip(&rest, size);
 		if (!rest.overrun && !take_frame(reader, frame, compressed, error))
@@ -204,9 +205,9 @@ static bool take_framed(struct reader *reader, struct cursor rest, GError **erro
 	return reader->entries || !reader->cut || fail(error, "the branch list is cut short");
 }
 
-static bool take_list(struct reader *reader, GError **error)
+static bool take_list(struct list_reader *reader, GError **error)
 {
-	struct cursor bytes = cursor_over(reader->bytes);
+	struct file_cursor bytes = cursor_over(reader->bytes);
 
 	reader->room = room_for(bytes.left);
 	if (starts_with(bytes, BRANCH_LIST_MAGIC))
@@ -238,7 +239,7 @@ static GBytes *read_list(const char *path, GError **error)
 static void *list_open(const struct import_source *source, GError **error)
 {
 	g_autoptr(GBytes) bytes = read_list(source->path, error);
-	struct reader reader = { .bytes = bytes };
+	struct list_reader reader = { .bytes = bytes };
 
 	if (!bytes || !take_list(&reader, error))
 		return NULL;
@@ -257,7 +258,7 @@ static bool list_write(void *bytes, const struct import_target *target, GError *
 		writer ? sql_query(target->raw, error,
 				   "INSERT INTO branch_lists VALUES (?, ?, ?, ?, ?)", "")
 		       : NULL;
-	struct reader reader = {
+	struct list_reader reader = {
 		.bytes = bytes, .writer = writer, .insert = insert, .images = images
 	};
 	struct raw_session session = {

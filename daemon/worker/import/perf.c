@@ -7,7 +7,7 @@
 struct perf_input {
 	struct perf_recording *recording;
 	struct perf_runs *runs;
-	struct kcore *kcore;
+	struct kcore_copy *kcore;
 	GPtrArray *notes;
 };
 
@@ -15,7 +15,7 @@ static void perf_close(void *context)
 {
 	struct perf_input *input = context;
 
-	kcore_free(input->kcore);
+	kcore_copy_free(input->kcore);
 	perf_runs_free(input->runs);
 	perf_recording_free(input->recording);
 	g_ptr_array_unref(input->notes);
@@ -39,14 +39,14 @@ static void *perf_open(const struct import_source *source, GError **error)
 		return NULL;
 	}
 	if (g_str_has_suffix(source->path, "/data") || strcmp(source->path, "data") == 0)
-		input->kcore = kcore_open(source->directory, input->notes);
+		input->kcore = kcore_copy_open(source->directory, input->notes);
 	return input;
 }
 
 static char *read_host(const struct perf_file *file)
 {
 	g_autoptr(GBytes) feature = perf_file_feature(file, FEATURE_HOSTNAME);
-	struct cursor name = cursor_over(feature);
+	struct file_cursor name = cursor_over(feature);
 
 	cursor_u32(&name);
 	return name.left && *name.at ? g_strndup((const char *)name.at, MIN(name.left, 256)) : NULL;

@@ -14,7 +14,7 @@
 /* Real records shrink by a few tens; this stops a small file from unpacking for hours. */
 #define MAX_EXPANSION 1000
 
-void cursor_skip(struct cursor *cursor, size_t size)
+void cursor_skip(struct file_cursor *cursor, size_t size)
 {
 	cursor->overrun |= size > cursor->left;
 	size = MIN(size, cursor->left);
@@ -22,7 +22,7 @@ void cursor_skip(struct cursor *cursor, size_t size)
 	cursor->left -= size;
 }
 
-void cursor_take(struct cursor *cursor, void *out, size_t size)
+void cursor_take(struct file_cursor *cursor, void *out, size_t size)
 {
 	memset(out, 0, size);
 	if (cursor->left)
@@ -30,7 +30,7 @@ void cursor_take(struct cursor *cursor, void *out, size_t size)
 	cursor_skip(cursor, size);
 }
 
-uint64_t cursor_u64(struct cursor *cursor)
+uint64_t cursor_u64(struct file_cursor *cursor)
 {
 	uint64_t value;
 
@@ -38,7 +38,7 @@ uint64_t cursor_u64(struct cursor *cursor)
 	return value;
 }
 
-uint32_t cursor_u32(struct cursor *cursor)
+uint32_t cursor_u32(struct file_cursor *cursor)
 {
 	uint32_t value;
 
@@ -75,12 +75,12 @@ static GBytes *read_section(const struct perf_file *file, struct perf_section se
 	return g_bytes_new_take(g_steal_pointer(&bytes), section.size);
 }
 
-struct cursor cursor_over(GBytes *bytes)
+struct file_cursor cursor_over(GBytes *bytes)
 {
 	if (!bytes || !g_bytes_get_size(bytes))
-		return (struct cursor){ .at = (const uint8_t *)"" };
-	return (struct cursor){ .at = g_bytes_get_data(bytes, NULL),
-				.left = g_bytes_get_size(bytes) };
+		return (struct file_cursor){ .at = (const uint8_t *)"" };
+	return (struct file_cursor){ .at = g_bytes_get_data(bytes, NULL),
+				     .left = g_bytes_get_size(bytes) };
 }
 
 /* An attr may be shorter or longer than ours. */
@@ -89,7 +89,7 @@ static bool fail_too_many(GError **error)
 	return fail(error, "it describes more than %d events or %d ids", MAX_EVENTS, MAX_IDS);
 }
 
-static bool add_event(struct perf_file *file, struct cursor attr_bytes, struct cursor ids,
+static bool add_event(struct perf_file *file, struct file_cursor attr_bytes, struct file_cursor ids,
 		      GError **error)
 {
 	struct perf_event_attr *attr;
@@ -118,8 +118,8 @@ static bool read_events(struct perf_file *file, const struct perf_header *header
 	table = read_section(file, header->attrs);
 	if (!table)
 		return fail(error, "it is cut short or damaged within its list of events");
-	for (struct cursor all = cursor_over(table); all.left >= header->attr_size;) {
-		struct cursor attr = { .at = all.at, .left = attr_size };
+	for (struct file_cursor all = cursor_over(table); all.left >= header->attr_size;) {
+		struct file_cursor attr = { .at = all.at, .left = attr_size };
 		g_autoptr(GBytes) ids = NULL;
 		struct perf_section section;
 
@@ -216,7 +216,7 @@ GBytes *perf_file_feature(const struct perf_file *file, enum perf_feature featur
 	return file->features[feature].size ? read_section(file, file->features[feature]) : NULL;
 }
 
-struct walk {
+struct record_walk {
 	struct perf_file *file;
 	perf_record_fn *take;
 	void *context;
@@ -232,7 +232,7 @@ struct walk {
 	uint64_t to_skip, total_unpacked;
 };
 
-static void stop(struct walk *walk, const char *why)
+static void stop(struct record_walk *walk, const char *why)
 {
 	note_lost_records(walk->file, why, walk->at);
 	walk->stopped = true;
@@ -246,7 +246,7 @@ static uint64_t record_size(const struct perf_event_header *header)
 }
 
 /* The sample id is read from the end of the record, last field first. */
-static uint64_t take_last(struct cursor *body, uint64_t sample_type, uint64_t field,
+static uint64_t take_last(struct file_cursor *body, uint64_t sample_type, uint64_t field,
 			  uint64_t if_absent)
 {
 	uint64_t value;
@@ -258,7 +258,7 @@ static uint64_t take_last(struct cursor *body, uint64_t sample_type, uint64_t fi
 	return value;
 }
 
-static void read_sample_id(const struct perf_file *file, struct perf_record *record)
+static void read_sample_id(const struct perf_file *file, struct file_record *record)
 {
 	const struct perf_event_attr *first = file->attrs->pdata[0];
 	uint64_t type = first->sample_id_all ? first->sample_type : 0, time;
@@ -275,11 +275,11 @@ static void read_sample_id(const struct perf_file *file, struct perf_record *rec
 	record->tid = (int)(take_last(&record->body, type, PERF_SAMPLE_TID, UINT64_MAX) >> 32);
 }
 
-static struct perf_record view_record(const uint64_t *words)
+static struct file_record view_record(const uint64_t *words)
 {
 	const struct perf_event_header *header = (const void *)words;
 
-	return (struct perf_record){
+	return (struct file_record){
 		.type = header->type,
 		.misc = header->misc,
 		.whole = header,
@@ -291,7 +291,7 @@ static struct perf_record view_record(const uint64_t *words)
 	};
 }
 
-static bool deliver(struct walk *walk, struct perf_record *record, GError **error)
+static bool deliver(struct record_walk *walk, struct file_record *record, GError **error)
 {
 	if (record->type < RECORD_FIRST_OF_TOOL) {
 		if (record->type == PERF_RECORD_SAMPLE || !walk->file->attrs->len)
@@ -301,14 +301,14 @@ static bool deliver(struct walk *walk, struct perf_record *record, GError **erro
 	return walk->take(walk->context, record, error);
 }
 
-static bool deliver_unpacked(struct walk *walk, GError **error)
+static bool deliver_unpacked(struct record_walk *walk, GError **error)
 {
-	struct cursor rest = { .at = walk->unpacked, .left = walk->n_unpacked };
+	struct file_cursor rest = { .at = walk->unpacked, .left = walk->n_unpacked };
 	struct perf_event_header header;
 
 	for (;;) {
 		size_t skipped = MIN(walk->to_skip, rest.left);
-		struct perf_record record;
+		struct file_record record;
 
 		cursor_skip(&rest, skipped);
 		walk->to_skip -= skipped;
@@ -335,7 +335,7 @@ static bool deliver_unpacked(struct walk *walk, GError **error)
 	return true;
 }
 
-static bool unpack(struct walk *walk, struct perf_record *record, GError **error)
+static bool unpack(struct record_walk *walk, struct file_record *record, GError **error)
 {
 	uint64_t size = record->type == RECORD_COMPRESSED ? UINT64_MAX : cursor_u64(&record->body);
 	ZSTD_inBuffer in = { record->body.at, MIN(size, record->body.left), 0 };
@@ -361,9 +361,9 @@ static bool unpack(struct walk *walk, struct perf_record *record, GError **error
 	return true;
 }
 
-static bool take_pipe_event(struct walk *walk, struct cursor body, GError **error)
+static bool take_pipe_event(struct record_walk *walk, struct file_cursor body, GError **error)
 {
-	struct cursor attr = body, peek = body;
+	struct file_cursor attr = body, peek = body;
 	size_t size = cursor_u64(&peek) >> 32 ?: PERF_ATTR_SIZE_VER0;
 
 	attr.left = MIN(size, body.left);
@@ -371,7 +371,7 @@ static bool take_pipe_event(struct walk *walk, struct cursor body, GError **erro
 	return walk->knows_events || add_event(walk->file, attr, body, error);
 }
 
-static void take_pipe_feature(struct walk *walk, struct cursor body, uint64_t end)
+static void take_pipe_feature(struct record_walk *walk, struct file_cursor body, uint64_t end)
 {
 	uint64_t bit = cursor_u64(&body);
 
@@ -380,16 +380,16 @@ static void take_pipe_feature(struct walk *walk, struct cursor body, uint64_t en
 }
 
 /* Some records are followed by bytes that their size leaves out. */
-static uint64_t payload_size(const struct perf_record *record)
+static uint64_t payload_size(const struct file_record *record)
 {
-	struct cursor body = record->body;
+	struct file_cursor body = record->body;
 
 	if (record->type == RECORD_AUXTRACE)
 		return cursor_u64(&body);
 	return record->type == RECORD_TRACING_DATA ? cursor_u32(&body) : 0;
 }
 
-static bool take_record(struct walk *walk, struct perf_record *record, GError **error)
+static bool take_record(struct record_walk *walk, struct file_record *record, GError **error)
 {
 	switch (record->type) {
 	case RECORD_ATTR:
@@ -405,7 +405,7 @@ static bool take_record(struct walk *walk, struct perf_record *record, GError **
 	}
 }
 
-static void stop_at_end(struct walk *walk)
+static void stop_at_end(struct record_walk *walk)
 {
 	if (walk->end == walk->file->size)
 		stop(walk, "is cut short in the record");
@@ -413,24 +413,24 @@ static void stop_at_end(struct walk *walk)
 		stop(walk, "is damaged in the record");
 }
 
-static bool read_bytes(struct walk *walk, void *bytes, size_t size, GError **error)
+static bool read_bytes(struct record_walk *walk, void *bytes, size_t size, GError **error)
 {
 	return fread(bytes, 1, size, walk->file->stream) == size ||
 	       fail(error, "cannot read the record at byte %" PRIu64, walk->at);
 }
 
-static bool seek(struct walk *walk, uint64_t offset, GError **error)
+static bool seek(struct record_walk *walk, uint64_t offset, GError **error)
 {
 	walk->at = offset;
 	return fseeko(walk->file->stream, (off_t)offset, SEEK_SET) == 0 ||
 	       fail_errno(error, "cannot read it");
 }
 
-static bool step(struct walk *walk, GError **error)
+static bool step(struct record_walk *walk, GError **error)
 {
 	struct perf_event_header *header = (void *)walk->record;
 	uint64_t left = walk->end - walk->at, size = UINT64_MAX, payload;
-	struct perf_record record;
+	struct file_record record;
 
 	if (left >= sizeof(*header)) {
 		if (!read_bytes(walk, header, sizeof(*header), error))
@@ -463,7 +463,7 @@ static bool step(struct walk *walk, GError **error)
 
 bool perf_file_walk(struct perf_file *file, perf_record_fn *take, void *context, GError **error)
 {
-	g_autofree struct walk *walk = g_new0(struct walk, 1);
+	g_autofree struct record_walk *walk = g_new0(struct record_walk, 1);
 	bool going;
 
 	walk->file = file;

@@ -7,24 +7,24 @@
 #include "daemon/worker/formats/perf_format.h"
 
 /* Bytes that are read from the front. Reading past the end gives zeros and sets `overrun`. */
-struct cursor {
+struct file_cursor {
 	const uint8_t *at;
 	size_t left;
 	bool overrun;
 };
 
 /* @bytes may be NULL. */
-struct cursor cursor_over(GBytes *bytes);
-void cursor_take(struct cursor *cursor, void *out, size_t size);
-void cursor_skip(struct cursor *cursor, size_t size);
-uint64_t cursor_u64(struct cursor *cursor);
-uint32_t cursor_u32(struct cursor *cursor);
+struct file_cursor cursor_over(GBytes *bytes);
+void cursor_take(struct file_cursor *cursor, void *out, size_t size);
+void cursor_skip(struct file_cursor *cursor, size_t size);
+uint64_t cursor_u64(struct file_cursor *cursor);
+uint32_t cursor_u32(struct file_cursor *cursor);
 
-struct perf_record {
+struct file_record {
 	uint32_t type;
 	uint16_t misc;
 	const struct perf_event_header *whole; /* aligned to 8 bytes */
-	struct cursor body;
+	struct file_cursor body;
 
 	/* Of a record from the kernel. What its sample id lacks is -1, 0 or NO_TIME. */
 	const struct perf_event_attr *attr;
@@ -55,7 +55,7 @@ void perf_file_free(struct perf_file *file);
 DEFINE_AUTO(perf_file)
 
 /* Hand every record to @take, in the file's order. Damage ends the walk, and is no failure. */
-typedef bool perf_record_fn(void *context, struct perf_record *record, GError **error);
+typedef bool perf_record_fn(void *context, struct file_record *record, GError **error);
 bool perf_file_walk(struct perf_file *file, perf_record_fn *take, void *context, GError **error);
 
 /* A feature's bytes, or NULL. In the pipe form they are known only after a walk. */

@@ -10,13 +10,13 @@
 #define MINOR_LIMIT (1u << 20)
 
 /* The records of one CPU, or of one thread, come in order of time. */
-struct record_ring {
+struct file_ring {
 	int cpu;
 	int64_t whole_since_ns, last_ns; /* no record was lost between these */
 	bool switched_out;
 };
 
-struct reader {
+struct history_reader {
 	const struct perf_recording *recording;
 	const struct import_target *target;
 	struct history_writer *writer;
@@ -29,19 +29,19 @@ struct reader {
 	uint64_t kernel_address, lost;
 };
 
-static struct record_ring *find_ring(struct reader *reader, int cpu)
+static struct file_ring *find_ring(struct history_reader *reader, int cpu)
 {
-	struct record_ring *ring = g_hash_table_lookup(reader->rings, GINT_TO_POINTER(cpu));
+	struct file_ring *ring = g_hash_table_lookup(reader->rings, GINT_TO_POINTER(cpu));
 
 	if (!ring) {
-		ring = g_new(struct record_ring, 1);
-		*ring = (struct record_ring){ cpu, TIME_MIN, TIME_MIN, false };
+		ring = g_new(struct file_ring, 1);
+		*ring = (struct file_ring){ cpu, TIME_MIN, TIME_MIN, false };
 		g_hash_table_insert(reader->rings, GINT_TO_POINTER(cpu), ring);
 	}
 	return ring;
 }
 
-static bool end_span(const struct reader *reader, struct record_ring *ring, GError **error)
+static bool end_span(const struct history_reader *reader, struct file_ring *ring, GError **error)
 {
 	int64_t from_ns = ring->whole_since_ns;
 
@@ -51,7 +51,7 @@ static bool end_span(const struct reader *reader, struct record_ring *ring, GErr
 	       history_add_switch_span(reader->writer, ring->cpu, from_ns, ring->last_ns, error);
 }
 
-static bool take_loss(struct reader *reader, struct record_ring *ring, int64_t at_ns,
+static bool take_loss(struct history_reader *reader, struct file_ring *ring, int64_t at_ns,
 		      uint64_t count, GError **error)
 {
 	struct change change = { .at_ns = at_ns, .since_ns = ring->last_ns, .kind = CHANGE_LOST };
@@ -60,7 +60,7 @@ static bool take_loss(struct reader *reader, struct record_ring *ring, int64_t a
 	return end_span(reader, ring, error) && history_add(reader->writer, &change, error);
 }
 
-static bool take_switch(struct reader *reader, struct record_ring *ring, bool cpu_wide,
+static bool take_switch(struct history_reader *reader, struct file_ring *ring, bool cpu_wide,
 			const struct sideband *sideband, GError **error)
 {
 	bool repeats = cpu_wide && !sideband->switch_out && ring->switched_out;
@@ -75,7 +75,7 @@ static bool take_switch(struct reader *reader, struct record_ring *ring, bool cp
 					     sideband->prev_tid, sideband->next_tid, error);
 }
 
-static bool take_jitdump(struct reader *reader, const struct sideband *map, GError **error)
+static bool take_jitdump(struct history_reader *reader, const struct sideband *map, GError **error)
 {
 	const struct perf_recording *recording = reader->recording;
 	g_autofree char *own_path = g_canonicalize_filename(map->file.path, "/");
@@ -107,7 +107,7 @@ static bool take_jitdump(struct reader *reader, const struct sideband *map, GErr
 	return !dump || jitdump_write(dump, reader->writer, reader->target->stage, error);
 }
 
-static bool take_map(struct reader *reader, enum sideband_type type, struct sideband *map,
+static bool take_map(struct history_reader *reader, enum sideband_type type, struct sideband *map,
 		     GError **error)
 {
 	struct change *change = &map->change;
@@ -136,7 +136,7 @@ static bool take_map(struct reader *reader, enum sideband_type type, struct side
 /* The flag for a build id may be left over from another event's copy of the record, or set by
  * 'perf inject'. Where an id would start, a device has its small minor number.
  */
-static enum sideband_type parse(const struct perf_record *record, struct sideband *ret)
+static enum sideband_type parse(const struct file_record *record, struct sideband *ret)
 {
 	struct sideband_layout layout = { record->attr->sample_type, record->attr->sample_id_all,
 					  false };
@@ -152,15 +152,15 @@ static enum sideband_type parse(const struct perf_record *record, struct sideban
 		       : type;
 }
 
-static bool is_about_guest(const struct perf_record *record)
+static bool is_about_guest(const struct file_record *record)
 {
 	unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
 
 	return mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER;
 }
 
-static bool take_sideband(struct reader *reader, const struct perf_record *record,
-			  struct record_ring *ring, int64_t at_ns, GError **error)
+static bool take_sideband(struct history_reader *reader, const struct file_record *record,
+			  struct file_ring *ring, int64_t at_ns, GError **error)
 {
 	struct sideband sideband;
 	enum sideband_type type = parse(record, &sideband);
@@ -184,10 +184,10 @@ static bool take_sideband(struct reader *reader, const struct perf_record *recor
 	}
 }
 
-static bool take_record(void *context, struct perf_record *record, GError **error)
+static bool take_record(void *context, struct file_record *record, GError **error)
 {
-	struct reader *reader = context;
-	struct record_ring *ring;
+	struct history_reader *reader = context;
+	struct file_ring *ring;
 	int64_t at_ns;
 
 	reader->order++;
@@ -206,7 +206,7 @@ static bool take_record(void *context, struct perf_record *record, GError **erro
 	return true;
 }
 
-static bool finish(struct reader *reader, GError **error)
+static bool finish(struct history_reader *reader, GError **error)
 {
 	struct change idle = { .at_ns = TIME_MIN, .kind = CHANGE_THREAD, .text = "swapper" };
 	GHashTableIter rings;
@@ -219,7 +219,7 @@ static bool finish(struct reader *reader, GError **error)
 	return history_add(reader->writer, &idle, error);
 }
 
-bool perf_history_write(const struct perf_recording *recording, const struct kcore *kcore,
+bool perf_history_write(const struct perf_recording *recording, const struct kcore_copy *kcore,
 			const struct import_target *target, GPtrArray *notes, GError **error)
 {
 	AUTO(history_writer) struct history_writer *writer = history_writer_new(target->raw, error);
@@ -227,9 +227,9 @@ bool perf_history_write(const struct perf_recording *recording, const struct kco
 	g_autoptr(GHashTable) rings = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	g_autoptr(GHashTable) jitdumps =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	struct reader reader = { recording, target,	    writer,
-				 images,    rings,	    jitdumps,
-				 notes,	    JITDUMP_BUDGET, .has_kcore = kcore };
+	struct history_reader reader = { recording, target,	    writer,
+					 images,    rings,	    jitdumps,
+					 notes,	    JITDUMP_BUDGET, .has_kcore = kcore };
 
 	if (!writer || !perf_file_walk(recording->file, take_record, &reader, error) ||
 	    !finish(&reader, error))
@@ -240,5 +240,6 @@ bool perf_history_write(const struct perf_recording *recording, const struct kco
 			  " records of threads and mappings were lost or damaged; a larger "
 			  "ring (perf record -m SIZE) may help",
 			  reader.lost);
-	return !kcore || kcore_write(kcore, reader.kernel_address, target->stage, writer, error);
+	return !kcore ||
+	       kcore_copy_write(kcore, reader.kernel_address, target->stage, writer, error);
 }

@@ -5,5 +5,5 @@
 #include "daemon/worker/import/perf_recording.h"
 
 /* @kcore may be NULL. */
-bool perf_history_write(const struct perf_recording *recording, const struct kcore *kcore,
+bool perf_history_write(const struct perf_recording *recording, const struct kcore_copy *kcore,
 			const struct import_target *target, GPtrArray *notes, GError **error);

@@ -26,7 +26,7 @@ char *build_id_text(const uint8_t *bytes, size_t size, bool padded)
 	return is_zero(bytes, size) ? NULL : text_hex(bytes, size);
 }
 
-void perf_images_add_build_id(struct perf_images *images, uint16_t misc, struct cursor body)
+void perf_images_add_build_id(struct perf_images *images, uint16_t misc, struct file_cursor body)
 {
 	struct perf_build_id id;
 	bool sized = misc & BUILD_ID_HAS_SIZE;
@@ -43,19 +43,19 @@ struct perf_images *perf_images_new(const struct perf_file *file, struct history
 {
 	struct perf_images *images = g_new(struct perf_images, 1);
 	g_autoptr(GBytes) table = perf_file_feature(file, FEATURE_BUILD_ID);
-	struct cursor rest = cursor_over(table);
+	struct file_cursor rest = cursor_over(table);
 	struct perf_event_header header;
 
 	images->writer = writer;
 	images->build_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 	images->ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	for (;;) {
-		struct cursor body;
+		struct file_cursor body;
 
 		cursor_take(&rest, &header, sizeof(header));
 		if (header.size < sizeof(header) || header.size - sizeof(header) > rest.left)
 			return images;
-		body = (struct cursor){ .at = rest.at, .left = header.size - sizeof(header) };
+		body = (struct file_cursor){ .at = rest.at, .left = header.size - sizeof(header) };
 		perf_images_add_build_id(images, header.misc, body);
 		cursor_skip(&rest, body.left);
 	}

@@ -15,7 +15,7 @@ void perf_images_free(struct perf_images *images);
 DEFINE_AUTO(perf_images)
 
 /* Take a build id record, which the pipe form has among the others. */
-void perf_images_add_build_id(struct perf_images *images, uint16_t misc, struct cursor body);
+void perf_images_add_build_id(struct perf_images *images, uint16_t misc, struct file_cursor body);
 
 /* The image that a SIDEBAND_MAP or a SIDEBAND_KSYMBOL maps, or 0 on failure. */
 int64_t perf_images_find(struct perf_images *images, enum sideband_type type,

@@ -8,7 +8,7 @@
 /* perf records _text, and copies from _stext, which is a little later. */
 #define HEAD_TEXT_SIZE (2 * MIB)
 
-struct kcore {
+struct kcore_copy {
 	GMappedFile *text, *symbols;
 	GArray *parts; /* GElf_Phdr */
 };
@@ -34,7 +34,7 @@ static bool repeats(const GArray *parts, const GElf_Phdr *part)
 	return false;
 }
 
-static void read_parts(struct kcore *kcore)
+static void read_parts(struct kcore_copy *kcore)
 {
 	size_t size = g_mapped_file_get_length(kcore->text), count = 0, total = 0;
 	Elf *elf;
@@ -57,14 +57,14 @@ static void read_parts(struct kcore *kcore)
 	elf_end(elf);
 }
 
-struct kcore *kcore_open(const char *directory, GPtrArray *notes)
+struct kcore_copy *kcore_copy_open(const char *directory, GPtrArray *notes)
 {
 	g_autofree char *path = g_build_filename(directory, "kcore_dir", NULL);
-	struct kcore *kcore;
+	struct kcore_copy *kcore;
 
 	if (!g_file_test(path, G_FILE_TEST_IS_DIR))
 		return NULL;
-	kcore = g_new(struct kcore, 1);
+	kcore = g_new(struct kcore_copy, 1);
 	kcore->text = map_file(path, "kcore");
 	kcore->symbols = map_file(path, "kallsyms");
 	kcore->parts = g_array_new(false, false, sizeof(GElf_Phdr));
@@ -73,14 +73,14 @@ struct kcore *kcore_open(const char *directory, GPtrArray *notes)
 	if (!kcore->parts->len) {
 		notes_add(notes, "%s/kcore cannot be read or is damaged, so kernel code is missing",
 			  path);
-		g_clear_pointer(&kcore, kcore_free);
+		g_clear_pointer(&kcore, kcore_copy_free);
 	} else if (!kcore->symbols) {
 		notes_add(notes, "%s/kallsyms cannot be read, so kernel code has no names", path);
 	}
 	return kcore;
 }
 
-void kcore_free(struct kcore *kcore)
+void kcore_copy_free(struct kcore_copy *kcore)
 {
 	if (!kcore)
 		return;
@@ -90,8 +90,9 @@ void kcore_free(struct kcore *kcore)
 	g_free(kcore);
 }
 
-static bool write_part(const struct kcore *kcore, const GElf_Phdr *part, struct history_image image,
-		       const struct stage *stage, struct history_writer *writer, GError **error)
+static bool write_part(const struct kcore_copy *kcore, const GElf_Phdr *part,
+		       struct history_image image, const struct stage *stage,
+		       struct history_writer *writer, GError **error)
 {
 	g_autofree char *content =
 		stage_add_image(stage, g_mapped_file_get_contents(kcore->text) + part->p_offset,
@@ -111,8 +112,8 @@ static bool write_part(const struct kcore *kcore, const GElf_Phdr *part, struct 
 	return map.image && history_add(writer, &map, error);
 }
 
-bool kcore_write(const struct kcore *kcore, uint64_t kernel_address, const struct stage *stage,
-		 struct history_writer *writer, GError **error)
+bool kcore_copy_write(const struct kcore_copy *kcore, uint64_t kernel_address,
+		      const struct stage *stage, struct history_writer *writer, GError **error)
 {
 	g_autofree char *symbols = NULL;
 

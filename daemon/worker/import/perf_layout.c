@@ -4,7 +4,7 @@
 
 #define FIRST_RESERVED_TRACE_ID 0x70
 
-struct unit {
+struct layout_unit {
 	struct raw_unit registers;
 	int64_t id;
 };
@@ -63,9 +63,9 @@ void perf_layout_free(struct perf_layout *layout)
 	g_free(layout);
 }
 
-static struct unit *add_unit(struct buffer *buffer, const struct raw_unit *registers)
+static struct layout_unit *add_unit(struct buffer *buffer, const struct raw_unit *registers)
 {
-	struct unit *unit = g_new0(struct unit, 1);
+	struct layout_unit *unit = g_new0(struct layout_unit, 1);
 
 	unit->registers = *registers;
 	g_ptr_array_add(buffer->units, unit);
@@ -76,7 +76,7 @@ static struct unit *add_unit(struct buffer *buffer, const struct raw_unit *regis
 static void add_framed_units(struct perf_layout *layout, struct buffer *buffer)
 {
 	const struct perf_recording *recording = layout->recording;
-	struct unit *by_id[FIRST_RESERVED_TRACE_ID] = { 0 };
+	struct layout_unit *by_id[FIRST_RESERVED_TRACE_ID] = { 0 };
 	unsigned unusable = 0, shared = 0;
 
 	for (unsigned i = 0; i < recording->units->len; i++) {
@@ -120,8 +120,8 @@ static struct raw_unit guess_unit(const struct perf_recording *recording)
 	return guess;
 }
 
-static struct unit *find_unframed_unit(const struct perf_layout *layout, struct buffer *buffer,
-				       int cpu)
+static struct layout_unit *find_unframed_unit(const struct perf_layout *layout,
+					      struct buffer *buffer, int cpu)
 {
 	const struct perf_unit *known = perf_recording_unit(layout->recording, cpu);
 	struct raw_unit registers = known ? known->registers : guess_unit(layout->recording);
@@ -129,7 +129,7 @@ static struct unit *find_unframed_unit(const struct perf_layout *layout, struct 
 	if (cpu >= 0)
 		registers.cpu = cpu;
 	for (unsigned i = 0; i < buffer->units->len; i++)
-		if (((struct unit *)buffer->units->pdata[i])->registers.cpu == registers.cpu)
+		if (((struct layout_unit *)buffer->units->pdata[i])->registers.cpu == registers.cpu)
 			return buffer->units->pdata[i];
 	return add_unit(buffer, &registers);
 }
@@ -158,8 +158,8 @@ struct perf_place perf_layout_place(struct perf_layout *layout, bool framed, int
 
 static int compare_units(const void *a, const void *b)
 {
-	int x = (*(struct unit *const *)a)->registers.cpu,
-	    y = (*(struct unit *const *)b)->registers.cpu;
+	int x = (*(struct layout_unit *const *)a)->registers.cpu,
+	    y = (*(struct layout_unit *const *)b)->registers.cpu;
 
 	return (x > y) - (x < y);
 }
@@ -171,7 +171,7 @@ static bool write_buffer(struct buffer *buffer, const char *name, sqlite3 *raw, 
 		return false;
 	g_ptr_array_sort(buffer->units, compare_units);
 	for (unsigned i = 0; i < buffer->units->len; i++) {
-		struct unit *unit = buffer->units->pdata[i];
+		struct layout_unit *unit = buffer->units->pdata[i];
 
 		unit->registers.buffer = buffer->id;
 		unit->id = raw_add_unit(raw, &unit->registers, error);

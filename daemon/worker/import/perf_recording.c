@@ -11,7 +11,7 @@
 #define MAX_UNPACKED_PIECE (1024 * MIB)
 #define UNPACK_SIZE (128 * KIB)
 
-struct scan {
+struct recording_scan {
 	struct perf_recording *recording;
 	int64_t order;
 	bool has_untimed, has_timed, other_time_source, has_etmv3;
@@ -43,7 +43,7 @@ static bool is_ete(const struct raw_unit *unit)
 	return (unit->devarch & 0xffff) == 0x5a13 || (unit->idr1 & 0xff0) == 0xff0;
 }
 
-static void add_unit(struct scan *scan, uint64_t magic, int cpu, const uint64_t *words,
+static void add_unit(struct recording_scan *scan, uint64_t magic, int cpu, const uint64_t *words,
 		     uint64_t count)
 {
 	unsigned ts_source = WORD_DEVARCH + (magic == MAGIC_ETE);
@@ -68,7 +68,8 @@ static void add_unit(struct scan *scan, uint64_t magic, int cpu, const uint64_t 
 	g_array_append_val(scan->recording->units, unit);
 }
 
-static bool read_unit(struct scan *scan, struct cursor *body, uint64_t version, GError **error)
+static bool read_unit(struct recording_scan *scan, struct file_cursor *body, uint64_t version,
+		      GError **error)
 {
 	uint64_t magic = cursor_u64(body), words[MAX_UNIT_WORDS] = { 0 };
 	uint64_t cpu = cursor_u64(body);
@@ -109,7 +110,7 @@ static bool refuse_protocol(uint32_t type, GError **error)
 }
 
 /* From version 1 on each CPU's words are counted, so later versions are read in the same way. */
-static bool read_info(struct scan *scan, struct cursor body, GError **error)
+static bool read_info(struct recording_scan *scan, struct file_cursor body, GError **error)
 {
 	uint32_t type = (uint32_t)cursor_u64(&body);
 	uint64_t version = cursor_u64(&body);
@@ -128,7 +129,7 @@ static bool read_info(struct scan *scan, struct cursor body, GError **error)
 	return true;
 }
 
-static void read_clock(struct perf_recording *recording, struct cursor body)
+static void read_clock(struct perf_recording *recording, struct file_cursor body)
 {
 	struct perf_time_conv conversion;
 
@@ -138,7 +139,7 @@ static void read_clock(struct perf_recording *recording, struct cursor body)
 			       conversion.mult <= UINT32_MAX && conversion.shift < 64;
 }
 
-static void read_event(struct scan *scan, struct perf_record *record)
+static void read_event(struct recording_scan *scan, struct file_record *record)
 {
 	struct aux_event event = {
 		.time = record->time,
@@ -157,7 +158,7 @@ static void read_event(struct scan *scan, struct perf_record *record)
 	scan->has_timed |= record->time > 0;
 }
 
-static void read_piece(struct perf_recording *recording, struct perf_record *record)
+static void read_piece(struct perf_recording *recording, struct file_record *record)
 {
 	struct perf_auxtrace header;
 	struct aux_piece piece;
@@ -175,9 +176,9 @@ static void read_piece(struct perf_recording *recording, struct perf_record *rec
 		g_array_append_val(recording->pieces, piece);
 }
 
-static bool take_record(void *context, struct perf_record *record, GError **error)
+static bool take_record(void *context, struct file_record *record, GError **error)
 {
-	struct scan *scan = context;
+	struct recording_scan *scan = context;
 	struct hw_id hw_id = { .cpu = record->cpu };
 
 	scan->order++;
@@ -209,7 +210,7 @@ static bool take_record(void *context, struct perf_record *record, GError **erro
 }
 
 /* An id without a CPU belongs to the CPU that AUXTRACE_INFO gave it, or else to an unknown one. */
-static void announce_somewhere(struct scan *scan, int trace_id)
+static void announce_somewhere(struct recording_scan *scan, int trace_id)
 {
 	GArray *units = scan->recording->units;
 	struct perf_unit extra = g_array_index(units, struct perf_unit, 0);
@@ -231,7 +232,7 @@ static void announce_somewhere(struct scan *scan, int trace_id)
 	g_array_append_val(units, extra);
 }
 
-static void apply_hw_id(struct scan *scan, const struct hw_id *hw_id)
+static void apply_hw_id(struct recording_scan *scan, const struct hw_id *hw_id)
 {
 	struct perf_unit *unit = perf_recording_unit(scan->recording, hw_id->cpu);
 	unsigned major = (unsigned)(hw_id->word >> 60), minor = hw_id->word >> 56 & 0xf;
@@ -255,7 +256,7 @@ static int compare_events(const void *a, const void *b)
 	return (x->time > y->time) - (x->time < y->time);
 }
 
-static void settle_time(const struct scan *scan)
+static void settle_time(const struct recording_scan *scan)
 {
 	struct perf_recording *recording = scan->recording;
 	const GPtrArray *attrs = recording->file->attrs;
@@ -336,7 +337,7 @@ struct perf_recording *perf_recording_scan(struct perf_file *file, GError **erro
 {
 	AUTO(perf_recording) struct perf_recording *recording = g_new0(struct perf_recording, 1);
 	g_autoptr(GArray) hw_ids = g_array_new(false, false, sizeof(struct hw_id));
-	struct scan scan = { .recording = recording, .hw_ids = hw_ids };
+	struct recording_scan scan = { .recording = recording, .hw_ids = hw_ids };
 
 	recording->file = file;
 	recording->unpacked = -1;

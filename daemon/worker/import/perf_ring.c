@@ -25,7 +25,7 @@ static int compare_pieces(const void *a, const void *b)
 }
 
 /* Where two overlap the later one wins, since the earlier may end in the file's own padding. */
-void ring_tidy(GArray *pieces)
+void perf_ring_tidy(GArray *pieces)
 {
 	struct aux_piece *piece = (struct aux_piece *)pieces->data;
 	unsigned kept = 0;
@@ -61,7 +61,7 @@ static unsigned search(const GArray *pieces, uint64_t position)
 	return low;
 }
 
-bool ring_find(const GArray *pieces, struct stretch within, struct stretch *ret_held)
+bool perf_ring_find(const GArray *pieces, struct stretch within, struct stretch *ret_held)
 {
 	unsigned i = search(pieces, within.start);
 	uint64_t end;
@@ -87,7 +87,8 @@ static struct aux_piece take_front(const GArray *pieces, struct stretch *held, u
 	return part;
 }
 
-bool ring_starts_with(const GArray *pieces, struct stretch held, const uint8_t *bytes, size_t size)
+bool perf_ring_starts_with(const GArray *pieces, struct stretch held, const uint8_t *bytes,
+			   size_t size)
 {
 	struct aux_piece part = take_front(pieces, &held, MIN(size, PEEK_SIZE));
 	uint8_t front[PEEK_SIZE];
@@ -96,7 +97,7 @@ bool ring_starts_with(const GArray *pieces, struct stretch held, const uint8_t *
 	       memcmp(front, bytes, size) == 0;
 }
 
-bool ring_is_padding(const GArray *pieces, struct stretch held)
+bool perf_ring_is_padding(const GArray *pieces, struct stretch held)
 {
 	while (held.start < held.end) {
 		struct aux_piece part = take_front(pieces, &held, PEEK_SIZE);
@@ -111,7 +112,8 @@ bool ring_is_padding(const GArray *pieces, struct stretch held)
 	return true;
 }
 
-bool ring_copy(const GArray *pieces, struct stretch held, struct run_writer *writer, GError **error)
+bool perf_ring_copy(const GArray *pieces, struct stretch held, struct run_writer *writer,
+		    GError **error)
 {
 	while (held.start < held.end) {
 		struct aux_piece part = take_front(pieces, &held, UINT64_MAX);

@@ -10,13 +10,14 @@ struct stretch {
 };
 
 /* Sort @pieces (struct aux_piece), and trim them so that no byte is in two. */
-void ring_tidy(GArray *pieces);
+void perf_ring_tidy(GArray *pieces);
 
 /* The first part of @within that tidy @pieces hold without a break. False if there is none. */
-bool ring_find(const GArray *pieces, struct stretch within, struct stretch *ret_held);
+bool perf_ring_find(const GArray *pieces, struct stretch within, struct stretch *ret_held);
 
-/* These take a stretch that ring_find() gave, or a part of one. */
-bool ring_starts_with(const GArray *pieces, struct stretch held, const uint8_t *bytes, size_t size);
-bool ring_is_padding(const GArray *pieces, struct stretch held);
-bool ring_copy(const GArray *pieces, struct stretch held, struct run_writer *writer,
-	       GError **error);
+/* These take a stretch that perf_ring_find() gave, or a part of one. */
+bool perf_ring_starts_with(const GArray *pieces, struct stretch held, const uint8_t *bytes,
+			   size_t size);
+bool perf_ring_is_padding(const GArray *pieces, struct stretch held);
+bool perf_ring_copy(const GArray *pieces, struct stretch held, struct run_writer *writer,
+		    GError **error);

@@ -13,7 +13,7 @@
 /* A CPU logs its start before it takes the sink, and another may empty the sink in between. */
 #define START_MARGIN_NS NS_PER_MS
 
-struct ring {
+struct recorded_ring {
 	int cpu, tid; /* one of the two is -1 */
 	GArray *pieces;
 	uint64_t claimed;	/* every byte before this is in a run, or was passed over */
@@ -24,10 +24,10 @@ struct ring {
 	bool framed, has_records;
 };
 
-struct run {
+struct recorded_run {
 	struct raw_run raw;
 	struct perf_place place;
-	const struct ring *ring;
+	const struct recorded_ring *ring;
 	struct stretch bytes;
 };
 
@@ -46,11 +46,11 @@ struct perf_runs {
 
 static void ring_free(void *ring)
 {
-	g_array_unref(((struct ring *)ring)->pieces);
+	g_array_unref(((struct recorded_ring *)ring)->pieces);
 	g_free(ring);
 }
 
-static struct ring *find_ring(const struct perf_runs *plan, int cpu, int tid)
+static struct recorded_ring *find_ring(const struct perf_runs *plan, int cpu, int tid)
 {
 	if (plan->rings->len == 1 && (plan->per_thread || cpu < 0))
 		return plan->rings->pdata[0];
@@ -66,10 +66,10 @@ static void gather_rings(struct perf_runs *plan)
 	for (unsigned i = 0; i < pieces->len; i++) {
 		const struct aux_piece *piece = &g_array_index(pieces, struct aux_piece, i);
 		void *key = GINT_TO_POINTER(plan->per_thread ? piece->tid : piece->cpu);
-		struct ring *ring = g_hash_table_lookup(plan->rings_by_key, key);
+		struct recorded_ring *ring = g_hash_table_lookup(plan->rings_by_key, key);
 
 		if (!ring) {
-			ring = g_new0(struct ring, 1);
+			ring = g_new0(struct recorded_ring, 1);
 			ring->cpu = plan->per_thread ? -1 : piece->cpu;
 			ring->tid = plan->per_thread ? piece->tid : -1;
 			ring->pieces = g_array_new(false, false, sizeof(*piece));
@@ -80,13 +80,13 @@ static void gather_rings(struct perf_runs *plan)
 		g_array_append_vals(ring->pieces, piece, 1);
 	}
 	for (unsigned i = 0; i < plan->rings->len; i++)
-		ring_tidy(((struct ring *)plan->rings->pdata[i])->pieces);
+		perf_ring_tidy(((struct recorded_ring *)plan->rings->pdata[i])->pieces);
 }
 
-static void add_run(struct perf_runs *plan, struct ring *ring, struct raw_run raw, int cpu,
+static void add_run(struct perf_runs *plan, struct recorded_ring *ring, struct raw_run raw, int cpu,
 		    struct stretch bytes)
 {
-	struct run run = { .raw = raw, .ring = ring, .bytes = bytes };
+	struct recorded_run run = { .raw = raw, .ring = ring, .bytes = bytes };
 
 	run.place = ring->last = perf_layout_place(plan->layout, ring->framed, cpu, ring->tid);
 	run.raw.loss = ring->loss;
@@ -110,27 +110,28 @@ static struct stretch whole_frames(struct stretch held, uint64_t run_start)
 }
 
 /* A sink whose own buffer wrapped puts this in place of its oldest frame. */
-static bool starts_with_barrier(const struct ring *ring, struct stretch held)
+static bool starts_with_barrier(const struct recorded_ring *ring, struct stretch held)
 {
 	static const uint32_t barrier[] = { 0x7fffffff, 0x7fffffff, 0x7fffffff, 0x7fffffff };
 
-	return ring_starts_with(ring->pieces, held, (const uint8_t *)barrier, sizeof(barrier));
+	return perf_ring_starts_with(ring->pieces, held, (const uint8_t *)barrier, sizeof(barrier));
 }
 
 /* A piece is filled up to 8 bytes, so it may seem to hold the start of the run after it. */
-static bool is_file_padding(const struct ring *ring, struct stretch held, struct stretch named)
+static bool is_file_padding(const struct recorded_ring *ring, struct stretch held,
+			    struct stretch named)
 {
 	return held.end < named.end && held.end - held.start < sizeof(uint64_t) &&
-	       ring_is_padding(ring->pieces, held);
+	       perf_ring_is_padding(ring->pieces, held);
 }
 
-static void claim(struct perf_runs *plan, struct ring *ring, struct raw_run raw, int cpu,
+static void claim(struct perf_runs *plan, struct recorded_ring *ring, struct raw_run raw, int cpu,
 		  struct stretch named)
 {
 	struct stretch rest = { MAX(named.start, ring->claimed), named.end }, held;
 	uint64_t expected = rest.start;
 
-	while (ring_find(ring->pieces, rest, &held)) {
+	while (perf_ring_find(ring->pieces, rest, &held)) {
 		rest.start = held.end;
 		if (ring->framed)
 			held = whole_frames(held, named.start);
@@ -152,15 +153,16 @@ static void claim(struct perf_runs *plan, struct ring *ring, struct raw_run raw,
 }
 
 /* Frames begin with a trace id, and unframed trace with a sync packet. */
-static bool looks_framed(const struct ring *ring, struct stretch held)
+static bool looks_framed(const struct recorded_ring *ring, struct stretch held)
 {
 	static const uint8_t sync[12] = { [11] = 0x80 };
 
-	return !ring_starts_with(ring->pieces, held, sync, sizeof(sync));
+	return !perf_ring_starts_with(ring->pieces, held, sync, sizeof(sync));
 }
 
 /* Bytes that no AUX record names are padding or stale, unless such records are known to be gone. */
-static void claim_unnamed(struct perf_runs *plan, struct ring *ring, uint64_t end, int64_t until_ns)
+static void claim_unnamed(struct perf_runs *plan, struct recorded_ring *ring, uint64_t end,
+			  int64_t until_ns)
 {
 	struct raw_run raw = { .tid = ring->tid,
 			       .from_ns = ring->stopped_ns,
@@ -169,14 +171,14 @@ static void claim_unnamed(struct perf_runs *plan, struct ring *ring, uint64_t en
 
 	if (ring->has_records && !plan->recording->lost_records)
 		return;
-	for (; ring_find(ring->pieces, rest, &held); rest.start = held.end) {
+	for (; perf_ring_find(ring->pieces, rest, &held); rest.start = held.end) {
 		struct stretch bytes = held;
 
 		if (!ring->has_records && !ring->last.buffer)
 			ring->framed = looks_framed(ring, held);
 		if (ring->framed)
 			bytes = whole_frames(held, 0);
-		if (bytes.start >= bytes.end || ring_is_padding(ring->pieces, bytes))
+		if (bytes.start >= bytes.end || perf_ring_is_padding(ring->pieces, bytes))
 			continue;
 		if (held.start > rest.start)
 			ring->loss = loss_of_absent_bytes(plan);
@@ -204,7 +206,7 @@ static int64_t first_start_from(const struct perf_runs *plan, int64_t time)
 }
 
 /* The last CPU to stop collects what all CPUs sent to the sink since it was last emptied. */
-static int64_t shared_run_start(struct perf_runs *plan, const struct ring *ring,
+static int64_t shared_run_start(struct perf_runs *plan, const struct recorded_ring *ring,
 				const struct aux_event *event)
 {
 	const struct perf_unit *unit = perf_recording_unit(plan->recording, ring->cpu);
@@ -235,7 +237,7 @@ static struct stretch named_by(const struct perf_aux *aux)
 }
 
 /* Threads that share a sink may each collect the other's trace. Context ids then know better. */
-static int traced_thread(const struct perf_runs *plan, const struct ring *ring,
+static int traced_thread(const struct perf_runs *plan, const struct recorded_ring *ring,
 			 const struct aux_event *event)
 {
 	uint32_t configr =
@@ -247,7 +249,8 @@ static int traced_thread(const struct perf_runs *plan, const struct ring *ring,
 	return event->tid > 0 ? event->tid : ring->tid;
 }
 
-static void take_bytes(struct perf_runs *plan, struct ring *ring, const struct aux_event *event)
+static void take_bytes(struct perf_runs *plan, struct recorded_ring *ring,
+		       const struct aux_event *event)
 {
 	struct stretch named = named_by(&event->aux);
 	struct raw_run raw = { .until_ns = event->time };
@@ -268,7 +271,7 @@ static void take_bytes(struct perf_runs *plan, struct ring *ring, const struct a
 
 static void take_event(struct perf_runs *plan, const struct aux_event *event)
 {
-	struct ring *ring = find_ring(plan, event->cpu, event->tid);
+	struct recorded_ring *ring = find_ring(plan, event->cpu, event->tid);
 	bool truncated = event->aux.flags & PERF_AUX_FLAG_TRUNCATED;
 
 	if (event->is_start)
@@ -289,9 +292,9 @@ static void take_event(struct perf_runs *plan, const struct aux_event *event)
 }
 
 /* An empty run carries a loss that no trace follows. */
-static void finish_ring(struct perf_runs *plan, struct ring *ring)
+static void finish_ring(struct perf_runs *plan, struct recorded_ring *ring)
 {
-	struct run run = { .ring = ring };
+	struct recorded_run run = { .ring = ring };
 
 	claim_unnamed(plan, ring, UINT64_MAX, NO_TIME);
 	if (plan->recording->file->lacks_records)
@@ -363,7 +366,7 @@ struct perf_runs *perf_runs_plan(const struct perf_recording *recording, GPtrArr
 	plan->layout = perf_layout_new(recording, notes);
 	plan->rings = g_ptr_array_new_with_free_func(ring_free);
 	plan->rings_by_key = g_hash_table_new(NULL, NULL);
-	plan->runs = g_array_new(false, false, sizeof(struct run));
+	plan->runs = g_array_new(false, false, sizeof(struct recorded_run));
 	plan->starts = g_array_new(false, false, sizeof(int64_t));
 	plan->emptied = g_hash_table_new(NULL, NULL);
 	gather_rings(plan);
@@ -397,12 +400,12 @@ bool perf_runs_write(struct perf_runs *runs, const struct import_target *target,
 	if (!perf_layout_write(runs->layout, target->raw, error))
 		return false;
 	for (unsigned i = 0; i < runs->runs->len; i++) {
-		struct run *run = &g_array_index(runs->runs, struct run, i);
+		struct recorded_run *run = &g_array_index(runs->runs, struct recorded_run, i);
 
 		run->raw.buffer = *run->place.buffer;
 		run->raw.unit = *run->place.unit;
 		run_writer_begin(writer, &run->raw);
-		if (!ring_copy(run->ring->pieces, run->bytes, writer, error) ||
+		if (!perf_ring_copy(run->ring->pieces, run->bytes, writer, error) ||
 		    !run_writer_end(writer, error))
 			return false;
 	}

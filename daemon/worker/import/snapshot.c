@@ -25,7 +25,7 @@ static bool copy_file(struct run_writer *writer, const char *path, GError **erro
 	return run_writer_copy(writer, fd, 0, (uint64_t)status.st_size, error);
 }
 
-static int64_t add_unit(struct snapshot_memory *memory, const struct snapshot_buffer *buffer,
+static int64_t add_unit(struct memory_dumps *memory, const struct dumped_buffer *buffer,
 			const struct snapshot_source *source, int64_t buffer_id, sqlite3 *raw,
 			GError **error)
 {
@@ -34,11 +34,11 @@ static int64_t add_unit(struct snapshot_memory *memory, const struct snapshot_bu
 	unit.buffer = buffer_id;
 	unit.cpu = source->cpu;
 	unit.profile = source->core ? device_profile(source->core) : 'A';
-	unit.memory_tid = snapshot_memory_add_thread(memory, buffer, source, error);
+	unit.memory_tid = memory_dumps_add_thread(memory, buffer, source, error);
 	return unit.memory_tid < 0 ? 0 : raw_add_unit(raw, &unit, error);
 }
 
-static bool write_buffer(struct snapshot_memory *memory, const struct snapshot_buffer *buffer,
+static bool write_buffer(struct memory_dumps *memory, const struct dumped_buffer *buffer,
 			 const struct import_target *target, GError **error)
 {
 	AUTO(run_writer) struct run_writer *writer = run_writer_new(target, buffer->size);
@@ -67,8 +67,8 @@ static bool write_buffer(struct snapshot_memory *memory, const struct snapshot_b
 static bool snapshot_write(void *input, const struct import_target *target, GError **error)
 {
 	const struct snapshot_index *index = input;
-	AUTO(snapshot_memory)
-	struct snapshot_memory *memory = snapshot_memory_new(index, target, error);
+	AUTO(memory_dumps)
+	struct memory_dumps *memory = memory_dumps_new(index, target, error);
 	struct raw_session session = {
 		.id = target->stage->id,
 		.source = "snapshot",

@@ -17,7 +17,7 @@ static bool same_name(const char *a, const char *b)
 
 static void buffer_free(void *item)
 {
-	struct snapshot_buffer *buffer = item;
+	struct dumped_buffer *buffer = item;
 
 	g_free(buffer->name);
 	g_strfreev(buffer->paths);
@@ -91,8 +91,7 @@ static bool writes_to(const struct ini_file *trace, const struct device *device,
 	return only_buffer && !ini_next(trace, "source_buffers", &first);
 }
 
-static bool add_source(struct snapshot_buffer *buffer, struct snapshot_source source,
-		       GError **error)
+static bool add_source(struct dumped_buffer *buffer, struct snapshot_source source, GError **error)
 {
 	const struct device *device = source.device;
 
@@ -113,7 +112,7 @@ static bool add_source(struct snapshot_buffer *buffer, struct snapshot_source so
 	return true;
 }
 
-static bool read_framing(const char *format, struct snapshot_buffer *buffer, GError **error)
+static bool read_framing(const char *format, struct dumped_buffer *buffer, GError **error)
 {
 	if (same_name(format, "coresight"))
 		buffer->framing = RAW_FRAMES;
@@ -130,7 +129,7 @@ static bool read_framing(const char *format, struct snapshot_buffer *buffer, GEr
 }
 
 static bool find_files(const struct snapshot_index *index, const char *list,
-		       struct snapshot_buffer *buffer, GError **error)
+		       struct dumped_buffer *buffer, GError **error)
 {
 	buffer->paths = ini_list(list);
 	for (char **path = buffer->paths; *path; path++) {
@@ -152,7 +151,7 @@ static bool find_files(const struct snapshot_index *index, const char *list,
 static bool read_buffer(struct snapshot_index *index, const struct ini_file *trace,
 			const char *section, bool only_buffer, GError **error)
 {
-	struct snapshot_buffer *buffer = g_new0(struct snapshot_buffer, 1);
+	struct dumped_buffer *buffer = g_new0(struct dumped_buffer, 1);
 	const char *format = ini_get(trace, section, "format");
 
 	buffer->name = g_strdup(ini_get(trace, section, "name"));
@@ -189,7 +188,7 @@ static bool read_buffers(struct snapshot_index *index, const struct ini_file *tr
 		unsigned at = index->buffers->len;
 
 		if (read_buffer(index, trace, *section, !sections[1], &problem) &&
-		    ((struct snapshot_buffer *)index->buffers->pdata[at])->size)
+		    ((struct dumped_buffer *)index->buffers->pdata[at])->size)
 			continue;
 		g_ptr_array_remove_index(index->buffers, at);
 		if (problem)

@@ -9,7 +9,7 @@ struct snapshot_source {
 	int cpu;		   /* the core's place among the cores, or -1 */
 };
 
-struct snapshot_buffer {
+struct dumped_buffer {
 	char *name;
 	enum raw_framing framing;
 	char **paths; /* of the files that hold its bytes, in order */

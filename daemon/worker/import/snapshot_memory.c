@@ -11,7 +11,7 @@ struct dump_image {
 	bool missing;
 };
 
-struct snapshot_memory {
+struct memory_dumps {
 	const struct snapshot_index *index;
 	const struct stage *stage;
 	struct history_writer *writer;
@@ -20,10 +20,10 @@ struct snapshot_memory {
 	unsigned mappings;
 };
 
-struct snapshot_memory *snapshot_memory_new(const struct snapshot_index *index,
-					    const struct import_target *target, GError **error)
+struct memory_dumps *memory_dumps_new(const struct snapshot_index *index,
+				      const struct import_target *target, GError **error)
 {
-	AUTO(snapshot_memory) struct snapshot_memory *memory = g_new0(struct snapshot_memory, 1);
+	AUTO(memory_dumps) struct memory_dumps *memory = g_new0(struct memory_dumps, 1);
 
 	memory->index = index;
 	memory->stage = target->stage;
@@ -32,7 +32,7 @@ struct snapshot_memory *snapshot_memory_new(const struct snapshot_index *index,
 	return memory->writer ? g_steal_pointer(&memory) : NULL;
 }
 
-void snapshot_memory_free(struct snapshot_memory *memory)
+void memory_dumps_free(struct memory_dumps *memory)
 {
 	if (!memory)
 		return;
@@ -41,7 +41,7 @@ void snapshot_memory_free(struct snapshot_memory *memory)
 	g_free(memory);
 }
 
-static bool add_image(struct snapshot_memory *memory, const struct dump *dump,
+static bool add_image(struct memory_dumps *memory, const struct dump *dump,
 		      struct dump_image *ret_image, GError **error)
 {
 	g_autofree char *path = snapshot_path(memory->index->directory, dump->file);
@@ -72,7 +72,7 @@ static bool add_image(struct snapshot_memory *memory, const struct dump *dump,
 	return ret_image->id != 0;
 }
 
-static bool map_dump(struct snapshot_memory *memory, const struct dump *dump, GError **error)
+static bool map_dump(struct memory_dumps *memory, const struct dump *dump, GError **error)
 {
 	struct dump_image *image = g_hash_table_lookup(memory->images, dump->file);
 	struct change map = { .at_ns = TIME_MIN, .kind = CHANGE_MAP, .offset = dump->offset };
@@ -118,8 +118,8 @@ static void list_dumps(const struct device *core, GHashTable *listed, GPtrArray 
 	}
 }
 
-int snapshot_memory_add_thread(struct snapshot_memory *memory, const struct snapshot_buffer *buffer,
-			       const struct snapshot_source *source, GError **error)
+int memory_dumps_add_thread(struct memory_dumps *memory, const struct dumped_buffer *buffer,
+			    const struct snapshot_source *source, GError **error)
 {
 	g_autoptr(GHashTable) listed = g_hash_table_new(hash_dump, same_dump);
 	g_autoptr(GPtrArray) dumps = g_ptr_array_new();

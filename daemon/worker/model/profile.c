@@ -3,7 +3,7 @@
 #include <string.h>
 
 /* Each instruction from `offset` up to the next step ran `count` times. */
-struct step {
+struct profile_step {
 	uint64_t offset, count;
 };
 
@@ -64,7 +64,7 @@ static struct profile_binary *find_binary(struct profile *profile, const struct 
 		binary->image = image;
 		binary->set = g_hash_table_new(hash_range, same_range);
 		binary->ranges = g_ptr_array_new_with_free_func(g_free);
-		binary->steps = g_array_new(false, false, sizeof(struct step));
+		binary->steps = g_array_new(false, false, sizeof(struct profile_step));
 		binary->loops = g_hash_table_new(NULL, NULL);
 		g_ptr_array_add(profile->binaries, binary);
 		g_hash_table_insert(profile->by_file, (char *)image->file, binary);
@@ -116,7 +116,8 @@ static int compare_ranges(const void *a, const void *b)
 
 static int compare_steps(const void *a, const void *b)
 {
-	return compare_numbers(((const struct step *)a)->offset, ((const struct step *)b)->offset);
+	return compare_numbers(((const struct profile_step *)a)->offset,
+			       ((const struct profile_step *)b)->offset);
 }
 
 static int compare_binaries(const void *a, const void *b)
@@ -146,15 +147,15 @@ static void finish_binary(struct profile_binary *binary)
 	g_ptr_array_sort(binary->ranges, compare_ranges);
 	for (unsigned i = 0; i < binary->ranges->len; i++) {
 		const struct profile_range *range = binary->ranges->pdata[i];
-		struct step changes[] = { { range->start, range->count },
-					  { range->end, -range->count } };
+		struct profile_step changes[] = { { range->start, range->count },
+						  { range->end, -range->count } };
 
 		g_array_append_vals(binary->steps, changes, G_N_ELEMENTS(changes));
 		note_loop(binary, range);
 	}
 	g_array_sort(binary->steps, compare_steps);
 	for (unsigned i = 0; i < binary->steps->len; i++) {
-		struct step *step = &g_array_index(binary->steps, struct step, i);
+		struct profile_step *step = &g_array_index(binary->steps, struct profile_step, i);
 
 		step->count = count += step->count;
 	}
@@ -169,7 +170,7 @@ void profile_finish(struct profile *profile)
 
 uint64_t profile_count(const struct profile_binary *binary, uint64_t offset)
 {
-	const struct step *steps = (const struct step *)binary->steps->data;
+	const struct profile_step *steps = (const struct profile_step *)binary->steps->data;
 	unsigned low = 0, high = binary->steps->len;
 
 	while (low < high) {

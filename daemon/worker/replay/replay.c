@@ -9,7 +9,7 @@
 
 struct replay {
 	sqlite3 *db;
-	struct source *source;
+	struct raw_input *source;
 	struct follower *follower;
 	const struct piece *piece; /* whose ranges are in `ranges` */
 	GArray *ranges;		   /* their start_instruction counts from the piece's start */
@@ -60,7 +60,7 @@ static struct replay *open_files(const struct store *store, int64_t id, GError *
 		return NULL;
 	}
 	replay->db = sql_open(db, &session_format, error);
-	replay->source = replay->db ? source_open(raw, g_get_tmp_dir(), error) : NULL;
+	replay->source = replay->db ? raw_input_open(raw, g_get_tmp_dir(), error) : NULL;
 	if (!replay->source)
 		return NULL;
 	replay->source->images = images_load(replay->source->raw, images, &options, error);
@@ -82,7 +82,7 @@ struct replay *replay_open(const struct store *store, int64_t id, GError **error
 void replay_free(struct replay *replay)
 {
 	g_clear_pointer(&replay->follower, follower_free);
-	g_clear_pointer(&replay->source, source_free);
+	g_clear_pointer(&replay->source, raw_input_free);
 	g_array_unref(replay->ranges);
 	sqlite3_close_v2(replay->db);
 	g_free(replay);
@@ -264,7 +264,7 @@ bool replay_thread(struct replay *replay, int64_t thread_id, uint64_t from, uint
 	return sql_done(query, error);
 }
 
-struct lister {
+struct packet_lister {
 	replay_packet_fn *take;
 	void *context;
 	const struct piece *piece;
@@ -274,7 +274,7 @@ struct lister {
 static void on_packet(const void *context, ocsd_datapath_op_t operation, ocsd_trc_index_t offset,
 		      const void *data, uint32_t size, const uint8_t *bytes)
 {
-	struct lister *lister = (struct lister *)context;
+	struct packet_lister *lister = (struct packet_lister *)context;
 
 	if (operation == OCSD_OP_DATA && !lister->stopped) {
 		const struct piece *piece = lister->piece;
@@ -285,8 +285,8 @@ static void on_packet(const void *context, ocsd_datapath_op_t operation, ocsd_tr
 	}
 }
 
-static bool list_packets(const struct source *source, const struct stream *stream,
-			 struct lister *lister, GError **error)
+static bool list_packets(const struct raw_input *source, const struct stream *stream,
+			 struct packet_lister *lister, GError **error)
 {
 	dcd_tree_handle_t tree =
 		ocsd_packet_tree(&stream->unit, OCSD_C_API_CB_PKT_MON, on_packet, lister);
@@ -309,7 +309,7 @@ static bool list_packets(const struct source *source, const struct stream *strea
 bool replay_packets(struct replay *replay, int64_t stream_id, replay_packet_fn *take, void *context,
 		    GError **error)
 {
-	struct lister lister = { .take = take, .context = context };
+	struct packet_lister lister = { .take = take, .context = context };
 
 	for (unsigned i = 0; i < replay->source->streams->len; i++) {
 		const struct stream *stream = replay->source->streams->pdata[i];

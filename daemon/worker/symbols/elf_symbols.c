@@ -102,7 +102,8 @@ static void add_label(struct loader *loader, const struct label *label, uint64_t
 static bool extend_previous(struct loader *loader, const struct label *label, uint64_t end)
 {
 	GArray *spans = loader->symbols->spans;
-	struct span *last = spans->len ? &g_array_index(spans, struct span, spans->len - 1) : NULL;
+	struct symbol_extent *last =
+		spans->len ? &g_array_index(spans, struct symbol_extent, spans->len - 1) : NULL;
 
 	if (label->type != LABEL_UNTYPED || label->binding != LABEL_LOCAL || !last ||
 	    last->end != label->start || last->end == loader->covered_until ||
@@ -117,7 +118,7 @@ static bool extend_previous(struct loader *loader, const struct label *label, ui
 static void add_sizeless(struct loader *loader, const struct label *label, uint64_t next)
 {
 	const struct code_region *region = elf_file_region(loader->file, label->start);
-	const struct span *bound = spans_from(loader->bounds, label->start);
+	const struct symbol_extent *bound = spans_from(loader->bounds, label->start);
 	uint64_t end = MIN(next, region->offset + region->size);
 
 	if (label->start < loader->covered_until) {
@@ -162,8 +163,9 @@ static void add_unnamed(struct loader *loader)
 	if (!elf_file_section(loader->file, ".plt", &plt))
 		plt.sh_offset = plt.sh_size = 0;
 	for (unsigned i = 0; i < loader->bounds->len; i++) {
-		const struct span *bound = &g_array_index(loader->bounds, struct span, i);
-		const struct span *named = spans_from(spans, bound->start);
+		const struct symbol_extent *bound =
+			&g_array_index(loader->bounds, struct symbol_extent, i);
+		const struct symbol_extent *named = spans_from(spans, bound->start);
 
 		if (bound->start - plt.sh_offset >= plt.sh_size)
 			spans_add(unnamed, bound->start,
@@ -224,7 +226,7 @@ static const GArray *call_sites(struct symbols *symbols)
 bool symbols_lands(struct symbols *symbols, uint64_t entry, uint64_t address,
 		   uint64_t return_address)
 {
-	const struct span *function = spans_at(symbols->spans, entry), *site;
+	const struct symbol_extent *function = spans_at(symbols->spans, entry), *site;
 	const GArray *sites;
 
 	if (!function || !symbols->path)

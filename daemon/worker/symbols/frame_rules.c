@@ -18,9 +18,10 @@ struct registers {
 };
 static const struct registers arm64 = { 31, 29 }, x86_64 = { 7, 6 };
 
-enum place { PLACE_KNOWN, PLACE_NOWHERE, PLACE_COMPLEX };
+enum register_place { PLACE_KNOWN, PLACE_NOWHERE, PLACE_COMPLEX };
 
-static enum place find_register(Dwarf_Frame *frame, int number, struct saved_register *ret_saved)
+static enum register_place find_register(Dwarf_Frame *frame, int number,
+					 struct saved_register *ret_saved)
 {
 	Dwarf_Op room[3], *ops;
 	size_t count;
@@ -39,8 +40,8 @@ static enum place find_register(Dwarf_Frame *frame, int number, struct saved_reg
 static struct frame_rule read_rule(Dwarf_Frame *frame, struct registers registers)
 {
 	struct frame_rule rule = { .kind = FRAME_COMPLEX };
-	enum place returns = find_register(frame, dwarf_frame_info(frame, NULL, NULL, NULL),
-					   &rule.return_address);
+	enum register_place returns = find_register(
+		frame, dwarf_frame_info(frame, NULL, NULL, NULL), &rule.return_address);
 	Dwarf_Op *ops;
 	size_t count;
 

@@ -11,7 +11,7 @@
 #define MAX_NESTING 256
 
 /* In the spans of this file, symbol.entry is an index: of a unit, or of one of its functions. */
-struct unit {
+struct compile_unit {
 	Dwarf_Die lines, contents; /* they differ where the contents are in a .dwo file */
 	GArray *functions, *spans;
 };
@@ -30,7 +30,7 @@ static void add_ranges(const struct source_index *index, GArray *spans, Dwarf_Di
 	uint64_t offset;
 
 	for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;) {
-		struct span span = { start, end, { .entry = number } };
+		struct symbol_extent span = { start, end, { .entry = number } };
 
 		if (start < end && elf_file_offset(index->file, start + index->shift, &offset))
 			g_array_append_val(spans, span);
@@ -39,7 +39,7 @@ static void add_ranges(const struct source_index *index, GArray *spans, Dwarf_Di
 
 static void index_units(struct source_index *index, Dwarf *dwarf)
 {
-	struct unit unit = { 0 };
+	struct compile_unit unit = { 0 };
 	Dwarf_CU *at = NULL;
 	uint8_t type;
 
@@ -58,7 +58,7 @@ static struct source_index *source_index_new(const struct symbols *symbols)
 	Dwarf_Addr bias;
 	Dwarf *dwarf;
 
-	index->units = g_array_new(false, false, sizeof(struct unit));
+	index->units = g_array_new(false, false, sizeof(struct compile_unit));
 	index->spans = spans_new();
 	index->file = symbols->path ? elf_file_open(symbols->path) : NULL;
 	if (!index->file)
@@ -78,7 +78,7 @@ void source_index_free(struct source_index *index)
 	if (!index)
 		return;
 	for (unsigned i = 0; i < index->units->len; i++) {
-		struct unit *unit = &g_array_index(index->units, struct unit, i);
+		struct compile_unit *unit = &g_array_index(index->units, struct compile_unit, i);
 
 		g_clear_pointer(&unit->functions, g_array_unref);
 		g_clear_pointer(&unit->spans, g_array_unref);
@@ -89,8 +89,8 @@ void source_index_free(struct source_index *index)
 	g_free(index);
 }
 
-static void index_functions(const struct source_index *index, struct unit *unit, Dwarf_Die *parent,
-			    int nesting)
+static void index_functions(const struct source_index *index, struct compile_unit *unit,
+			    Dwarf_Die *parent, int nesting)
 {
 	Dwarf_Die die;
 
@@ -106,7 +106,7 @@ static void index_functions(const struct source_index *index, struct unit *unit,
 	} while (dwarf_siblingof(&die, &die) == 0);
 }
 
-static void open_unit(const struct source_index *index, struct unit *unit)
+static void open_unit(const struct source_index *index, struct compile_unit *unit)
 {
 	if (dwarf_cu_info(unit->lines.cu, NULL, NULL, NULL, &unit->contents, NULL, NULL, NULL) !=
 		    0 ||
@@ -141,7 +141,7 @@ static const char *function_name(Dwarf_Die *die)
 	return name ?: text_attribute(die, DW_AT_name);
 }
 
-static const char *full_path(struct symbols *symbols, struct unit *unit, const char *path)
+static const char *full_path(struct symbols *symbols, struct compile_unit *unit, const char *path)
 {
 	const char *directory = text_attribute(&unit->lines, DW_AT_comp_dir);
 	g_autofree char *full = NULL;
@@ -169,7 +169,7 @@ static bool enter_scope(Dwarf_Die *scope, Dwarf_Addr address)
 }
 
 /* Add the frames of the functions that something is inlined into. Returns the innermost's name. */
-static const char *add_callers(struct symbols *symbols, struct unit *unit, Dwarf_Die scope,
+static const char *add_callers(struct symbols *symbols, struct compile_unit *unit, Dwarf_Die scope,
 			       Dwarf_Addr address, GArray *frames)
 {
 	struct source_frame frame = { .function = function_name(&scope) };
@@ -193,8 +193,8 @@ static void find_frames(struct symbols *symbols, uint64_t offset, GArray *frames
 {
 	const struct source_index *index = symbols->source;
 	struct source_frame frame = { 0 };
-	const struct span *span;
-	struct unit *unit;
+	const struct symbol_extent *span;
+	struct compile_unit *unit;
 	Dwarf_Line *line;
 	uint64_t address;
 
@@ -203,7 +203,7 @@ static void find_frames(struct symbols *symbols, uint64_t offset, GArray *frames
 	address -= index->shift;
 	if (!(span = spans_at(index->spans, address)))
 		return;
-	unit = &g_array_index(index->units, struct unit, span->symbol.entry);
+	unit = &g_array_index(index->units, struct compile_unit, span->symbol.entry);
 	if (!unit->spans)
 		open_unit(index, unit);
 	if ((span = spans_at(unit->spans, address)))

@@ -40,7 +40,7 @@ struct step {
 #define ADR_X17_HERE EXACTLY(0x10000011)
 #define ADD_X16_X17 EXACTLY(0x8b110210)
 
-static const struct shape {
+static const struct stub_shape {
 	const char *name; /* NULL: named after the symbol whose GOT slot it loads */
 	enum symbol_kind kind;
 	struct step steps[MAX_STEPS];
@@ -57,7 +57,7 @@ static const struct shape {
 	{ "[veneer]", SYMBOL_STUB, { LDR_LITERAL(16), ADR_X17_HERE, ADD_X16_X17, BR(16) } },
 };
 
-struct search {
+struct stub_search {
 	struct symbols *symbols;
 	const struct elf_file *file;
 	GHashTable *slots; /* a GOT slot's address -> the name of its stub */
@@ -76,12 +76,12 @@ bool name_is_veneer(const char *name)
 	       g_str_has_suffix(name, "$plt");
 }
 
-static const char *relocation_target(const struct search *search, const GElf_Shdr *section,
+static const char *relocation_target(const struct stub_search *search, const GElf_Shdr *section,
 				     const GElf_Rela *relocation)
 {
 	Elf *elf = search->file->elf;
 	Elf_Scn *table = elf_getscn(elf, section->sh_link);
-	const struct span *resolver = NULL;
+	const struct symbol_extent *resolver = NULL;
 	GElf_Shdr header;
 	GElf_Sym symbol;
 	uint64_t offset;
@@ -103,7 +103,7 @@ static const char *relocation_target(const struct search *search, const GElf_Shd
 	}
 }
 
-static void index_slots(struct search *search)
+static void index_slots(struct stub_search *search)
 {
 	GElf_Rela relocation;
 	GElf_Shdr header;
@@ -127,7 +127,7 @@ static void index_slots(struct search *search)
 	}
 }
 
-static const char *name_entry(struct search *search, uint64_t offset)
+static const char *name_entry(struct stub_search *search, uint64_t offset)
 {
 	static const struct step landing_pad = BTI_C;
 	g_autofree char *name = NULL;
@@ -152,7 +152,7 @@ static const char *name_entry(struct search *search, uint64_t offset)
 }
 
 /* Where @shape ends if it is at @offset; else 0. */
-static uint64_t match(const struct elf_file *file, const struct shape *shape, uint64_t offset)
+static uint64_t match(const struct elf_file *file, const struct stub_shape *shape, uint64_t offset)
 {
 	for (const struct step *step = shape->steps; step < shape->steps + MAX_STEPS && step->mask;
 	     step++) {
@@ -165,9 +165,10 @@ static uint64_t match(const struct elf_file *file, const struct shape *shape, ui
 }
 
 /* Returns where to go on. */
-static uint64_t try_shapes(struct search *search, uint64_t offset, uint64_t limit)
+static uint64_t try_shapes(struct stub_search *search, uint64_t offset, uint64_t limit)
 {
-	for (const struct shape *shape = shapes; shape < shapes + G_N_ELEMENTS(shapes); shape++) {
+	for (const struct stub_shape *shape = shapes; shape < shapes + G_N_ELEMENTS(shapes);
+	     shape++) {
 		uint64_t end = match(search->file, shape, offset);
 
 		if (end && end <= limit) {
@@ -179,12 +180,12 @@ static uint64_t try_shapes(struct search *search, uint64_t offset, uint64_t limi
 	return offset + 4;
 }
 
-static void search_region(struct search *search, const struct code_region *region)
+static void search_region(struct stub_search *search, const struct code_region *region)
 {
 	uint64_t at = region->offset, end = region->offset + region->size;
 
 	while (at < end) {
-		const struct span *next = spans_from(search->symbols->spans, at);
+		const struct symbol_extent *next = spans_from(search->symbols->spans, at);
 		uint64_t limit = next ? MIN(next->start, end) : end;
 
 		for (at = (at + 3) & ~UINT64_C(3); at < limit;)
@@ -196,7 +197,7 @@ static void search_region(struct search *search, const struct code_region *regio
 void stubs_add(struct symbols *symbols, const struct elf_file *file)
 {
 	g_autoptr(GArray) found = spans_new();
-	struct search search = { symbols, file, NULL, found };
+	struct stub_search search = { symbols, file, NULL, found };
 	GElf_Shdr plt;
 
 	if (file->machine == EM_AARCH64)

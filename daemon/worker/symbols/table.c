@@ -33,7 +33,7 @@ void symbols_free(struct symbols *symbols)
 
 bool symbols_find(const struct symbols *symbols, uint64_t offset, struct symbol *ret_symbol)
 {
-	const struct span *span = spans_at(symbols->spans, offset);
+	const struct symbol_extent *span = spans_at(symbols->spans, offset);
 
 	if (span)
 		*ret_symbol = span->symbol;
@@ -139,7 +139,7 @@ void spans_fold_cold(GArray *spans, const GArray *labels, label_test_fn *is_call
 	for (unsigned i = 0; i < labels->len; i++) {
 		const struct label *part = &g_array_index(labels, struct label, i), *owner;
 		size_t length = owner_length(part->name);
-		struct span *from, *to;
+		struct symbol_extent *from, *to;
 
 		if (!length)
 			continue;
@@ -156,12 +156,12 @@ void spans_fold_cold(GArray *spans, const GArray *labels, label_test_fn *is_call
 
 GArray *spans_new(void)
 {
-	return g_array_new(false, false, sizeof(struct span));
+	return g_array_new(false, false, sizeof(struct symbol_extent));
 }
 
 void spans_add(GArray *spans, uint64_t start, uint64_t end, const char *name, enum symbol_kind kind)
 {
-	struct span span = { start, end, { start, name, kind } };
+	struct symbol_extent span = { start, end, { start, name, kind } };
 
 	if (start < end)
 		g_array_append_val(spans, span);
@@ -169,7 +169,7 @@ void spans_add(GArray *spans, uint64_t start, uint64_t end, const char *name, en
 
 static int compare_spans(const void *a, const void *b)
 {
-	const struct span *x = a, *y = b;
+	const struct symbol_extent *x = a, *y = b;
 
 	return COMPARE(x->start, y->start) ?: COMPARE(y->end, x->end);
 }
@@ -178,7 +178,8 @@ static int compare_spans(const void *a, const void *b)
 static void emit_open(GArray *flat, GArray *open, uint64_t *at, uint64_t until)
 {
 	while (open->len && *at < until) {
-		struct span piece = g_array_index(open, struct span, open->len - 1);
+		struct symbol_extent piece =
+			g_array_index(open, struct symbol_extent, open->len - 1);
 
 		if (piece.end <= until)
 			g_array_set_size(open, open->len - 1);
@@ -203,7 +204,7 @@ void spans_flatten(GArray *spans)
 	sorted = g_array_copy(spans);
 	g_array_set_size(spans, 0);
 	for (unsigned i = 0; i < sorted->len; i++) {
-		const struct span *span = &g_array_index(sorted, struct span, i);
+		const struct symbol_extent *span = &g_array_index(sorted, struct symbol_extent, i);
 
 		emit_open(spans, open, &at, span->start);
 		g_array_append_vals(open, span, 1);
@@ -211,9 +212,9 @@ void spans_flatten(GArray *spans)
 	emit_open(spans, open, &at, UINT64_MAX);
 }
 
-struct span *spans_from(const GArray *spans, uint64_t offset)
+struct symbol_extent *spans_from(const GArray *spans, uint64_t offset)
 {
-	struct span *span = (struct span *)spans->data;
+	struct symbol_extent *span = (struct symbol_extent *)spans->data;
 	unsigned low = 0, high = spans->len;
 
 	while (low < high) {
@@ -227,9 +228,9 @@ struct span *spans_from(const GArray *spans, uint64_t offset)
 	return low < spans->len ? &span[low] : NULL;
 }
 
-struct span *spans_at(const GArray *spans, uint64_t offset)
+struct symbol_extent *spans_at(const GArray *spans, uint64_t offset)
 {
-	struct span *span = spans_from(spans, offset);
+	struct symbol_extent *span = spans_from(spans, offset);
 
 	return span && span->start <= offset ? span : NULL;
 }

@@ -18,7 +18,7 @@ struct label {
 	uint32_t unit; /* tells apart the source files of local labels */
 };
 
-struct span {
+struct symbol_extent {
 	uint64_t start, end;
 	struct symbol symbol;
 };
@@ -54,5 +54,5 @@ void spans_add(GArray *spans, uint64_t start, uint64_t end, const char *name,
 /* Sort @spans and make them disjoint: of two that overlap, the one that starts later wins. */
 void spans_flatten(GArray *spans);
 /* In flat @spans: the first that ends after @offset, or NULL; and the one that holds it. */
-struct span *spans_from(const GArray *spans, uint64_t offset);
-struct span *spans_at(const GArray *spans, uint64_t offset);
+struct symbol_extent *spans_from(const GArray *spans, uint64_t offset);
+struct symbol_extent *spans_at(const GArray *spans, uint64_t offset);

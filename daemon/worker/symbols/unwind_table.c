@@ -144,7 +144,7 @@ static bool locate_by_segments(struct frames *frames)
 }
 
 static bool read_bounds(const struct frames *frames, const uint8_t **at, const uint8_t *end,
-			uint8_t encoding, struct span *ret_bounds)
+			uint8_t encoding, struct symbol_extent *ret_bounds)
 {
 	uint64_t address, size, offset;
 
@@ -152,7 +152,7 @@ static bool read_bounds(const struct frames *frames, const uint8_t **at, const u
 	    !read_pointer(frames, at, end, encoding & FORMAT_MASK, &size) ||
 	    !elf_file_offset(frames->file, address, &offset) || size > frames->file->size - offset)
 		return false;
-	*ret_bounds = (struct span){ .start = offset, .end = offset + size };
+	*ret_bounds = (struct symbol_extent){ .start = offset, .end = offset + size };
 	return true;
 }
 
@@ -160,14 +160,15 @@ static void add_function(GArray *bounds, const struct frames *frames, const Dwar
 			 struct encodings encodings)
 {
 	const uint8_t *at = entry->start;
-	struct span function;
+	struct symbol_extent function;
 
 	if (read_bounds(frames, &at, entry->end, encodings.address, &function))
 		spans_add(bounds, function.start, function.end, NULL, SYMBOL_FUNCTION);
 }
 
 /* @table is in the layout of .gcc_except_table, which C++ and Rust compilers share. */
-static void read_call_sites(GArray *sites, const struct frames *table, const struct span *function)
+static void read_call_sites(GArray *sites, const struct frames *table,
+			    const struct symbol_extent *function)
 {
 	const uint8_t *at = table->data.d_buf, *end = at + table->data.d_size;
 	uint64_t size, start, pad, unused, done = 0, room = function->end - function->start;
@@ -184,9 +185,9 @@ static void read_call_sites(GArray *sites, const struct frames *table, const str
 	       read_pointer(table, &at, end, encoding, &size) &&
 	       read_pointer(table, &at, end, encoding, &pad) && read_uleb(&at, end, &unused) &&
 	       start >= done && start < room && size && size <= room - start) {
-		const struct span site = { function->start + start,
-					   function->start + start + size,
-					   { .entry = function->start + pad } };
+		const struct symbol_extent site = { function->start + start,
+						    function->start + start + size,
+						    { .entry = function->start + pad } };
 
 		if (pad)
 			g_array_append_val(sites, site);
@@ -200,7 +201,7 @@ static void add_call_sites(GArray *sites, const struct frames *frames, const Dwa
 	struct frames table = { .file = frames->file };
 	const uint8_t *at = entry->start;
 	uint64_t size, address;
-	struct span function;
+	struct symbol_extent function;
 
 	if (encodings.table != DW_EH_PE_omit &&
 	    read_bounds(frames, &at, entry->end, encodings.address, &function) &&

@@ -16,7 +16,7 @@ enum format_trait {
 	TAKES_SYMFS = 1 << 5,
 };
 
-static const struct format {
+static const struct trace_export_format {
 	const char *name, *summary;
 	bool (*write)(const struct export *export, GError **error);
 	unsigned traits, output_flags;
@@ -34,12 +34,12 @@ static const struct format {
 	  NEEDS_NO_DECODE, OUTPUT_BINARY | OUTPUT_SEEKABLE | OUTPUT_PRIVATE },
 };
 
-struct request {
+struct trace_export_request {
 	char *format, *output, *image, *symfs;
 	gint64 stream;
 };
 
-static void request_clear(struct request *request)
+static void request_clear(struct trace_export_request *request)
 {
 	g_free(request->format);
 	g_free(request->output);
@@ -56,9 +56,10 @@ static char *describe_formats(void)
 	return g_string_free(text, false);
 }
 
-static const struct format *choose_format(const struct request *request, bool json, GError **error)
+static const struct trace_export_format *choose_format(const struct trace_export_request *request,
+						       bool json, GError **error)
 {
-	const struct format *format = NULL;
+	const struct trace_export_format *format = NULL;
 
 	for (size_t i = 0; request->format && i < G_N_ELEMENTS(formats); i++)
 		if (g_ascii_strcasecmp(formats[i].name, request->format) == 0)
@@ -79,7 +80,7 @@ static const struct format *choose_format(const struct request *request, bool js
 	return NULL;
 }
 
-static void print_receipt(const struct export *export, const struct format *format)
+static void print_receipt(const struct export *export, const struct trace_export_format *format)
 {
 	json_object *receipt = json_object_new_object();
 
@@ -89,9 +90,10 @@ static void print_receipt(const struct export *export, const struct format *form
 	json_print(stdout, receipt);
 }
 
-static bool run_export(const struct command *command, const struct request *request, GError **error)
+static bool run_export(const struct command *command, const struct trace_export_request *request,
+		       GError **error)
 {
-	const struct format *format = choose_format(request, command->json, error);
+	const struct trace_export_format *format = choose_format(request, command->json, error);
 	struct export export = { .store_option = command->store,
 				 .stream = MAX(request->stream, 0),
 				 .image = request->image,
@@ -131,9 +133,10 @@ static bool run_export(const struct command *command, const struct request *requ
 	return true;
 }
 
-int verb_export(struct command *command)
+int verb_export_trace(struct command *command)
 {
-	__attribute__((cleanup(request_clear))) struct request request = { .stream = ALL_STREAMS };
+	__attribute__((cleanup(
+		request_clear))) struct trace_export_request request = { .stream = ALL_STREAMS };
 	const GOptionEntry entries[] = {
 		{ "format", 'f', 0, G_OPTION_ARG_FILENAME, &request.format, "What to write",
 		  "FORMAT" },

@@ -18,7 +18,7 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Dwfl, dwfl_end)
 
-struct search {
+struct function_search {
 	const char *name;
 	char *squeezed;	      /* the name without spaces */
 	char *last;	      /* its last part: "get" of "cache::get(int)" */
@@ -61,7 +61,7 @@ static bool demangles_to(const char *symbol, int options, const char *wanted)
 /* The compiler's specialised copies, such as "f.constprop.0", are the function too. */
 static bool symbol_matches(const void *context, const char *symbol)
 {
-	const struct search *search = context;
+	const struct function_search *search = context;
 	g_autofree char *base = g_strndup(symbol, strcspn(symbol, ".@"));
 
 	if (strcmp(symbol, search->name) == 0 || strcmp(base, search->name) == 0)
@@ -81,7 +81,7 @@ static void add_range(GArray *ranges, struct code_range function)
 }
 
 /* The pieces "f.cold" and "f.part.0" are not entered by a call of f. */
-static void add_symbol(struct search *search, const char *symbol, struct code_range range)
+static void add_symbol(struct function_search *search, const char *symbol, struct code_range range)
 {
 	const bool is_named = strcmp(symbol, search->name) == 0;
 
@@ -92,7 +92,7 @@ static void add_symbol(struct search *search, const char *symbol, struct code_ra
 			  range);
 }
 
-static void search_symbols(const struct elf_file *file, struct search *search)
+static void search_symbols(const struct elf_file *file, struct function_search *search)
 {
 	for (int i = 1, count = dwfl_module_getsymtab(file->module); i < count; i++) {
 		GElf_Word section;
@@ -116,7 +116,7 @@ static void search_symbols(const struct elf_file *file, struct search *search)
 	}
 }
 
-static bool is_called_by_name(const struct elf_file *file, const struct search *search)
+static bool is_called_by_name(const struct elf_file *file, const struct function_search *search)
 {
 	for (unsigned i = 0; i < search->found->len; i++)
 		if (code_refers_to(file, g_array_index(search->found, struct code_range, i).start))
@@ -136,7 +136,7 @@ static bool is_program(const struct elf_file *file)
 }
 
 static enum function_inlining find_inlining(const struct elf_file *file,
-					    const struct search *search, char *caller)
+					    const struct function_search *search, char *caller)
 {
 	const struct inlined_query query = { search->last, symbol_matches, search };
 	Dwarf_Addr bias;
@@ -148,7 +148,7 @@ static enum function_inlining find_inlining(const struct elf_file *file,
 		       : INLINING_NOT_SEEN;
 }
 
-static enum function_finding find(const struct elf_file *file, struct search *search,
+static enum function_finding find(const struct elf_file *file, struct function_search *search,
 				  struct function_reply *reply)
 {
 	search_symbols(file, search);
@@ -217,8 +217,8 @@ int verb_find_function(struct command *command)
 	reply.finding = read_headers(&file);
 	if (reply.finding == FUNCTION_FOUND)
 		reply.finding = find(&file,
-				     &(struct search){ command->argv[1], squeezed, last,
-						       .found = found, .cold = cold },
+				     &(struct function_search){ command->argv[1], squeezed, last,
+								.found = found, .cold = cold },
 				     &reply);
 	fwrite(&reply, sizeof(reply), 1, stdout);
 	return EXIT_SUCCESS;

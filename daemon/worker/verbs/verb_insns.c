@@ -10,7 +10,7 @@
 #define UNLIMITED UINT64_MAX
 #define SEARCH_GROWTH 16
 
-struct listing {
+struct insn_listing {
 	struct session *session;
 	struct replay *replay;
 	const struct filter *filter;
@@ -47,7 +47,7 @@ static GHashTable *locate_functions(struct session *session, const GArray *ids)
 	return functions;
 }
 
-static bool passes_filter(const struct listing *listing, const struct replay_range *range)
+static bool passes_filter(const struct insn_listing *listing, const struct replay_range *range)
 {
 	struct symbol symbol = { .entry = range->offset };
 	g_autofree char *key = NULL;
@@ -63,7 +63,7 @@ static bool passes_filter(const struct listing *listing, const struct replay_ran
 }
 
 /* How many of @range's instructions are wanted, from @ret_first on. */
-static uint64_t wanted_part(const struct listing *listing, const struct replay_range *range,
+static uint64_t wanted_part(const struct insn_listing *listing, const struct replay_range *range,
 			    uint64_t *ret_first)
 {
 	uint64_t first = MAX(range->start_instruction, listing->from);
@@ -75,7 +75,7 @@ static uint64_t wanted_part(const struct listing *listing, const struct replay_r
 
 static bool count_range(void *context, const struct replay_range *range)
 {
-	struct listing *listing = context;
+	struct insn_listing *listing = context;
 	uint64_t first;
 
 	listing->counted += wanted_part(listing, range, &first);
@@ -83,7 +83,7 @@ static bool count_range(void *context, const struct replay_range *range)
 }
 
 /* Step over the gaps that lie before instruction @end. Those from @start on are shown. */
-static void pass_gaps(struct listing *listing, uint64_t start, uint64_t end)
+static void pass_gaps(struct insn_listing *listing, uint64_t start, uint64_t end)
 {
 	sqlite3_stmt *row = listing->gaps;
 
@@ -101,7 +101,7 @@ static void pass_gaps(struct listing *listing, uint64_t start, uint64_t end)
 
 static bool show_range(void *context, const struct replay_range *range)
 {
-	struct listing *listing = context;
+	struct insn_listing *listing = context;
 	uint64_t first, count = wanted_part(listing, range, &first);
 	uint64_t skipped = MIN(count, listing->to_skip);
 
@@ -119,7 +119,7 @@ static bool show_range(void *context, const struct replay_range *range)
 }
 
 /* Move `from` back from `until` in growing steps, until enough passes the filter. */
-static bool find_last(struct listing *listing, int64_t thread_id, GError **error)
+static bool find_last(struct insn_listing *listing, int64_t thread_id, GError **error)
 {
 	const uint64_t start = listing->from;
 
@@ -138,7 +138,7 @@ static bool find_last(struct listing *listing, int64_t thread_id, GError **error
 }
 
 /* Did a program's code run before the window's end? A thread of the kernel has none. */
-static bool has_user_code(const struct listing *listing, const struct session_thread *thread,
+static bool has_user_code(const struct insn_listing *listing, const struct session_thread *thread,
 			  struct moment until)
 {
 	struct call_query query = call_query_ids(thread->first_call_id, until.next_call_id - 1);
@@ -151,7 +151,7 @@ static bool has_user_code(const struct listing *listing, const struct session_th
 	return false;
 }
 
-static void choose_window(struct listing *listing, const struct session_thread *thread)
+static void choose_window(struct insn_listing *listing, const struct session_thread *thread)
 {
 	const struct session_trigger *trigger = &listing->session->trigger;
 	struct moment from, until;
@@ -167,7 +167,7 @@ static void choose_window(struct listing *listing, const struct session_thread *
 				has_user_code(listing, thread, until);
 }
 
-static bool list_thread(struct listing *listing, const struct session_thread *thread,
+static bool list_thread(struct insn_listing *listing, const struct session_thread *thread,
 			GError **error)
 {
 	g_autoptr(sqlite3_stmt) gaps = NULL;
@@ -210,9 +210,9 @@ static bool list_threads(const struct command *command, struct filter *filter, u
 	AUTO(insn_printer)
 	struct insn_printer *printer = replay ? insn_printer_new(command->json, error) : NULL;
 	g_autoptr(GHashTable) functions = NULL;
-	struct listing listing = { session,	   replay,
-				   filter,	   .printer = printer,
-				   .limit = limit, .with_kernel = with_kernel };
+	struct insn_listing listing = { session,	replay,
+					filter,		.printer = printer,
+					.limit = limit, .with_kernel = with_kernel };
 
 	if (!printer)
 		return false;

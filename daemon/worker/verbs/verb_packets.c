@@ -11,13 +11,13 @@
 #define DESCRIPTION_SIZE 1024
 #define SHOWN_BYTES 12
 
-struct listing {
+struct packet_listing {
 	struct session *session;
 	struct json_stream *json; /* NULL for text */
 	int64_t stream, left;
 };
 
-static void print_heading(struct listing *listing)
+static void print_heading(struct packet_listing *listing)
 {
 	g_autoptr(sqlite3_stmt) row = session_query(
 		listing->session, "SELECT buffer, trace_id, cpu FROM streams WHERE id = ?", "l",
@@ -52,7 +52,7 @@ static void print_json(struct json_stream *json, const struct replay_packet *pac
 
 static bool take_packet(void *context, const struct replay_packet *packet)
 {
-	struct listing *listing = context;
+	struct packet_listing *listing = context;
 	char description[DESCRIPTION_SIZE] = "";
 	g_autofree char *bytes = NULL;
 
@@ -79,7 +79,7 @@ static bool list_packets(const struct command *command, int64_t stream, int64_t 
 	struct session *session = session_open(command->store, command->argv[1], error);
 	AUTO(replay) struct replay *replay = NULL;
 	struct json_stream json = { .out = stdout };
-	struct listing listing = { session, command->json ? &json : NULL, 0, limit };
+	struct packet_listing listing = { session, command->json ? &json : NULL, 0, limit };
 
 	if (!session || !check_has_trace(session, error) || !check_stream(session, stream, error))
 		return false;

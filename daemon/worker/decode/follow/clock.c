@@ -9,7 +9,7 @@
 #define SLACK_NS (10 * NS_PER_MS)
 
 /* The start of a piece. */
-struct sample {
+struct clock_point {
 	bool has_time;
 	uint64_t ticks;
 	int tid;
@@ -22,7 +22,7 @@ const char *time_source_name(enum time_source time_source)
 	return names[time_source];
 }
 
-static int64_t convert(const struct source *source, enum time_source time_source, uint64_t ticks)
+static int64_t convert(const struct raw_input *source, enum time_source time_source, uint64_t ticks)
 {
 	const struct raw_clock *clock = &source->clock;
 
@@ -39,12 +39,12 @@ static bool is_within_run(const struct piece *piece, int64_t time)
 }
 
 /* Returns whether the clock is seen to move. */
-static bool take_sample(const struct source *source, const struct piece *piece,
-			const struct packets *packets, struct sample *sample)
+static bool take_sample(const struct raw_input *source, const struct piece *piece,
+			const struct packets *packets, struct clock_point *sample)
 {
 	bool moves = false;
 
-	*sample = (struct sample){ .tid = -1 };
+	*sample = (struct clock_point){ .tid = -1 };
 	for (const struct packet *p = packets->items; p < packets->items + packets->count; p++) {
 		if (p->type == PACKET_CONTEXT && !sample->has_time)
 			sample->tid = packet_tid(p, piece->stream, source->bare_metal);
@@ -59,17 +59,17 @@ static bool take_sample(const struct source *source, const struct piece *piece,
 }
 
 /* Returns the pieces' samples, none if the stream has no timestamps that move, or NULL. */
-static GArray *sample_stream(const struct source *source, const struct stream *stream,
+static GArray *sample_stream(const struct raw_input *source, const struct stream *stream,
 			     struct parser *parser, GError **error)
 {
-	g_autoptr(GArray) samples = g_array_new(false, false, sizeof(struct sample));
+	g_autoptr(GArray) samples = g_array_new(false, false, sizeof(struct clock_point));
 	g_autoptr(GByteArray) bytes = g_byte_array_new();
 	const struct piece *piece;
 	bool moves = false;
 
 	while (stream->unit.configr & CONFIGR_TIMESTAMPS &&
 	       (piece = stream_piece(stream, samples->len))) {
-		struct sample sample;
+		struct clock_point sample;
 
 		if (!source_read_piece(source, piece, bytes, error))
 			return NULL;
@@ -84,8 +84,8 @@ static GArray *sample_stream(const struct source *source, const struct stream *s
 	return g_steal_pointer(&samples);
 }
 
-static bool agrees_with_sideband(const struct source *source, const struct piece *piece,
-				 const struct sample *sample)
+static bool agrees_with_sideband(const struct raw_input *source, const struct piece *piece,
+				 const struct clock_point *sample)
 {
 	int64_t time = convert(source, TIME_COUNTER, sample->ticks);
 	int cpu = piece->stream->unit.cpu;
@@ -99,13 +99,13 @@ static bool agrees_with_sideband(const struct source *source, const struct piece
 }
 
 /* Older trace units do not say what their timestamps count, so the sideband has to confirm it. */
-static bool is_the_counter(const struct source *source, const struct stream *stream,
+static bool is_the_counter(const struct raw_input *source, const struct stream *stream,
 			   const GArray *samples)
 {
 	int votes = 0;
 
 	for (unsigned i = 0; i < samples->len && source->has_clock; i++) {
-		const struct sample *sample = &g_array_index(samples, struct sample, i);
+		const struct clock_point *sample = &g_array_index(samples, struct clock_point, i);
 
 		if (sample->has_time)
 			votes += agrees_with_sideband(source, stream_piece(stream, i), sample) ? 1
@@ -114,8 +114,8 @@ static bool is_the_counter(const struct source *source, const struct stream *str
 	return votes > 0;
 }
 
-static bool choose_time_source(struct source *source, struct stream *stream, const GArray *samples,
-			       struct parser *parser, GError **error)
+static bool choose_time_source(struct raw_input *source, struct stream *stream,
+			       const GArray *samples, struct parser *parser, GError **error)
 {
 	if (is_the_counter(source, stream, samples)) {
 		stream->time_source = TIME_COUNTER;
@@ -130,7 +130,7 @@ static bool choose_time_source(struct source *source, struct stream *stream, con
 }
 
 /* Ticks cannot be set beside real times, so they serve only where there are none. */
-static void settle_time_sources(struct source *source, const GPtrArray *all_samples)
+static void settle_time_sources(struct raw_input *source, const GPtrArray *all_samples)
 {
 	bool has_real = source->trigger_ns != NO_TIME, has_time = false;
 
@@ -148,7 +148,8 @@ static void settle_time_sources(struct source *source, const GPtrArray *all_samp
 		source->time_source = MAX(source->time_source, stream->time_source);
 		has_time = true;
 		for (unsigned k = 0; k < samples->len; k++) {
-			const struct sample *sample = &g_array_index(samples, struct sample, k);
+			const struct clock_point *sample =
+				&g_array_index(samples, struct clock_point, k);
 
 			if (sample->has_time) {
 				source->first_ticks = MIN(source->first_ticks, sample->ticks);
@@ -160,18 +161,18 @@ static void settle_time_sources(struct source *source, const GPtrArray *all_samp
 		source->time_source = TIME_NONE;
 }
 
-static int64_t first_time(const struct source *source, const struct piece *piece,
+static int64_t first_time(const struct raw_input *source, const struct piece *piece,
 			  const GArray *samples)
 {
 	enum time_source time_source = piece->stream->time_source;
-	const struct sample *sample;
+	const struct clock_point *sample;
 	int64_t time;
 
 	if (time_source == TIME_ESTIMATED)
 		return estimate_start(piece);
 	if (time_source == TIME_NONE)
 		return NO_TIME;
-	sample = &g_array_index(samples, struct sample, piece->number);
+	sample = &g_array_index(samples, struct clock_point, piece->number);
 	time = convert(source, time_source, sample->ticks);
 	if (!sample->has_time || time < 0 ||
 	    (time_source == TIME_COUNTER && !is_within_run(piece, time)))
@@ -195,7 +196,7 @@ static void drop_outliers(struct stream *stream)
 	}
 }
 
-static void date_pieces(struct source *source, struct stream *stream, const GArray *samples)
+static void date_pieces(struct raw_input *source, struct stream *stream, const GArray *samples)
 {
 	int64_t order = TIME_MIN;
 	struct piece *piece;
@@ -215,7 +216,7 @@ static void date_pieces(struct source *source, struct stream *stream, const GArr
 	}
 }
 
-bool clock_survey(struct source *source, GError **error)
+bool clock_survey(struct raw_input *source, GError **error)
 {
 	g_autoptr(GPtrArray) all_samples =
 		g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
@@ -239,7 +240,7 @@ bool clock_survey(struct source *source, GError **error)
 }
 
 /* Keep the timestamps that fit between their neighbours, and turn the others into nothing. */
-static void date_by_timestamps(const struct source *source, const struct piece *piece,
+static void date_by_timestamps(const struct raw_input *source, const struct piece *piece,
 			       struct packets *packets, GArray *moments)
 {
 	const struct piece *next = stream_piece(piece->stream, piece->number + 1);
@@ -249,7 +250,7 @@ static void date_by_timestamps(const struct source *source, const struct piece *
 	int64_t latest = next && next->first_ns != NO_TIME ? next->first_ns : TIME_MAX - 1;
 
 	for (struct packet *p = packets->items; p < packets->items + packets->count; p++) {
-		struct moment moment = { 0 };
+		struct clock_moment moment = { 0 };
 
 		if (p->type != PACKET_TIME)
 			continue;
@@ -266,11 +267,12 @@ static void date_by_timestamps(const struct source *source, const struct piece *
 	}
 }
 
-void clock_date(const struct source *source, const struct piece *piece, struct packets *packets,
+void clock_date(const struct raw_input *source, const struct piece *piece, struct packets *packets,
 		GArray *moments)
 {
 	const struct piece *next = stream_piece(piece->stream, piece->number + 1);
-	struct moment ends = { NO_TIME, piece->run->raw.from_ns, piece->run->raw.until_ns, false };
+	struct clock_moment ends = { NO_TIME, piece->run->raw.from_ns, piece->run->raw.until_ns,
+				     false };
 
 	if (piece->stream->time_source == TIME_COUNTER && piece->continued)
 		ends.floor = MAX(ends.floor, piece[-1].order);

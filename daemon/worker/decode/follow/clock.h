@@ -6,7 +6,7 @@
 /* A point in the trace. What came before it ran no later than `ceiling`, and what follows no
  * earlier than `floor`, on the clock of ID.raw.
  */
-struct moment {
+struct clock_moment {
 	int64_t ns; /* the time to show */
 	int64_t floor, ceiling;
 	bool unordered; /* the thread that follows ran on other CPUs too, in an unknown order */
@@ -15,12 +15,12 @@ struct moment {
 /* Look at the start of every piece. Sets the time source of each stream, the times of the pieces
  * and the session's origin.
  */
-bool clock_survey(struct source *source, GError **error);
+bool clock_survey(struct raw_input *source, GError **error);
 
 /* Fill @moments for a piece, and leave a PACKET_TIME in @packets for each but the first and last,
  * which stand for the piece's ends and have no `ns`. Times never fall.
  */
-void clock_date(const struct source *source, const struct piece *piece, struct packets *packets,
+void clock_date(const struct raw_input *source, const struct piece *piece, struct packets *packets,
 		GArray *moments);
 
 const char *time_source_name(enum time_source time_source);

@@ -8,14 +8,14 @@
 #include "daemon/worker/decode/guard.h"
 #include "daemon/worker/decode/switches.h"
 
-struct scan {
+struct estimate_scan {
 	GArray *estimates;
 	const struct run *run;
 	unsigned run_start; /* the index of the run's first estimate */
 	bool saw_kernel, lost;
 };
 
-static void note_thread(struct source *source, const struct stream *stream, int tid)
+static void note_thread(struct raw_input *source, const struct stream *stream, int tid)
 {
 	const void *known = g_hash_table_lookup(source->untimed_threads, GINT_TO_POINTER(tid));
 
@@ -23,13 +23,13 @@ static void note_thread(struct source *source, const struct stream *stream, int 
 			    known && known != stream ? (void *)source : (void *)stream);
 }
 
-bool estimate_thread_roams(const struct source *source, int tid)
+bool estimate_thread_roams(const struct raw_input *source, int tid)
 {
 	return g_hash_table_lookup(source->untimed_threads, GINT_TO_POINTER(tid)) == source;
 }
 
-static void scan_piece(struct source *source, const struct piece *piece,
-		       const struct packets *packets, struct scan *scan)
+static void scan_piece(struct raw_input *source, const struct piece *piece,
+		       const struct packets *packets, struct estimate_scan *scan)
 {
 	GArray *all = scan->estimates;
 	struct estimate *last = all->len > scan->run_start
@@ -115,7 +115,8 @@ static const struct turn *known_turns(const struct switches *switches, int cpu,
 	return turns + first;
 }
 
-static void match_run(const struct source *source, const struct stream *stream, struct scan *scan)
+static void match_run(const struct raw_input *source, const struct stream *stream,
+		      struct estimate_scan *scan)
 {
 	size_t count = scan->estimates->len - scan->run_start, n_turns;
 	struct estimate *estimates;
@@ -162,7 +163,7 @@ static void settle(GArray *estimates)
 		g_array_set_size(estimates, 0);
 }
 
-static bool is_worth_scanning(const struct source *source, const struct stream *stream)
+static bool is_worth_scanning(const struct raw_input *source, const struct stream *stream)
 {
 	size_t n_turns;
 
@@ -173,11 +174,11 @@ static bool is_worth_scanning(const struct source *source, const struct stream *
 	return n_turns || source->streams->len > 1;
 }
 
-bool estimate_stream(struct source *source, struct stream *stream, struct parser *parser,
+bool estimate_stream(struct raw_input *source, struct stream *stream, struct parser *parser,
 		     GError **error)
 {
 	g_autoptr(GByteArray) bytes = g_byte_array_new();
-	struct scan scan = { .estimates = stream->estimates };
+	struct estimate_scan scan = { .estimates = stream->estimates };
 	const struct piece *piece;
 
 	if (!is_worth_scanning(source, stream))
@@ -185,8 +186,8 @@ bool estimate_stream(struct source *source, struct stream *stream, struct parser
 	for (unsigned i = 0; (piece = stream_piece(stream, i)); i++) {
 		if (piece->run != scan.run) {
 			match_run(source, stream, &scan);
-			scan = (struct scan){ stream->estimates, piece->run, stream->estimates->len,
-					      false, false };
+			scan = (struct estimate_scan){ stream->estimates, piece->run,
+						       stream->estimates->len, false, false };
 		}
 		if (!source_read_piece(source, piece, bytes, error))
 			return false;
@@ -216,15 +217,15 @@ static const struct estimate *estimate_at(const struct stream *stream, uint64_t 
 	return &estimates[low];
 }
 
-static struct moment moment_at(const struct piece *piece, uint64_t offset)
+static struct clock_moment moment_at(const struct piece *piece, uint64_t offset)
 {
 	const struct estimate *e = estimate_at(piece->stream, offset);
-	struct moment moment = { NO_TIME, e->floor, e->ceiling, e->unordered };
+	struct clock_moment moment = { NO_TIME, e->floor, e->ceiling, e->unordered };
 
 	/* Before a run's first context, or in a run that has none. */
 	if (offset < e->start || (offset >= e->end && !piece->continued && e->end <= piece->offset))
-		return (struct moment){ NO_TIME, piece->run->raw.from_ns, piece->run->raw.until_ns,
-					false };
+		return (struct clock_moment){ NO_TIME, piece->run->raw.from_ns,
+					      piece->run->raw.until_ns, false };
 	if (e->until_ns != NO_TIME)
 		moment.ns = e->from_ns +
 			    (int64_t)((__uint128_t)time_between(e->from_ns, e->until_ns) *
@@ -247,7 +248,7 @@ int64_t estimate_start(const struct piece *piece)
 static void add_moment(const struct piece *piece, struct packets *packets, GArray *moments,
 		       uint32_t packet_offset, uint64_t offset)
 {
-	struct moment moment = moment_at(piece, piece->offset + offset);
+	struct clock_moment moment = moment_at(piece, piece->offset + offset);
 
 	packets_add(packets, PACKET_TIME, packet_offset, 0);
 	g_array_append_val(moments, moment);

@@ -16,11 +16,11 @@ struct estimate {
 };
 
 /* Fill the stream's `estimates` if the switch records allow. Notes its untimed_threads. */
-bool estimate_stream(struct source *source, struct stream *stream, struct parser *parser,
+bool estimate_stream(struct raw_input *source, struct stream *stream, struct parser *parser,
 		     GError **error);
 
 /* Is @tid in several streams that have no timestamps? */
-bool estimate_thread_roams(const struct source *source, int tid);
+bool estimate_thread_roams(const struct raw_input *source, int tid);
 
 int64_t estimate_start(const struct piece *piece);
 

@@ -8,7 +8,7 @@
 
 #define MAX_LOOKAHEAD 16
 
-enum state {
+enum fast_state {
 	ON_PATH,	/* `address` is where execution goes on */
 	AFTER_INDIRECT, /* its target is due */
 	AFTER_BREAK,	/* an exception or a Trace On: an address is due, or another exception */
@@ -20,7 +20,7 @@ enum state {
 struct fast {
 	struct walker *walker;
 	const struct packet *end;
-	enum state state;
+	enum fast_state state;
 	uint64_t address;
 	struct block *block; /* at `address`, or NULL if not looked up */
 	bool has_context;

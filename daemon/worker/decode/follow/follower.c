@@ -12,13 +12,13 @@ struct follower {
 	struct walker walker;
 };
 
-struct follower *follower_new(const struct source *source, enum engine engine)
+struct follower *follower_new(const struct raw_input *source, enum engine engine)
 {
 	struct follower *follower = g_new0(struct follower, 1);
 
 	follower->engine = engine;
 	follower->bytes = g_byte_array_new();
-	follower->moments = g_array_new(false, false, sizeof(struct moment));
+	follower->moments = g_array_new(false, false, sizeof(struct clock_moment));
 	follower->parser = parser_new();
 	follower->reference = reference_new(&follower->walker);
 	walker_init(&follower->walker, source);

@@ -6,7 +6,7 @@
 
 struct follower;
 
-struct follower *follower_new(const struct source *source, enum engine engine);
+struct follower *follower_new(const struct raw_input *source, enum engine engine);
 void follower_free(struct follower *follower);
 DEFINE_AUTO(follower)
 

@@ -21,7 +21,7 @@ struct cutter {
 };
 
 struct spooler {
-	struct source *source;
+	struct raw_input *source;
 	const struct run *run;
 	GArray *cutters;
 	struct deframer deframer;
@@ -189,7 +189,7 @@ static void keep_unreported_losses(struct spooler *spooler)
 	}
 }
 
-bool spool_fill(struct source *source, GError **error)
+bool spool_fill(struct raw_input *source, GError **error)
 {
 	g_autoptr(GArray) cutters = g_array_new(false, false, sizeof(struct cutter));
 	struct spooler spooler = { .source = source, .cutters = cutters };

@@ -7,4 +7,4 @@
 #define PIECE_OVERLAP 512
 
 /* Where the cuts fall depends on the trace alone. ID.db numbers pieces, so they must stay there. */
-bool spool_fill(struct source *source, GError **error);
+bool spool_fill(struct raw_input *source, GError **error);

@@ -9,7 +9,7 @@
 #define GUEST_KERNEL_LEVEL 1
 #define EXCEPTION_BREAKPOINT 6
 
-void walker_init(struct walker *walker, const struct source *source)
+void walker_init(struct walker *walker, const struct raw_input *source)
 {
 	walker->source = source;
 	walker->path.marks = g_array_new(false, false, sizeof(struct mark));
@@ -67,7 +67,7 @@ void walker_begin(struct walker *walker, const struct piece *piece, const GArray
 {
 	blocks_prepare(&walker->blocks, unit_traces_waits(&piece->stream->unit));
 	walker->piece = piece;
-	walker->moment = (const struct moment *)moments->data;
+	walker->moment = (const struct clock_moment *)moments->data;
 	walker->traced_tid = -1;
 	walker->privileged = walker->in_guest = walker->context_is_newer_than_time = false;
 	walker->space = NULL;

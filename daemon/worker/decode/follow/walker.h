@@ -13,14 +13,14 @@
 #define CHECKED_REGIONS 8
 
 struct walker {
-	const struct source *source;
+	const struct raw_input *source;
 	struct blocks blocks;
 	struct path path;
 	uint64_t stamp; /* of the regions that are known to be mapped now */
 
 	/* The rest starts afresh with each piece. */
 	const struct piece *piece;
-	const struct moment *moment; /* the last one passed */
+	const struct clock_moment *moment; /* the last one passed */
 	int64_t stable_until;
 	struct region *checked[CHECKED_REGIONS];
 	unsigned n_checked;
@@ -38,7 +38,7 @@ struct walker {
 	bool period_has_mismatch;
 };
 
-void walker_init(struct walker *walker, const struct source *source);
+void walker_init(struct walker *walker, const struct raw_input *source);
 void walker_clear(struct walker *walker);
 void walker_begin(struct walker *walker, const struct piece *piece, const GArray *moments);
 

@@ -5,7 +5,7 @@
 /* A thread counts as having run in a lost span unless the switch records show that it did not, and
  * in a span in which tracing was merely off (GAP_UNSEEN) only if they show that it did.
  */
-struct span {
+struct traced_period {
 	int64_t from, until;
 	int64_t latest; /* the latest end of this span and all before it */
 	int cpu;
@@ -16,8 +16,8 @@ struct span {
  * known who ran. So its cost does not grow with the number of CPUs.
  */
 struct coverage {
-	const struct source *source;
-	GHashTable *by_cpu; /* arrays of struct span */
+	const struct raw_input *source;
+	GHashTable *by_cpu; /* arrays of struct traced_period */
 	GArray *blind;	    /* `latest` is the end of the part that switch records do not cover */
 	GArray *endless;    /* blind too; apart, or no search of the others could stop early */
 	int64_t end;
@@ -25,18 +25,19 @@ struct coverage {
 
 static GArray *spans_new(void)
 {
-	return g_array_new(false, false, sizeof(struct span));
+	return g_array_new(false, false, sizeof(struct traced_period));
 }
 
-static void append_span(GArray *spans, struct span span, int64_t end)
+static void append_span(GArray *spans, struct traced_period span, int64_t end)
 {
-	span.latest = spans->len
-			      ? MAX(end, g_array_index(spans, struct span, spans->len - 1).latest)
-			      : end;
+	span.latest =
+		spans->len ? MAX(end,
+				 g_array_index(spans, struct traced_period, spans->len - 1).latest)
+			   : end;
 	g_array_append_val(spans, span);
 }
 
-static bool switches_apply(const struct source *source)
+static bool switches_apply(const struct raw_input *source)
 {
 	return source->time_source <= TIME_ESTIMATED;
 }
@@ -44,8 +45,8 @@ static bool switches_apply(const struct source *source)
 static void add_span(struct coverage *coverage, int cpu, int64_t from, int64_t until,
 		     enum gap_reason reason)
 {
-	const struct source *source = coverage->source;
-	const struct span span = { MAX(from, TIME_MIN), until, until, cpu, reason };
+	const struct raw_input *source = coverage->source;
+	const struct traced_period span = { MAX(from, TIME_MIN), until, until, cpu, reason };
 	GArray *own = g_hash_table_lookup(coverage->by_cpu, GINT_TO_POINTER(cpu));
 	int64_t blind_until =
 		switches_apply(source) ? switches_known_since(source->switches, cpu, until) : until;
@@ -136,7 +137,7 @@ static void add_silent_cpus(struct coverage *coverage)
 
 /* The rings of a snapshot stop within moments of one another; one that stopped long before failed.
  */
-static int64_t find_end(const struct source *source)
+static int64_t find_end(const struct raw_input *source)
 {
 	int64_t last = NO_TIME, end;
 
@@ -156,7 +157,7 @@ static int64_t find_end(const struct source *source)
 	return end;
 }
 
-struct coverage *coverage_new(const struct source *source)
+struct coverage *coverage_new(const struct raw_input *source)
 {
 	struct coverage *coverage = g_new0(struct coverage, 1);
 
@@ -185,8 +186,8 @@ void coverage_free(struct coverage *coverage)
 }
 
 /* Nothing is known of the span's CPU, unless the thread was on others all the while. */
-static bool may_have_run_blind(const struct source *source, const struct span *span, int tid,
-			       int64_t from, int64_t until)
+static bool may_have_run_blind(const struct raw_input *source, const struct traced_period *span,
+			       int tid, int64_t from, int64_t until)
 {
 	return !switches_apply(source) ||
 	       (!switches_cover(source->switches, span->cpu, from, until) &&
@@ -194,17 +195,18 @@ static bool may_have_run_blind(const struct source *source, const struct span *s
 			time_between(from, until));
 }
 
-static bool surely_ran(UNUSED const struct source *source, UNUSED const struct span *span,
-		       UNUSED int tid, UNUSED int64_t from, UNUSED int64_t until)
+static bool surely_ran(UNUSED const struct raw_input *source,
+		       UNUSED const struct traced_period *span, UNUSED int tid, UNUSED int64_t from,
+		       UNUSED int64_t until)
 {
 	return true;
 }
 
-static enum gap_reason check_spans(const struct source *source, const GArray *spans,
+static enum gap_reason check_spans(const struct raw_input *source, const GArray *spans,
 				   typeof(surely_ran) *ran, int tid, int64_t from, int64_t until)
 {
 	for (unsigned i = spans ? spans->len : 0; i-- > 0;) {
-		const struct span *span = &g_array_index(spans, struct span, i);
+		const struct traced_period *span = &g_array_index(spans, struct traced_period, i);
 		int64_t start = MAX(from, span->from), end = MIN(until, span->until);
 
 		if (span->latest <= from)
@@ -224,7 +226,7 @@ static bool is_loss(enum gap_reason reason)
 enum gap_reason coverage_check(const struct coverage *coverage, int tid, int64_t from,
 			       int64_t until)
 {
-	const struct source *source = coverage->source;
+	const struct raw_input *source = coverage->source;
 	enum gap_reason reason = GAP_NONE;
 	const struct turn *turns = NULL;
 	int64_t on_cpu = 0;

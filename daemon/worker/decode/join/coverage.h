@@ -6,7 +6,7 @@
 struct coverage;
 
 /* Starts with the time before each stream, and with the CPUs that have none. */
-struct coverage *coverage_new(const struct source *source);
+struct coverage *coverage_new(const struct raw_input *source);
 void coverage_free(struct coverage *coverage);
 
 /* The stream lost trace in [@from, @until]. Spans are added roughly in the order of their starts.

@@ -13,13 +13,14 @@ struct reducer {
 	step_t last; /* NULL if the next arrival is an EVENT_RESUME */
 };
 
-static inline struct event *add(struct reducer *reducer, enum event_kind kind, uint64_t instruction)
+static inline struct flow_event *add(struct reducer *reducer, enum event_kind kind,
+				     uint64_t instruction)
 {
 	struct events *events = reducer->events;
 
-	events->items[events->count] = (struct event){ .instruction = instruction,
-						       .time = NO_TIME,
-						       .kind = (uint8_t)kind };
+	events->items[events->count] = (struct flow_event){ .instruction = instruction,
+							    .time = NO_TIME,
+							    .kind = (uint8_t)kind };
 	return &events->items[events->count++];
 }
 
@@ -27,7 +28,7 @@ static void reserve(struct events *events, size_t more)
 {
 	if (events->count + more > events->room) {
 		events->room = (events->count + more) * 3 / 2;
-		events->items = g_renew(struct event, events->items, events->room);
+		events->items = g_renew(struct flow_event, events->items, events->room);
 	}
 }
 
@@ -51,7 +52,7 @@ static inline void add_arrival(struct reducer *reducer, step_t last, uint64_t in
 			       struct place place)
 {
 	enum event_kind kind = last ? departure(last) : EVENT_RESUME;
-	struct event *event = add(reducer, kind, instruction);
+	struct flow_event *event = add(reducer, kind, instruction);
 
 	event->address = kind == EVENT_CALL ? step_block(last)->end : place.address;
 	event->function = place.function;
@@ -65,7 +66,7 @@ static inline struct place place_of(const struct block *block)
 
 static void open_slice(struct reducer *reducer)
 {
-	struct event *event;
+	struct flow_event *event;
 
 	if (reducer->in_slice)
 		return;
@@ -81,7 +82,7 @@ static void open_slice(struct reducer *reducer)
 static void close_slice(struct reducer *reducer, bool running)
 {
 	const struct block *last = reducer->last ? step_block(reducer->last) : NULL;
-	struct event *event;
+	struct flow_event *event;
 
 	if (!reducer->in_slice)
 		return;
@@ -177,7 +178,7 @@ static void take_context(struct reducer *reducer, const struct mark *mark)
 static void take_detour(struct reducer *reducer, const struct mark *mark)
 {
 	bool is_exception = mark->kind == MARK_EXCEPTION;
-	struct event *event;
+	struct flow_event *event;
 
 	if (is_exception && reducer->in_missing_code && reducer->context.context.privileged &&
 	    mark->place.flags & PLACE_NO_CODE)
@@ -197,7 +198,7 @@ static void take_detour(struct reducer *reducer, const struct mark *mark)
 
 static void take_gap(struct reducer *reducer, const struct mark *mark)
 {
-	struct event *event;
+	struct flow_event *event;
 
 	if (mark->scope != SCOPE_STREAM)
 		open_slice(reducer);

@@ -34,7 +34,7 @@ enum event_kind {
 	EVENT_HOLE,
 };
 
-struct event {
+struct flow_event {
 	uint64_t instruction; /* how many ran in the piece before it */
 	int64_t time;	      /* or NO_TIME */
 	uint64_t address;
@@ -51,7 +51,7 @@ struct event {
 };
 
 struct events {
-	struct event *items;
+	struct flow_event *items;
 	size_t count, room;
 	uint64_t ranges, instructions, exceptions;
 	int64_t first_ns, last_ns; /* its timestamps, or NO_TIME */

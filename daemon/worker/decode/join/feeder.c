@@ -5,7 +5,7 @@
 #define AHEAD_PER_THREAD 4
 #define MAX_AHEAD_BYTES (4 * MIB)
 
-struct job {
+struct piece_job {
 	struct task task;
 	struct feeder *feeder;
 	GError *error;
@@ -13,16 +13,16 @@ struct job {
 };
 
 /* What one thread keeps from piece to piece. */
-struct lane {
+struct feeder_lane {
 	struct follower *follower;
 	struct events scratch;
 };
 
 struct feeder {
-	const struct source *source;
+	const struct raw_input *source;
 	enum engine engine;
 	struct pool *pool;
-	struct lane *lanes;
+	struct feeder_lane *lanes;
 	GPtrArray *pieces; /* in the order of their starts */
 	unsigned taken, submitted;
 	GQueue jobs;
@@ -44,14 +44,14 @@ static int compare_starts(const void *a, const void *b)
 	return COMPARE(x->order, y->order) ?: piece_compare_place(x, y);
 }
 
-struct feeder *feeder_new(const struct source *source, enum engine engine, struct pool *pool)
+struct feeder *feeder_new(const struct raw_input *source, enum engine engine, struct pool *pool)
 {
 	struct feeder *feeder = g_new0(struct feeder, 1);
 
 	feeder->source = source;
 	feeder->engine = engine;
 	feeder->pool = pool;
-	feeder->lanes = g_new0(struct lane, pool_size(pool));
+	feeder->lanes = g_new0(struct feeder_lane, pool_size(pool));
 	feeder->pieces = g_ptr_array_new();
 	for (unsigned i = 0; i < source->streams->len; i++) {
 		const struct stream *stream = source->streams->pdata[i];
@@ -63,7 +63,7 @@ struct feeder *feeder_new(const struct source *source, enum engine engine, struc
 	return feeder;
 }
 
-static void job_free(struct job *job)
+static void job_free(struct piece_job *job)
 {
 	g_clear_error(&job->error);
 	g_free(job->fed.events.items);
@@ -72,7 +72,7 @@ static void job_free(struct job *job)
 
 void feeder_free(struct feeder *feeder)
 {
-	for (struct job *job; (job = g_queue_pop_head(&feeder->jobs)); job_free(job))
+	for (struct piece_job *job; (job = g_queue_pop_head(&feeder->jobs)); job_free(job))
 		pool_wait(feeder->pool, &job->task);
 	for (unsigned i = 0; i < pool_size(feeder->pool); i++) {
 		g_clear_pointer(&feeder->lanes[i].follower, follower_free);
@@ -85,8 +85,8 @@ void feeder_free(struct feeder *feeder)
 
 static void run_job(struct task *task, unsigned worker)
 {
-	struct job *job = (struct job *)task;
-	struct lane *lane = &job->feeder->lanes[worker];
+	struct piece_job *job = (struct piece_job *)task;
+	struct feeder_lane *lane = &job->feeder->lanes[worker];
 	const struct path *path;
 
 	if (!lane->follower)
@@ -97,7 +97,7 @@ static void run_job(struct task *task, unsigned worker)
 	events_from_path(&lane->scratch, path);
 	job->fed.events = lane->scratch;
 	job->fed.events.items =
-		g_memdup2(lane->scratch.items, lane->scratch.count * sizeof(struct event));
+		g_memdup2(lane->scratch.items, lane->scratch.count * sizeof(struct flow_event));
 }
 
 static void work_ahead(struct feeder *feeder)
@@ -106,7 +106,7 @@ static void work_ahead(struct feeder *feeder)
 
 	while (feeder->submitted < feeder->pieces->len && feeder->jobs.length < most &&
 	       feeder->ahead_bytes < MAX_AHEAD_BYTES) {
-		struct job *job = g_new0(struct job, 1);
+		struct piece_job *job = g_new0(struct piece_job, 1);
 
 		job->task.run = run_job;
 		job->feeder = feeder;
@@ -124,7 +124,7 @@ const struct piece *feeder_peek(const struct feeder *feeder)
 
 struct fed_piece *feeder_take(struct feeder *feeder, GError **error)
 {
-	struct job *job;
+	struct piece_job *job;
 
 	work_ahead(feeder);
 	job = g_queue_pop_head(&feeder->jobs);
@@ -140,7 +140,7 @@ struct fed_piece *feeder_take(struct feeder *feeder, GError **error)
 
 void feeder_release(struct fed_piece *fed)
 {
-	job_free((struct job *)((char *)fed - offsetof(struct job, fed)));
+	job_free((struct piece_job *)((char *)fed - offsetof(struct piece_job, fed)));
 }
 
 unsigned feeder_progress(const struct feeder *feeder)

@@ -13,7 +13,7 @@ struct fed_piece {
 	struct events events;
 };
 
-struct feeder *feeder_new(const struct source *source, enum engine engine, struct pool *pool);
+struct feeder *feeder_new(const struct raw_input *source, enum engine engine, struct pool *pool);
 void feeder_free(struct feeder *feeder);
 
 /* The piece that starts next, or NULL after the last. */

@@ -11,18 +11,18 @@
 #define PROGRESS_EVERY_US 100000
 
 /* A stream on its way through the join. */
-struct lane {
-	struct stream_totals totals; /* first, since it is handed on as such */
-	GQueue pieces;		     /* struct fed_piece; it is in the first */
-	size_t next;		     /* event */
-	int64_t order;		     /* of that event */
-	struct thread *running;	     /* at the end of the piece before */
+struct stream_lane {
+	struct stream_totals totals;   /* first, since it is handed on as such */
+	GQueue pieces;		       /* struct fed_piece; it is in the first */
+	size_t next;		       /* event */
+	int64_t order;		       /* of that event */
+	struct traced_thread *running; /* at the end of the piece before */
 	uint64_t losses;
 	enum gap_reason last_loss;
 };
 
 struct join {
-	const struct source *source;
+	const struct raw_input *source;
 	struct joined *joined;
 	struct feeder *feeder;
 	struct coverage *coverage;
@@ -35,46 +35,47 @@ struct join {
 
 static unsigned hash_thread(const void *key)
 {
-	return (unsigned)((const struct thread *)key)->tid +
-	       g_direct_hash(((const struct thread *)key)->home);
+	return (unsigned)((const struct traced_thread *)key)->tid +
+	       g_direct_hash(((const struct traced_thread *)key)->home);
 }
 
 static int threads_equal(const void *a, const void *b)
 {
-	const struct thread *x = a, *y = b;
+	const struct traced_thread *x = a, *y = b;
 
 	return x->tid == y->tid && x->known == y->known && x->home == y->home;
 }
 
-static struct thread *find_thread(struct join *join, const struct stream *stream,
-				  const struct event *slice)
+static struct traced_thread *find_thread(struct join *join, const struct stream *stream,
+					 const struct flow_event *slice)
 {
-	struct thread wanted, *thread;
+	struct traced_thread wanted, *thread;
 
 	wanted.tid = (int)slice->address;
 	wanted.known = slice->thread;
 	wanted.home = wanted.tid <= 0 ? stream : NULL;
 	thread = g_hash_table_lookup(join->threads, &wanted);
 	if (!thread) {
-		thread = thread_new(&join->joined->world, wanted.tid, wanted.known, wanted.home);
+		thread = traced_thread_new(&join->joined->world, wanted.tid, wanted.known,
+					   wanted.home);
 		g_hash_table_add(join->threads, thread);
 		g_ptr_array_add(join->joined->threads, thread);
 	}
 	return thread;
 }
 
-static struct lane *lane_of(const struct join *join, const struct stream *stream)
+static struct stream_lane *lane_of(const struct join *join, const struct stream *stream)
 {
 	return g_hash_table_lookup(join->joined->totals, stream);
 }
 
-static const struct fed_piece *lane_piece(const struct lane *lane)
+static const struct fed_piece *lane_piece(const struct stream_lane *lane)
 {
 	return lane->pieces.head->data;
 }
 
 /* The stream lost trace. A per-thread recording lost it for its thread, wherever that runs next. */
-static void note_loss(struct join *join, struct lane *lane, const struct piece *piece,
+static void note_loss(struct join *join, struct stream_lane *lane, const struct piece *piece,
 		      enum gap_reason reason)
 {
 	if (lane->running)
@@ -90,14 +91,14 @@ static void note_loss(struct join *join, struct lane *lane, const struct piece *
 static void add_stream_gap(struct join *join, const struct stream *stream, int64_t from,
 			   int64_t until, enum gap_reason reason)
 {
-	const struct gap gap = {
+	const struct open_gap gap = {
 		.stream = stream->id, .from_ns = from, .until_ns = until, .reason = reason
 	};
 
 	g_array_append_val(join->joined->stream_gaps, gap);
 }
 
-static enum gap_reason take_thread_loss(struct join *join, struct thread *thread)
+static enum gap_reason take_thread_loss(struct join *join, struct traced_thread *thread)
 {
 	enum gap_reason reason = GPOINTER_TO_INT(
 		g_hash_table_lookup(join->lost_by_tid, GINT_TO_POINTER(thread->tid)));
@@ -110,11 +111,11 @@ static enum gap_reason take_thread_loss(struct join *join, struct thread *thread
 }
 
 /* What may be missing between the thread's last slice and one that starts with @slice in @piece. */
-static enum gap_reason find_loss(const struct join *join, const struct thread *thread,
-				 const struct piece *piece, const struct event *slice)
+static enum gap_reason find_loss(const struct join *join, const struct traced_thread *thread,
+				 const struct piece *piece, const struct flow_event *slice)
 {
 	const struct stream *stream = piece->stream, *before = thread->piece->stream;
-	const struct lane *lane = lane_of(join, stream);
+	const struct stream_lane *lane = lane_of(join, stream);
 	bool lost_here = stream == before && lane->losses != thread->losses_seen;
 
 	if (piece->run->raw.tid >= 0)
@@ -133,7 +134,7 @@ static enum gap_reason find_loss(const struct join *join, const struct thread *t
 }
 
 /* Time passes in which the thread is not traced. It is on a CPU only if switch records say so. */
-static void wait_until(const struct join *join, struct thread *thread, int64_t time)
+static void wait_until(const struct join *join, struct traced_thread *thread, int64_t time)
 {
 	struct stack *stack = &thread->stack;
 
@@ -148,8 +149,8 @@ static void wait_until(const struct join *join, struct thread *thread, int64_t t
 	stack->now.ns = time;
 }
 
-static void bridge(struct join *join, struct lane *lane, struct thread *thread,
-		   const struct event *slice)
+static void bridge(struct join *join, struct stream_lane *lane, struct traced_thread *thread,
+		   const struct flow_event *slice)
 {
 	const struct piece *piece = lane_piece(lane)->piece;
 	bool goes_straight_on = lane->running == thread && piece->continued && !slice->flags;
@@ -158,7 +159,7 @@ static void bridge(struct join *join, struct lane *lane, struct thread *thread,
 	if (thread->piece && !goes_straight_on) {
 		reason = reason ?: find_loss(join, thread, piece, slice);
 		if (reason && !(thread->gap_is_open && !thread->stack.depth))
-			thread_lose_track(thread, reason, SCOPE_THREAD, 0, NULL);
+			traced_thread_lose_track(thread, reason, SCOPE_THREAD, 0, NULL);
 		wait_until(join, thread, slice->time);
 	}
 	thread->piece = piece;
@@ -171,22 +172,22 @@ static void bridge(struct join *join, struct lane *lane, struct thread *thread,
 		thread->first_ns = slice->time;
 }
 
-static const struct event *join_slice(struct join *join, struct lane *lane,
-				      const struct event *slice)
+static const struct flow_event *join_slice(struct join *join, struct stream_lane *lane,
+					   const struct flow_event *slice)
 {
-	struct thread *thread = find_thread(join, lane_piece(lane)->piece->stream, slice);
-	const struct event *end;
+	struct traced_thread *thread = find_thread(join, lane_piece(lane)->piece->stream, slice);
+	const struct flow_event *end;
 
 	bridge(join, lane, thread, slice);
 	end = transfer_slice(thread, slice);
-	thread_add_slice(thread, slice->instruction, end->instruction - slice->instruction,
-			 slice->time);
+	traced_thread_add_slice(thread, slice->instruction, end->instruction - slice->instruction,
+				slice->time);
 	thread->losses_seen = lane->losses;
 	lane->running = end->flags ? thread : NULL;
 	return end;
 }
 
-static void join_hole(struct join *join, struct lane *lane, const struct event *hole)
+static void join_hole(struct join *join, struct stream_lane *lane, const struct flow_event *hole)
 {
 	const struct fed_piece *fed = lane_piece(lane);
 	const struct piece *next = stream_piece(fed->piece->stream, fed->piece->number + 1);
@@ -203,7 +204,7 @@ static void join_hole(struct join *join, struct lane *lane, const struct event *
 		add_stream_gap(join, fed->piece->stream, from, until, hole->detail);
 }
 
-static void enter_piece(struct join *join, struct lane *lane)
+static void enter_piece(struct join *join, struct stream_lane *lane)
 {
 	const struct piece *piece = lane_piece(lane)->piece;
 
@@ -216,7 +217,7 @@ static void enter_piece(struct join *join, struct lane *lane)
 	}
 }
 
-static void leave_piece(struct join *join, struct lane *lane)
+static void leave_piece(struct join *join, struct stream_lane *lane)
 {
 	struct fed_piece *fed = g_queue_pop_head(&lane->pieces);
 	const struct stream *stream = fed->piece->stream;
@@ -239,14 +240,14 @@ static void leave_piece(struct join *join, struct lane *lane)
 
 static int compare_lanes(const void *a, const void *b, UNUSED void *context)
 {
-	const struct lane *x = a, *y = b;
+	const struct stream_lane *x = a, *y = b;
 
 	return COMPARE(x->order, y->order)
 		       ?: piece_compare_place(lane_piece(x)->piece, lane_piece(y)->piece);
 }
 
 /* Move on to the lane's next event, and queue the lane by its time. */
-static void queue_lane(struct join *join, struct lane *lane)
+static void queue_lane(struct join *join, struct stream_lane *lane)
 {
 	while (lane->next == lane_piece(lane)->events.count) {
 		leave_piece(join, lane);
@@ -258,9 +259,10 @@ static void queue_lane(struct join *join, struct lane *lane)
 	g_sequence_insert_sorted(join->lanes, lane, compare_lanes, NULL);
 }
 
-static void step_lane(struct join *join, struct lane *lane)
+static void step_lane(struct join *join, struct stream_lane *lane)
 {
-	const struct event *events = lane_piece(lane)->events.items, *event = events + lane->next;
+	const struct flow_event *events = lane_piece(lane)->events.items,
+				*event = events + lane->next;
 
 	if (event->kind == EVENT_HOLE)
 		join_hole(join, lane, event);
@@ -273,7 +275,7 @@ static void step_lane(struct join *join, struct lane *lane)
 static void relieve_memory(const struct joined *joined)
 {
 	for (unsigned i = 0; i < joined->threads->len; i++)
-		rows_flush(&((struct thread *)joined->threads->pdata[i])->stack.rows);
+		rows_flush(&((struct traced_thread *)joined->threads->pdata[i])->stack.rows);
 }
 
 static void show_progress(struct join *join)
@@ -288,7 +290,7 @@ static void show_progress(struct join *join)
 static bool admit_piece(struct join *join, GError **error)
 {
 	struct fed_piece *fed = feeder_take(join->feeder, error);
-	struct lane *lane = fed ? lane_of(join, fed->piece->stream) : NULL;
+	struct stream_lane *lane = fed ? lane_of(join, fed->piece->stream) : NULL;
 
 	if (!lane)
 		return false;
@@ -303,7 +305,7 @@ static bool admit_piece(struct join *join, GError **error)
 	return true;
 }
 
-static bool starts_before(const struct piece *piece, const struct lane *lane)
+static bool starts_before(const struct piece *piece, const struct stream_lane *lane)
 {
 	return (COMPARE(piece->order, lane->order)
 			?: piece_compare_place(piece, lane_piece(lane)->piece)) < 0;
@@ -314,7 +316,8 @@ static bool merge(struct join *join, GError **error)
 	for (;;) {
 		const struct piece *piece = feeder_peek(join->feeder);
 		GSequenceIter *first = g_sequence_get_begin_iter(join->lanes);
-		struct lane *lane = g_sequence_iter_is_end(first) ? NULL : g_sequence_get(first);
+		struct stream_lane *lane =
+			g_sequence_iter_is_end(first) ? NULL : g_sequence_get(first);
 
 		if (piece && (!lane || starts_before(piece, lane))) {
 			if (!admit_piece(join, error))
@@ -329,7 +332,7 @@ static bool merge(struct join *join, GError **error)
 }
 
 /* A thread that sleeps at the freeze is still in its calls, and they last until then. */
-static void finish_thread(struct join *join, struct thread *thread)
+static void finish_thread(struct join *join, struct traced_thread *thread)
 {
 	const int64_t end = coverage_end(join->coverage);
 	struct stack *stack = &thread->stack;
@@ -340,35 +343,35 @@ static void finish_thread(struct join *join, struct thread *thread)
 	    thread->piece->run->raw.tid < 0) {
 		reason = reason ?: coverage_check(join->coverage, thread->tid, stack->now.ns, end);
 		if (reason)
-			thread_lose_track(thread, reason, SCOPE_THREAD, 0, NULL);
+			traced_thread_lose_track(thread, reason, SCOPE_THREAD, 0, NULL);
 		if (join->source->trigger_ns != NO_TIME)
 			wait_until(join, thread, end);
 	} else if (reason) {
-		thread_lose_track(thread, reason, SCOPE_THREAD, 0, NULL);
+		traced_thread_lose_track(thread, reason, SCOPE_THREAD, 0, NULL);
 	}
-	thread_close_gap(thread);
-	thread_end_segment(thread, CALL_NO_EXIT);
+	traced_thread_close_gap(thread);
+	traced_thread_end_segment(thread, CALL_NO_EXIT);
 	rows_flush(&stack->rows);
 }
 
 static void lane_free(void *lane)
 {
-	g_queue_clear_full(&((struct lane *)lane)->pieces, (GDestroyNotify)feeder_release);
+	g_queue_clear_full(&((struct stream_lane *)lane)->pieces, (GDestroyNotify)feeder_release);
 	g_free(lane);
 }
 
-static struct joined *joined_new(const struct source *source, sqlite3 *db, unsigned threads)
+static struct joined *joined_new(const struct raw_input *source, sqlite3 *db, unsigned threads)
 {
 	struct joined *joined = g_new0(struct joined, 1);
 
 	joined->pool = pool_new(threads);
 	joined->world = (struct stack_world){ source, chunk_writer_new(db, joined->pool),
 					      g_ptr_array_new() };
-	joined->threads = g_ptr_array_new_with_free_func((GDestroyNotify)thread_free);
-	joined->stream_gaps = g_array_new(false, false, sizeof(struct gap));
+	joined->threads = g_ptr_array_new_with_free_func((GDestroyNotify)traced_thread_free);
+	joined->stream_gaps = g_array_new(false, false, sizeof(struct open_gap));
 	joined->totals = g_hash_table_new_full(NULL, NULL, NULL, lane_free);
 	for (unsigned i = 0; i < source->streams->len; i++) {
-		struct lane *lane = g_new0(struct lane, 1);
+		struct stream_lane *lane = g_new0(struct stream_lane, 1);
 
 		lane->order = lane->totals.first_ns = lane->totals.last_ns = NO_TIME;
 		g_hash_table_insert(joined->totals, source->streams->pdata[i], lane);
@@ -392,7 +395,7 @@ const struct stream_totals *joined_totals(const struct joined *joined, const str
 	return g_hash_table_lookup(joined->totals, stream);
 }
 
-struct joined *join_all(const struct source *source, const struct decode_options *options,
+struct joined *join_all(const struct raw_input *source, const struct decode_options *options,
 			sqlite3 *db, GError **error)
 {
 	AUTO(joined)

@@ -12,13 +12,13 @@ struct stream_totals {
 struct joined {
 	struct pool *pool;
 	struct stack_world world;
-	GPtrArray *threads;  /* struct thread, in the order of their first slices */
-	GArray *stream_gaps; /* struct gap, for those that belong to no thread */
+	GPtrArray *threads;  /* struct traced_thread, in the order of their first slices */
+	GArray *stream_gaps; /* struct open_gap, for those that belong to no thread */
 	GHashTable *totals;  /* struct stream to struct stream_totals */
 };
 
 /* Stores the calls' data in @db. The rest is left in the result. */
-struct joined *join_all(const struct source *source, const struct decode_options *options,
+struct joined *join_all(const struct raw_input *source, const struct decode_options *options,
 			sqlite3 *db, GError **error);
 void joined_free(struct joined *joined);
 DEFINE_AUTO(joined)

@@ -28,7 +28,7 @@ static bool is_live(const struct stack *stack, const struct jump_buffer *buffer)
 	return buffer->depth <= stack->depth && stack->frames[buffer->depth - 1].row == buffer->row;
 }
 
-void nonlocal_note_setjmp(struct thread *thread, uint64_t address)
+void nonlocal_note_setjmp(struct traced_thread *thread, uint64_t address)
 {
 	const struct stack *stack = &thread->stack;
 	const struct jump_buffer buffer = { address, stack->depth, stack_top(stack)->row };
@@ -49,7 +49,7 @@ void nonlocal_note_setjmp(struct thread *thread, uint64_t address)
 	g_array_append_val(all, buffer);
 }
 
-uint32_t nonlocal_find_setjmp(const struct thread *thread, uint64_t address)
+uint32_t nonlocal_find_setjmp(const struct traced_thread *thread, uint64_t address)
 {
 	for (unsigned i = thread->jump_buffers ? thread->jump_buffers->len : 0; i-- > 0;) {
 		const struct jump_buffer *buffer =
@@ -68,7 +68,7 @@ static struct parked_frame parked_frame(const struct frame *frame)
 }
 
 /* Park the frames below @depth, to be resumed at @address. */
-static void park(struct thread *thread, uint32_t depth, uint64_t address)
+static void park(struct traced_thread *thread, uint32_t depth, uint64_t address)
 {
 	const struct frame *frames = thread->stack.frames;
 	struct parked *parked = g_hash_table_lookup(thread->parked, &address);
@@ -93,7 +93,7 @@ static void park(struct thread *thread, uint32_t depth, uint64_t address)
 	parked->coroutines++;
 }
 
-static bool unpark(struct thread *thread, struct parked *parked)
+static bool unpark(struct traced_thread *thread, struct parked *parked)
 {
 	bool any = parked->count > 0;
 
@@ -107,7 +107,7 @@ static bool unpark(struct thread *thread, struct parked *parked)
 	return any;
 }
 
-bool nonlocal_switch(struct thread *thread, const struct event *place)
+bool nonlocal_switch(struct traced_thread *thread, const struct flow_event *place)
 {
 	const uint64_t address = place->address;
 	const struct frame *top = stack_top(&thread->stack);
@@ -136,11 +136,11 @@ bool nonlocal_switch(struct thread *thread, const struct event *place)
 	}
 	if (top->return_address && caller_depth)
 		park(thread, caller_depth, top->return_address);
-	thread_end_segment(thread, CALL_SUSPENDED);
+	traced_thread_end_segment(thread, CALL_SUSPENDED);
 	return next && unpark(thread, next);
 }
 
-void nonlocal_forget(struct thread *thread)
+void nonlocal_forget(struct traced_thread *thread)
 {
 	g_clear_pointer(&thread->jump_buffers, g_array_unref);
 	g_clear_pointer(&thread->parked, g_hash_table_unref);

@@ -5,7 +5,7 @@
 #define FIRST_ROOM 16
 #define MAX_BUFFERED_BYTES (64 * MIB)
 
-struct chunk {
+struct open_chunk {
 	int64_t first, count, data_id;
 	int64_t from_ns, until_ns;
 	uint64_t from_instruction, until_instruction;
@@ -89,7 +89,7 @@ bool chunk_writer_is_crowded(const struct chunk_writer *writer)
 
 static void clear_chunk(void *chunk)
 {
-	g_byte_array_unref(((struct chunk *)chunk)->endings);
+	g_byte_array_unref(((struct open_chunk *)chunk)->endings);
 }
 
 void rows_init(struct rows *rows, struct chunk_writer *writer)
@@ -97,7 +97,7 @@ void rows_init(struct rows *rows, struct chunk_writer *writer)
 	*rows = (struct rows){
 		.writer = writer,
 		.revealed = g_array_new(false, false, sizeof(struct call)),
-		.chunks = g_array_new(false, false, sizeof(struct chunk)),
+		.chunks = g_array_new(false, false, sizeof(struct open_chunk)),
 	};
 	g_array_set_clear_func(rows->chunks, clear_chunk);
 }
@@ -109,7 +109,7 @@ void rows_clear(struct rows *rows)
 	g_array_unref(rows->chunks);
 }
 
-static void widen_chunk(struct chunk *chunk, const struct call *call)
+static void widen_chunk(struct open_chunk *chunk, const struct call *call)
 {
 	if (call->start_ns != NO_TIME) {
 		chunk->from_ns = MIN(chunk->from_ns, call->start_ns);
@@ -124,7 +124,7 @@ static void add_chunk(struct rows *rows, int64_t first, struct call *calls, size
 {
 	struct chunk_writer *writer = rows->writer;
 	struct packing *packing = g_new(struct packing, 1);
-	struct chunk chunk = {
+	struct open_chunk chunk = {
 		.first = first,
 		.count = (int64_t)count,
 		.data_id = ++writer->last_data_id,
@@ -193,9 +193,9 @@ int64_t rows_reveal(struct rows *rows, const struct call *call)
 }
 
 /* The last chunk that starts at or before row @number. Earlier segments' are all before it. */
-static struct chunk *chunk_of(const struct rows *rows, int64_t number)
+static struct open_chunk *chunk_of(const struct rows *rows, int64_t number)
 {
-	struct chunk *chunks = (struct chunk *)rows->chunks->data;
+	struct open_chunk *chunks = (struct open_chunk *)rows->chunks->data;
 	size_t low = 0, high = rows->chunks->len;
 
 	while (high - low > 1) {
@@ -212,7 +212,7 @@ static struct chunk *chunk_of(const struct rows *rows, int64_t number)
 void rows_end_elsewhere(struct rows *rows, int64_t number, struct call_ending *ending,
 			int64_t until_ns, uint64_t until_instruction)
 {
-	struct chunk *chunk;
+	struct open_chunk *chunk;
 	struct call *call;
 
 	if (number < 0) {
@@ -259,7 +259,7 @@ static void add_revealed_chunks(struct rows *rows, size_t count)
 {
 	rows_flush(rows);
 	for (unsigned i = rows->chunks->len; i-- > 0;) {
-		struct chunk *chunk = &g_array_index(rows->chunks, struct chunk, i);
+		struct open_chunk *chunk = &g_array_index(rows->chunks, struct open_chunk, i);
 
 		if (chunk->first < rows->segment_start)
 			break;
@@ -293,7 +293,7 @@ int64_t rows_end_segment(struct rows *rows)
 bool rows_write(const struct rows *rows, int64_t thread_id, int64_t first_id, GError **error)
 {
 	for (unsigned i = 0; i < rows->chunks->len; i++) {
-		const struct chunk *chunk = &g_array_index(rows->chunks, struct chunk, i);
+		const struct open_chunk *chunk = &g_array_index(rows->chunks, struct open_chunk, i);
 
 		if (!sql_run(rows->writer->db, error,
 			     "INSERT INTO call_chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",

@@ -9,7 +9,7 @@
 #include "daemon/worker/decode/raw_input.h"
 
 /* A thread's clocks at some point. */
-struct reading {
+struct stack_reading {
 	uint64_t instruction;
 	int64_t ns;	   /* on the clock of ID.raw; NO_TIME until it has one */
 	int64_t on_cpu_ns; /* from an arbitrary start */
@@ -22,7 +22,7 @@ struct frame {
 	 */
 	uint64_t return_address;
 	int64_t row;
-	struct reading entry;
+	struct stack_reading entry;
 	uint64_t tally_instructions; /* the tally's, at entry */
 	int64_t tally_ns;
 	uint32_t flags;	     /* enum call_flag */
@@ -40,14 +40,14 @@ struct frame {
 
 /* What the stacks of all threads share. */
 struct stack_world {
-	const struct source *source;
+	const struct raw_input *source;
 	struct chunk_writer *writer;
 	GPtrArray *functions; /* those that have an id, by id less 1 */
 };
 
 struct stack {
 	struct stack_world *world;
-	struct reading now, segment_start;
+	struct stack_reading now, segment_start;
 	bool timed, segment_timed; /* the slice has times; the segment's first had */
 	int cpu, segment_cpu;
 	struct frame *frames;

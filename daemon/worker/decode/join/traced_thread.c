@@ -2,22 +2,23 @@
 
 #include "daemon/worker/decode/join/nonlocal.h"
 
-struct thread *thread_new(struct stack_world *world, int tid, const struct history_thread *known,
-			  const struct stream *home)
+struct traced_thread *traced_thread_new(struct stack_world *world, int tid,
+					const struct history_thread *known,
+					const struct stream *home)
 {
-	struct thread *thread = g_new0(struct thread, 1);
+	struct traced_thread *thread = g_new0(struct traced_thread, 1);
 
 	thread->tid = tid;
 	thread->known = known;
 	thread->home = home;
 	thread->first_ns = NO_TIME;
-	thread->gaps = g_array_new(false, false, sizeof(struct gap));
-	thread->slices = g_array_new(false, false, sizeof(struct slice));
+	thread->gaps = g_array_new(false, false, sizeof(struct open_gap));
+	thread->slices = g_array_new(false, false, sizeof(struct thread_slice));
 	stack_init(&thread->stack, world);
 	return thread;
 }
 
-void thread_free(struct thread *thread)
+void traced_thread_free(struct traced_thread *thread)
 {
 	nonlocal_forget(thread);
 	stack_clear(&thread->stack);
@@ -26,15 +27,15 @@ void thread_free(struct thread *thread)
 	g_free(thread);
 }
 
-static int64_t known_time(const struct thread *thread)
+static int64_t known_time(const struct traced_thread *thread)
 {
 	return thread->stack.timed ? thread->stack.now.ns : NO_TIME;
 }
 
-void thread_open_gap(struct thread *thread, enum gap_reason reason, uint64_t address,
-		     const struct function *function)
+void traced_thread_open_gap(struct traced_thread *thread, enum gap_reason reason, uint64_t address,
+			    const struct function *function)
 {
-	const struct gap gap = {
+	const struct open_gap gap = {
 		.stream = thread->piece->stream->id,
 		.from_ns = known_time(thread),
 		.until_ns = NO_TIME,
@@ -46,58 +47,59 @@ void thread_open_gap(struct thread *thread, enum gap_reason reason, uint64_t add
 	};
 
 	if (thread->gap_is_open &&
-	    g_array_index(thread->gaps, struct gap, thread->gaps->len - 1).reason == reason)
+	    g_array_index(thread->gaps, struct open_gap, thread->gaps->len - 1).reason == reason)
 		return;
-	thread_close_gap(thread);
+	traced_thread_close_gap(thread);
 	g_array_append_val(thread->gaps, gap);
 	thread->gap_is_open = true;
 }
 
-void thread_close_gap(struct thread *thread)
+void traced_thread_close_gap(struct traced_thread *thread)
 {
 	if (thread->gap_is_open)
-		g_array_index(thread->gaps, struct gap, thread->gaps->len - 1).until_ns =
+		g_array_index(thread->gaps, struct open_gap, thread->gaps->len - 1).until_ns =
 			known_time(thread);
 	thread->gap_is_open = false;
 }
 
 /* A gap before the segment's first row also lies before the callers that it revealed. */
-void thread_end_segment(struct thread *thread, uint32_t flags)
+void traced_thread_end_segment(struct traced_thread *thread, uint32_t flags)
 {
 	int64_t start = thread->stack.rows.segment_start;
 	int64_t revealed = stack_end_segment(&thread->stack, flags);
 
 	for (; thread->segment_first_gap < thread->gaps->len; thread->segment_first_gap++) {
-		struct gap *gap =
-			&g_array_index(thread->gaps, struct gap, thread->segment_first_gap);
+		struct open_gap *gap =
+			&g_array_index(thread->gaps, struct open_gap, thread->segment_first_gap);
 
 		if (gap->next_row > start)
 			gap->next_row += revealed;
 	}
 }
 
-void thread_lose_track(struct thread *thread, enum gap_reason reason, enum gap_scope scope,
-		       uint64_t address, const struct function *function)
+void traced_thread_lose_track(struct traced_thread *thread, enum gap_reason reason,
+			      enum gap_scope scope, uint64_t address,
+			      const struct function *function)
 {
 	uint32_t kept = scope == SCOPE_KERNEL ? stack_kernel_entry(&thread->stack) : 0;
 
 	if (kept) {
 		stack_pop_to(&thread->stack, kept, CALL_NO_EXIT);
 	} else {
-		thread_end_segment(thread, CALL_NO_EXIT);
+		traced_thread_end_segment(thread, CALL_NO_EXIT);
 		nonlocal_forget(thread);
 	}
-	thread_open_gap(thread, reason, address, function);
-	thread->suspense = SUSPENSE_UNKNOWN;
+	traced_thread_open_gap(thread, reason, address, function);
+	thread->left_at = LEFT_AT_UNKNOWN;
 }
 
-void thread_add_slice(struct thread *thread, uint64_t skipped, uint64_t instructions,
-		      int64_t from_ns)
+void traced_thread_add_slice(struct traced_thread *thread, uint64_t skipped, uint64_t instructions,
+			     int64_t from_ns)
 {
 	GArray *slices = thread->slices;
-	struct slice *last =
-		slices->len ? &g_array_index(slices, struct slice, slices->len - 1) : NULL;
-	const struct slice slice = {
+	struct thread_slice *last =
+		slices->len ? &g_array_index(slices, struct thread_slice, slices->len - 1) : NULL;
+	const struct thread_slice slice = {
 		thread->piece, skipped, thread->stack.now.instruction - instructions,
 		instructions,  from_ns, known_time(thread),
 	};

@@ -17,27 +17,27 @@
 #define MAX_TAIL_CHAIN 4096
 #define MAX_BLIND_SEARCH 4096
 
-static inline uint32_t place_flags(const struct event *place)
+static inline uint32_t place_flags(const struct flow_event *place)
 {
 	return (place->flags & PLACE_KERNEL ? CALL_KERNEL : 0U) |
 	       (place->flags & PLACE_NO_CODE ? CALL_NO_CODE : 0U) |
 	       (place->flags & PLACE_LATE ? CALL_LATE_CODE : 0U);
 }
 
-static inline bool is_stub(const struct event *place)
+static inline bool is_stub(const struct flow_event *place)
 {
 	return place->function->role == ROLE_STUB || place->function->role == ROLE_LAZY_STUB;
 }
 
 /* Without symbols any address may be a function's first. */
-static bool may_be_entry(const struct event *place)
+static bool may_be_entry(const struct flow_event *place)
 {
 	if (place->function->body == place->function)
 		return place->flags & PLACE_ENTRY;
 	return !(place->flags & PLACE_AFTER_CALL);
 }
 
-static bool is_in_top_function(const struct stack *stack, const struct event *place)
+static bool is_in_top_function(const struct stack *stack, const struct flow_event *place)
 {
 	return stack_top(stack)->function->body == place->function->body;
 }
@@ -48,36 +48,37 @@ static uint32_t chain_head(const struct stack *stack)
 }
 
 /* The thread is in a function whose entry was not seen. */
-static void push_unentered(struct thread *thread, const struct event *place)
+static void push_unentered(struct traced_thread *thread, const struct flow_event *place)
 {
 	stack_push(&thread->stack, place->function->body, 0, CALL_NO_ENTRY | place_flags(place));
 }
 
-static void reveal(struct thread *thread, const struct event *place, uint32_t flags)
+static void reveal(struct traced_thread *thread, const struct flow_event *place, uint32_t flags)
 {
 	stack_pop_to(&thread->stack, 0, flags);
 	stack_reveal(&thread->stack, place->function->body, CALL_NO_ENTRY | place_flags(place));
 }
 
-static void start_afresh(struct thread *thread, const struct event *place, uint32_t flags)
+static void start_afresh(struct traced_thread *thread, const struct flow_event *place,
+			 uint32_t flags)
 {
-	thread_end_segment(thread, flags);
+	traced_thread_end_segment(thread, flags);
 	push_unentered(thread, place);
 }
 
-static inline struct frame *push(struct thread *thread, const struct event *place,
+static inline struct frame *push(struct traced_thread *thread, const struct flow_event *place,
 				 uint64_t return_address, uint32_t flags)
 {
 	if (G_UNLIKELY(thread->stack.depth >= MAX_DEPTH)) {
-		thread_lose_track(thread, GAP_TOO_DEEP, SCOPE_THREAD, 0, NULL);
-		thread_close_gap(thread);
+		traced_thread_lose_track(thread, GAP_TOO_DEEP, SCOPE_THREAD, 0, NULL);
+		traced_thread_close_gap(thread);
 		flags &= ~(uint32_t)CALL_TAIL;
 	}
 	return stack_push(&thread->stack, place->function, return_address,
 			  flags | place_flags(place));
 }
 
-static struct frame *push_tail(struct thread *thread, const struct event *place)
+static struct frame *push_tail(struct traced_thread *thread, const struct flow_event *place)
 {
 	struct stack *stack = &thread->stack;
 
@@ -87,7 +88,7 @@ static struct frame *push_tail(struct thread *thread, const struct event *place)
 }
 
 /* The depth of the frame that @place continues, if that is on this side of an exception; else 0. */
-static uint32_t find_frame(const struct thread *thread, const struct event *place)
+static uint32_t find_frame(const struct traced_thread *thread, const struct flow_event *place)
 {
 	const struct stack *stack = &thread->stack;
 	const struct function *body = place->function->body;
@@ -111,7 +112,7 @@ static uint32_t find_frame(const struct thread *thread, const struct event *plac
 	return 0;
 }
 
-static bool lands(const struct event *place, uint64_t return_address)
+static bool lands(const struct flow_event *place, uint64_t return_address)
 {
 	const struct function *function = place->function;
 
@@ -121,7 +122,7 @@ static bool lands(const struct event *place, uint64_t return_address)
 }
 
 /* In a recursion only the exception tables tell which frame the landing pad at @place serves. */
-static uint32_t find_catcher(const struct stack *stack, const struct event *place)
+static uint32_t find_catcher(const struct stack *stack, const struct flow_event *place)
 {
 	for (uint32_t depth = stack->depth - 1; depth > 0; depth--) {
 		const struct frame *callee = &stack->frames[depth];
@@ -134,7 +135,7 @@ static uint32_t find_catcher(const struct stack *stack, const struct event *plac
 }
 
 /* Frames of missing code have returned unseen; others were skipped. */
-static bool unwind(struct thread *thread, const struct event *place)
+static bool unwind(struct traced_thread *thread, const struct flow_event *place)
 {
 	struct stack *stack = &thread->stack;
 	const bool caught = !stack_top(stack)->exception &&
@@ -156,7 +157,7 @@ static bool unwind(struct thread *thread, const struct event *place)
 }
 
 /* @place is on no stack that is known. Frames below an exception are not affected. */
-static void change_stack(struct thread *thread, const struct event *place)
+static void change_stack(struct traced_thread *thread, const struct flow_event *place)
 {
 	struct stack *stack = &thread->stack;
 	uint32_t exception = stack_top(stack)->exception;
@@ -173,7 +174,7 @@ static void change_stack(struct thread *thread, const struct event *place)
 	}
 }
 
-static void leave_by_switch(struct thread *thread, const struct event *place)
+static void leave_by_switch(struct traced_thread *thread, const struct flow_event *place)
 {
 	struct stack *stack = &thread->stack;
 	uint32_t depth = nonlocal_find_setjmp(thread, place->address);
@@ -188,7 +189,7 @@ static void leave_by_switch(struct thread *thread, const struct event *place)
 }
 
 static void enter_stub(struct frame *top, enum event_kind kind, uint64_t return_address,
-		       const struct event *place)
+		       const struct flow_event *place)
 {
 	if (top->stub_kind == EVENT_RESUME || kind == EVENT_CALL) {
 		top->stub_kind = (uint8_t)kind;
@@ -198,7 +199,7 @@ static void enter_stub(struct frame *top, enum event_kind kind, uint64_t return_
 	top->stub_is_lazy |= place->function->role == ROLE_LAZY_STUB;
 }
 
-static inline struct frame *take_call(struct thread *thread, const struct event *place,
+static inline struct frame *take_call(struct traced_thread *thread, const struct flow_event *place,
 				      uint64_t return_address)
 {
 	if (G_UNLIKELY(place->function->role != ROLE_PLAIN)) {
@@ -213,7 +214,7 @@ static inline struct frame *take_call(struct thread *thread, const struct event 
 }
 
 /* A call or a tail call through a stub is one of its target, or first of the lazy resolver. */
-static void leave_stub(struct thread *thread, const struct event *place)
+static void leave_stub(struct traced_thread *thread, const struct flow_event *place)
 {
 	struct frame *top = stack_top(&thread->stack);
 	const struct frame stub = *top;
@@ -227,7 +228,7 @@ static void leave_stub(struct thread *thread, const struct event *place)
 		top->is_resolver = true;
 }
 
-static void leave_resolver(struct thread *thread, const struct event *place)
+static void leave_resolver(struct traced_thread *thread, const struct flow_event *place)
 {
 	const struct frame resolver = *stack_top(&thread->stack);
 
@@ -239,7 +240,7 @@ static void leave_resolver(struct thread *thread, const struct event *place)
 }
 
 /* Back into a function that jumped out, as from a part of it that has no name. */
-static bool jump_back(struct stack *stack, const struct event *place)
+static bool jump_back(struct stack *stack, const struct flow_event *place)
 {
 	for (uint32_t depth = stack->depth;
 	     depth >= MAX(chain_head(stack), stack->depth - MIN(stack->depth, 8)); depth--)
@@ -250,7 +251,7 @@ static bool jump_back(struct stack *stack, const struct event *place)
 	return false;
 }
 
-static void jump_out(struct thread *thread, const struct event *place, bool indirect)
+static void jump_out(struct traced_thread *thread, const struct flow_event *place, bool indirect)
 {
 	if (!may_be_entry(place)) {
 		if (indirect ? unwind(thread, place) : jump_back(&thread->stack, place))
@@ -263,7 +264,8 @@ static void jump_out(struct thread *thread, const struct event *place, bool indi
 	push_tail(thread, place);
 }
 
-static void take_jump(struct thread *thread, const struct event *place, enum event_kind kind)
+static void take_jump(struct traced_thread *thread, const struct flow_event *place,
+		      enum event_kind kind)
 {
 	struct stack *stack = &thread->stack;
 	struct frame *top = stack_top(stack);
@@ -286,14 +288,14 @@ static void take_jump(struct thread *thread, const struct event *place, enum eve
 /* What a signal handler returns to stands in for it until the thread resumes. So does a return
  * probe's trampoline for the function whose return it has caught.
  */
-static void return_to_trampoline(struct thread *thread, const struct event *place,
+static void return_to_trampoline(struct traced_thread *thread, const struct flow_event *place,
 				 uint64_t resume_address)
 {
 	stack_pop_to(&thread->stack, chain_head(&thread->stack) - 1, 0);
 	push(thread, place, 0, CALL_SIGNAL)->resume_address = resume_address;
 }
 
-static void take_odd_return(struct thread *thread, const struct event *place)
+static void take_odd_return(struct traced_thread *thread, const struct flow_event *place)
 {
 	struct stack *stack = &thread->stack;
 	const uint32_t depth = chain_head(stack);
@@ -323,7 +325,7 @@ static void take_odd_return(struct thread *thread, const struct event *place)
 	}
 }
 
-static inline void take_return(struct thread *thread, const struct event *place)
+static inline void take_return(struct traced_thread *thread, const struct flow_event *place)
 {
 	struct stack *stack = &thread->stack;
 	const struct frame *top = stack_top(stack);
@@ -358,7 +360,8 @@ static bool end_signal(struct stack *stack, uint64_t address)
 }
 
 /* Without times, all that is known is that there was an exec somewhere in the run. */
-static bool has_execed(const struct thread *thread, const struct event *place, int64_t since)
+static bool has_execed(const struct traced_thread *thread, const struct flow_event *place,
+		       int64_t since)
 {
 	const struct history *history = thread->stack.world->source->history;
 	const struct raw_run *run = &thread->piece->run->raw;
@@ -373,13 +376,13 @@ static bool has_execed(const struct thread *thread, const struct event *place, i
 }
 
 /* The exception has returned to user space, but not to where it was taken. */
-static void return_elsewhere(struct thread *thread, const struct event *place,
+static void return_elsewhere(struct traced_thread *thread, const struct flow_event *place,
 			     const struct frame *exception)
 {
 	struct stack *stack = &thread->stack;
 
 	if (has_execed(thread, place, exception->entry.ns)) {
-		thread_end_segment(thread, CALL_UNWOUND);
+		traced_thread_end_segment(thread, CALL_UNWOUND);
 		nonlocal_forget(thread);
 		push(thread, place, 0, 0);
 	} else if (end_signal(stack, place->address)) {
@@ -389,8 +392,8 @@ static void return_elsewhere(struct thread *thread, const struct event *place,
 	} else if (stack->depth == 1 && stack->frames->flags & CALL_NO_ENTRY) {
 		reveal(thread, place, 0); /* out of a signal that began before the trace */
 	} else if (thread->after_trace_on) {
-		thread_lose_track(thread, GAP_UNSEEN, SCOPE_THREAD, 0, NULL);
-		thread_close_gap(thread);
+		traced_thread_lose_track(thread, GAP_UNSEEN, SCOPE_THREAD, 0, NULL);
+		traced_thread_close_gap(thread);
 		push_unentered(thread, place);
 	} else if (!is_in_top_function(stack, place) && !unwind(thread, place)) {
 		change_stack(thread, place);
@@ -398,7 +401,8 @@ static void return_elsewhere(struct thread *thread, const struct event *place,
 }
 
 /* The exception's entry is not in the trace. */
-static void return_from_unseen_exception(struct thread *thread, const struct event *place)
+static void return_from_unseen_exception(struct traced_thread *thread,
+					 const struct flow_event *place)
 {
 	struct stack *stack = &thread->stack;
 	uint32_t entry = stack_kernel_entry(stack);
@@ -413,7 +417,7 @@ static void return_from_unseen_exception(struct thread *thread, const struct eve
 	}
 }
 
-static void take_exception_return(struct thread *thread, const struct event *place)
+static void take_exception_return(struct traced_thread *thread, const struct flow_event *place)
 {
 	struct stack *stack = &thread->stack;
 	const bool to_user = !(place->flags & PLACE_KERNEL) && !stack->world->source->bare_metal;
@@ -439,10 +443,10 @@ static void take_exception_return(struct thread *thread, const struct event *pla
 		take_jump(thread, place, EVENT_INDIRECT_JUMP);
 }
 
-static void take_exception(struct thread *thread, const struct event *event)
+static void take_exception(struct traced_thread *thread, const struct flow_event *event)
 {
 	const bool bare_metal = thread->stack.world->source->bare_metal;
-	struct event place = *event;
+	struct flow_event place = *event;
 	struct frame *frame;
 
 	place.function = images_exception(thread->stack.world->source->images, event->detail,
@@ -451,11 +455,11 @@ static void take_exception(struct thread *thread, const struct event *event)
 	frame = push(thread, &place, event->address, CALL_EXCEPTION);
 	frame->from_user = !(event->flags & PLACE_KERNEL) && !bare_metal;
 	frame->emulated = event->emulated;
-	thread_close_gap(thread);
-	thread->suspense = SUSPENSE_EXCEPTION;
+	traced_thread_close_gap(thread);
+	thread->left_at = LEFT_AT_EXCEPTION;
 }
 
-static void resume_after_exception(struct thread *thread, const struct event *place)
+static void resume_after_exception(struct traced_thread *thread, const struct flow_event *place)
 {
 	bool can_be_handler =
 		place->flags & PLACE_KERNEL || thread->stack.world->source->bare_metal;
@@ -468,7 +472,7 @@ static void resume_after_exception(struct thread *thread, const struct event *pl
 }
 
 /* Missing code has called back, or has returned. */
-static void enter_known_code(struct thread *thread, const struct event *place)
+static void enter_known_code(struct traced_thread *thread, const struct flow_event *place)
 {
 	struct stack *stack = &thread->stack;
 
@@ -484,7 +488,7 @@ static void enter_known_code(struct thread *thread, const struct event *place)
 		change_stack(thread, place);
 }
 
-static void resume_after_missing_code(struct thread *thread, const struct event *place)
+static void resume_after_missing_code(struct traced_thread *thread, const struct flow_event *place)
 {
 	if (thread->was_in_kernel && !(place->flags & PLACE_KERNEL))
 		take_exception_return(thread, place);
@@ -493,7 +497,7 @@ static void resume_after_missing_code(struct thread *thread, const struct event 
 }
 
 /* After a gap in the kernel the stack still has the exception by which it was entered. */
-static void resume_anywhere(struct thread *thread, const struct event *place)
+static void resume_anywhere(struct traced_thread *thread, const struct flow_event *place)
 {
 	if (thread->stack.depth && !(place->flags & PLACE_KERNEL))
 		take_exception_return(thread, place);
@@ -501,8 +505,8 @@ static void resume_anywhere(struct thread *thread, const struct event *place)
 		push_unentered(thread, place);
 }
 
-static void take_arrival(struct thread *thread, const struct event *place, enum event_kind kind,
-			 uint64_t return_address)
+static void take_arrival(struct traced_thread *thread, const struct flow_event *place,
+			 enum event_kind kind, uint64_t return_address)
 {
 	if (kind == EVENT_CALL)
 		take_call(thread, place, return_address);
@@ -515,9 +519,9 @@ static void take_arrival(struct thread *thread, const struct event *place, enum 
 }
 
 /* A filter may have hidden a call, and nothing else, if the thread is back where that returns. */
-static void resume_after_branch(struct thread *thread, const struct event *place)
+static void resume_after_branch(struct traced_thread *thread, const struct flow_event *place)
 {
-	const struct event *end = &thread->last_end;
+	const struct flow_event *end = &thread->last_end;
 	bool in_kernel =
 		place->flags & PLACE_KERNEL && stack_top(&thread->stack)->flags & CALL_KERNEL;
 	bool hidden = thread->after_trace_on && end->detail != EVENT_EXCEPTION_RETURN;
@@ -525,34 +529,34 @@ static void resume_after_branch(struct thread *thread, const struct event *place
 	if (end->expected ? end->expected == place->address : !hidden) {
 		take_arrival(thread, place, end->detail, end->address);
 	} else if (end->detail == EVENT_CALL && end->address == place->address) {
-		thread_open_gap(thread, GAP_FILTERED, end->expected, NULL);
+		traced_thread_open_gap(thread, GAP_FILTERED, end->expected, NULL);
 	} else {
-		thread_lose_track(thread, hidden ? GAP_FILTERED : GAP_UNSEEN,
-				  in_kernel ? SCOPE_KERNEL : SCOPE_THREAD, 0, NULL);
+		traced_thread_lose_track(thread, hidden ? GAP_FILTERED : GAP_UNSEEN,
+					 in_kernel ? SCOPE_KERNEL : SCOPE_THREAD, 0, NULL);
 		resume_anywhere(thread, place);
 	}
 }
 
-static void resume(struct thread *thread, const struct event *place)
+static void resume(struct traced_thread *thread, const struct flow_event *place)
 {
-	const enum suspense suspense = thread->suspense;
-	const bool stays_in_gap = suspense == SUSPENSE_NO_CODE && place->flags & PLACE_NO_CODE &&
+	const enum left_at left_at = thread->left_at;
+	const bool stays_in_gap = left_at == LEFT_AT_NO_CODE && place->flags & PLACE_NO_CODE &&
 				  thread->was_in_kernel == !!(place->flags & PLACE_KERNEL);
 
-	if (suspense == SUSPENSE_BRANCH)
+	if (left_at == LEFT_AT_BRANCH)
 		resume_after_branch(thread, place);
-	else if (suspense == SUSPENSE_EXCEPTION)
+	else if (left_at == LEFT_AT_EXCEPTION)
 		resume_after_exception(thread, place);
-	else if (suspense == SUSPENSE_NO_CODE)
+	else if (left_at == LEFT_AT_NO_CODE)
 		resume_after_missing_code(thread, place);
 	else
 		resume_anywhere(thread, place);
 	if (!stays_in_gap)
-		thread_close_gap(thread);
+		traced_thread_close_gap(thread);
 	thread->after_trace_on = false;
 }
 
-static void take_rare(struct thread *thread, const struct event *event)
+static void take_rare(struct traced_thread *thread, const struct flow_event *event)
 {
 	switch (event->kind) {
 	case EVENT_RESUME:
@@ -562,22 +566,23 @@ static void take_rare(struct thread *thread, const struct event *event)
 		take_exception(thread, event);
 		break;
 	case EVENT_NO_CODE:
-		thread_open_gap(thread, event->detail, event->address, event->function);
-		thread->suspense = SUSPENSE_NO_CODE;
+		traced_thread_open_gap(thread, event->detail, event->address, event->function);
+		thread->left_at = LEFT_AT_NO_CODE;
 		thread->was_in_kernel = event->flags & PLACE_KERNEL;
 		break;
 	case EVENT_GAP:
-		thread_lose_track(thread, event->detail, event->flags, event->address,
-				  event->function);
+		traced_thread_lose_track(thread, event->detail, event->flags, event->address,
+					 event->function);
 		break;
 	default:
 		take_arrival(thread, event, event->kind, event->address);
 	}
 }
 
-const struct event *transfer_slice(struct thread *thread, const struct event *slice)
+const struct flow_event *transfer_slice(struct traced_thread *thread,
+					const struct flow_event *slice)
 {
-	for (const struct event *event = slice + 1;; event++) {
+	for (const struct flow_event *event = slice + 1;; event++) {
 		stack_advance(&thread->stack, event->instruction - event[-1].instruction,
 			      event->time);
 		if (event->kind == EVENT_CALL) {
@@ -588,7 +593,7 @@ const struct event *transfer_slice(struct thread *thread, const struct event *sl
 			take_rare(thread, event);
 		} else {
 			if (event->detail != EVENT_RESUME) {
-				thread->suspense = SUSPENSE_BRANCH;
+				thread->left_at = LEFT_AT_BRANCH;
 				thread->last_end = *event;
 			}
 			return event;

@@ -4,4 +4,5 @@
 #include "daemon/worker/decode/join/traced_thread.h"
 
 /* Apply the events of a slice, from the one after its EVENT_SLICE. Returns its EVENT_END. */
-const struct event *transfer_slice(struct thread *thread, const struct event *slice);
+const struct flow_event *transfer_slice(struct traced_thread *thread,
+					const struct flow_event *slice);

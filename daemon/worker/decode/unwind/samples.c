@@ -15,7 +15,7 @@ struct frame_row {
 };
 
 struct decoder {
-	const struct source *source;
+	const struct raw_input *source;
 	sqlite3 *db;
 	struct unwinder *unwinder;
 	sqlite3_stmt *add_frame, *add_sample;
@@ -164,7 +164,7 @@ static bool add_chunk(struct decoder *decoder, sqlite3_stmt *row, uint8_t *bytes
 	return true;
 }
 
-static bool add_samples(const struct source *source, sqlite3 *db, bool is_arm, GError **error)
+static bool add_samples(const struct raw_input *source, sqlite3 *db, bool is_arm, GError **error)
 {
 	g_autoptr(sqlite3_stmt) chunks =
 		sql_query(source->raw, error, "SELECT cpu, data FROM sample_chunks", "");
@@ -193,7 +193,7 @@ static bool add_samples(const struct source *source, sqlite3 *db, bool is_arm, G
 	return sql_done(chunks, error);
 }
 
-static bool add_streams(const struct source *source, sqlite3 *db, GError **error)
+static bool add_streams(const struct raw_input *source, sqlite3 *db, GError **error)
 {
 	g_autoptr(sqlite3_stmt) rings =
 		sql_query(source->raw, error,
@@ -237,7 +237,7 @@ static bool note_cuts(sqlite3 *db, GError **error)
 		error);
 }
 
-bool samples_decode(struct source *source, sqlite3 *db, GError **error)
+bool samples_decode(struct raw_input *source, sqlite3 *db, GError **error)
 {
 	g_autoptr(sqlite3_stmt) sampling = sql_query(
 		source->raw, error, "SELECT frequency, machine = 'aarch64' FROM sampling", "");

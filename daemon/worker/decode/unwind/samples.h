@@ -4,4 +4,4 @@
 #include "daemon/worker/decode/raw_input.h"
 
 /* Fill every table of @db. */
-bool samples_decode(struct source *source, sqlite3 *db, GError **error);
+bool samples_decode(struct raw_input *source, sqlite3 *db, GError **error);

@@ -19,14 +19,14 @@ struct image_sites {
 };
 
 struct unwinder {
-	const struct source *source;
+	const struct raw_input *source;
 	bool has_link_register;
 	GHashTable *images; /* from struct image to its sites */
 	struct site nowhere;
 };
 
 /* One frame's registers; 0 is unknown. */
-struct cursor {
+struct frame_cursor {
 	const struct stored_sample *sample;
 	const uint64_t *stack;
 	const uint64_t *link,
@@ -44,7 +44,7 @@ static void image_sites_free(void *data)
 	g_free(image);
 }
 
-struct unwinder *unwinder_new(const struct source *source, bool has_link_register)
+struct unwinder *unwinder_new(const struct raw_input *source, bool has_link_register)
 {
 	struct unwinder *unwinder = g_new(struct unwinder, 1);
 
@@ -106,7 +106,7 @@ static const struct site *find_site(struct unwinder *unwinder, const struct hist
 		     : &unwinder->nowhere;
 }
 
-static bool read_stack(const struct cursor *cursor, uint64_t address, uint64_t *ret_word)
+static bool read_stack(const struct frame_cursor *cursor, uint64_t address, uint64_t *ret_word)
 {
 	uint64_t index = (address - cursor->sample->sp) / WORD;
 
@@ -117,7 +117,7 @@ static bool read_stack(const struct cursor *cursor, uint64_t address, uint64_t *
 }
 
 /* @record_offset is where the frame record lies from the caller's stack pointer. */
-static bool follow_link(struct cursor *cursor, const int64_t *record_offset)
+static bool follow_link(struct frame_cursor *cursor, const int64_t *record_offset)
 {
 	if (cursor->chain_is_lost || cursor->link == cursor->chain_end)
 		return false;
@@ -129,7 +129,8 @@ static bool follow_link(struct cursor *cursor, const int64_t *record_offset)
 }
 
 /* In an epilogue the tables may still name a slot that has been popped. */
-static void restore_fp(struct cursor *cursor, const struct frame_rule *rule, uint64_t caller_sp)
+static void restore_fp(struct frame_cursor *cursor, const struct frame_rule *rule,
+		       uint64_t caller_sp)
 {
 	uint64_t slot = caller_sp + (uint64_t)rule->fp.offset, saved = 0;
 
@@ -140,7 +141,7 @@ static void restore_fp(struct cursor *cursor, const struct frame_rule *rule, uin
 	cursor->fp = saved;
 }
 
-static bool follow_rule(struct cursor *cursor, const struct frame_rule *rule)
+static bool follow_rule(struct frame_cursor *cursor, const struct frame_rule *rule)
 {
 	uint64_t base = rule->from_fp ? cursor->fp : cursor->sp;
 	uint64_t caller_sp = base + (uint64_t)rule->offset;
@@ -160,7 +161,7 @@ static bool follow_rule(struct cursor *cursor, const struct frame_rule *rule)
 }
 
 /* On arm64 the kernel adds a link to the chain, which holds the interrupted link register. */
-static bool leave_handler(struct cursor *cursor, bool has_link_register)
+static bool leave_handler(struct frame_cursor *cursor, bool has_link_register)
 {
 	const struct signal_frame saved = signal_frame_layout(has_link_register);
 	const uint64_t frame = cursor->sp;
@@ -176,7 +177,8 @@ static bool leave_handler(struct cursor *cursor, bool has_link_register)
 	return true;
 }
 
-static bool step(const struct unwinder *unwinder, struct cursor *cursor, const struct site *site)
+static bool step(const struct unwinder *unwinder, struct frame_cursor *cursor,
+		 const struct site *site)
 {
 	const struct frame_rule entry = frame_rule_at_entry(unwinder->has_link_register);
 
@@ -199,7 +201,8 @@ static bool starts_a_thread(const struct function *function)
 	return function->symbol && g_strv_contains(names, function->symbol);
 }
 
-static const char *why_cut(const struct cursor *cursor, const struct site *last, unsigned frames)
+static const char *why_cut(const struct frame_cursor *cursor, const struct site *last,
+			   unsigned frames)
 {
 	bool chain_ran_out =
 		cursor->sample->flags & SAMPLE_CHAIN_FULL && cursor->link == cursor->chain_end;
@@ -212,7 +215,7 @@ static const char *why_cut(const struct cursor *cursor, const struct site *last,
 }
 
 /* A call may be its function's last instruction. No call leads to the return from a signal. */
-static const struct site *find_caller(struct unwinder *unwinder, const struct cursor *cursor,
+static const struct site *find_caller(struct unwinder *unwinder, const struct frame_cursor *cursor,
 				      const struct history_thread *thread)
 {
 	const uint64_t address = cursor->pc & USER_ADDRESS_MASK;
@@ -223,7 +226,7 @@ static const struct site *find_caller(struct unwinder *unwinder, const struct cu
 		       : find_site(unwinder, thread, cursor->sample->at_ns, address - 1);
 }
 
-static const char *unwind_user(struct unwinder *unwinder, struct cursor *cursor,
+static const char *unwind_user(struct unwinder *unwinder, struct frame_cursor *cursor,
 			       const struct history_thread *thread, GArray *frames)
 {
 	const int64_t at_ns = cursor->sample->at_ns;
@@ -252,8 +255,8 @@ const char *unwind(struct unwinder *unwinder, const struct stored_sample *sample
 {
 	const uint64_t *kernel = (const uint64_t *)(sample + 1);
 	const uint64_t *user = kernel + sample->kernel_frames, *stack = user + sample->user_frames;
-	struct cursor cursor = { sample, stack, .sp = sample->sp, .fp = sample->fp,
-				 .lr = sample->lr };
+	struct frame_cursor cursor = { sample, stack, .sp = sample->sp, .fp = sample->fp,
+				       .lr = sample->lr };
 	bool in_exec = false;
 
 	g_array_set_size(frames, 0);

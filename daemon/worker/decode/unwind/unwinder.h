@@ -18,7 +18,7 @@ struct unwound_frame {
 	bool kernel;
 };
 
-struct unwinder *unwinder_new(const struct source *source, bool has_link_register);
+struct unwinder *unwinder_new(const struct raw_input *source, bool has_link_register);
 void unwinder_free(struct unwinder *unwinder);
 DEFINE_AUTO(unwinder)
 

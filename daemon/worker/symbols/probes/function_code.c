@@ -15,13 +15,13 @@
 /* How far before a jump through a table the address of its first case is taken. */
 #define TABLE_JUMP_REACH 16
 
-enum mark { MARK_NONE, MARK_CODE, MARK_DATA };
+enum code_mark { MARK_NONE, MARK_CODE, MARK_DATA };
 
-struct reading {
+struct code_reading {
 	struct function_code *code;
 	bool follows, may_have_tables;
-	GArray *bounds, *call_sites; /* of struct span */
-	GPtrArray *marks;	     /* for each part, an enum mark a byte; */
+	GArray *bounds, *call_sites; /* of struct symbol_extent */
+	GPtrArray *marks;	     /* for each part, an enum code_mark a byte; */
 	GArray *has_bounds;	     /* and a bool */
 	GArray *roots;
 };
@@ -51,7 +51,7 @@ bool function_code_has_frame(const struct function_code *code, uint64_t address)
 	       (rule.kind == FRAME_SIMPLE && (rule.from_fp || rule.offset != at_entry.offset));
 }
 
-static uint8_t *mark_at(const struct reading *reading, uint64_t address)
+static uint8_t *mark_at(const struct code_reading *reading, uint64_t address)
 {
 	const struct code_part *part = function_code_part(reading->code, address);
 
@@ -61,11 +61,11 @@ static uint8_t *mark_at(const struct reading *reading, uint64_t address)
 }
 
 /* By its symbol, or else by the unwind tables. The size is 0 if neither has it. */
-static struct code_range find_bounds(const struct reading *reading, uint64_t address,
+static struct code_range find_bounds(const struct code_reading *reading, uint64_t address,
 				     const char **ret_name)
 {
 	const struct elf_file *file = reading->code->file;
-	const struct span *span;
+	const struct symbol_extent *span;
 	GElf_Off within;
 	GElf_Sym symbol;
 	uint64_t offset;
@@ -80,10 +80,11 @@ static struct code_range find_bounds(const struct reading *reading, uint64_t add
 		    : (struct code_range){ address, 0 };
 }
 
-static void add_landing_pads(struct reading *reading, struct code_range range)
+static void add_landing_pads(struct code_reading *reading, struct code_range range)
 {
-	const struct span *site,
-		*end = &g_array_index(reading->call_sites, struct span, reading->call_sites->len);
+	const struct symbol_extent *site,
+		*end = &g_array_index(reading->call_sites, struct symbol_extent,
+				      reading->call_sites->len);
 	uint64_t offset;
 
 	if (!elf_file_offset(reading->code->file, range.start, &offset))
@@ -94,7 +95,7 @@ static void add_landing_pads(struct reading *reading, struct code_range range)
 				    &(uint64_t){ range.start + (site->symbol.entry - offset) }, 1);
 }
 
-static void add_part(struct reading *reading, struct code_range range, bool is_followed)
+static void add_part(struct code_reading *reading, struct code_range range, bool is_followed)
 {
 	const bool has_bounds = range.size && range.size <= MAX_PART_SIZE;
 	const struct code_part part = { { range.start, has_bounds ? range.size : UNBOUNDED_SIZE },
@@ -109,7 +110,7 @@ static void add_part(struct reading *reading, struct code_range range, bool is_f
 		add_landing_pads(reading, range);
 }
 
-static void take_jump(struct reading *reading, const struct instruction *jump)
+static void take_jump(struct code_reading *reading, const struct instruction *jump)
 {
 	const struct function_code *code = reading->code;
 	struct linkage linkage = { 0 };
@@ -143,7 +144,7 @@ static bool leads_to_table_jump(const struct elf_file *file, struct instruction 
 	return it.flow == FLOW_INDIRECT_JUMP;
 }
 
-static void note_data(struct reading *reading, const struct instruction *it)
+static void note_data(struct code_reading *reading, const struct instruction *it)
 {
 	uint8_t *mark = it->data ? mark_at(reading, it->data) : NULL;
 
@@ -153,7 +154,7 @@ static void note_data(struct reading *reading, const struct instruction *it)
 }
 
 /* Up to the end of the part at most: a call that does not return may be its last instruction. */
-static void read_run(struct reading *reading, uint64_t address)
+static void read_run(struct code_reading *reading, uint64_t address)
 {
 	const struct code_part *part = function_code_part(reading->code, address);
 	const uint64_t end = part ? part->range.start + part->range.size : 0;
@@ -179,7 +180,7 @@ static void read_run(struct reading *reading, uint64_t address)
 	}
 }
 
-static void read_roots(struct reading *reading)
+static void read_roots(struct code_reading *reading)
 {
 	for (unsigned i = 0; i < reading->roots->len; i++)
 		read_run(reading, g_array_index(reading->roots, uint64_t, i));
@@ -187,7 +188,7 @@ static void read_roots(struct reading *reading)
 }
 
 /* A case of a switch starts where other code ends. What follows data is taken for data. */
-static void read_cases(struct reading *reading, unsigned index)
+static void read_cases(struct code_reading *reading, unsigned index)
 {
 	const struct code_range range = part_at(reading->code, index)->range;
 	const uint8_t *marks = reading->marks->pdata[index];
@@ -213,8 +214,8 @@ struct function_code *function_code_read(const struct elf_file *file, const GArr
 			  roots = g_array_new(false, false, sizeof(uint64_t));
 	g_autoptr(GPtrArray) marks = g_ptr_array_new_with_free_func(g_free);
 	struct function_code *code = g_new0(struct function_code, 1);
-	struct reading reading = { code,       follows, false,	    bounds,
-				   call_sites, marks,	has_bounds, roots };
+	struct code_reading reading = { code,	    follows, false,	 bounds,
+					call_sites, marks,   has_bounds, roots };
 
 	code->file = file;
 	code->parts = g_array_new(false, false, sizeof(struct code_part));

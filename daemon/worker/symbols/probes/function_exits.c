@@ -13,7 +13,7 @@
 #define MAX_SKIPPED 16
 #define EPILOGUE_LENGTH 4
 
-struct search {
+struct exit_search {
 	const struct function_code *code;
 	struct function_reply *reply;
 	unsigned n_entries; /* the first of the points */
@@ -57,7 +57,8 @@ bool function_entries_find(const struct elf_file *file, const GArray *functions,
 }
 
 /* The one that runs straight into @it, or NULL. */
-static const struct instruction *before(const struct search *search, const struct instruction *it)
+static const struct instruction *before(const struct exit_search *search,
+					const struct instruction *it)
 {
 	const struct instruction *first = (const void *)search->code->instructions->data;
 
@@ -67,7 +68,7 @@ static const struct instruction *before(const struct search *search, const struc
 		       : NULL;
 }
 
-static struct frame_rule rule_at(const struct search *search, const struct instruction *it)
+static struct frame_rule rule_at(const struct exit_search *search, const struct instruction *it)
 {
 	const struct code_part *part = function_code_part(search->code, it->address);
 	uint64_t offset = 0;
@@ -78,7 +79,7 @@ static struct frame_rule rule_at(const struct search *search, const struct instr
 }
 
 /* How far the stack pointer has to rise at @it, after which it is as at the entry; or negative. */
-static int64_t depth_before(const struct search *search, const struct instruction *it)
+static int64_t depth_before(const struct exit_search *search, const struct instruction *it)
 {
 	struct frame_rule rule;
 
@@ -91,7 +92,7 @@ static int64_t depth_before(const struct search *search, const struct instructio
 }
 
 /* What cannot take a probe, such as retaa, is stood in for by an instruction before it. */
-static void place(struct search *search, const struct instruction *it, uint32_t roles)
+static void place(struct exit_search *search, const struct instruction *it, uint32_t roles)
 {
 	int64_t depth = 0;
 
@@ -115,7 +116,7 @@ static void place(struct search *search, const struct instruction *it, uint32_t 
 		search->reply->shape.traits |= TRAIT_UNSEEN_EXITS;
 }
 
-static bool leads_to_entry(const struct search *search, uint64_t target)
+static bool leads_to_entry(const struct exit_search *search, uint64_t target)
 {
 	for (unsigned i = 0; i < search->n_entries; i++)
 		if (target >= g_array_index(search->own, struct code_range, i).start &&
@@ -124,7 +125,7 @@ static bool leads_to_entry(const struct search *search, uint64_t target)
 	return false;
 }
 
-static void take_linked_jump(struct search *search, const struct instruction *jump,
+static void take_linked_jump(struct exit_search *search, const struct instruction *jump,
 			     struct linkage linkage)
 {
 	char *example = search->reply->jumps_to;
@@ -138,7 +139,7 @@ static void take_linked_jump(struct search *search, const struct instruction *ju
 	      POINT_JUMP | (leads_to_entry(search, linkage.address) ? POINT_AGAIN : 0));
 }
 
-static void take_direct_jump(struct search *search, const struct instruction *jump)
+static void take_direct_jump(struct exit_search *search, const struct instruction *jump)
 {
 	const struct function_code *code = search->code;
 	const struct code_part *to = function_code_part(code, jump->target);
@@ -159,7 +160,7 @@ static void take_direct_jump(struct search *search, const struct instruction *ju
 }
 
 /* Some compilers' unwind tables do not describe epilogues. */
-static bool ends_epilogue(const struct search *search, const struct instruction *it)
+static bool ends_epilogue(const struct exit_search *search, const struct instruction *it)
 {
 	for (unsigned i = 0; i < EPILOGUE_LENGTH && (it = before(search, it)); i++)
 		if (it->pops > 0)
@@ -167,7 +168,7 @@ static bool ends_epilogue(const struct search *search, const struct instruction 
 	return false;
 }
 
-static bool is_switch(const struct search *search, const struct instruction *jump)
+static bool is_switch(const struct exit_search *search, const struct instruction *jump)
 {
 	const struct instruction *previous = before(search, jump);
 
@@ -177,13 +178,13 @@ static bool is_switch(const struct search *search, const struct instruction *jum
 }
 
 /* A cold part begins with the frame that the rest of the function has made. */
-static bool continues_frame(const struct search *search, const struct instruction *it)
+static bool continues_frame(const struct exit_search *search, const struct instruction *it)
 {
 	return function_code_has_frame(search->code,
 				       function_code_part(search->code, it->address)->range.start);
 }
 
-static void note_slot(struct search *search, const struct instruction *call)
+static void note_slot(struct exit_search *search, const struct instruction *call)
 {
 	struct function_shape *shape = &search->reply->shape;
 	const struct frame_rule rule = rule_at(search, call);
@@ -202,7 +203,7 @@ static void note_slot(struct search *search, const struct instruction *call)
 		shape->slots[shape->n_slots++] = (uint32_t)slot;
 }
 
-static void take_instruction(struct search *search, const struct instruction *it)
+static void take_instruction(struct exit_search *search, const struct instruction *it)
 {
 	search->in_exclusive =
 		it->opens_exclusive ||
@@ -224,7 +225,7 @@ static bool find_points(const struct elf_file *file, const GArray *own, bool fol
 			struct function_reply *reply)
 {
 	AUTO(function_code) struct function_code *code = function_code_read(file, own, follows);
-	struct search search = { code, reply, reply->n_points, .own = own };
+	struct exit_search search = { code, reply, reply->n_points, .own = own };
 
 	for (unsigned i = 0; i < code->instructions->len; i++)
 		take_instruction(&search,

@@ -32,8 +32,8 @@ static bool decode_a64_branch(struct instruction *it, uint32_t word)
 		if ((word & 0xff000010) == 0x54000010) /* bc.cond */
 			it->probing = PROBING_BARRIER;
 	} else if ((word & 0xfe000000) == 0xd6000000) {
-		static const enum flow flows[] = { FLOW_INDIRECT_JUMP, FLOW_CALL, FLOW_RETURN,
-						   FLOW_STOP };
+		static const enum instruction_flow flows[] = { FLOW_INDIRECT_JUMP, FLOW_CALL,
+							       FLOW_RETURN, FLOW_STOP };
 
 		it->flow = flows[word >> 21 & 3];
 		if (word & 0x0180fc1f) /* it authenticates a pointer */
@@ -157,7 +157,7 @@ static enum probing probing_of_x86(const struct instruction *it, const cs_insn *
 		       : PROBING_STEPPED;
 }
 
-static enum flow flow_of_x86(const cs_insn *decoded, bool is_direct)
+static enum instruction_flow flow_of_x86(const cs_insn *decoded, bool is_direct)
 {
 	if (cs_insn_group(x86_decoder(), decoded, CS_GRP_RET))
 		return FLOW_RETURN;

@@ -3,7 +3,7 @@
 
 #include "daemon/worker/symbols/elf_file.h"
 
-enum flow {
+enum instruction_flow {
 	FLOW_ON,
 	FLOW_CALL,
 	FLOW_RETURN,
@@ -26,7 +26,7 @@ enum probing {
 struct instruction {
 	uint64_t address;
 	unsigned size; /* 0 if the bytes are no instruction */
-	enum flow flow;
+	enum instruction_flow flow;
 	enum probing probing;
 	uint64_t target; /* of a direct jump or call */
 	uint64_t data;	 /* an address that it loads from or takes, relative to its own; or 0 */
