@@ -23,13 +23,16 @@ static bool map_ring(struct perf_event *event, size_t ring_size, GError **error)
 	return true;
 }
 
+int perf_event_open_fd(struct perf_event_attr *attr, int pid, int cpu, int leader)
+{
+	attr->size = sizeof(*attr);
+	return (int)syscall(SYS_perf_event_open, attr, pid, cpu, leader, PERF_FLAG_FD_CLOEXEC);
+}
+
 bool perf_event_open(struct perf_event *event, struct perf_event_attr *attr, int pid, int cpu,
 		     size_t ring_size, GError **error)
 {
-	attr->size = sizeof(*attr);
-	*event = (struct perf_event){
-		.fd = (int)syscall(SYS_perf_event_open, attr, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC),
-	};
+	*event = (struct perf_event){ .fd = perf_event_open_fd(attr, pid, cpu, -1) };
 	if (event->fd < 0 && (errno == EACCES || errno == EPERM))
 		return fail_errno(error, "perf events need root, or CAP_PERFMON and CAP_SYS_ADMIN");
 	if (event->fd < 0)
@@ -49,13 +52,18 @@ void perf_event_close(struct perf_event *event)
 	close_fd(&event->fd);
 }
 
-static void copy_out(const struct perf_event_mmap_page *page, void *to, size_t size)
+void copy_from_ring(void *to, const void *ring, size_t ring_size, uint64_t from, size_t size)
 {
-	const char *ring = (const char *)page + page->data_offset;
-	size_t at = page->data_tail % page->data_size, first = MIN(size, page->data_size - at);
+	const size_t at = from % ring_size, first = MIN(size, ring_size - at);
 
-	memcpy(to, ring + at, first);
+	memcpy(to, (const char *)ring + at, first);
 	memcpy((char *)to + first, ring, size - first);
+}
+
+void copy_from_records(void *to, const struct perf_event_mmap_page *page, uint64_t from,
+		       size_t size)
+{
+	copy_from_ring(to, (const char *)page + page->data_offset, page->data_size, from, size);
 }
 
 bool perf_event_peek(const struct perf_event *event, union perf_record *record)
@@ -64,8 +72,8 @@ bool perf_event_peek(const struct perf_event *event, union perf_record *record)
 
 	if (__atomic_load_n(&page->data_head, __ATOMIC_ACQUIRE) == page->data_tail)
 		return false;
-	copy_out(page, record, sizeof(record->header));
-	copy_out(page, record, MIN(record->header.size, sizeof(*record)));
+	copy_from_records(record, page, page->data_tail, sizeof(record->header));
+	copy_from_records(record, page, page->data_tail, MIN(record->header.size, sizeof(*record)));
 	return true;
 }
 

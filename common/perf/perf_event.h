@@ -19,6 +19,10 @@ union perf_record {
 	uint64_t words[PERF_RECORD_ROOM / sizeof(uint64_t)];
 };
 
+/* The descriptor of a new event, in the group of @leader unless that is -1; or -1 with errno set.
+ */
+int perf_event_open_fd(struct perf_event_attr *attr, int pid, int cpu, int leader);
+
 /* With a ring of at least @ring_size bytes, or with none if that is 0. The error's code is errno.
  */
 bool perf_event_open(struct perf_event *event, struct perf_event_attr *attr, int pid, int cpu,
@@ -28,5 +32,11 @@ void perf_event_close(struct perf_event *event);
 /* Copy the oldest record, if there is one. It stays in the ring until perf_event_consume(). */
 bool perf_event_peek(const struct perf_event *event, union perf_record *record);
 void perf_event_consume(struct perf_event *event, const union perf_record *record);
+
+/* Copy @size bytes out of the @ring_size at @ring, from a position that may have wrapped around. */
+void copy_from_ring(void *to, const void *ring, size_t ring_size, uint64_t from, size_t size);
+/* The same for the ring of records that follows @page. */
+void copy_from_records(void *to, const struct perf_event_mmap_page *page, uint64_t from,
+		       size_t size);
 
 size_t page_size(void);

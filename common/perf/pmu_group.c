@@ -3,8 +3,9 @@
 #include <errno.h>
 #include <linux/perf_event.h>
 #include <sys/ioctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
+
+#include "common/perf/perf_event.h"
 
 /* What read() gives. */
 enum { MEMBERS, ENABLED, RUNNING, FIRST_COUNT };
@@ -20,21 +21,20 @@ static const struct pmu_target ourselves = { 0, -1, true };
 static int open_event(const struct pmu_code *code, struct pmu_target target, int leader)
 {
 	struct perf_event_attr attr = {
-		.size = sizeof(attr),
 		.type = code->type,
 		.config = code->config[0],
 		.config1 = code->config[1],
 		.config2 = code->config[2],
 		.read_format = PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED |
 			       PERF_FORMAT_TOTAL_TIME_RUNNING,
-		.disabled = leader<0, .inherit = target.pid> 0,
+		.disabled = (leader < 0),
+		.inherit = (target.pid > 0),
 		.enable_on_exec = target.pid >= 0 && leader < 0,
 		.exclude_kernel = target.user_only,
 		.exclude_hv = target.user_only,
 	};
 
-	return (int)syscall(SYS_perf_event_open, &attr, target.pid, target.cpu, leader,
-			    PERF_FLAG_FD_CLOEXEC);
+	return perf_event_open_fd(&attr, target.pid, target.cpu, leader);
 }
 
 /* It stops at the first event that the kernel refuses, with errno set. */

@@ -1,9 +1,9 @@
 #include "daemon/capture/snapshot.h"
 
-#include <string.h>
 #include <sys/mman.h>
 
 #include "common/base/units.h"
+#include "common/perf/perf_event.h"
 #include "daemon/capture/samples/samples.h"
 #include "daemon/runtime/thread.h"
 
@@ -127,16 +127,12 @@ struct snapshot_buffer *snapshot_add_buffer(struct snapshot *snapshot, const cha
 void snapshot_add_run(struct snapshot *snapshot, struct snapshot_buffer *buffer,
 		      struct ring_run run, const uint8_t *ring, size_t ring_size)
 {
-	size_t size = run.end - run.start, at = run.start % ring_size;
-	size_t first = MIN(size, ring_size - at);
-	uint8_t *to;
+	const size_t size = run.end - run.start;
 
 	if (!snapshot->memory)
 		return;
-	to = snapshot->memory->bytes + snapshot->used;
 	g_assert(size <= ring_size && size <= snapshot->memory->size - snapshot->used);
-	memcpy(to, ring + at, first);
-	memcpy(to + first, ring, size - first);
+	copy_from_ring(snapshot->memory->bytes + snapshot->used, ring, ring_size, run.start, size);
 	run.start = snapshot->used;
 	run.end = snapshot->used += size;
 	g_array_append_val(buffer->runs, run);

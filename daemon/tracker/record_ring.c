@@ -3,29 +3,23 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
+
+#include "common/perf/perf_event.h"
 
 const struct sideband_layout ring_layout = { .sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME,
 					     .sample_id_all = true };
-
-static size_t page_size(void)
-{
-	return (size_t)sysconf(_SC_PAGESIZE);
-}
 
 static int open_event(struct perf_event_attr attr, int cpu, GError **error)
 {
 	int fd;
 
-	attr.size = sizeof(attr);
 	attr.type = PERF_TYPE_SOFTWARE;
 	attr.config = PERF_COUNT_SW_DUMMY;
 	attr.sample_type |= ring_layout.sample_type;
 	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED;
 	attr.sample_id_all = attr.exclude_kernel = attr.exclude_hv = true;
-	fd = (int)syscall(SYS_perf_event_open, &attr, cpu < 0 ? 0 : -1, cpu, -1,
-			  PERF_FLAG_FD_CLOEXEC);
+	fd = perf_event_open_fd(&attr, cpu < 0 ? 0 : -1, cpu, -1);
 	if (fd < 0)
 		set_error_errno(error, "cannot open a perf event to follow processes");
 	return fd;
@@ -83,10 +77,7 @@ uint64_t record_ring_head(const struct record_ring *ring)
 
 void record_ring_copy(const struct record_ring *ring, uint64_t from, void *to, size_t size)
 {
-	size_t offset = from & (ring->size - 1), first = MIN(size, ring->size - offset);
-
-	memcpy(to, ring->data + offset, first);
-	memcpy((uint8_t *)to + first, ring->data, size - first);
+	copy_from_ring(to, ring->data, ring->size, from, size);
 }
 
 int64_t record_ring_age(const struct record_ring *ring)

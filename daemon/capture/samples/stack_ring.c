@@ -60,16 +60,6 @@ static uint64_t head_of(const struct stack_ring *ring)
 	return __atomic_load_n(&ring->event.page->data_head, __ATOMIC_ACQUIRE);
 }
 
-static void copy_out(const struct stack_ring *ring, uint64_t from, void *to, size_t size)
-{
-	const struct perf_event_mmap_page *page = ring->event.page;
-	const uint8_t *data = (const uint8_t *)page + page->data_offset;
-	size_t at = from % page->data_size, first = MIN(size, page->data_size - at);
-
-	memcpy(to, data + at, first);
-	memcpy((uint8_t *)to + first, data, size - first);
-}
-
 /* How many bytes from @head on are still as they were. One record may be in the writing. */
 static size_t intact_size(const struct stack_ring *ring, uint64_t head)
 {
@@ -85,7 +75,7 @@ size_t stack_ring_copy(const struct stack_ring *ring, uint8_t *to, bool *ret_wra
 	uint64_t head = head_of(ring);
 	size_t size;
 
-	copy_out(ring, head, to, intact_size(ring, head));
+	copy_from_records(to, ring->event.page, head, intact_size(ring, head));
 	size = intact_size(ring, head);
 	*ret_wrapped = size < -head;
 	return size;
@@ -96,7 +86,8 @@ static bool peek_sample(const struct stack_ring *ring, uint64_t head, size_t *of
 			struct stack_record *ret_record)
 {
 	for (;; *offset += ret_record->header.size) {
-		copy_out(ring, head + *offset, ret_record, sizeof(*ret_record));
+		copy_from_records(ret_record, ring->event.page, head + *offset,
+				  sizeof(*ret_record));
 		if (!ret_record->header.size ||
 		    *offset + ret_record->header.size > intact_size(ring, head))
 			return false;
@@ -121,7 +112,7 @@ GBytes *stack_ring_find(const struct stack_ring *ring, int tid, int64_t from_ns,
 	if (!size)
 		return NULL;
 	bytes = g_malloc(size);
-	copy_out(ring, head + found, bytes, size);
+	copy_from_records(bytes, ring->event.page, head + found, size);
 	return found + size <= intact_size(ring, head)
 		       ? g_bytes_new_take(g_steal_pointer(&bytes), size)
 		       : NULL;
