@@ -10,6 +10,10 @@
 #define FRAMES_IN_SUMMARY 3
 /* For people, less than one part in this many is not worth a line. */
 #define NOTABLE 20
+/* A thread has an occupation if one of its outermost calls has over one part in this many of its
+ * time. Below that call, a callee counts only if it has most of its caller's.
+ */
+#define OCCUPATION_SHARE 3
 
 /* Another thread, during an absence. */
 struct other {
@@ -61,6 +65,11 @@ static void keep_first(GArray *array, GCompareFunc compare, unsigned count)
 	g_array_set_size(array, MIN(array->len, count));
 }
 
+static bool is_most_of(int64_t part, int64_t whole)
+{
+	return 2 * part > whole;
+}
+
 /* The stack under which @other spent most of the absence: on the CPU, if @running. */
 static void find_occupation(struct session *session, const struct absence *absence,
 			    struct other *other, bool running)
@@ -68,18 +77,18 @@ static void find_occupation(struct session *session, const struct absence *absen
 	struct filter window = { .since_ns = absence->from_ns, .until_ns = absence->until_ns };
 	AUTO(call_tree) struct call_tree *tree = call_tree_new();
 	const struct tree_node *best = NULL;
-	int64_t best_ns = 0, on_cpu_ns = 0;
+	int64_t best_ns = 0, on_cpu_ns = 0, whole_ns;
 
 	call_tree_add(tree, (struct walk){ session, other->thread, &window, .fold_kernel = true });
 	for (const struct tree_node *node = tree->root.first_child; node; node = node->next)
 		on_cpu_ns += node->tallies[0].on_cpu_ns;
+	whole_ns = running ? on_cpu_ns : window.until_ns - window.since_ns;
 	for (const struct tree_node *node = tree->root.first_child; node;) {
 		int64_t ns = running ? node->tallies[0].on_cpu_ns : node->tallies[0].ns;
 
 		/* Go down for as long as one callee has most of the time. */
 		if (!node->gap && ns > 0 &&
-		    (best ? 2 * ns > best_ns
-			  : 3 * ns > (running ? on_cpu_ns : window.until_ns - window.since_ns))) {
+		    (best ? is_most_of(ns, best_ns) : OCCUPATION_SHARE * ns > whole_ns)) {
 			best = node;
 			best_ns = ns;
 			node = node->first_child;
@@ -302,6 +311,7 @@ char *off_cpu_summary(const struct off_cpu *study)
 		return NULL;
 	text = g_string_new("It was off the CPU for ");
 	g_string_append(text, format_duration(study->total_ns).text);
+	/* One sentence is not made to stand for many short absences. */
 	if (length_of(absence) < study->total_ns / 2)
 		g_string_append_printf(text, " in %s parts; in the longest it was",
 				       format_count(study->count).text);

@@ -9,7 +9,8 @@ struct capture;
 /* From any thread, since it is slow: find the hardware, size the rings, and get the snapshot's
  * memory. It never fails; a machine that cannot trace is sampled or records nothing, as the mode
  * has it, and says why.
- * @setup gives the freeze thread and the clock. With @problem, it does not even look.
+ * @setup gives the freeze thread and the clock. With @problem it records nothing, and gives that
+ * as the reason unless the hardware has a problem of its own.
  */
 struct capture *capture_new(const char *sys, const struct capture_config *config,
 			    struct ring_setup setup, const char *problem);

@@ -1,7 +1,5 @@
 #include "daemon/capture/coresight/group.h"
 
-#include <errno.h>
-
 #define ETR_RELEASE_US 30000
 /* What the driver takes for any smaller ring. */
 #define ETR_LEAST_BUFFER MIB
@@ -22,51 +20,57 @@ static bool is_due(const struct ring *ring)
 	       ring->retry_at <= now_ns();
 }
 
-/* On failure, errno is that of opening the ring, or 0 if it did not start. */
-static bool open_collector(struct group *group, struct ring *ring, size_t size)
+static enum open_result open_collector(struct group *group, struct ring *ring, size_t size)
 {
-	if (!ring_open(ring, size))
-		return false;
-	if (!ring_start(ring)) {
-		errno = 0;
-		return false;
-	}
+	const enum open_result result = ring_open(ring, size);
+
+	if (result != OPEN_DONE)
+		return result;
+	if (!ring_start(ring))
+		return OPEN_FAILED;
 	group->size = size;
 	if (group->strategy == STRATEGY_ETR) {
 		group->etr_size = etr_buffer_size(group->sys, group->sink) ?: size;
 		group->size = MIN(size, group->etr_size);
 	}
-	return true;
+	return OPEN_DONE;
 }
 
 /* The driver frees an ETR's buffer in a kernel worker, which cannot run while this real-time thread
  * does. Until then it hands out the old buffer again, whatever size is asked for.
  */
-static bool reopen_etr(struct group *group, struct ring *ring, size_t size)
+static enum open_result reopen_etr(struct group *group, struct ring *ring, size_t size)
 {
 	ring_close(ring);
 	g_usleep(ETR_RELEASE_US);
 	return open_collector(group, ring, size);
 }
 
+static enum open_result open_with_size(struct group *group, struct ring *ring, size_t size)
+{
+	const enum open_result result = open_collector(group, ring, size);
+
+	if (result == OPEN_DONE && group->strategy == STRATEGY_ETR &&
+	    group->etr_size != MAX(size, ETR_LEAST_BUFFER))
+		return reopen_etr(group, ring, size);
+	return result;
+}
+
 /* Where memory is short, a smaller ring is better than none. `status` shows the size. */
 static bool open_largest(struct group *group, struct ring *ring)
 {
-	unsigned failures = ring->failures;
+	const unsigned failures = ring->failures;
 
 	for (size_t size = group->wanted_size;; size /= 2) {
-		bool opened;
-
-		ring->failures = failures;
-		opened = open_collector(group, ring, size);
-		if (opened && group->strategy == STRATEGY_ETR &&
-		    group->etr_size != MAX(size, ETR_LEAST_BUFFER))
-			opened = reopen_etr(group, ring, size);
-		if (size <= group_min_size())
-			return opened;
+		const enum open_result result = open_with_size(group, ring, size);
 		/* An ETR's driver that cannot get its buffer silently takes a far smaller one. */
-		if (opened ? group->size > size / 2 : errno != ENOMEM && errno != EPERM)
-			return opened;
+		const bool is_too_large =
+			result == OPEN_DONE ? group->size <= size / 2 : result == OPEN_TOO_LARGE;
+
+		if (!is_too_large || size <= group_min_size())
+			return result == OPEN_DONE;
+		/* All the sizes together are one try. */
+		ring->failures = failures;
 	}
 }
 
@@ -101,7 +105,7 @@ void group_tend(struct group *group)
 	for (unsigned i = 0; i < group->rings->len && has_collector(group); i++) {
 		struct ring *ring = ring_at(group, i);
 
-		if (is_due(ring) && ring_open(ring, page_size()))
+		if (is_due(ring) && ring_open(ring, page_size()) == OPEN_DONE)
 			ring_start(ring);
 	}
 }

@@ -103,7 +103,7 @@ static void ring_ready(void *ring, uint32_t events)
 		ring_service(ring);
 }
 
-bool ring_open(struct ring *ring, size_t size)
+enum open_result ring_open(struct ring *ring, size_t size)
 {
 	struct perf_event_attr attr = {
 		.type = ring->setup->pmu_type,
@@ -129,8 +129,7 @@ bool ring_open(struct ring *ring, size_t size)
 				"the trace hardware is busy: another tool, such as perf, holds it");
 		else
 			ring_fail(ring, RING_FAILED, error->message);
-		errno = error->code;
-		return false;
+		return error->code == ENOMEM || error->code == EPERM ? OPEN_TOO_LARGE : OPEN_FAILED;
 	}
 	/* Kernels that do not report the id derive it from the CPU. */
 	ring->trace_id = 0x10 + 2 * ring->source->cpu;
@@ -140,7 +139,7 @@ bool ring_open(struct ring *ring, size_t size)
 		.fd = ring->event.fd, .events = EPOLLIN, .ready = ring_ready, .context = ring
 	};
 	watch_start(&ring->watch, ring->setup->thread);
-	return true;
+	return OPEN_DONE;
 }
 
 static void take_aux_record(struct ring *ring, const struct aux_record *aux)

@@ -55,8 +55,14 @@ struct ring {
 void ring_init(struct ring *ring, const struct ring_setup *setup,
 	       const struct trace_source *source);
 
-/* Open it with @size bytes, stopped. On failure it is BUSY or FAILED; errno tells why. */
-bool ring_open(struct ring *ring, size_t size);
+enum open_result {
+	OPEN_DONE,
+	OPEN_TOO_LARGE, /* the kernel has not that much memory, or will not lock it */
+	OPEN_FAILED,
+};
+
+/* Open it with @size bytes, stopped. On failure it is BUSY or FAILED. */
+enum open_result ring_open(struct ring *ring, size_t size);
 /* Start it from its own CPU, where the thread is left. On failure it is FAILED. */
 bool ring_start(struct ring *ring);
 /* Stop the hardware, and do nothing else. */

@@ -295,33 +295,77 @@ static void return_to_trampoline(struct traced_thread *thread, const struct flow
 	push(thread, place, 0, CALL_SIGNAL)->resume_address = resume_address;
 }
 
-static void take_odd_return(struct traced_thread *thread, const struct flow_event *place)
+/* Why a return did not go to the top frame's return address, as far as the frames nearby tell. */
+enum odd_return {
+	RETURN_SWITCHES_STACK,	/* from swapcontext() or the like */
+	RETURN_ENDS_HANDLER,	/* to the trampoline, which no call precedes */
+	RETURN_TO_MISSING_CODE, /* which made the call unseen */
+	RETURN_TO_OLDER_CALLER, /* than the trace */
+	RETURN_UNEXPLAINED,
+};
+
+static enum odd_return classify_return(struct stack *stack, const struct flow_event *place)
+{
+	const uint32_t depth = chain_head(stack);
+	const struct frame *head = &stack->frames[depth - 1];
+
+	if (stack_top(stack)->function->role == ROLE_SWITCH)
+		return RETURN_SWITCHES_STACK;
+	if (depth == 1)
+		return !head->return_address || head->return_address == place->address
+			       ? RETURN_TO_OLDER_CALLER
+			       : RETURN_UNEXPLAINED;
+	if (head->flags & CALL_SIGNAL && !(place->flags & PLACE_AFTER_CALL))
+		return RETURN_ENDS_HANDLER;
+	if (!head->return_address && head[-1].flags & CALL_NO_CODE && place->flags & PLACE_NO_CODE)
+		return RETURN_TO_MISSING_CODE;
+	return RETURN_UNEXPLAINED;
+}
+
+/* No frame of the stack expects this return, so the place that it arrives at must tell. */
+static void return_to_no_frame(struct traced_thread *thread, const struct flow_event *place)
 {
 	struct stack *stack = &thread->stack;
 	const uint32_t depth = chain_head(stack);
 	const struct frame *head = &stack->frames[depth - 1];
-	const bool knows_caller = head->return_address;
 
-	if (stack_top(stack)->function->role == ROLE_SWITCH) {
-		leave_by_switch(thread, place);
-	} else if (depth > 1 && head->flags & CALL_SIGNAL && !(place->flags & PLACE_AFTER_CALL)) {
-		return_to_trampoline(thread, place, head->resume_address);
-	} else if (depth > 1 && !knows_caller && head[-1].flags & CALL_NO_CODE &&
-		   place->flags & PLACE_NO_CODE) {
-		stack_pop_to(stack, depth - 1, 0);
-	} else if (depth == 1 && (!knows_caller || head->return_address == place->address)) {
-		reveal(thread, place, 0);
-	} else if (unwind(thread, place)) {
-		return;
-	} else if (depth > 1 && !knows_caller) {
+	if (depth > 1 && !head->return_address) {
+		/* The call was not seen, so neither was its caller. */
 		stack_pop_to(stack, depth - 1, 0);
 		push_unentered(thread, place);
 	} else if (depth > 1 && place->flags & PLACE_NO_CODE) {
+		/* A return probe's page, say, which goes on to the real return address. */
 		return_to_trampoline(thread, place, head->return_address);
 	} else if (place->flags & PLACE_ENTRY && !(place->flags & PLACE_AFTER_CALL)) {
+		/* The return instruction serves as a jump. */
 		push_tail(thread, place);
 	} else {
 		change_stack(thread, place);
+	}
+}
+
+static void take_odd_return(struct traced_thread *thread, const struct flow_event *place)
+{
+	struct stack *stack = &thread->stack;
+	const uint32_t depth = chain_head(stack);
+
+	switch (classify_return(stack, place)) {
+	case RETURN_SWITCHES_STACK:
+		leave_by_switch(thread, place);
+		break;
+	case RETURN_ENDS_HANDLER:
+		return_to_trampoline(thread, place, stack->frames[depth - 1].resume_address);
+		break;
+	case RETURN_TO_MISSING_CODE:
+		stack_pop_to(stack, depth - 1, 0);
+		break;
+	case RETURN_TO_OLDER_CALLER:
+		reveal(thread, place, 0);
+		break;
+	case RETURN_UNEXPLAINED:
+		if (!unwind(thread, place))
+			return_to_no_frame(thread, place);
+		break;
 	}
 }
 
