@@ -38,49 +38,24 @@ struct recorder {
 	bool paused, wants_handled_stacks;
 };
 
-/* Whatever one of the calls needs to carry between threads. */
-struct recorder_request {
-	struct recorder *recorder;
-	job_fn *done;
-	recorder_answer_fn *answer;
-	void (*take_status)(void *context, json_object *status);
-	void *context;
+/* Each call that goes to another thread has a struct of its own, for what it takes there and back.
+ */
+#define ON_HEAP(value) g_memdup2(&(value), sizeof(value))
 
-	struct config *config;
-	struct capture *capture;
-	const struct hardware *hardware;
-	struct incident *incident;
-	struct trigger trigger;
-	char *text, *note;
+struct reply {
+	recorder_answer_fn *answer;
+	void *context;
+	uint64_t ticket;
 	GError *error;
-	json_object *status;
-	int64_t at_ns;
-	uint64_t bytes;
-	int cpu;
-	bool flag;
+	char *note;
 };
 
-static void request_done(void *context)
+static void send_reply(struct reply *reply)
 {
-	struct recorder_request *request = context;
-
-	if (request->done)
-		request->done(request->context);
-	if (request->answer)
-		request->answer(request->context, request->trigger.ticket, request->error,
-				request->note);
-	config_free(request->config);
-	incident_free(request->incident);
-	trigger_clear(&request->trigger);
-	g_free(request->text);
-	g_free(request->note);
-	g_clear_error(&request->error);
-	g_free(request);
-}
-
-static void submit(struct thread *thread, job_fn *work, struct recorder_request request)
-{
-	thread_run(thread, work, request_done, g_memdup2(&request, sizeof(request)));
+	if (reply->answer)
+		reply->answer(reply->context, reply->ticket, reply->error, reply->note);
+	g_clear_error(&reply->error);
+	g_free(reply->note);
 }
 
 static void freeze(void *context, int cpu)
@@ -116,18 +91,23 @@ static void want_handled_stacks(void *context, bool wanted)
 		capture_want_handled_stacks(recorder->capture, wanted);
 }
 
-static void post_incident(job_fn *job, struct recorder *recorder, struct incident *incident)
-{
-	const struct recorder_request request = { recorder, .incident = incident };
+struct incident_job {
+	struct recorder *recorder;
+	struct incident *incident;
+};
 
-	job_post(job, g_memdup2(&request, sizeof(request)));
+static void post_incident(job_fn *work, struct recorder *recorder, struct incident *incident)
+{
+	const struct incident_job job = { recorder, incident };
+
+	job_post(work, ON_HEAP(job));
 }
 
 static void cut_history(void *context)
 {
-	g_autofree struct recorder_request *request = context;
+	g_autofree struct incident_job *job = context;
 
-	incident_cut(request->incident, request->recorder->options.tracker);
+	incident_cut(job->incident, job->recorder->options.tracker);
 }
 
 static void cut(void *context, struct incident *incident)
@@ -140,10 +120,10 @@ static void cut(void *context, struct incident *incident)
 
 static void hand_over(void *context)
 {
-	g_autofree struct recorder_request *request = context;
-	const struct recorder_options *options = &request->recorder->options;
+	g_autofree struct incident_job *job = context;
+	const struct recorder_options *options = &job->recorder->options;
 
-	options->frozen(options->context, request->incident);
+	options->frozen(options->context, job->incident);
 }
 
 static void save(void *recorder, struct incident *incident)
@@ -151,9 +131,17 @@ static void save(void *recorder, struct incident *incident)
 	post_incident(hand_over, recorder, incident);
 }
 
+/* On the main thread, since unmapping a snapshot takes long. */
+static void free_incident(void *context)
+{
+	g_autofree struct incident_job *job = context;
+
+	incident_free(job->incident);
+}
+
 static void discard(void *recorder, struct incident *incident)
 {
-	post_incident(request_done, recorder, incident);
+	post_incident(free_incident, recorder, incident);
 }
 
 static void update_gate(struct recorder *recorder)
@@ -166,13 +154,18 @@ static void update_gate(struct recorder *recorder)
 		recorder->gate.closed = recorder->options.history_problem;
 }
 
+struct capture_swap {
+	struct recorder *recorder;
+	struct capture *capture; /* NULL to record nothing */
+};
+
 static void swap_capture(void *context)
 {
-	struct recorder_request *request = context;
-	struct recorder *recorder = request->recorder;
+	const struct capture_swap *swap = context;
+	struct recorder *recorder = swap->recorder;
 
 	capture_free(recorder->capture);
-	recorder->capture = request->capture;
+	recorder->capture = swap->capture;
 	if (recorder->capture)
 		capture_start(recorder->capture, recorder->paused);
 	want_handled_stacks(recorder, recorder->wants_handled_stacks);
@@ -200,22 +193,27 @@ static bool rebuild_capture(struct recorder *recorder, const struct config *conf
 		return false;
 	}
 	recorder->short_of_memory = shortage;
-	thread_call(recorder->freezer, swap_capture,
-		    &(struct recorder_request){ recorder, .capture = capture });
+	thread_call(recorder->freezer, swap_capture, &(struct capture_swap){ recorder, capture });
 	return true;
 }
 
+struct configure_job {
+	struct recorder *recorder;
+	struct config *config;
+	struct reply reply;
+};
+
 static void configure(void *context)
 {
-	struct recorder_request *request = context;
-	struct recorder *recorder = request->recorder;
+	struct configure_job *job = context;
+	struct recorder *recorder = job->recorder;
 
 	if ((!recorder->config || recorder->short_of_memory ||
-	     !capture_config_equal(&recorder->config->capture, &request->config->capture)) &&
-	    !rebuild_capture(recorder, request->config, &request->error))
+	     !capture_config_equal(&recorder->config->capture, &job->config->capture)) &&
+	    !rebuild_capture(recorder, job->config, &job->reply.error))
 		return;
 	config_free(recorder->config);
-	recorder->config = config_ref(request->config);
+	recorder->config = config_ref(job->config);
 	counters_configure(recorder->counters, recorder->config);
 	if (!recorder->rules)
 		recorder->rules = rules_new(&recorder->gate, recorder->setup,
@@ -223,40 +221,68 @@ static void configure(void *context)
 	rules_configure(recorder->rules, recorder->config);
 }
 
+static void configured(void *context)
+{
+	g_autofree struct configure_job *job = context;
+
+	send_reply(&job->reply);
+	config_free(job->config);
+}
+
 void recorder_configure(struct recorder *recorder, struct config *config,
 			recorder_answer_fn *answer, void *context)
 {
-	submit(recorder->setup, configure,
-	       (struct recorder_request){ recorder, .answer = answer, .context = context,
-					  .config = config_ref(config) });
+	const struct configure_job job = { recorder,
+					   config_ref(config),
+					   { answer, .context = context } };
+
+	thread_run(recorder->setup, configure, configured, ON_HEAP(job));
 }
+
+struct pause_job {
+	struct recorder *recorder;
+	bool paused;
+	job_fn *done; /* or NULL */
+	void *context;
+};
 
 static void set_paused(void *context)
 {
-	struct recorder_request *request = context;
-	struct recorder *recorder = request->recorder;
+	const struct pause_job *job = context;
+	struct recorder *recorder = job->recorder;
 
-	recorder->paused = request->flag;
+	recorder->paused = job->paused;
 	counters_set_paused(recorder->counters, recorder->paused);
 	if (recorder->capture)
 		capture_set_paused(recorder->capture, recorder->paused);
 	update_gate(recorder);
 }
 
+static void pause_changed(void *context)
+{
+	g_autofree struct pause_job *job = context;
+
+	if (job->done)
+		job->done(job->context);
+}
+
+static void change_pause(struct pause_job job, int64_t resume_in_ns)
+{
+	struct recorder *recorder = job.recorder;
+
+	recorder->resume_at = resume_in_ns == TIME_MAX ? TIME_MAX : now_ns() + resume_in_ns;
+	alarm_set(&recorder->resume, resume_in_ns);
+	thread_run(recorder->freezer, set_paused, pause_changed, ON_HEAP(job));
+}
+
 void recorder_pause(struct recorder *recorder, int64_t duration_ns, job_fn *done, void *context)
 {
-	recorder->resume_at = duration_ns == TIME_MAX ? TIME_MAX : now_ns() + duration_ns;
-	alarm_set(&recorder->resume, duration_ns);
-	submit(recorder->freezer, set_paused,
-	       (struct recorder_request){ recorder, done, .context = context, .flag = true });
+	change_pause((struct pause_job){ recorder, true, done, context }, duration_ns);
 }
 
 void recorder_resume(struct recorder *recorder, job_fn *done, void *context)
 {
-	recorder->resume_at = TIME_MAX;
-	alarm_set(&recorder->resume, TIME_MAX);
-	submit(recorder->freezer, set_paused,
-	       (struct recorder_request){ recorder, done, .context = context });
+	change_pause((struct pause_job){ recorder, false, done, context }, TIME_MAX);
 }
 
 static void pause_ended(void *recorder)
@@ -264,14 +290,28 @@ static void pause_ended(void *recorder)
 	recorder_resume(recorder, NULL, NULL);
 }
 
+struct snapshot_job {
+	struct gate *gate;
+	struct trigger trigger;
+	bool limited;
+	struct reply reply;
+};
+
 static void request_snapshot(void *context)
 {
-	struct recorder_request *request = context;
-	const char *refusal =
-		gate_request(&request->recorder->gate, &request->trigger, request->flag);
+	struct snapshot_job *job = context;
+	const char *refusal = gate_request(job->gate, &job->trigger, job->limited);
 
 	if (refusal)
-		set_error(&request->error, 0, "no snapshot was taken: %s", refusal);
+		set_error(&job->reply.error, 0, "no snapshot was taken: %s", refusal);
+}
+
+static void snapshot_requested(void *context)
+{
+	g_autofree struct snapshot_job *job = context;
+
+	send_reply(&job->reply);
+	trigger_clear(&job->trigger);
 }
 
 void recorder_trigger(struct recorder *recorder, const char *reason, uint64_t ticket, bool limited,
@@ -281,121 +321,161 @@ void recorder_trigger(struct recorder *recorder, const char *reason, uint64_t ti
 		g_strdup(MANUAL_RULE), *reason ? g_strdup(reason) : NULL, -1, -1, now_ns(),
 		.ticket = ticket
 	};
+	const struct snapshot_job job = {
+		&recorder->gate, trigger, limited, { answer, context, .ticket = ticket }
+	};
 
-	submit(recorder->freezer, request_snapshot,
-	       (struct recorder_request){ recorder, .answer = answer, .context = context,
-					  .trigger = trigger, .flag = limited });
+	thread_run(recorder->freezer, request_snapshot, snapshot_requested, ON_HEAP(job));
 }
+
+struct arm_job {
+	struct recorder *recorder;
+	char *rule, *reason;
+	struct reply reply;
+};
 
 static void arm(void *context)
 {
-	struct recorder_request *request = context;
+	struct arm_job *job = context;
 
-	rules_arm(request->recorder->rules, request->text, request->trigger.reason,
-		  request->trigger.ticket, &request->note, &request->error);
+	rules_arm(job->recorder->rules, job->rule, job->reason, job->reply.ticket, &job->reply.note,
+		  &job->reply.error);
+}
+
+static void armed(void *context)
+{
+	g_autofree struct arm_job *job = context;
+
+	send_reply(&job->reply);
+	g_free(job->rule);
+	g_free(job->reason);
 }
 
 void recorder_arm(struct recorder *recorder, const char *text, const char *reason, uint64_t ticket,
 		  recorder_answer_fn *answer, void *context)
 {
-	submit(recorder->setup, arm,
-	       (struct recorder_request){
-		       recorder, .answer = answer, .context = context, .text = g_strdup(text),
-		       .trigger = { .reason = g_strdup(reason), .ticket = ticket } });
+	const struct arm_job job = {
+		recorder, g_strdup(text), g_strdup(reason), { answer, context, .ticket = ticket }
+	};
+
+	thread_run(recorder->setup, arm, armed, ON_HEAP(job));
 }
+
+struct disarm_job {
+	struct recorder *recorder;
+	uint64_t ticket;
+};
 
 static void disarm(void *context)
 {
-	struct recorder_request *request = context;
+	const struct disarm_job *job = context;
 
-	rules_disarm(request->recorder->rules, request->trigger.ticket);
+	rules_disarm(job->recorder->rules, job->ticket);
 }
 
 void recorder_disarm(struct recorder *recorder, uint64_t ticket)
 {
+	const struct disarm_job job = { recorder, ticket };
+
 	if (!recorder->stopped)
-		submit(recorder->setup, disarm,
-		       (struct recorder_request){ recorder, .trigger.ticket = ticket });
+		thread_run(recorder->setup, disarm, g_free, ON_HEAP(job));
 }
 
 static void release(void *context)
 {
-	struct recorder_request *request = context;
+	const struct incident_job *job = context;
 
-	backlog_release(&request->recorder->gate.backlog, request->incident);
+	backlog_release(&job->recorder->gate.backlog, job->incident);
 }
 
 void recorder_release(struct recorder *recorder, struct incident *incident)
 {
-	submit(recorder->freezer, release,
-	       (struct recorder_request){ recorder, .incident = incident });
+	const struct incident_job job = { recorder, incident };
+
+	thread_run(recorder->freezer, release, free_incident, ON_HEAP(job));
 }
+
+struct spend_job {
+	struct gate *gate;
+	struct program program;
+	uint64_t bytes;
+	int64_t at_ns;
+};
 
 static void spend(void *context)
 {
-	struct recorder_request *request = context;
+	const struct spend_job *job = context;
 
-	gate_spend(&request->recorder->gate, &request->trigger.program, request->bytes,
-		   request->at_ns);
+	gate_spend(job->gate, &job->program, job->bytes, job->at_ns);
 }
 
 void recorder_spend(struct recorder *recorder, const struct program *program, uint64_t bytes,
 		    int64_t age_ns)
 {
-	submit(recorder->freezer, spend,
-	       (struct recorder_request){
-		       recorder, .trigger.program = program ? *program : program_of_rule(""),
-		       .bytes = bytes, .at_ns = now_ns() - age_ns });
+	const struct spend_job job = { &recorder->gate, program ? *program : program_of_rule(""),
+				       bytes, now_ns() - age_ns };
+
+	thread_run(recorder->freezer, spend, g_free, ON_HEAP(job));
 }
+
+struct status_job {
+	struct recorder *recorder;
+	void (*take)(void *context, json_object *status);
+	void *context;
+	json_object *status;
+};
 
 static void read_status(void *context)
 {
-	struct recorder_request *request = context;
-	struct recorder *recorder = request->recorder;
+	struct status_job *job = context;
+	struct recorder *recorder = job->recorder;
 
-	request->status =
+	job->status =
 		recorder->capture ? capture_status(recorder->capture) : json_object_new_object();
-	gate_status(&recorder->gate, request->status);
+	gate_status(&recorder->gate, job->status);
 }
 
 static void status_read(void *context)
 {
-	g_autofree struct recorder_request *request = context;
-	const struct recorder *recorder = request->recorder;
+	g_autofree struct status_job *job = context;
+	const struct recorder *recorder = job->recorder;
 
-	json_set_time(request->status, "resumes_in_ns",
+	json_set_time(job->status, "resumes_in_ns",
 		      recorder->resume_at == TIME_MAX ? NO_TIME : recorder->resume_at - now_ns());
-	json_set_bool(request->status, "realtime", recorder->realtime);
-	request->take_status(request->context, request->status);
+	json_set_bool(job->status, "realtime", recorder->realtime);
+	job->take(job->context, job->status);
 }
 
 void recorder_status(struct recorder *recorder, void (*take)(void *context, json_object *status),
 		     void *context)
 {
-	const struct recorder_request request = { recorder, .take_status = take,
-						  .context = context };
+	const struct status_job job = { recorder, take, context, NULL };
 
-	thread_run(recorder->freezer, read_status, status_read,
-		   g_memdup2(&request, sizeof(request)));
+	thread_run(recorder->freezer, read_status, status_read, ON_HEAP(job));
 }
+
+struct cpu_change {
+	struct recorder *recorder;
+	int cpu;
+	bool online;
+};
 
 static void follow_cpu(void *context)
 {
-	struct recorder_request *request = context;
-	struct recorder *recorder = request->recorder;
+	const struct cpu_change *change = context;
 
-	if (recorder->capture)
-		capture_cpu_changed(recorder->capture, request->cpu, request->flag);
+	if (change->recorder->capture)
+		capture_cpu_changed(change->recorder->capture, change->cpu, change->online);
 }
 
 static void cpu_changed(void *context, int cpu, bool online)
 {
 	struct recorder *recorder = context;
+	const struct cpu_change change = { recorder, cpu, online };
 
 	if (recorder->options.tracker)
 		tracker_check_cpus(recorder->options.tracker);
-	submit(recorder->freezer, follow_cpu,
-	       (struct recorder_request){ recorder, .cpu = cpu, .flag = online });
+	thread_run(recorder->freezer, follow_cpu, g_free, ON_HEAP(change));
 	if (online)
 		alarm_set(&recorder->settled, SETTLING_NS);
 }
@@ -405,21 +485,28 @@ static void look_again(void *context)
 	alarm_set(&((struct recorder *)context)->settled, SETTLING_NS);
 }
 
+struct hardware_comparison {
+	const struct recorder *recorder;
+	const struct hardware *found;
+	bool is_outdated;
+};
+
 static void compare_hardware(void *context)
 {
-	struct recorder_request *request = context;
+	struct hardware_comparison *comparison = context;
 
-	request->flag = capture_is_outdated(request->recorder->capture, request->hardware);
+	comparison->is_outdated =
+		capture_is_outdated(comparison->recorder->capture, comparison->found);
 }
 
 static bool is_capture_outdated(struct recorder *recorder)
 {
 	AUTO(hardware)
 	struct hardware *found = hardware_discover("/sys", &recorder->config->capture);
-	struct recorder_request request = { recorder, .hardware = found };
+	struct hardware_comparison comparison = { recorder, .found = found };
 
-	thread_call(recorder->freezer, compare_hardware, &request);
-	return request.flag;
+	thread_call(recorder->freezer, compare_hardware, &comparison);
+	return comparison.is_outdated;
 }
 
 static void cover_new_hardware(void *context)
@@ -518,8 +605,7 @@ static void stop(void *context)
 {
 	struct recorder *recorder = context;
 
-	thread_call(recorder->freezer, swap_capture,
-		    &(struct recorder_request){ recorder, .capture = NULL });
+	thread_call(recorder->freezer, swap_capture, &(struct capture_swap){ recorder, NULL });
 	g_clear_pointer(&recorder->rules, rules_free);
 }
 
