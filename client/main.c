@@ -45,8 +45,7 @@ static void print_help(FILE *out)
 	command_print_globals(out);
 	fputs("  --help          Describe a verb\n"
 	      "  --version       Print the version\n\n"
-	      "A SESSION is an id, 'last', or the path of a bundle. Start with 'backtrail show "
-	      "last'.\n",
+	      "A SESSION is an id, 'last', or the path of a bundle. Start with 'backtrail show last'.\n",
 	      out);
 }
 

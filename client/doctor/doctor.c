@@ -55,8 +55,7 @@ static bool examine(struct visit *visit)
 	why_not_trace = text_in(examined->status, "why_not_trace");
 	if (*why_not_trace)
 		report(findings, VERDICT_PROBLEM, "trace",
-		       "See above. If samples are all that you want, set capture.mode to "
-		       "'sampled'.",
+		       "See above. If samples are all that you want, set capture.mode to 'sampled'.",
 		       "Sessions here are sampled, and not traced: %s.", why_not_trace);
 	return !*why_not_trace;
 }

@@ -71,8 +71,8 @@ int verb_events(struct command *command)
 		    pmu_event_matches(catalog->events->pdata[i], pattern))
 			g_ptr_array_add(events, catalog->events->pdata[i]);
 	if (!catalog->kinds[0].name)
-		log_warning("this machine shows no PMU, so it counts only the kernel's software "
-			    "events");
+		log_warning(
+			"this machine shows no PMU, so it counts only the kernel's software events");
 	print_events(command, catalog, events);
 	if (!events->len)
 		log_error("no event of this CPU matches '%s'", pattern);

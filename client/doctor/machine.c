@@ -101,9 +101,7 @@ static void check_units(const struct machine *machine)
 		       "Only %d of %d CPUs have a trace unit.", machine->units, machine->cpus);
 	else if (!sysfs_exists(PMU, machine->sys))
 		report(findings, VERDICT_PROBLEM, "modules",
-		       "modprobe -a coresight coresight-etm4x coresight-trbe coresight-tmc; the "
-		       "kernel needs "
-		       "CONFIG_CORESIGHT.",
+		       "modprobe -a coresight coresight-etm4x coresight-trbe coresight-tmc; the kernel needs CONFIG_CORESIGHT.",
 		       "The coresight module is not loaded.");
 	else if (!is_loaded(machine, "coresight_etm4x"))
 		report(findings, VERDICT_PROBLEM, "modules", "modprobe coresight-etm4x",
@@ -112,15 +110,11 @@ static void check_units(const struct machine *machine)
 		return; /* which has been reported */
 	else if (is_acpi_too_new(machine))
 		report(findings, VERDICT_PROBLEM, "acpi", NEWER_KERNEL,
-		       "No CPU has a trace unit: this kernel is too old to find them all through "
-		       "ACPI.");
+		       "No CPU has a trace unit: this kernel is too old to find them all through ACPI.");
 	else
 		report(findings, VERDICT_PROBLEM, "firmware",
-		       "Switch on self-hosted trace (CoreSight) in the firmware's setup, or ask "
-		       "its vendor.",
-		       "No CPU has a trace unit, although its driver is loaded: the firmware does "
-		       "not "
-		       "describe one, or does not permit it.");
+		       "Switch on self-hosted trace (CoreSight) in the firmware's setup, or ask its vendor.",
+		       "No CPU has a trace unit, although its driver is loaded: the firmware does not describe one, or does not permit it.");
 }
 
 /* The driver tells nobody else why it refused. A read of the device gives one record. */
@@ -156,12 +150,10 @@ static void explain_trbe(const struct machine *machine, enum verdict verdict)
 	if (machine->broken || strstr(log, "erratum"))
 		report(findings, verdict, "errata",
 		       "None for the TRBE; an ETR can serve in its place.",
-		       "The kernel refuses this CPU's TRBE, which has an erratum that corrupts "
-		       "trace.");
+		       "The kernel refuses this CPU's TRBE, which has an erratum that corrupts trace.");
 	else if (strstr(log, "higher exception level"))
 		report(findings, verdict, "firmware",
-		       "Have the firmware give the TRBE to the kernel (ENABLE_TRBE_FOR_NS in "
-		       "Trusted Firmware).",
+		       "Have the firmware give the TRBE to the kernel (ENABLE_TRBE_FOR_NS in Trusted Firmware).",
 		       "TRBE is refused: the firmware or a hypervisor keeps it for itself.");
 	else if (strstr(log, "not implemented"))
 		report(findings, verdict, "trbe",
@@ -179,11 +171,8 @@ static void explain_trbe(const struct machine *machine, enum verdict verdict)
 		       "There is no TRBE: the coresight-trbe module is not loaded.");
 	else if (verdict == VERDICT_PROBLEM)
 		report(findings, verdict, "firmware",
-		       "If the CPU has one (Armv9), update the firmware; as root, doctor also "
-		       "reads the "
-		       "kernel's log.",
-		       "There is no TRBE, although its driver is loaded: the firmware does not "
-		       "describe one.");
+		       "If the CPU has one (Armv9), update the firmware; as root, doctor also reads the kernel's log.",
+		       "There is no TRBE, although its driver is loaded: the firmware does not describe one.");
 }
 
 /* Returns how many ETRs there are. */
@@ -218,20 +207,15 @@ static void check_sinks(const struct machine *machine)
 	else
 		report(findings, VERDICT_PROBLEM, "sink",
 		       is_loaded(machine, "coresight_tmc")
-			       ? "Get the TRBE going, or have the firmware describe an ETR with "
-				 "non-secure access."
-			       : "Get the TRBE going, or for an ETR: modprobe -a coresight-tmc "
-				 "coresight-funnel "
-				 "coresight-replicator coresight-catu",
+			       ? "Get the TRBE going, or have the firmware describe an ETR with non-secure access."
+			       : "Get the TRBE going, or for an ETR: modprobe -a coresight-tmc coresight-funnel coresight-replicator coresight-catu",
 		       "There is no sink for the trace: neither a TRBE nor an ETR.");
 	if (machine->trbes < machine->cpus)
 		explain_trbe(machine, machine->trbes || etrs ? VERDICT_WARNING : VERDICT_PROBLEM);
 	if (machine->cannot_overwrite)
 		report(findings, VERDICT_WARNING, "errata",
-		       "None is needed: Backtrail drops the oldest trace itself, which wakes it "
-		       "more often.",
-		       "%d CPUs have TRBE errata (as Neoverse N2 has) that break the overwrite "
-		       "mode.",
+		       "None is needed: Backtrail drops the oldest trace itself, which wakes it more often.",
+		       "%d CPUs have TRBE errata (as Neoverse N2 has) that break the overwrite mode.",
 		       machine->cannot_overwrite);
 }
 
@@ -242,8 +226,7 @@ static void check_arm(const struct machine *machine)
 	if (machine->virtual_sign && !machine->units)
 		report(machine->findings, VERDICT_PROBLEM, "virtual-machine",
 		       "Use a bare-metal instance. Until then, " USE_SAMPLES,
-		       "This is a virtual machine (%s), and hypervisors give their guests no trace "
-		       "unit.",
+		       "This is a virtual machine (%s), and hypervisors give their guests no trace unit.",
 		       machine->virtual_sign);
 	else if (machine->virtual_sign)
 		report(machine->findings, VERDICT_WARNING, "virtual-machine",
@@ -271,7 +254,6 @@ void check_machine(struct findings *findings, const char *root)
 	       "This is not an Arm machine, so it has no CoreSight trace hardware.");
 	if (sign)
 		report(findings, VERDICT_WARNING, "virtual-machine",
-		       "If it has no PMU, samples follow the CPU clock, and only software events "
-		       "count.",
+		       "If it has no PMU, samples follow the CPU clock, and only software events count.",
 		       "This is a virtual machine (%s).", sign);
 }

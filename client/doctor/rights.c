@@ -48,8 +48,7 @@ static void check_perf_events(const struct rights *rights)
 		       "Perf events are permitted.");
 	else
 		report(rights->findings, VERDICT_PROBLEM, "permission",
-		       "Run it as root or through backtrail.service, or give it CAP_PERFMON and "
-		       "CAP_SYS_ADMIN.",
+		       "Run it as root or through backtrail.service, or give it CAP_PERFMON and CAP_SYS_ADMIN.",
 		       "Perf events are not permitted: kernel.perf_event_paranoid is %" PRId64
 		       ", and %s is missing.",
 		       rights->paranoid,
@@ -63,8 +62,7 @@ static void check_locked_memory(const struct rights *rights, uint64_t limit)
 		       "Memory can be locked for the rings.");
 	else
 		report(rights->findings, VERDICT_WARNING, "locked-memory",
-		       "Give it CAP_IPC_LOCK, or raise LimitMEMLOCK= (ulimit -l) to "
-		       "capture.memory.",
+		       "Give it CAP_IPC_LOCK, or raise LimitMEMLOCK= (ulimit -l) to capture.memory.",
 		       "Locked memory is limited to %s, so the rings may be small or fail.",
 		       format_size(limit).text);
 }
@@ -73,21 +71,17 @@ static void check_leases(const struct rights *rights)
 {
 	if (holds(rights, CAP_LEASE))
 		report(rights->findings, VERDICT_OK, "lease", NULL,
-		       "Leases are permitted, so probes can be taken out before a file is "
-		       "written.");
+		       "Leases are permitted, so probes can be taken out before a file is written.");
 	else
 		report(rights->findings, VERDICT_WARNING, "lease",
 		       "Give it CAP_LEASE, or replace probed programs only by renaming.",
-		       "CAP_LEASE is missing, so another user's program that is overwritten under "
-		       "a "
-		       "function rule may run a wrong instruction.");
+		       "CAP_LEASE is missing, so another user's program that is overwritten under a function rule may run a wrong instruction.");
 }
 
 static void report_kernel(const struct rights *rights, const char *cause, const char *remedy)
 {
 	report(rights->findings, VERDICT_WARNING, "kernel-text", remedy,
-	       "The kernel's text or symbols are unreadable, so time in the kernel is not "
-	       "explained: %s.",
+	       "The kernel's text or symbols are unreadable, so time in the kernel is not explained: %s.",
 	       cause);
 }
 

@@ -49,9 +49,7 @@ static void report_ring(struct findings *findings, json_object *cpu)
 	else
 		report(findings, VERDICT_WARNING, "ring",
 		       strcmp(text_in(cpu, "strategy"), "etr") == 0
-			       ? "An ETR needs contiguous memory: boot with a larger cma=, load "
-				 "coresight-catu, or "
-				 "lower capture.memory."
+			       ? "An ETR needs contiguous memory: boot with a larger cma=, load coresight-catu, or lower capture.memory."
 			       : "Free some memory, let it lock more, or lower capture.memory.",
 		       "The ring of CPU %s holds %s, which is smaller than the %s asked for.",
 		       text_in(cpu, "cpu"), format_size(size).text, format_size(asked).text);
@@ -121,8 +119,7 @@ static bool count_probes(const char *store_path, int64_t id, int64_t *ret_count,
 		return false;
 	query = session_query(
 		session,
-		"SELECT coalesce(calls, (SELECT count(*) FROM samples WHERE function_id = "
-		"functions.id))"
+		"SELECT coalesce(calls, (SELECT count(*) FROM samples WHERE function_id = functions.id))"
 		" FROM functions JOIN mappings ON image = path"
 		" AND functions.file_offset = ?2 - start_address + mappings.file_offset"
 		" WHERE pid = ?1 AND ?2 BETWEEN start_address AND end_address",
@@ -186,8 +183,7 @@ bool run_trial(struct findings *findings, const struct examined_daemon *examined
 		       "The trial capture failed: %s.", error->message);
 	else if (!works)
 		report(findings, VERDICT_PROBLEM, "capture",
-		       "Raise capture.memory. If that does not help, `backtrail show` gives the "
-		       "gaps of a session.",
+		       "Raise capture.memory. If that does not help, `backtrail show` gives the gaps of a session.",
 		       "The trial capture was decoded, but does not show what doctor ran.");
 	else if (sampled)
 		report(findings, VERDICT_OK, "capture", NULL,

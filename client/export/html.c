@@ -198,15 +198,14 @@ static void write_absence(struct page *page, unsigned index, int64_t from_ns, in
 static void write_absences(struct page *page)
 {
 	const struct export_job *job = page->job;
-	g_autoptr(sqlite3_stmt) query =
-		session_query(job->session,
-			      "SELECT threads.id, at_ns, back_ns FROM"
-			      " (SELECT tid, leaves, at_ns, lead(at_ns) OVER (PARTITION BY tid "
-			      "ORDER BY at_ns, leaves DESC) AS back_ns"
-			      "  FROM (SELECT prev_tid AS tid, 1 AS leaves, at_ns FROM switches"
-			      "   UNION ALL SELECT next_tid, 0, at_ns FROM switches) WHERE tid > 0)"
-			      " JOIN threads USING (tid) WHERE leaves ORDER BY 1, 2",
-			      "");
+	g_autoptr(sqlite3_stmt) query = session_query(
+		job->session,
+		"SELECT threads.id, at_ns, back_ns FROM"
+		" (SELECT tid, leaves, at_ns, lead(at_ns) OVER (PARTITION BY tid ORDER BY at_ns, leaves DESC) AS back_ns"
+		"  FROM (SELECT prev_tid AS tid, 1 AS leaves, at_ns FROM switches"
+		"   UNION ALL SELECT next_tid, 0, at_ns FROM switches) WHERE tid > 0)"
+		" JOIN threads USING (tid) WHERE leaves ORDER BY 1, 2",
+		"");
 	int64_t thread_id = 0;
 	bool is_exported = false;
 	unsigned index = 0;
@@ -341,8 +340,8 @@ bool export_html(struct export_job *job, UNUSED GError **error)
 	fprintf(job->output->stream, "<script>\n%s\n%s</script>\n</body>\n</html>\n", page_model,
 		page_views);
 	if (page.left_out)
-		log_warning("the %s shortest calls are left out; narrow the export with --since, "
-			    "--until or --tid",
-			    format_count(page.left_out).text);
+		log_warning(
+			"the %s shortest calls are left out; narrow the export with --since, --until or --tid",
+			format_count(page.left_out).text);
 	return true;
 }

@@ -237,10 +237,8 @@ static void write_switches(struct perfetto_writer *writer)
 		"SELECT cpu, max(at_ns, ?1), min(until_ns, ?2), next_tid, comm FROM"
 		" (SELECT *, lead(at_ns, 1, (SELECT max(until_ns) FROM streams))"
 		"  OVER (PARTITION BY cpu ORDER BY at_ns, rowid) AS until_ns FROM switches)"
-		" LEFT JOIN (SELECT tid, min(comm) AS comm FROM threads GROUP BY tid HAVING "
-		"min(comm) = max(comm)) ON tid = next_tid"
-		" WHERE next_tid > 0 AND at_ns <= ?2 AND until_ns >= max(at_ns, ?1) ORDER BY cpu, "
-		"at_ns, until_ns",
+		" LEFT JOIN (SELECT tid, min(comm) AS comm FROM threads GROUP BY tid HAVING min(comm) = max(comm)) ON tid = next_tid"
+		" WHERE next_tid > 0 AND at_ns <= ?2 AND until_ns >= max(at_ns, ?1) ORDER BY cpu, at_ns, until_ns",
 		"ll", writer->axis.origin, writer->job->filter->until_ns);
 	uint64_t from, until;
 

@@ -57,8 +57,8 @@ static char *spell_url(CURLU *url, GError **error)
 
 	if (*query && !names_a_database(query)) {
 		set_error(error, 0,
-			  "the URL takes no parameter but " DATABASE_PARAMETER "NAME; a user and "
-			  "password go in a file, with --credentials FILE");
+			  "the URL takes no parameter but " DATABASE_PARAMETER
+			  "NAME; a user and password go in a file, with --credentials FILE");
 		return NULL;
 	}
 	return g_strdup_printf("%s://%s:%s%s?%s", scheme, lower_host, port, path,
@@ -73,9 +73,9 @@ static char *parse_url(const char *given, GError **error)
 
 	/* Anywhere, since a password with a slash in it would pass for a path. */
 	if (strchr(text, '@'))
-		set_error(error, 0,
-			  "the URL may hold no user or password, as everyone can read a command's "
-			  "arguments; use --credentials FILE");
+		set_error(
+			error, 0,
+			"the URL may hold no user or password, as everyone can read a command's arguments; use --credentials FILE");
 	else if (!g_regex_match_simple("^https?://", text, G_REGEX_CASELESS | G_REGEX_RAW, 0))
 		set_error(error, 0, "the URL must start with http:// or https://");
 	else if ((code = curl_url_set(url, CURLUPART_URL, text, 0)) != CURLUE_OK)

@@ -66,9 +66,9 @@ static bool parse_request(struct command *command, struct push_request *request)
 		"Trace and binaries stay on this host. The manual's fleet.md says how to set up\n"
 		"the database, and what to ask it.\n";
 	if (has_login_option(command))
-		return !command_misused(command, "no option takes a user or a password; put the "
-						 "line USER:PASSWORD in a file, "
-						 "and name it with --credentials");
+		return !command_misused(
+			command,
+			"no option takes a user or a password; put the line USER:PASSWORD in a file, and name it with --credentials");
 	if (!command_parse(command, options, 0, INT_MAX))
 		return false;
 	/* A stray argument is not repeated, since it may be a URL with a password. */

@@ -26,9 +26,9 @@ static void note_confirmed(struct push *push, const GArray *entries, size_t size
 	if (push->ledger_failed || ledger_add(push->plan->ledger, entries, push->ids, &error))
 		return;
 	push->ledger_failed = true;
-	log_warning("%s; the next push will send these sessions again, unless --state names a "
-		    "directory that it can write",
-		    error->message);
+	log_warning(
+		"%s; the next push will send these sessions again, unless --state names a directory that it can write",
+		error->message);
 }
 
 static size_t size_of_rows(const GString *rows, unsigned count)

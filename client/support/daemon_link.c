@@ -71,9 +71,9 @@ sd_bus_message *daemon_call(sd_bus_message *request, int64_t timeout_ns, GError 
 	if (result == -ETIMEDOUT)
 		set_error(error, ETIMEDOUT, "the daemon does not answer");
 	else if (result == -ECONNRESET || result == -ENOTCONN || result == -EPIPE)
-		set_error(error, 0,
-			  "the daemon closed the connection: it has stopped, or has too many "
-			  "clients");
+		set_error(
+			error, 0,
+			"the daemon closed the connection: it has stopped, or has too many clients");
 	else
 		set_error(error,
 			  sd_bus_error_has_name(&cause, SD_BUS_ERROR_INVALID_ARGS) ? EINVAL : 0,

@@ -165,13 +165,11 @@ void call_to_json(json_object *object, struct session *session, int64_t id, cons
 const char *times_caveat(const struct session *session)
 {
 	if (session->sample_hz)
-		return "This session is sampled: it shows where threads were at intervals, and not "
-		       "each call.";
+		return "This session is sampled: it shows where threads were at intervals, and not each call.";
 	if (!session->has_times)
 		return "The trace has no times.";
 	if (strcmp(session->time_source, "ticks") == 0)
-		return "Times are ticks of the trace's clock, whose rate is unknown, shown as 1 ns "
-		       "each.";
+		return "Times are ticks of the trace's clock, whose rate is unknown, shown as 1 ns each.";
 	if (strcmp(session->time_source, "estimated") == 0)
 		return "Times are estimated from context switches.";
 	return NULL;

@@ -32,10 +32,10 @@ static void read_raw(struct listing *listing, const struct store *store)
 	g_autoptr(sqlite3_stmt) query = NULL;
 
 	if (raw)
-		query = sql_query(raw, &error,
-				  "SELECT host, wall_time, source, origin, rule, reason FROM "
-				  "session LEFT JOIN triggers",
-				  "");
+		query = sql_query(
+			raw, &error,
+			"SELECT host, wall_time, source, origin, rule, reason FROM session LEFT JOIN triggers",
+			"");
 	if (query && sql_next(query))
 		for (int i = 0; i < (int)G_N_ELEMENTS(fields); i++)
 			*fields[i] = g_strdup(sql_text(query, i, NULL));

@@ -61,8 +61,7 @@ static bool misses_event(const struct session_trigger *trigger, sqlite3_stmt *qu
 static const char *event_warning(struct session *session, bool late, bool cpu_traced)
 {
 	if (late)
-		return "The event lies outside the trace: what led up to it was overwritten before "
-		       "the freeze.";
+		return "The event lies outside the trace: what led up to it was overwritten before the freeze.";
 	if (session->trigger.cpu >= 0 && !cpu_traced)
 		return "The event lies outside the trace: its CPU left none.";
 	if (session->trigger.tid > 0 && !session_thread_by_tid(session, session->trigger.tid, 0))
@@ -72,11 +71,10 @@ static const char *event_warning(struct session *session, bool late, bool cpu_tr
 
 void show_streams(struct session *session, json_object *json)
 {
-	g_autoptr(sqlite3_stmt) query =
-		session_query(session,
-			      "SELECT id, buffer, cpu, from_ns, until_ns, instructions, bytes, "
-			      "time_source FROM streams ORDER BY cpu, id",
-			      "");
+	g_autoptr(sqlite3_stmt) query = session_query(
+		session,
+		"SELECT id, buffer, cpu, from_ns, until_ns, instructions, bytes, time_source FROM streams ORDER BY cpu, id",
+		"");
 	struct table *table =
 		table_with_columns(">STREAM|>CPU|>FROM|>UNTIL|>INSTRUCTIONS|>TRACE|TIMES");
 	json_object *rows = json ? json_set_array(json, "streams") : NULL;
@@ -112,8 +110,7 @@ static const char *mismatch_remedy(struct session *session)
 	g_autoptr(sqlite3_stmt) query = session_query(
 		session,
 		"SELECT min(changes), max(changes) FROM (SELECT coalesce(late OR address < 0, 0)"
-		" AS changes FROM gaps LEFT JOIN images ON id = image_id WHERE reason = "
-		"'mismatch')",
+		" AS changes FROM gaps LEFT JOIN images ON id = image_id WHERE reason = 'mismatch')",
 		"");
 
 	if (!session_next(session, query) || !sql_int(query, 1, 0))
@@ -125,12 +122,11 @@ static const char *mismatch_remedy(struct session *session)
 /* --symfs supplies only files. The line of any other image has that image's remedy. */
 static const char *missing_image_remedy(struct session *session)
 {
-	g_autoptr(sqlite3_stmt) query =
-		session_query(session,
-			      "SELECT 1 FROM gaps LEFT JOIN images ON id = image_id WHERE reason = "
-			      "'missing-image'"
-			      " AND coalesce(kind, 'file') IN ('file', 'vdso')",
-			      "");
+	g_autoptr(sqlite3_stmt) query = session_query(
+		session,
+		"SELECT 1 FROM gaps LEFT JOIN images ON id = image_id WHERE reason = 'missing-image'"
+		" AND coalesce(kind, 'file') IN ('file', 'vdso')",
+		"");
 
 	return session_next(session, query) ? BINARIES : NULL;
 }
@@ -177,11 +173,10 @@ static unsigned show_gaps(struct session *session, json_object *rows)
 
 static unsigned show_images(struct session *session, json_object *rows)
 {
-	g_autoptr(sqlite3_stmt) query =
-		session_query(session,
-			      "SELECT path, build_id, state, problem FROM images WHERE problem IS "
-			      "NOT NULL ORDER BY id",
-			      "");
+	g_autoptr(sqlite3_stmt) query = session_query(
+		session,
+		"SELECT path, build_id, state, problem FROM images WHERE problem IS NOT NULL ORDER BY id",
+		"");
 	unsigned count = 0;
 
 	for (; session_next(session, query); count++) {

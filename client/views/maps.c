@@ -58,10 +58,8 @@ static void print_mappings(struct view *view, GHashTable *pids, int64_t since_ns
 		table_with_columns(">PID|>START|>END|>OFFSET|>FROM|>UNTIL|BUILD ID|PATH");
 	g_autoptr(sqlite3_stmt) query = session_query(
 		view->session,
-		"SELECT pid, start_address, end_address, file_offset, path, build_id, from_ns, "
-		"until_ns"
-		" FROM mappings WHERE (until_ns IS NULL OR until_ns > ?) AND (from_ns IS NULL OR "
-		"from_ns <= ?)"
+		"SELECT pid, start_address, end_address, file_offset, path, build_id, from_ns, until_ns"
+		" FROM mappings WHERE (until_ns IS NULL OR until_ns > ?) AND (from_ns IS NULL OR from_ns <= ?)"
 		" ORDER BY coalesce(pid, -1) < 0, pid, start_address < 0, start_address, from_ns",
 		"ll", since_ns, until_ns);
 	bool any = false;

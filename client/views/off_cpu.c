@@ -115,12 +115,11 @@ static void add_time(GArray *others, int tid, int64_t ns)
 
 static void find_successors(struct session *session, struct absence *absence)
 {
-	g_autoptr(sqlite3_stmt) query =
-		session_query(session,
-			      "SELECT next_tid, lead(at_ns, 1, ?3) OVER (ORDER BY at_ns, rowid) - "
-			      "at_ns FROM switches"
-			      " WHERE cpu = ?1 AND at_ns >= ?2 AND at_ns < ?3",
-			      "ill", absence->cpu, absence->from_ns, absence->until_ns);
+	g_autoptr(sqlite3_stmt) query = session_query(
+		session,
+		"SELECT next_tid, lead(at_ns, 1, ?3) OVER (ORDER BY at_ns, rowid) - at_ns FROM switches"
+		" WHERE cpu = ?1 AND at_ns >= ?2 AND at_ns < ?3",
+		"ill", absence->cpu, absence->from_ns, absence->until_ns);
 
 	absence->successors = others_new();
 	while (session_next(session, query))

@@ -82,12 +82,11 @@ static void show_triggers(struct session *session, json_object *json)
 static int64_t off_cpu_since(struct session *session, const struct session_thread *thread,
 			     int64_t ns)
 {
-	g_autoptr(sqlite3_stmt) query =
-		session_query(session,
-			      "SELECT iif(prev_tid = ?1, at_ns, NULL) FROM switches"
-			      " WHERE ?1 IN (prev_tid, next_tid) AND at_ns <= ?2 ORDER BY at_ns "
-			      "DESC, rowid DESC LIMIT 1",
-			      "il", thread->tid, ns);
+	g_autoptr(sqlite3_stmt) query = session_query(
+		session,
+		"SELECT iif(prev_tid = ?1, at_ns, NULL) FROM switches"
+		" WHERE ?1 IN (prev_tid, next_tid) AND at_ns <= ?2 ORDER BY at_ns DESC, rowid DESC LIMIT 1",
+		"il", thread->tid, ns);
 
 	return thread->tid > 0 && ns <= thread->until_ns && session_next(session, query)
 		       ? sql_int64(query, 0, NO_TIME)

@@ -159,10 +159,8 @@ int verb_sql(struct command *command)
 
 	command->details =
 		"SESSION may be 'all'. A QUERY of '-' is read from standard input.\n"
-		"Relations: session, triggers, notes, streams, threads, switches, mappings, "
-		"images,\n"
-		"functions, gaps, calls, samples and counters.\n'PRAGMA table_info(calls)' lists "
-		"the columns of one.\n";
+		"Relations: session, triggers, notes, streams, threads, switches, mappings, images,\n"
+		"functions, gaps, calls, samples and counters.\n'PRAGMA table_info(calls)' lists the columns of one.\n";
 	if (!command_parse(command, NULL, 2, 2))
 		return EXIT_USAGE;
 	text = strcmp(command->argv[2], "-") == 0 ? read_input(&error) : g_strdup(command->argv[2]);

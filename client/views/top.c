@@ -85,11 +85,10 @@ static void read_totals(struct top_profile *profile, struct session *session)
 {
 	g_autoptr(sqlite3_stmt) gaps =
 		session_query(session, "SELECT count(thread_id) FROM gaps", "");
-	g_autoptr(sqlite3_stmt) query =
-		session_query(session,
-			      "SELECT id, self_instructions, total_instructions, calls, self_ns, "
-			      "total_ns FROM functions",
-			      "");
+	g_autoptr(sqlite3_stmt) query = session_query(
+		session,
+		"SELECT id, self_instructions, total_instructions, calls, self_ns, total_ns FROM functions",
+		"");
 
 	while (session_next(session, query)) {
 		struct top_entry *entry = entry_of(profile, (uint32_t)sql_int64(query, 0, 0));

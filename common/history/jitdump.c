@@ -157,10 +157,10 @@ static uint64_t memory_of(const struct jitdump *dump)
 
 static bool fail_too_large(const struct jitdump *dump, GError **error)
 {
-	return fail(error,
-		    "%s is too large: a session's jitdumps may have %zu MiB in all, with %zu MiB "
-		    "of code and names",
-		    dump->source.path, JITDUMP_MAX_SIZE / MIB, JITDUMP_MAX_MEMORY / MIB);
+	return fail(
+		error,
+		"%s is too large: a session's jitdumps may have %zu MiB in all, with %zu MiB of code and names",
+		dump->source.path, JITDUMP_MAX_SIZE / MIB, JITDUMP_MAX_MEMORY / MIB);
 }
 
 static bool read_records(struct jitdump *dump, FILE *file, uint64_t max_size, uint64_t max_memory,
@@ -228,10 +228,12 @@ static bool add_code(struct history_writer *writer, const struct jitdump *dump,
 static bool add_placements(struct history_writer *writer, const struct jitdump *dump, int64_t code,
 			   GError **error)
 {
-	struct history_image unknown = { .kind = "jit",
-					 .path = dump->source.path,
-					 .missing = "the code was replaced, and the jitdump's "
-						    "clock is not known well enough to say when" };
+	struct history_image unknown = {
+		.kind = "jit",
+		.path = dump->source.path,
+		.missing =
+			"the code was replaced, and the jitdump's clock is not known well enough to say when"
+	};
 	int64_t margin = dump->margin_ns;
 	int64_t doubt = margin ? history_add_image(writer, &unknown, error) : -1;
 

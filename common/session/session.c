@@ -170,8 +170,7 @@ bool session_check_exact(const struct session *session, GError **error)
 {
 	return !session->sample_hz ||
 	       fail(error,
-		    "%s is sampled, and this needs exact trace; top, tree, stack and "
-		    "tail work with samples, and `backtrail doctor` says how to get trace",
+		    "%s is sampled, and this needs exact trace; top, tree, stack and tail work with samples, and `backtrail doctor` says how to get trace",
 		    session_name(session->store, session->id).text);
 }
 

@@ -88,11 +88,10 @@ GArray *session_match_functions(struct session *session, const char *name)
 /* NULL if no binary is missing. */
 static char *missing_binary_hint(struct session *session)
 {
-	g_autoptr(sqlite3_stmt) query =
-		session_query(session,
-			      "SELECT path, count(*) OVER () FROM images WHERE kind = 'file' AND "
-			      "problem IS NOT NULL ORDER BY id LIMIT 1",
-			      "");
+	g_autoptr(sqlite3_stmt) query = session_query(
+		session,
+		"SELECT path, count(*) OVER () FROM images WHERE kind = 'file' AND problem IS NOT NULL ORDER BY id LIMIT 1",
+		"");
 
 	if (!session_next(session, query))
 		return NULL;
@@ -108,8 +107,7 @@ static const char *other_causes(struct session *session)
 		session_query(session, "SELECT 1 FROM images WHERE problem IS NOT NULL", "");
 
 	return session_next(session, query)
-		       ? "it may have been inlined, or be in code that `backtrail show` lists as "
-			 "missing"
+		       ? "it may have been inlined, or be in code that `backtrail show` lists as missing"
 		       : "it may have been inlined, and `backtrail top` lists those that did";
 }
 

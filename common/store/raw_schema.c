@@ -34,8 +34,7 @@ const struct sql_format raw_format = {
 		 * times; `throttles` counts the kernel's pauses of it.
 		 */
 		"CREATE TABLE sampling(frequency INTEGER, machine TEXT);"
-		"CREATE TABLE sample_rings(cpu INTEGER, event TEXT, from_ns INTEGER, until_ns "
-		"INTEGER,"
+		"CREATE TABLE sample_rings(cpu INTEGER, event TEXT, from_ns INTEGER, until_ns INTEGER,"
 		" wrapped INTEGER, throttles INTEGER);"
 		"CREATE TABLE sample_chunks(cpu INTEGER, data BLOB);"
 

@@ -77,9 +77,9 @@ static bool await_lock(int fd, const char *path, bool for_ever)
 		if (errno != EWOULDBLOCK || (waited_ms == LOCK_PATIENCE_MS && !for_ever))
 			return false;
 		if (waited_ms == LOCK_PATIENCE_MS)
-			log_warning("waiting for the process that holds the lock %s; `lslocks` "
-				    "names it",
-				    path);
+			log_warning(
+				"waiting for the process that holds the lock %s; `lslocks` names it",
+				path);
 		if (!is_at(fd, path))
 			break;
 		g_usleep(G_TIME_SPAN_MILLISECOND);

@@ -77,8 +77,7 @@ bool store_restrict(const struct store *store, const struct access_config *acces
 	if (status.st_mode & S_ISVTX || !holds_only_a_store(store->path))
 		return !(status.st_mode & S_IRWXO) ||
 		       fail(error,
-			    "other users can read the store %s; it is left open because it holds "
-			    "other files too",
+			    "other users can read the store %s; it is left open because it holds other files too",
 			    store->path);
 	if ((readers != NO_GROUP && chown(store->path, (uid_t)-1, readers) < 0) ||
 	    chmod(store->path, readers == NO_GROUP ? 0700 : 0750) < 0)

@@ -64,8 +64,7 @@ static bool add_group(const struct node *node, struct counters_config *config, G
 	if (room < events->len)
 		return fail_at(
 			node, error,
-			"the PMU can hold %u of these %u counters at once; write several lists, "
-			"as in [[a, b], [c, d]], and they will take turns",
+			"the PMU can hold %u of these %u counters at once; write several lists, as in [[a, b], [c, d]], and they will take turns",
 			count_countable(events, room), count_countable(events, events->len));
 	if (events->len)
 		g_ptr_array_add(config->groups, g_ptr_array_ref(events));

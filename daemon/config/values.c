@@ -150,8 +150,7 @@ bool read_share(const struct node *node, void *target, GError **error)
 	*(double *)target = percent / 100;
 	return (percent > 0 && percent <= 100) ||
 	       fail_at(node, error,
-		       "%s takes a percentage above 0%% and up to 100%%, such as 10%% or 0.5%%, or "
-		       "none; not '%s'",
+		       "%s takes a percentage above 0%% and up to 100%%, such as 10%% or 0.5%%, or none; not '%s'",
 		       node->key, text);
 }
 
@@ -180,7 +179,6 @@ bool read_rate(const struct node *node, void *target, GError **error)
 	*(struct rate *)target = (struct rate){ 0 };
 	return node_is_none(node) || parse_rate(text, target) ||
 	       fail_at(node, error,
-		       "%s takes a count of at most %d and a period, such as 3/h or 1/10m, not "
-		       "'%s'",
+		       "%s takes a count of at most %d and a period, such as 3/h or 1/10m, not '%s'",
 		       node->key, MAX_RATE_COUNT, text);
 }

@@ -199,8 +199,8 @@ static bool check_size(struct copier *copier, uint64_t size, GError **error)
 
 	if (size > max_size)
 		set_error(error, EFBIG,
-			  "it is too large to keep: %" PRIu64 " bytes, and history.max_image_size "
-			  "is %" PRIu64,
+			  "it is too large to keep: %" PRIu64
+			  " bytes, and history.max_image_size is %" PRIu64,
 			  size, max_size);
 	return size <= max_size;
 }

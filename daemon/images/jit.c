@@ -96,10 +96,9 @@ static GBytes *read_perf_map(struct jit_code *code, const struct process *proces
 	if (map->cut)
 		g_ptr_array_add(
 			code->notes,
-			g_strdup_printf("The perf map of process %d was not read to its end: the "
-					"limits are %zu MiB for one, and %zu MiB for all.",
-					process->pid, MAX_PERF_MAP_SIZE / MIB,
-					MAX_PERF_MAPS_SIZE / MIB));
+			g_strdup_printf(
+				"The perf map of process %d was not read to its end: the limits are %zu MiB for one, and %zu MiB for all.",
+				process->pid, MAX_PERF_MAP_SIZE / MIB, MAX_PERF_MAPS_SIZE / MIB));
 	bytes = g_steal_pointer(&map->bytes);
 	code->perf_map_budget -= bytes ? g_bytes_get_size(bytes) : 0;
 	perf_map_free(map);
@@ -224,8 +223,10 @@ struct jit_code *jit_read(const GPtrArray *processes, uint64_t budget,
 	for (unsigned i = 0; i < processes->len; i++)
 		read_dumps(code, processes->pdata[i]);
 	if (code->over_budget)
-		g_ptr_array_add(code->notes, g_strdup("Some JIT code was not read: there is more "
-						      "than history.max_jit_size."));
+		g_ptr_array_add(
+			code->notes,
+			g_strdup(
+				"Some JIT code was not read: there is more than history.max_jit_size."));
 	return code;
 }
 

@@ -125,9 +125,10 @@ GPtrArray *kallsyms_read(GError **error)
 	while (getline(&line, &size, file) > 0)
 		take_line(&listing, line);
 	if (!listing.kernel->start || listing.kernel->end <= listing.kernel->start) {
-		set_error(error, 0,
-			  KALLSYMS " hides its addresses: they need CAP_SYSLOG, and "
-				   "kernel.kptr_restrict below 2");
+		set_error(
+			error, 0,
+			KALLSYMS
+			" hides its addresses: they need CAP_SYSLOG, and kernel.kptr_restrict below 2");
 		return NULL;
 	}
 	g_array_sort(addresses, compare_addresses);

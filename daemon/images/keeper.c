@@ -111,8 +111,7 @@ static bool is_current(const struct tracked_image *image, int64_t at_ns)
 static const char *why_not_copied(const struct tracked_image *image)
 {
 	if (image->kind == KIND_ANONYMOUS)
-		return "its process wrote this code, and it was gone or beyond "
-		       "history.max_jit_size when the snapshot looked";
+		return "its process wrote this code, and it was gone or beyond history.max_jit_size when the snapshot looked";
 	if (image->kind == KIND_JITDUMP)
 		return "it is a runtime's log of its code";
 	if (image->kind == KIND_FILE && (image->file.path[0] != '/' || image->file.path[1] == '/'))

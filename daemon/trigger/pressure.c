@@ -82,11 +82,11 @@ static bool add_monitor(struct pressure_source *source, const char *cgroup, GErr
 	if (fd < 0 && (errno == ENOENT || errno == EOPNOTSUPP))
 		return fail(error, "this kernel keeps no %s (it may need psi=1)", path);
 	if (fd < 0 || !write_all(fd, request, strlen(request) + 1))
-		return fail_errno(error, "cannot watch %s%s", path,
-				  errno == EINVAL
-					  ? " (without CAP_SYS_RESOURCE, the window must be a "
-					    "multiple of 2s)"
-					  : "");
+		return fail_errno(
+			error, "cannot watch %s%s", path,
+			errno == EINVAL
+				? " (without CAP_SYS_RESOURCE, the window must be a multiple of 2s)"
+				: "");
 	monitor = g_new0(struct monitor, 1);
 	monitor->rule = source->rule;
 	monitor->cgroup = g_strdup(cgroup);

@@ -171,12 +171,11 @@ static void choose_sink(const char *sys, enum sink_choice choice, struct trace_s
 {
 	static const char *const missing[] = {
 		[SINK_AUTO] =
-			"there is no trace sink: load coresight-trbe (which needs kpti=off) or "
-			"coresight-tmc, and see the kernel's log",
-		[SINK_TRBE] = "there is no TRBE, which capture.sink asks for: load coresight-trbe "
-			      "(which needs kpti=off), and see the kernel's log",
-		[SINK_ETR] = "no ETR can be reached, which capture.sink asks for: load "
-			     "coresight-tmc, coresight-funnel and coresight-replicator",
+			"there is no trace sink: load coresight-trbe (which needs kpti=off) or coresight-tmc, and see the kernel's log",
+		[SINK_TRBE] =
+			"there is no TRBE, which capture.sink asks for: load coresight-trbe (which needs kpti=off), and see the kernel's log",
+		[SINK_ETR] =
+			"no ETR can be reached, which capture.sink asks for: load coresight-tmc, coresight-funnel and coresight-replicator",
 	};
 
 	if (choice != SINK_ETR && sysfs_exists(PMU "/sinks/trbe%d", sys, source->cpu)) {
@@ -202,8 +201,8 @@ static void describe_source(struct hardware *hardware, enum sink_choice choice,
 	const char *sys = hardware->sys;
 
 	if (!sysfs_exists(PMU "/cpu%d", sys, source->cpu)) {
-		source->problem = g_strdup("there is no trace unit: load coresight-etm4x; firmware "
-					   "or a hypervisor may also hide it");
+		source->problem = g_strdup(
+			"there is no trace unit: load coresight-etm4x; firmware or a hypervisor may also hide it");
 		return;
 	}
 	source->unit = read_unit(sys, source->cpu);
@@ -265,13 +264,11 @@ struct hardware *hardware_discover(const char *sys, const struct capture_config 
 	g_array_set_clear_func(hardware->sources, source_clear);
 	if (type < 0) {
 #ifdef __aarch64__
-		hardware->problem =
-			g_strdup("no CoreSight trace hardware was found (there is no cs_etm "
-				 "PMU): load the coresight and coresight-etm4x modules");
+		hardware->problem = g_strdup(
+			"no CoreSight trace hardware was found (there is no cs_etm PMU): load the coresight and coresight-etm4x modules");
 #else
-		hardware->problem =
-			g_strdup("no CoreSight trace hardware was found (there is no cs_etm "
-				 "PMU): this is not an Arm machine");
+		hardware->problem = g_strdup(
+			"no CoreSight trace hardware was found (there is no cs_etm PMU): this is not an Arm machine");
 #endif
 		return hardware;
 	}

@@ -243,8 +243,7 @@ bool ring_start(struct ring *ring)
 	    !read_time_running(ring, &ring->time_running)) {
 		ring_fail(
 			ring, RING_FAILED,
-			"tracing did not start: another tool may hold the trace unit or the sink, "
-			"through perf or sysfs");
+			"tracing did not start: another tool may hold the trace unit or the sink, through perf or sysfs");
 		return false;
 	}
 	drain(ring);

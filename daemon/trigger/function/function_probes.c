@@ -22,14 +22,14 @@ struct function_probes {
 static char *describe(const struct event *event)
 {
 	static const char *const remarks[N_CALL_VERDICTS] = {
-		[CALL_IS_PARKED] = "; unsure whether the call had ended: it is on a stack that its "
-				   "thread has left, as when a coroutine yields",
-		[CALL_UNREADABLE] = "; unsure whether the call had ended: its stack could not be "
-				    "read",
-		[CALL_UNLOCATED] = "; unsure whether the call had ended: its thread could not be "
-				   "sampled, as when it waits for a CPU",
-		[CALL_AMBIGUOUS] = "; unsure whether the call had ended: a later call could have "
-				   "left the same stack",
+		[CALL_IS_PARKED] =
+			"; unsure whether the call had ended: it is on a stack that its thread has left, as when a coroutine yields",
+		[CALL_UNREADABLE] =
+			"; unsure whether the call had ended: its stack could not be read",
+		[CALL_UNLOCATED] =
+			"; unsure whether the call had ended: its thread could not be sampled, as when it waits for a CPU",
+		[CALL_AMBIGUOUS] =
+			"; unsure whether the call had ended: a later call could have left the same stack",
 	};
 	const struct function_probes *probes = event->detail;
 	const struct rule_config *config = probes->plan.rule->config;

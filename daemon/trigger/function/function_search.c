@@ -54,22 +54,20 @@ static const char *problem_of(const struct rule_config *config, const struct fun
 	static const char *const problems[N_FUNCTION_FINDINGS] = {
 		[FUNCTION_NOT_ELF] = "the file is not an ELF program or library",
 		[FUNCTION_FOREIGN] = "the file is for another architecture",
-		[FUNCTION_MISSING] = "no such function was found; the name is missing from its "
-				     "symbols, or the function was inlined away",
-		[FUNCTION_STRIPPED] = "no such function was found, and the file is stripped; "
-				      "install its debug symbols",
+		[FUNCTION_MISSING] =
+			"no such function was found; the name is missing from its symbols, or the function was inlined away",
+		[FUNCTION_STRIPPED] =
+			"no such function was found, and the file is stripped; install its debug symbols",
 		[FUNCTION_INLINED] = "the function was inlined away: it has no entry of its own",
 		[FUNCTION_INDIRECT] = "it is an indirect function; name one of its implementations",
 		[FUNCTION_AMBIGUOUS] = "too many functions have that name; add its parameters",
 		[FUNCTION_UNSAFE] =
-			"its first instruction cannot be probed safely; name a function "
-			"that calls it",
+			"its first instruction cannot be probed safely; name a function that calls it",
 	};
 
 	if (reply->finding == FUNCTION_FOUND && config->function.slower_than_ns &&
 	    reply->shape.traits & TRAIT_MOVING_STACKS)
-		return "the end of its calls cannot be probed safely in a Go program, whose stacks "
-		       "move";
+		return "the end of its calls cannot be probed safely in a Go program, whose stacks move";
 	return problems[reply->finding];
 }
 
@@ -93,11 +91,11 @@ static char *remark_on_inlining(const struct function_reply *reply)
 		return g_strdup_printf("it is also inlined%s%s, and those calls are not seen",
 				       *reply->inlined_in ? ", as in " : "", reply->inlined_in);
 	case INLINING_SUSPECTED:
-		return g_strdup("it may also be inlined, and such calls are not seen; only debug "
-				"information can tell");
+		return g_strdup(
+			"it may also be inlined, and such calls are not seen; only debug information can tell");
 	case INLINING_NOT_SEARCHED:
-		return g_strdup("the debug information is too large to tell whether it is also "
-				"inlined");
+		return g_strdup(
+			"the debug information is too large to tell whether it is also inlined");
 	default:
 		return NULL;
 	}
@@ -110,13 +108,12 @@ static char *remark_on_exits(const struct function_reply *reply)
 	for (uint32_t i = 0; i < reply->n_points; i++)
 		roles |= reply->points[i].roles;
 	if (reply->shape.traits & TRAIT_UNSEEN_EXITS)
-		return g_strdup("some of its exits cannot be probed: a call that takes one is not "
-				"timed to its end, but looked for on its stack at the deadline");
+		return g_strdup(
+			"some of its exits cannot be probed: a call that takes one is not timed to its end, but looked for on its stack at the deadline");
 	if (!(roles & POINT_JUMP))
 		return NULL;
 	return g_strdup_printf(
-		"a call that ends by a jump out of it%s%s%s is not timed to its end, "
-		"but looked for on its stack at the deadline",
+		"a call that ends by a jump out of it%s%s%s is not timed to its end, but looked for on its stack at the deadline",
 		*reply->jumps_to ? " (as to " : "", reply->jumps_to, *reply->jumps_to ? ")" : "");
 }
 

@@ -178,11 +178,10 @@ static void rest(struct placement *placement)
 
 static char *describe_excess(const struct placement *placement, const struct excess *excess)
 {
-	return g_strdup_printf("%s hits a second took an estimated %.3g%% of a thread's time, and "
-			       "max_overhead is %g%%",
-			       format_count(excess->hits_per_second).text,
-			       100 * MIN(excess->share, 1),
-			       100 * placement->rule->config->function.max_overhead);
+	return g_strdup_printf(
+		"%s hits a second took an estimated %.3g%% of a thread's time, and max_overhead is %g%%",
+		format_count(excess->hits_per_second).text, 100 * MIN(excess->share, 1),
+		100 * placement->rule->config->function.max_overhead);
 }
 
 static void relieve(void *context)
@@ -198,10 +197,10 @@ static void relieve(void *context)
 	if (excess.share - excess.foreign_share <= config->function.max_overhead) {
 		placement->standing.shuns_followed = true;
 		put_all_in(placement);
-		log_message(LOG_NOTICE,
-			    "the rule '%s' has taken its probes out of the functions that %s jumps "
-			    "to: in %s, %s",
-			    config->name, config->function.name, process, cost);
+		log_message(
+			LOG_NOTICE,
+			"the rule '%s' has taken its probes out of the functions that %s jumps to: in %s, %s",
+			config->name, config->function.name, process, cost);
 	} else {
 		rest(placement);
 		log_message(LOG_WARNING, "the rule '%s' has taken its probes out for %s: in %s, %s",
@@ -296,9 +295,11 @@ bool placement_hold(struct placement *placement, int image, const struct stat *f
 		return false;
 	}
 	if (unguarded)
-		g_ptr_array_add(remarks, g_strconcat("replace the file only by renaming, since the "
-						     "probes could outlast a write to it: ",
-						     unguarded->message, NULL));
+		g_ptr_array_add(
+			remarks,
+			g_strconcat(
+				"replace the file only by renaming, since the probes could outlast a write to it: ",
+				unguarded->message, NULL));
 	return true;
 }
 
@@ -383,9 +384,7 @@ void placement_status(const struct placement *placement, json_object *row)
 	} else if (standing->shuns_followed) {
 		reason = g_strconcat(
 			said ?: "", said ? "; " : "",
-			"the functions that it jumps to are too busy to probe within "
-			"max_overhead: a call that ends in one is not timed to its end, "
-			"but looked for on its stack at the deadline",
+			"the functions that it jumps to are too busy to probe within max_overhead: a call that ends in one is not timed to its end, but looked for on its stack at the deadline",
 			NULL);
 	}
 	if (reason)

@@ -37,15 +37,14 @@ static bool write_session(sqlite3 *db, const struct raw_input *source, enum engi
 	g_autofree char *version =
 		g_strdup_printf(PACKAGE_VERSION " (OpenCSD %s)", ocsd_get_version_str());
 
-	return copy_rows(db, source,
-			 "SELECT id, host, boot_id, wall_time, source, origin, ? FROM session",
-			 "INSERT INTO session(id, host, boot_id, wall_time, source, origin, "
-			 "origin_ns)"
-			 " VALUES (?, ?, ?, ?, ?, ?, ?)",
-			 error) &&
+	return copy_rows(
+		       db, source,
+		       "SELECT id, host, boot_id, wall_time, source, origin, ? FROM session",
+		       "INSERT INTO session(id, host, boot_id, wall_time, source, origin, origin_ns)"
+		       " VALUES (?, ?, ?, ?, ?, ?, ?)",
+		       error) &&
 	       sql_run(db, error,
-		       "UPDATE session SET schema_version = ?, decoder_version = ?, engine = ?, "
-		       "time_source = ?",
+		       "UPDATE session SET schema_version = ?, decoder_version = ?, engine = ?, time_source = ?",
 		       "isss", session_format.version, version,
 		       engine == ENGINE_FAST ? "fast" : "opencsd",
 		       time_source_name(source->time_source));
@@ -59,15 +58,14 @@ static bool write_sideband(sqlite3 *db, const struct raw_input *source, GError *
 		       "INSERT INTO triggers VALUES (?, ?, ?, ?, ?, ?)", error) &&
 	       copy_rows(db, source, "SELECT text, ? FROM notes", "INSERT INTO notes VALUES (?)",
 			 error) &&
-	       copy_rows(db, source,
-			 "SELECT cpu, at_ns - ?, prev_tid, next_tid FROM switches ORDER BY at_ns, "
-			 "cpu, rowid",
-			 "INSERT INTO switches VALUES (?, ?, ?, ?)", error) &&
+	       copy_rows(
+		       db, source,
+		       "SELECT cpu, at_ns - ?, prev_tid, next_tid FROM switches ORDER BY at_ns, cpu, rowid",
+		       "INSERT INTO switches VALUES (?, ?, ?, ?)", error) &&
 	       copy_rows(
 		       db, source,
 		       "SELECT cpu, name, from_ns - ?1, until_ns - ?1, iif(running_ns < enabled_ns,"
-		       " round(1.0 * count * enabled_ns / running_ns), count), enabled_ns, "
-		       "running_ns,"
+		       " round(1.0 * count * enabled_ns / running_ns), count), enabled_ns, running_ns,"
 		       " count IS NOT NULL AND running_ns < enabled_ns FROM counters",
 		       "INSERT INTO counters VALUES (?, ?, ?, ?, ?, ?, ?, ?)", error) &&
 	       history_write_mappings(source->history, db, sideband_origin(source), error) &&
@@ -234,11 +232,12 @@ static bool write_threads(sqlite3 *db, const struct raw_input *source, const str
 	g_autoptr(sqlite3_stmt) threads = sql_query(
 		db, error, "INSERT INTO threads VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "");
 	g_autoptr(sqlite3_stmt) gaps =
-		!threads ? NULL
-			 : sql_query(db, error,
-				     "INSERT INTO gaps VALUES (?, ?, ?, ?, ?, nullif(?, 0), ?, ?, "
-				     "?, nullif(?, 0))",
-				     "");
+		!threads
+			? NULL
+			: sql_query(
+				  db, error,
+				  "INSERT INTO gaps VALUES (?, ?, ?, ?, ?, nullif(?, 0), ?, ?, ?, nullif(?, 0))",
+				  "");
 	g_autoptr(sqlite3_stmt) slices =
 		!gaps ? NULL
 		      : sql_query(db, error, "INSERT INTO slices VALUES (?, ?, ?, ?, ?, ?, ?, ?)",

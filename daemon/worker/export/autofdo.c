@@ -67,12 +67,10 @@ bool export_autofdo(const struct export *export, GError **error)
 	if (!profile)
 		return false;
 	if (profile->binaries->len > 1) {
-		fputs("// AutoFDO reads one binary from a file: split this, or export with "
-		      "--image.\n",
+		fputs("// AutoFDO reads one binary from a file: split this, or export with --image.\n",
 		      export->out);
 		log_warning(
-			"the profile has %u binaries and AutoFDO reads only one: choose it with "
-			"--image",
+			"the profile has %u binaries and AutoFDO reads only one: choose it with --image",
 			profile->binaries->len);
 	}
 	for (unsigned i = 0; i < profile->binaries->len; i++)

@@ -294,8 +294,7 @@ bool export_branch_list(const struct export *export, GError **error)
 		return export_fail_empty(export, error);
 	if (lister.left_out)
 		log_warning(
-			"%s instructions are left out: a branch list holds only A64 code of ELF "
-			"files and of the kernel",
+			"%s instructions are left out: a branch list holds only A64 code of ELF files and of the kernel",
 			format_count(lister.left_out).text);
 	return branch_list_write(db, export->out, error);
 }

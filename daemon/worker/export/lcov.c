@@ -52,8 +52,7 @@ bool export_lcov(const struct export *export, GError **error)
 	if (!counts->counts->len)
 		return fail(
 			error,
-			"there is nothing to export: %s has no source lines. Build it with -g, or "
-			"supply its debug information with 'backtrail decode --symfs'",
+			"there is nothing to export: %s has no source lines. Build it with -g, or supply its debug information with 'backtrail decode --symfs'",
 			without_lines);
 	line_counts_fold(counts);
 	count = (position)counts->counts->data;

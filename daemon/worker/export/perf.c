@@ -359,8 +359,8 @@ bool export_perf(const struct export *export, GError **error)
 	    !write_file(&perf, error))
 		return false;
 	if (!directory) {
-		log_warning("the binaries are not written: name a file with -o, or a directory "
-			    "with --symfs");
+		log_warning(
+			"the binaries are not written: name a file with -o, or a directory with --symfs");
 	} else if (!symfs_make_directory(directory, error)) {
 		return false;
 	} else {

@@ -60,10 +60,10 @@ bool export_ranges(const struct export *export, GError **error)
 				      export->json ? print_object : print_line, &listing, error))
 		return false;
 	if (!listing.count)
-		return fail(error,
-			    "there are no ranges to export: no instruction of this %s was decoded; "
-			    "'backtrail show' says what is missing",
-			    export->stream ? "stream" : "session");
+		return fail(
+			error,
+			"there are no ranges to export: no instruction of this %s was decoded; 'backtrail show' says what is missing",
+			export->stream ? "stream" : "session");
 	if (export->json)
 		json_stream_end(&listing.json);
 	return true;

@@ -35,10 +35,10 @@ bool export_fail_empty(const struct export *export, GError **error)
 			g_string_append_printf(others, "%s%s", others->len ? ", " : "", path);
 	}
 	if (export->image && count)
-		return fail(error,
-			    "there is nothing to export: no A64 code of an ELF file called '%s' "
-			    "ran. The session has %s%s",
-			    export->image, others->str, count > LISTED_IMAGES ? " and more" : "");
+		return fail(
+			error,
+			"there is nothing to export: no A64 code of an ELF file called '%s' ran. The session has %s%s",
+			export->image, others->str, count > LISTED_IMAGES ? " and more" : "");
 	return fail(error, "there is nothing to export: no A64 code of an ELF file was decoded");
 }
 

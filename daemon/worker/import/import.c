@@ -58,8 +58,8 @@ static bool holds_branch_list(const char *path)
 static const struct importer *choose_importer(const struct import_source *source, int fd,
 					      GError **error)
 {
-	const char *refusal = "is not a perf.data, an Arm snapshot directory, a branch list or a "
-			      "bundle";
+	const char *refusal =
+		"is not a perf.data, an Arm snapshot directory, a branch list or a bundle";
 	char head[HEAD_SIZE] = "";
 	ssize_t size = pread(fd, head, sizeof(head) - 1, 0);
 

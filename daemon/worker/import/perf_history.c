@@ -98,10 +98,10 @@ static bool take_jitdump(struct history_reader *reader, const struct sideband *m
 	if (!g_hash_table_add(reader->jitdumps, g_strdup_printf("%d %s", source.pid, path)))
 		return true;
 	if (fd < 0)
-		notes_add(reader->notes,
-			  "the jitdump %s is missing; put it at DIR%s and import again "
-			  "with --symfs DIR",
-			  source.path, own_path);
+		notes_add(
+			reader->notes,
+			"the jitdump %s is missing; put it at DIR%s and import again with --symfs DIR",
+			source.path, own_path);
 	else if (!(dump = jitdump_read(&source, &reader->jitdump_budget, &cause)))
 		notes_add(reader->notes, "%s", cause->message);
 	return !dump || jitdump_write(dump, reader->writer, reader->target->stage, error);
@@ -235,11 +235,11 @@ bool perf_history_write(const struct perf_recording *recording, const struct kco
 	    !finish(&reader, error))
 		return false;
 	if (reader.lost)
-		notes_add(notes,
-			  "%" PRIu64
-			  " records of threads and mappings were lost or damaged; a larger "
-			  "ring (perf record -m SIZE) may help",
-			  reader.lost);
+		notes_add(
+			notes,
+			"%" PRIu64
+			" records of threads and mappings were lost or damaged; a larger ring (perf record -m SIZE) may help",
+			reader.lost);
 	return !kcore ||
 	       kcore_copy_write(kcore, reader.kernel_address, target->stage, writer, error);
 }

@@ -87,8 +87,8 @@ static struct history_image classify(enum sideband_type type, const struct sideb
 		image.kind = "vdso";
 	} else if (sideband_is_anonymous(&map->file)) {
 		image.kind = "jit";
-		image.missing = "a perf.data holds no generated code; have the runtime write a "
-				"jitdump";
+		image.missing =
+			"a perf.data holds no generated code; have the runtime write a jitdump";
 	}
 	return image;
 }

@@ -350,9 +350,9 @@ struct perf_recording *perf_recording_scan(struct perf_file *file, GError **erro
 		if (file->damage)
 			set_error(error, 0, "it holds no trace: the file %s", file->damage);
 		else
-			set_error(error, 0,
-				  "it holds no CoreSight trace: record with 'perf record -e "
-				  "cs_etm//'");
+			set_error(
+				error, 0,
+				"it holds no CoreSight trace: record with 'perf record -e cs_etm//'");
 		return NULL;
 	}
 	for (unsigned i = 0; i < hw_ids->len; i++)

@@ -318,9 +318,9 @@ static bool check(const struct perf_runs *plan, GError **error)
 	if (!plan->kept && recording->file->damage)
 		return fail(error, "it holds no trace: the file %s", recording->file->damage);
 	if (!plan->kept && !plan->absent && plan->truncations)
-		return fail(error,
-			    "it holds no trace: tracing failed to start, as it does when the "
-			    "sink is busy or an option is not supported");
+		return fail(
+			error,
+			"it holds no trace: tracing failed to start, as it does when the sink is busy or an option is not supported");
 	if (!plan->kept && !plan->absent)
 		return fail(error, "it holds no trace: nothing ran that the event traces");
 	if (plan->has_frames && recording->unknown_trace_ids)
@@ -333,28 +333,27 @@ static void add_notes(const struct perf_runs *plan, GPtrArray *notes)
 	const struct perf_recording *recording = plan->recording;
 
 	if (!plan->kept && recording->snapshots)
-		notes_add(notes,
-			  "the file holds no trace: no snapshot was taken. Send perf SIGUSR2, "
-			  "or record with -Se");
+		notes_add(
+			notes,
+			"the file holds no trace: no snapshot was taken. Send perf SIGUSR2, or record with -Se");
 	else if (!plan->kept)
 		notes_add(
 			notes,
-			"the file holds no trace: its AUX records name %s of data that is missing "
-			"from the file, because the recorder did not save it",
+			"the file holds no trace: its AUX records name %s of data that is missing from the file, because the recorder did not save it",
 			format_size(plan->absent).text);
 	else if (plan->absent && !recording->snapshots)
 		notes_add(notes, "AUX records name %s of trace that is missing from the file",
 			  format_size(plan->absent).text);
 	if (plan->unnamed)
-		notes_add(notes,
-			  "%s of trace has no AUX record, so it is not known where it stops and "
-			  "starts",
-			  format_size(plan->unnamed).text);
+		notes_add(
+			notes,
+			"%s of trace has no AUX record, so it is not known where it stops and starts",
+			format_size(plan->unnamed).text);
 	if (plan->truncations)
-		notes_add(notes,
-			  "trace was lost %u %s because the sink was full or failed; a larger ring "
-			  "(perf record -m,SIZE) may help",
-			  plan->truncations, plan->truncations == 1 ? "time" : "times");
+		notes_add(
+			notes,
+			"trace was lost %u %s because the sink was full or failed; a larger ring (perf record -m,SIZE) may help",
+			plan->truncations, plan->truncations == 1 ? "time" : "times");
 }
 
 struct perf_runs *perf_runs_plan(const struct perf_recording *recording, GPtrArray *notes,

@@ -121,10 +121,10 @@ static bool read_framing(const char *format, struct dumped_buffer *buffer, GErro
 	else if (same_name(format, "dstream_coresight"))
 		buffer->framing = RAW_DSTREAM;
 	else
-		return fail(error,
-			    "the format of %s is '%s', not coresight, source_data or "
-			    "dstream_coresight",
-			    buffer->name, format);
+		return fail(
+			error,
+			"the format of %s is '%s', not coresight, source_data or dstream_coresight",
+			buffer->name, format);
 	return true;
 }
 
@@ -217,8 +217,9 @@ static bool check_protocols(struct snapshot_index *index, GError **error)
 		return fail(error,
 			    "it holds ETMv3 or PTM trace (%s); only ETMv4 and ETE are supported",
 			    old->str);
-	return fail(error, "it holds no trace of instructions: no ETMv4 or ETE source writes to "
-			   "any of its buffers");
+	return fail(
+		error,
+		"it holds no trace of instructions: no ETMv4 or ETE source writes to any of its buffers");
 }
 
 struct snapshot_index *snapshot_index_read(const char *path, GError **error)

@@ -57,8 +57,7 @@ static bool add_image(struct memory_dumps *memory, const struct dump *dump,
 		/* The note is for a dump that the trace never reaches. Readers show equal texts
 		 * once. */
 		image.missing = advice = g_strdup_printf(
-			"the memory dump %s is missing, empty or unreadable; put it in the "
-			"snapshot's directory and import again",
+			"the memory dump %s is missing, empty or unreadable; put it in the snapshot's directory and import again",
 			dump->file);
 		notes_add(memory->index->notes, "%s", advice);
 	} else {

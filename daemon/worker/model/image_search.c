@@ -120,10 +120,9 @@ static char *absence_advice(const struct image *image)
 				       *why ? ""
 					    : "; `perf record --kcore` saves it with the trace");
 	if (strcmp(image->public.kind, "vdso") == 0)
-		return g_strdup_printf("the vdso is missing%s; `perf record` keeps it in ~/.debug "
-				       "on the traced machine: "
-				       "copy that directory and run " SUPPLY,
-				       why);
+		return g_strdup_printf(
+			"the vdso is missing%s; `perf record` keeps it in ~/.debug on the traced machine: copy that directory and run " SUPPLY,
+			why);
 	if (!may_be_a_file(image))
 		return g_strdup_printf("the code of %s is missing%s", path, why);
 	return g_strdup_printf("%s is missing%s; put it at DIR/%s and run " SUPPLY, path, why,
@@ -133,8 +132,7 @@ static char *absence_advice(const struct image *image)
 char *image_mismatch_advice(const struct image *image)
 {
 	return g_strdup_printf(
-		"%s does not match the trace; if it is not the build that ran, supply "
-		"that with " SUPPLY,
+		"%s does not match the trace; if it is not the build that ran, supply that with " SUPPLY,
 		image->public.path);
 }
 
@@ -192,9 +190,9 @@ static char *refusal_advice(const struct image *image, const char *path, enum fi
 	g_autofree char *shortfall = elf_shortfall(path);
 
 	if (fit == FIT_OTHER_BUILD && !shortfall)
-		return g_strdup_printf("%s does not match the trace and was not used: it lacks "
-				       "the recorded build id %s; supply that build with " SUPPLY,
-				       path, image->public.build_id);
+		return g_strdup_printf(
+			"%s does not match the trace and was not used: it lacks the recorded build id %s; supply that build with " SUPPLY,
+			path, image->public.build_id);
 	return g_strdup_printf(
 		"%s was found but not used: %s %s%s%s; supply the file that ran with " SUPPLY,
 		image->public.path, path, shortfall ?: elf_refusal(path),

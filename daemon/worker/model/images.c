@@ -143,9 +143,7 @@ static bool check_still_in_place(const struct images *images, GError **error)
 		if (image->was_in_place && !image_find_in_place(image))
 			return fail(
 				error,
-				"the session has no copy of %s (%s), and the file cannot be read "
-				"there now; `backtrail decode` goes on without it, or takes it "
-				"from --symfs DIR",
+				"the session has no copy of %s (%s), and the file cannot be read there now; `backtrail decode` goes on without it, or takes it from --symfs DIR",
 				image->public.path, image->why_absent ?: "no reason given");
 	}
 	return true;

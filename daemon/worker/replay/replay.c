@@ -234,13 +234,11 @@ static bool take_part(const struct replay *replay, uint64_t from, uint64_t until
 bool replay_thread(struct replay *replay, int64_t thread_id, uint64_t from, uint64_t until,
 		   replay_range_fn *take, void *context, GError **error)
 {
-	g_autoptr(sqlite3_stmt) query =
-		sql_query(replay->db, error,
-			  "SELECT stream, piece, from_instruction, instructions, skipped FROM "
-			  "slices WHERE thread_id = ?"
-			  " AND from_instruction + instructions > ? AND from_instruction < ? ORDER "
-			  "BY from_instruction",
-			  "lll", thread_id, MIN(from, INT64_MAX), MIN(until, INT64_MAX));
+	g_autoptr(sqlite3_stmt) query = sql_query(
+		replay->db, error,
+		"SELECT stream, piece, from_instruction, instructions, skipped FROM slices WHERE thread_id = ?"
+		" AND from_instruction + instructions > ? AND from_instruction < ? ORDER BY from_instruction",
+		"lll", thread_id, MIN(from, INT64_MAX), MIN(until, INT64_MAX));
 
 	if (!query)
 		return false;
@@ -253,8 +251,9 @@ bool replay_thread(struct replay *replay, int64_t thread_id, uint64_t from, uint
 		uint64_t shift = start - (uint64_t)sql_int64(query, 4, 0);
 
 		if (!piece)
-			return fail(error, "the session does not fit its trace; `backtrail decode` "
-					   "makes it again");
+			return fail(
+				error,
+				"the session does not fit its trace; `backtrail decode` makes it again");
 		if (!load_piece(replay, piece, error))
 			return false;
 		if (!take_part(replay, MAX(from, start) - shift, MIN(until, end) - shift, shift,

@@ -29,8 +29,8 @@ int verb_import(struct command *command)
 	g_autoptr(GError) error = NULL;
 	int64_t id = 0;
 
-	command->details = "PATH may be the directory that 'perf record --kcore' makes, or - for "
-			   "standard input.\nPrints the new session's id.";
+	command->details =
+		"PATH may be the directory that 'perf record --kcore' makes, or - for standard input.\nPrints the new session's id.";
 	if (!decoding_parse(&decoding, command, 1))
 		return EXIT_USAGE;
 	store_path = store_choose(command->store, true);
@@ -68,8 +68,7 @@ int verb_decode(struct command *command)
 	int64_t id;
 
 	command->details =
-		"Binaries that an earlier decode found are used again. If DEBUGINFOD_URLS "
-		"is set, missing ones\nare fetched from there.";
+		"Binaries that an earlier decode found are used again. If DEBUGINFOD_URLS is set, missing ones\nare fetched from there.";
 	if (!decoding_parse(&decoding, command, 1))
 		return EXIT_USAGE;
 	store = session_locate(command->store, command->argv[1], &id, &error);

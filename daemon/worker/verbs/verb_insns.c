@@ -180,8 +180,7 @@ static bool list_thread(struct insn_listing *listing, const struct session_threa
 	listing->gaps = gaps = session_query(
 		listing->session,
 		"SELECT at_instruction, reason, path, from_ns, until_ns, address FROM gaps"
-		" LEFT JOIN images ON images.id = image_id WHERE thread_id = ? AND at_instruction "
-		">= ?"
+		" LEFT JOIN images ON images.id = image_id WHERE thread_id = ? AND at_instruction >= ?"
 		" ORDER BY at_instruction, gaps.rowid",
 		"ll", thread->id, listing->from);
 	listing->has_gap = session_next(listing->session, gaps);
@@ -243,8 +242,7 @@ int verb_insns(struct command *command)
 
 	command->filters = filter_options(filter);
 	command->details =
-		"Shows the last instructions before the trigger, or before --until. With only "
-		"--since it shows the\nfirst ones from then on, and with both all between them.";
+		"Shows the last instructions before the trigger, or before --until. With only --since it shows the\nfirst ones from then on, and with both all between them.";
 	if (!command_parse(command, entries, 1, 1))
 		return EXIT_USAGE;
 	if (count == INT64_MIN)

@@ -107,8 +107,7 @@ int verb_packets(struct command *command)
 	g_autoptr(GError) error = NULL;
 
 	command->details =
-		"Each line has the packet's offset among its stream's bytes, those bytes, "
-		"and what they mean.";
+		"Each line has the packet's offset among its stream's bytes, those bytes, and what they mean.";
 	if (!command_parse(command, entries, 1, 1))
 		return EXIT_USAGE;
 	if (limit < 0)

@@ -118,10 +118,10 @@ static bool expand_image(sqlite3 *raw, struct image *image, struct profile *prof
 		return true;
 	}
 	if (misfits)
-		image->problem =
-			g_strdup_printf("%" PRIu64 " of the %" PRIu64 " entries for %s do not "
-					"match its code, and are not counted",
-					misfits, entries, image->public.path);
+		image->problem = g_strdup_printf(
+			"%" PRIu64 " of the %" PRIu64
+			" entries for %s do not match its code, and are not counted",
+			misfits, entries, image->public.path);
 	return follow_all(&expansion, rows, profile, &entries, &misfits, error);
 }
 

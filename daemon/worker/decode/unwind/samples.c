@@ -209,11 +209,11 @@ static bool add_streams(const struct raw_input *source, sqlite3 *db, GError **er
 			     session_time(source, sql_int64(rings, 2, NO_TIME)),
 			     session_time(source, sql_int64(rings, 3, NO_TIME))) ||
 		    (throttles &&
-		     !sql_run(db, error,
-			      "INSERT INTO notes VALUES (printf('The kernel paused the sampling of "
-			      "CPU"
-			      " %d, %d times, to limit its cost; lower capture.frequency.', ?, ?))",
-			      "ii", cpu, throttles)))
+		     !sql_run(
+			     db, error,
+			     "INSERT INTO notes VALUES (printf('The kernel paused the sampling of CPU"
+			     " %d, %d times, to limit its cost; lower capture.frequency.', ?, ?))",
+			     "ii", cpu, throttles)))
 			return false;
 	}
 	return rings && sql_done(rings, error);
