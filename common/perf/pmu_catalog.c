@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/base/sysfs.h"
+#include "common/perf/pmu_format.h"
 #include "common/perf/pmu_library.h"
 
 #define DEVICES "/sys/bus/event_source/devices"
@@ -49,24 +50,6 @@ struct pmu_event *pmu_catalog_find(struct pmu_catalog *catalog, const char *name
 	return event;
 }
 
-/* @format is like "config:0-7,32-35": the value's bits fill those places from the lowest up. */
-static bool place_value(struct pmu_code *code, const char *format, uint64_t value)
-{
-	const char *places = format ? strchr(format, ':') : NULL;
-	unsigned word = places && g_ascii_isdigit(places[-1]) ? (unsigned)(places[-1] - '0') : 0;
-	cpu_set_t bits = { 0 };
-
-	if (!places || word >= G_N_ELEMENTS(code->config) ||
-	    !cpu_list_parse(places + 1, &bits, NULL))
-		return false;
-	for (int bit = 0; bit < 64; bit++)
-		if (cpu_in(bit, &bits)) {
-			code->config[word] |= (value & 1) << bit;
-			value >>= 1;
-		}
-	return !value;
-}
-
 /* @text is like "event=0x3c,umask=1,inv". */
 static struct pmu_code parse_terms(const struct pmu_kind *kind, const char *text)
 {
@@ -78,9 +61,9 @@ static struct pmu_code parse_terms(const struct pmu_kind *kind, const char *text
 		g_autofree char *format =
 			sysfs_text(DEVICES "/%s/format/%s", kind->name, strsep(&value, "="));
 
-		code.is_countable &=
-			place_value(&code, format, value ? g_ascii_strtoull(value, &end, 0) : 1) &&
-			!*end;
+		code.is_countable &= pmu_format_set(pmu_format_parse(format), code.config,
+						    value ? g_ascii_strtoull(value, &end, 0) : 1) &&
+				     !*end;
 	}
 	return code;
 }

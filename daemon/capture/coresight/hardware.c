@@ -4,6 +4,7 @@
 
 #include "common/base/cpu_model.h"
 #include "common/base/sysfs.h"
+#include "common/perf/pmu_format.h"
 
 #define PMU "%s/bus/event_source/devices/cs_etm"
 #define DEVICES "%s/bus/coresight/devices"
@@ -31,34 +32,11 @@ const char *strategy_name(enum strategy strategy)
 	return names[strategy];
 }
 
-struct pmu_format {
-	unsigned word, low, width;
-};
-
-/* "config:28" or "config2:0-31". The width is 0 if there is no such format. */
 static struct pmu_format read_format(const char *sys, const char *name)
 {
 	g_autofree char *text = sysfs_text(PMU "/format/%s", sys, name);
-	guint64 word, low, high;
-	char *at;
 
-	if (!text || !g_str_has_prefix(text, "config"))
-		return (struct pmu_format){ 0 };
-	word = g_ascii_strtoull(text + strlen("config"), &at, 10);
-	if (*at != ':')
-		return (struct pmu_format){ 0 };
-	low = g_ascii_strtoull(at + 1, &at, 10);
-	high = *at == '-' ? g_ascii_strtoull(at + 1, NULL, 10) : low;
-	if (word > 2 || high > 63 || low > high)
-		return (struct pmu_format){ 0 };
-	return (struct pmu_format){ (unsigned)word, (unsigned)low, (unsigned)(high - low + 1) };
-}
-
-static bool set_format(struct trace_source *source, struct pmu_format format, uint64_t value)
-{
-	if (format.width)
-		source->config[format.word] |= value << format.low;
-	return format.width;
+	return pmu_format_parse(text);
 }
 
 static uint32_t read_register(const char *sys, int cpu, const char *name)
@@ -89,12 +67,12 @@ static void ask_for_thread_ids(const char *sys, struct trace_source *source)
 {
 	struct pmu_format alias = read_format(sys, "contextid"),
 			  vmid = read_format(sys, "contextid2");
-	bool at_el2 = vmid.width && alias.word == vmid.word && alias.low == vmid.low;
+	bool at_el2 = vmid.bits && alias.word == vmid.word && alias.bits == vmid.bits;
 	uint32_t idr2 = source->unit.idr2;
 	bool able =
 		at_el2 ? FIELD(idr2, 14, 10) >= 4 && FIELD(idr2, 30, 29) : FIELD(idr2, 9, 5) == 4;
 
-	if (able && set_format(source, alias, 1))
+	if (able && pmu_format_set(alias, source->config, 1))
 		source->unit.configr |= at_el2 ? CONFIGR_VMID : CONFIGR_CONTEXT_ID;
 }
 
@@ -105,7 +83,8 @@ static void ask_for_timestamps(const char *sys, struct trace_source *source)
 	uint32_t counters = FIELD(read_register(sys, source->cpu, "trcidr/trcidr5"), 30, 28);
 
 	if (FIELD(source->unit.idr0, 28, 24) && counters &&
-	    set_format(source, format, format.width > 1 ? TIMESTAMP_INTERVAL : 1))
+	    pmu_format_set(format, source->config,
+			   pmu_format_width(format) > 1 ? TIMESTAMP_INTERVAL : 1))
 		source->unit.configr |= CONFIGR_TIMESTAMP;
 }
 
@@ -191,8 +170,8 @@ static void choose_sink(const char *sys, enum sink_choice choice, struct trace_s
 		source->problem = g_strdup(missing[choice]);
 		return;
 	}
-	set_format(source, read_format(sys, "sinkid"),
-		   (uint64_t)sysfs_number(0, PMU "/sinks/%s", sys, source->sink));
+	pmu_format_set(read_format(sys, "sinkid"), source->config,
+		       (uint64_t)sysfs_number(0, PMU "/sinks/%s", sys, source->sink));
 }
 
 static void describe_source(struct hardware *hardware, enum sink_choice choice,
