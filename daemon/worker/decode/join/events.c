@@ -71,10 +71,10 @@ static void open_slice(struct reducer *reducer)
 	if (reducer->in_slice)
 		return;
 	event = add(reducer, EVENT_SLICE, reducer->instruction);
-	event->address = (uint64_t)reducer->context.context.tid;
+	event->tid = reducer->context.context.tid;
 	event->thread = reducer->context.context.thread;
-	event->flags = reducer->after_trace_on;
-	event->detail = reducer->context.context.unordered;
+	event->after_trace_on = reducer->after_trace_on;
+	event->unordered = reducer->context.context.unordered;
 	reducer->in_slice = true;
 	reducer->after_trace_on = false;
 }
@@ -87,12 +87,12 @@ static void close_slice(struct reducer *reducer, bool running)
 	if (!reducer->in_slice)
 		return;
 	event = add(reducer, EVENT_END, reducer->instruction);
-	event->flags = running;
+	event->still_running = running;
 	if (last) {
 		bool branched = step_taken(reducer->last) && last->ending != ENDING_NONE;
 
-		event->detail = (uint16_t)departure(reducer->last);
-		event->address = last->end;
+		event->due = (uint16_t)departure(reducer->last);
+		event->return_address = last->end;
 		event->expected = branched ? last->target : last->end;
 	}
 	reducer->in_slice = reducer->in_missing_code = false;
@@ -186,7 +186,10 @@ static void take_detour(struct reducer *reducer, const struct mark *mark)
 	open_slice(reducer);
 	add_arrival(reducer, reducer->last, reducer->instruction, mark->place);
 	event = add(reducer, is_exception ? EVENT_EXCEPTION : EVENT_NO_CODE, reducer->instruction);
-	event->detail = (uint16_t)(is_exception ? mark->type : mark->reason);
+	if (is_exception)
+		event->exception_type = (uint16_t)mark->type;
+	else
+		event->reason = (uint16_t)mark->reason;
 	event->address = mark->place.address;
 	event->function = mark->place.function;
 	event->flags = event[-1].flags;
@@ -204,8 +207,8 @@ static void take_gap(struct reducer *reducer, const struct mark *mark)
 		open_slice(reducer);
 	if (reducer->in_slice) {
 		event = add(reducer, EVENT_GAP, reducer->instruction);
-		event->detail = (uint16_t)mark->reason;
-		event->flags = (uint8_t)mark->scope;
+		event->reason = (uint16_t)mark->reason;
+		event->scope = (uint8_t)mark->scope;
 		event->address = mark->place.address;
 		event->function = mark->place.function;
 	}
@@ -216,8 +219,8 @@ static void take_gap(struct reducer *reducer, const struct mark *mark)
 
 		close_slice(reducer, false);
 		event = add(reducer, EVENT_HOLE, reducer->instruction);
-		event->detail = (uint16_t)mark->reason;
-		event->flags = told;
+		event->reason = (uint16_t)mark->reason;
+		event->slice_has_gap = told;
 		break_clock(reducer);
 	}
 }

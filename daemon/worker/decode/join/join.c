@@ -51,7 +51,7 @@ static struct traced_thread *find_thread(struct join *join, const struct stream 
 {
 	struct traced_thread wanted, *thread;
 
-	wanted.tid = (int)slice->address;
+	wanted.tid = (int)slice->tid;
 	wanted.known = slice->thread;
 	wanted.home = wanted.tid <= 0 ? stream : NULL;
 	thread = g_hash_table_lookup(join->threads, &wanted);
@@ -122,7 +122,7 @@ static enum gap_reason find_loss(const struct join *join, const struct traced_th
 		return GAP_NONE;
 	if (thread->home)
 		return lost_here ? lane->last_loss : GAP_NONE;
-	if (slice->detail || thread->was_unordered)
+	if (slice->unordered || thread->was_unordered)
 		return GAP_UNSEEN;
 	if (slice->time != NO_TIME && thread->stack.timed)
 		return coverage_check(join->coverage, thread->tid, thread->stack.now.ns,
@@ -153,7 +153,8 @@ static void bridge(struct join *join, struct stream_lane *lane, struct traced_th
 		   const struct flow_event *slice)
 {
 	const struct piece *piece = lane_piece(lane)->piece;
-	bool goes_straight_on = lane->running == thread && piece->continued && !slice->flags;
+	bool goes_straight_on =
+		lane->running == thread && piece->continued && !slice->after_trace_on;
 	enum gap_reason reason = take_thread_loss(join, thread);
 
 	if (thread->piece && !goes_straight_on) {
@@ -163,8 +164,8 @@ static void bridge(struct join *join, struct stream_lane *lane, struct traced_th
 		wait_until(join, thread, slice->time);
 	}
 	thread->piece = piece;
-	thread->after_trace_on = slice->flags;
-	thread->was_unordered = slice->detail;
+	thread->after_trace_on = slice->after_trace_on;
+	thread->was_unordered = slice->unordered;
 	thread->stack.cpu = piece->stream->unit.cpu;
 	thread->stack.timed = slice->time != NO_TIME;
 	stack_advance(&thread->stack, 0, slice->time);
@@ -183,7 +184,7 @@ static const struct flow_event *join_slice(struct join *join, struct stream_lane
 	traced_thread_add_slice(thread, slice->instruction, end->instruction - slice->instruction,
 				slice->time);
 	thread->losses_seen = lane->losses;
-	lane->running = end->flags ? thread : NULL;
+	lane->running = end->still_running ? thread : NULL;
 	return end;
 }
 
@@ -195,13 +196,13 @@ static void join_hole(struct join *join, struct stream_lane *lane, const struct 
 
 	if (hole + 1 < fed->events.items + fed->events.count)
 		until = hole[1].time;
-	if (!hole->instruction && !hole->flags)
+	if (!hole->instruction && !hole->slice_has_gap)
 		from = lane->totals.last_ns;
-	note_loss(join, lane, fed->piece, hole->detail);
+	note_loss(join, lane, fed->piece, hole->reason);
 	coverage_add_loss(join->coverage, fed->piece->stream, from,
-			  until == NO_TIME ? TIME_MAX : until, hole->detail);
-	if (!hole->flags)
-		add_stream_gap(join, fed->piece->stream, from, until, hole->detail);
+			  until == NO_TIME ? TIME_MAX : until, hole->reason);
+	if (!hole->slice_has_gap)
+		add_stream_gap(join, fed->piece->stream, from, until, hole->reason);
 }
 
 static void enter_piece(struct join *join, struct stream_lane *lane)

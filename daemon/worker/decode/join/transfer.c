@@ -493,8 +493,9 @@ static void take_exception(struct traced_thread *thread, const struct flow_event
 	struct flow_event place = *event;
 	struct frame *frame;
 
-	place.function = images_exception(thread->stack.world->source->images, event->detail,
-					  thread->piece->stream->unit.profile);
+	place.function =
+		images_exception(thread->stack.world->source->images, event->exception_type,
+				 thread->piece->stream->unit.profile);
 	place.flags = bare_metal ? 0 : PLACE_KERNEL;
 	frame = push(thread, &place, event->address, CALL_EXCEPTION);
 	frame->from_user = !(event->flags & PLACE_KERNEL) && !bare_metal;
@@ -568,11 +569,11 @@ static void resume_after_branch(struct traced_thread *thread, const struct flow_
 	const struct flow_event *end = &thread->last_end;
 	bool in_kernel =
 		place->flags & PLACE_KERNEL && stack_top(&thread->stack)->flags & CALL_KERNEL;
-	bool hidden = thread->after_trace_on && end->detail != EVENT_EXCEPTION_RETURN;
+	bool hidden = thread->after_trace_on && end->due != EVENT_EXCEPTION_RETURN;
 
 	if (end->expected ? end->expected == place->address : !hidden) {
-		take_arrival(thread, place, end->detail, end->address);
-	} else if (end->detail == EVENT_CALL && end->address == place->address) {
+		take_arrival(thread, place, end->due, end->return_address);
+	} else if (end->due == EVENT_CALL && end->return_address == place->address) {
 		traced_thread_open_gap(thread, GAP_FILTERED, end->expected, NULL);
 	} else {
 		traced_thread_lose_track(thread, hidden ? GAP_FILTERED : GAP_UNSEEN,
@@ -610,12 +611,12 @@ static void take_rare(struct traced_thread *thread, const struct flow_event *eve
 		take_exception(thread, event);
 		break;
 	case EVENT_NO_CODE:
-		traced_thread_open_gap(thread, event->detail, event->address, event->function);
+		traced_thread_open_gap(thread, event->reason, event->address, event->function);
 		thread->left_at = LEFT_AT_NO_CODE;
 		thread->was_in_kernel = event->flags & PLACE_KERNEL;
 		break;
 	case EVENT_GAP:
-		traced_thread_lose_track(thread, event->detail, event->flags, event->address,
+		traced_thread_lose_track(thread, event->reason, event->scope, event->address,
 					 event->function);
 		break;
 	default:
@@ -630,13 +631,13 @@ const struct flow_event *transfer_slice(struct traced_thread *thread,
 		stack_advance(&thread->stack, event->instruction - event[-1].instruction,
 			      event->time);
 		if (event->kind == EVENT_CALL) {
-			take_call(thread, event, event->address);
+			take_call(thread, event, event->return_address);
 		} else if (event->kind == EVENT_RETURN) {
 			take_return(thread, event);
 		} else if (event->kind != EVENT_END) {
 			take_rare(thread, event);
 		} else {
-			if (event->detail != EVENT_RESUME) {
+			if (event->due != EVENT_RESUME) {
 				thread->left_at = LEFT_AT_BRANCH;
 				thread->last_end = *event;
 			}
