@@ -160,11 +160,11 @@ static int inner_id(int of_process)
 VERIFIED_ONCE __u32 responsible_user(void)
 {
 	struct task_struct *task = (void *)bpf_get_current_task();
-	struct user_namespace *namespace = BPF_CORE_READ(task, cred, user_ns);
+	struct user_namespace *users = BPF_CORE_READ(task, cred, user_ns);
 
-	for (int i = 0; i < MAX_NAMESPACE_DEPTH && BPF_CORE_READ(namespace, level) > 1; i++)
-	namespace = BPF_CORE_READ(namespace, parent);
-	return BPF_CORE_READ(namespace, owner.val) ?: BPF_CORE_READ(task, cred, uid.val);
+	for (int i = 0; i < MAX_NAMESPACE_DEPTH && BPF_CORE_READ(users, level) > 1; i++)
+		users = BPF_CORE_READ(users, parent);
+	return BPF_CORE_READ(users, owner.val) ?: BPF_CORE_READ(task, cred, uid.val);
 }
 
 static __noinline int name_thread(struct report *report, struct task_struct *task)

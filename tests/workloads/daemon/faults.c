@@ -273,7 +273,7 @@ static int take_step_with_value(char **word)
 {
 	const long number = word[1] ? atol(word[1]) : 0;
 
-	if (!word[1])
+	if (!word[0] || !word[1])
 		return -1;
 	if (strcmp(*word, "handle") == 0)
 		handle(word[1]);
