@@ -1,5 +1,7 @@
 """Fixtures for all tests, and the closing line."""
 
+import signal
+
 import pytest
 
 from support.programs import SHARED, Backtrail, build
@@ -11,6 +13,13 @@ def pytest_addoption(parser):
     parser.addoption("--build", action="append", choices=["native", "sanitize"],
                      help="the build that native tests run (default: native); may be repeated")
     parser.addoption("--everything", action="store_true", help="both builds, and the linters")
+
+
+def pytest_configure():
+    """A shell's `&` and nohup leave these ignored, for the programs that tests send them to as well."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in signal.SIGQUIT, signal.SIGHUP:
+        signal.signal(number, signal.SIG_DFL)
 
 
 def pytest_generate_tests(metafunc):

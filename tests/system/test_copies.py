@@ -183,7 +183,7 @@ def test_a_session_holds_only_what_ran_and_list_adds_up(host, residents):
     assert sum(row["bytes"] for row in rows) == pytest.approx(host.disk.used, abs=32 * 1024)
 
 
-@pytest.mark.parametrize("bound", [{"max_size": "40M"}, {"keep_free": "216M"}], ids=str)
+@pytest.mark.parametrize("bound", ["max_size", "keep_free"])
 def test_images_that_the_history_has_too_go_with_their_sessions(host, residents, bound):
     rule = {**crash_rule(host), "limit": "none"}
     host.start(**SETTINGS, triggers=rule)
@@ -193,9 +193,12 @@ def test_images_that_the_history_has_too_go_with_their_sessions(host, residents,
         tell(begin(host, program), b"!")
         eventually(lambda: f"session {session} is decoded" in host.log)
         program.unlink()
-    host.reload(**settings(store=bound), triggers=rule)
-    eventually(lambda: host.disk.used <= 40 * MIB + 4096, timeout=20)  # no bound counts last-id
-    assert host.sessions() in ([1, 4, 5], [1, 5])  # by the size of the daemon's own files
+    # More than all the copies that no session has, and less than the four programs besides.
+    spare = sum(path.stat().st_size for path in (host.store / "images").iterdir() if path.stat().st_nlink == 1)
+    size = host.disk.used - spare - 16 * MIB
+    host.reload(**settings(store={bound: size if bound == "max_size" else host.disk.total - size}), triggers=rule)
+    eventually(lambda: host.disk.used <= size + 4096, timeout=20)  # no bound counts last-id
+    assert host.sessions() in ([1, 4, 5], [1, 5])
 
 
 def test_an_old_session_makes_room_for_what_a_new_one_needs(host, residents):
