@@ -15,8 +15,10 @@ def pytest_addoption(parser):
     parser.addoption("--everything", action="store_true", help="both builds, and the linters")
 
 
-def pytest_configure():
+def pytest_configure(config):
     """A shell's `&` and nohup leave these ignored, for the programs that tests send them to as well."""
+    if hasattr(config, "workerinput"):
+        return  # it has inherited them
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in signal.SIGQUIT, signal.SIGHUP:
         signal.signal(number, signal.SIG_DFL)
