@@ -1,16 +1,9 @@
 /* Printing a thread's instructions and gaps, as text or as one JSON array. */
 #pragma once
 
-#include "common/session/session.h"
-#include "daemon/worker/replay/replay.h"
+#include "daemon/worker/replay/thread_history.h"
 
 struct insn_printer;
-
-struct insn_gap {
-	const char *reason, *image; /* the image may be NULL */
-	int64_t from_ns, until_ns;
-	uint64_t address; /* or 0 */
-};
 
 struct insn_printer *insn_printer_new(bool json, GError **error);
 void insn_printer_free(struct insn_printer *printer);
@@ -23,5 +16,5 @@ void insn_print_range(struct insn_printer *printer, const struct replay_range *r
 /* In text, the gaps between two instructions take one line for each reason. @gap's texts must last
  * until the next instruction, thread or the end.
  */
-void insn_print_gap(struct insn_printer *printer, const struct insn_gap *gap);
+void insn_print_gap(struct insn_printer *printer, const struct replay_gap *gap);
 void insn_print_end(struct insn_printer *printer);

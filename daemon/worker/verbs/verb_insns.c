@@ -22,8 +22,8 @@ struct insn_listing {
 	/* Of the thread at hand. */
 	uint64_t from, until; /* on its own count */
 	uint64_t to_skip, left, counted;
-	sqlite3_stmt *gaps; /* at its next gap, if has_gap */
-	bool has_gap, follows_shown, skips_kernel;
+	GArray *early_gaps; /* those met before any instruction was shown */
+	bool follows_shown, skips_kernel;
 };
 
 static char *function_key(int64_t image, uint64_t offset)
@@ -82,21 +82,26 @@ static bool count_range(void *context, const struct replay_range *range)
 	return true;
 }
 
-/* Step over the gaps that lie before instruction @end. Those from @start on are shown. */
-static void pass_gaps(struct insn_listing *listing, uint64_t start, uint64_t end)
+static void show_gap(void *context, const struct replay_gap *gap)
 {
-	sqlite3_stmt *row = listing->gaps;
+	struct insn_listing *listing = context;
 
-	for (; listing->has_gap && (uint64_t)sql_int64(row, 0, 0) <= end;
-	     listing->has_gap = session_next(listing->session, row)) {
-		struct insn_gap gap = { session_text(listing->session, row, 1) ?: "",
-					session_text(listing->session, row, 2),
-					sql_int64(row, 3, NO_TIME), sql_int64(row, 4, NO_TIME),
-					(uint64_t)sql_int64(row, 5, 0) };
+	if (listing->follows_shown)
+		insn_print_gap(listing->printer, gap);
+	else
+		g_array_append_val(listing->early_gaps, *gap);
+}
 
-		if ((uint64_t)sql_int64(row, 0, 0) >= start)
-			insn_print_gap(listing->printer, &gap);
+static void show_early_gaps(struct insn_listing *listing, uint64_t from)
+{
+	for (unsigned i = 0; i < listing->early_gaps->len; i++) {
+		const struct replay_gap *gap =
+			&g_array_index(listing->early_gaps, struct replay_gap, i);
+
+		if (gap->at_instruction >= from)
+			insn_print_gap(listing->printer, gap);
 	}
+	g_array_set_size(listing->early_gaps, 0);
 }
 
 static bool show_range(void *context, const struct replay_range *range)
@@ -110,12 +115,13 @@ static bool show_range(void *context, const struct replay_range *range)
 	count = MIN(count - skipped, listing->left);
 	if (!count)
 		return true;
-	pass_gaps(listing, listing->follows_shown ? 0 : first, first);
+	show_early_gaps(listing, first);
 	listing->follows_shown = true;
 	listing->left -= count;
 	first -= range->start_instruction;
 	insn_print_range(listing->printer, range, (uint32_t)first, (uint32_t)(first + count));
-	return listing->left && !ferror(stdout);
+	/* The last instructions are shown with the gaps that follow them. */
+	return (listing->left || !listing->from_start) && !ferror(stdout);
 }
 
 /* Move `from` back from `until` in growing steps, until enough passes the filter. */
@@ -170,29 +176,23 @@ static void choose_window(struct insn_listing *listing, const struct session_thr
 static bool list_thread(struct insn_listing *listing, const struct session_thread *thread,
 			GError **error)
 {
-	g_autoptr(sqlite3_stmt) gaps = NULL;
+	g_autoptr(GArray) early_gaps = g_array_new(false, false, sizeof(struct replay_gap));
 
 	choose_window(listing, thread);
 	listing->to_skip = 0;
 	if (listing->limit != UNLIMITED && !listing->from_start &&
 	    !find_last(listing, thread->id, error))
 		return false;
-	listing->gaps = gaps = session_query(
-		listing->session,
-		"SELECT at_instruction, reason, path, from_ns, until_ns, address FROM gaps"
-		" LEFT JOIN images ON images.id = image_id WHERE thread_id = ? AND at_instruction >= ?"
-		" ORDER BY at_instruction, gaps.rowid",
-		"ll", thread->id, listing->from);
-	listing->has_gap = session_next(listing->session, gaps);
+	listing->early_gaps = early_gaps;
 	listing->left = listing->limit;
 	listing->follows_shown = false;
 	insn_print_thread(listing->printer, thread);
-	if (!replay_thread(listing->replay, thread->id, listing->from, listing->until, show_range,
-			   listing, error))
+	if (!replay_with_gaps(listing->replay, listing->session, thread->id, listing->from,
+			      listing->until,
+			      (struct history_visitor){ show_range, show_gap, listing }, error))
 		return false;
-	if (listing->left || !listing->from_start)
-		pass_gaps(listing, 0, listing->until);
-	return session_check(listing->session, error);
+	show_early_gaps(listing, 0);
+	return true;
 }
 
 static bool list_threads(const struct command *command, struct filter *filter, uint64_t limit,

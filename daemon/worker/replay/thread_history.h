@@ -1,0 +1,24 @@
+/* A thread's ranges with its gaps between them, in the order in which the thread met them. */
+#pragma once
+
+#include "common/session/session.h"
+#include "daemon/worker/replay/replay.h"
+
+/* Its texts last as long as the session. */
+struct replay_gap {
+	uint64_t at_instruction;    /* the first after it, on the thread's own count */
+	const char *reason, *image; /* the image may be NULL */
+	int64_t from_ns, until_ns;
+	uint64_t address; /* or 0 */
+};
+
+struct history_visitor {
+	replay_range_fn *take_range; /* no gap follows once it has returned false */
+	void (*take_gap)(void *context, const struct replay_gap *gap);
+	void *context;
+};
+
+/* As replay_thread(), with the gaps from @from to @until, both included. */
+bool replay_with_gaps(struct replay *replay, struct session *session, int64_t thread_id,
+		      uint64_t from, uint64_t until, struct history_visitor visitor,
+		      GError **error);
