@@ -5,28 +5,15 @@
 
 #include "client/support/relations.h"
 #include "client/support/verbs.h"
+#include "common/cli/export_format.h"
 #include "common/cli/output_guard.h"
 
 #define DEFAULT_MAX_CALLS 2000000
 
-static const struct export_format {
-	const char *name;
-	bool (*write)(struct export_job *job, GError **error); /* NULL: the worker's */
-	unsigned flags;
-	const char *summary;
-} formats[] = {
-	{ "html", export_html, OUTPUT_BINARY,
-	  "One offline page: timelines, a flame graph and search" },
-	{ "perfetto", export_perfetto, OUTPUT_BINARY, "A trace for the Perfetto UI" },
-	{ "folded", export_folded, 0, "Stacks for flame graph tools" },
-	{ "ndjson", export_ndjson, 0, "Every row as a line of JSON" },
-	{ "sqlite", export_sqlite, OUTPUT_BINARY | OUTPUT_SEEKABLE, "A database of plain tables" },
-	{ "bundle", NULL, 0, "One file with the trace and its images, for another machine" },
-	{ "perf", NULL, 0, "A perf.data and its symfs" },
-	{ "autofdo", NULL, 0, "Ranges and branches for create_llvm_prof" },
-	{ "branch-list", NULL, 0, "simpleperf's branch list" },
-	{ "lcov", NULL, 0, "The lines that ran, for genhtml" },
-	{ "ranges", NULL, 0, "A line for each range of instructions" },
+static bool (*const writers[N_EXPORT_KINDS])(struct export_job *job, GError **error) = {
+	[EXPORT_HTML] = export_html,	 [EXPORT_PERFETTO] = export_perfetto,
+	[EXPORT_FOLDED] = export_folded, [EXPORT_NDJSON] = export_ndjson,
+	[EXPORT_SQLITE] = export_sqlite,
 };
 
 struct export_request {
@@ -40,14 +27,6 @@ static void request_clear(struct export_request *request)
 	g_free(request->output);
 	g_free(request->relation);
 	g_free(request->weight);
-}
-
-static const struct export_format *find_format(const char *name)
-{
-	for (size_t i = 0; name && i < G_N_ELEMENTS(formats); i++)
-		if (g_ascii_strcasecmp(formats[i].name, name) == 0)
-			return &formats[i];
-	return NULL;
 }
 
 /* The format decides who parses the other options. */
@@ -64,30 +43,19 @@ static const struct export_format *peek_format(const struct command *command)
 			 (strcmp(word, "--format") == 0 || strcmp(word, "-f") == 0))
 			name = command->argv[++i];
 	}
-	return find_format(name);
-}
-
-static char *describe_formats(void)
-{
-	GString *text = g_string_new("Formats:\n");
-
-	for (size_t i = 0; i < G_N_ELEMENTS(formats); i++)
-		g_string_append_printf(text, "  %-12s %s\n", formats[i].name, formats[i].summary);
-	g_string_append(
-		text, "\nFrom perf on, each has options of its own: see --format FORMAT --help.\n");
-	return g_string_free(text, false);
+	return export_format_find(name);
 }
 
 static bool check_request(const struct export_request *request, const struct export_format *format,
 			  GError **error)
 {
 	if (request->relation &&
-	    (format->write != export_ndjson || !g_strv_contains(relation_names, request->relation)))
+	    (format->kind != EXPORT_NDJSON || !g_strv_contains(relation_names, request->relation)))
 		return fail(error,
 			    "--relation takes the name of a relation, such as calls, with ndjson");
 	if (request->weight &&
-	    (format->write != export_folded || (strcmp(request->weight, "time") != 0 &&
-						strcmp(request->weight, "instructions") != 0)))
+	    (format->kind != EXPORT_FOLDED || (strcmp(request->weight, "time") != 0 &&
+					       strcmp(request->weight, "instructions") != 0)))
 		return fail(error, "--weight takes time or instructions, with folded");
 	return request->max_calls > 0 || fail(error, "--max-calls must be at least 1");
 }
@@ -126,7 +94,8 @@ static void write_export(struct view *view, const struct export_format *format,
 						  view->command->store, &view->error);
 	AUTO(output_file)
 	struct output_file *output =
-		is_possible ? output_file_open(request->output, format->flags, &view->error) : NULL;
+		is_possible ? output_file_open(request->output, format->output_flags, &view->error)
+			    : NULL;
 	struct export_job job = {
 		.session = view->session,
 		.filter = view->filter,
@@ -137,7 +106,7 @@ static void write_export(struct view *view, const struct export_format *format,
 		.max_calls = (uint64_t)request->max_calls,
 	};
 
-	if (!output || !format->write(&job, &view->error) || view->session->error)
+	if (!output || !writers[format->kind](&job, &view->error) || view->session->error)
 		return;
 	if (!job.items)
 		set_error(&view->error, 0, "there is nothing to export: %s",
@@ -165,10 +134,12 @@ int verb_export(struct command *command)
 		{ 0 },
 	};
 	const struct export_format *format = peek_format(command);
-	g_autofree char *details = describe_formats();
+	g_autofree char *details = export_formats_describe(
+		"Formats:\n", 0,
+		"\nFrom perf on, each has options of its own: see --format FORMAT --help.\n");
 	AUTO_VIEW struct view view = { 0 };
 
-	if (format && !format->write)
+	if (format && format->traits & BY_WORKER)
 		return verb_in_worker(command);
 	command->details = details;
 	if (!view_parse(&view, command, options, 1))
@@ -178,7 +149,7 @@ int verb_export(struct command *command)
 	if (!format)
 		return command_misused(command, "expected --format FORMAT");
 	if (!check_request(&request, format, &view.error) ||
-	    (command->json && format->write != export_ndjson &&
+	    (command->json && !(format->traits & PRINTS_JSON) &&
 	     !output_leaves_room_for_json(request.output, format->name, &view.error)))
 		return command_misused(command, "%s", view.error->message);
 	if (view_open_or_counts(&view, FILTER_ALL_THREADS))

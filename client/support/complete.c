@@ -1,8 +1,8 @@
 /* `backtrail --complete WORD...`: what may stand in place of the last word, for the shells.
  *
  * It prints "CANDIDATE<tab>DESCRIPTION" lines, and ":files" or ":directories" where the shell
- * should add those. Options and their values are read from --help, so there is no second list of
- * them.
+ * should add those. Each verb lists the table of options that makes its --help, so there is no
+ * second list of them.
  */
 #include "client/support/complete.h"
 
@@ -10,10 +10,9 @@
 #include <string.h>
 
 #include "client/support/listing.h"
+#include "common/cli/export_format.h"
 
 #define MAX_SESSIONS 200
-#define OPTION_LINE "^  (?:(-\\w), )?(--[\\w-]+)(?:[= ]([A-Z]\\S*))? +(.*)$"
-#define FORMAT_LINE "^  ([a-z][\\w-]*)  +(.*)$"
 /* As in "folded: instructions (the default) or time", less the parts before and in brackets. */
 #define CHOICES "^[a-z-]+(, [a-z-]+)* or [a-z-]+$"
 #define AROUND_CHOICES "^\\w+: | \\(.*?\\)"
@@ -26,7 +25,6 @@ struct option {
 struct command_line {
 	const struct verb *verbs, *verb;
 	size_t n_verbs;
-	GString *help;
 	GPtrArray *options;
 	const struct option *pending; /* whose value comes next */
 	char *store;
@@ -57,56 +55,47 @@ static const struct option *find_option(const struct command_line *line, const c
 	return NULL;
 }
 
-static GMatchInfo *match_lines(const char *pattern, const char *text)
+/* @list is what LIST_OPTIONS prints. */
+static void add_options(struct command_line *line, const char *list)
 {
-	g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_MULTILINE | G_REGEX_RAW, 0, NULL);
-	GMatchInfo *match;
+	g_auto(GStrv) rows = g_strsplit(list, "\n", 0);
 
-	g_regex_match(regex, text, 0, &match);
-	return match;
+	for (char **row = rows; *row; row++) {
+		g_auto(GStrv) fields = g_strsplit(*row, "\t", 4);
+		struct option *option;
+
+		if (g_strv_length(fields) < 4 || find_option(line, fields[1]))
+			continue;
+		option = g_new(struct option, 1);
+		*option = (struct option){ g_strdup(fields[0]), g_strdup(fields[1]),
+					   g_strdup(fields[2]), g_strdup(fields[3]) };
+		g_ptr_array_add(line->options, option);
+	}
 }
 
-/* Takes in the options of `backtrail --help`, or of a verb's. */
-static void read_help(struct command_line *line, const char *verb, const char *variant)
+/* In a process of its own, since the verb may belong to another program. */
+static void add_verb_options(struct command_line *line, const char *variant)
 {
-	const char *argv[] = { "/proc/self/exe", verb ?: "--help", verb ? "--help" : NULL, variant,
-			       NULL };
-	g_autofree char *help = NULL;
-	g_autoptr(GMatchInfo) match = NULL;
+	const char *argv[] = { "/proc/self/exe", line->verb->name, LIST_OPTIONS, variant, NULL };
+	g_autofree char *list = NULL;
 
-	if (!g_spawn_sync(NULL, (char **)argv, NULL, G_SPAWN_STDERR_TO_DEV_NULL, NULL, NULL, &help,
-			  NULL, NULL, NULL))
-		return;
-	if (!line->help->len)
-		g_string_assign(line->help, help);
-	for (match = match_lines(OPTION_LINE, help); g_match_info_matches(match);
-	     g_match_info_next(match, NULL)) {
-		struct option *option = g_new(struct option, 1);
-
-		*option =
-			(struct option){ g_match_info_fetch(match, 1), g_match_info_fetch(match, 2),
-					 g_match_info_fetch(match, 3),
-					 g_match_info_fetch(match, 4) };
-		if (find_option(line, option->name))
-			option_free(option);
-		else
-			g_ptr_array_add(line->options, option);
-	}
+	if (g_spawn_sync(NULL, (char **)argv, NULL, G_SPAWN_STDERR_TO_DEV_NULL, NULL, NULL, &list,
+			 NULL, NULL, NULL))
+		add_options(line, list);
 }
 
 static void take_verb(struct command_line *line, const char *word)
 {
-	g_string_truncate(line->help, 0);
 	g_ptr_array_set_size(line->options, 0);
 	for (size_t i = 0; i < line->n_verbs; i++)
 		if (g_ascii_strcasecmp(line->verbs[i].name, word) == 0)
 			line->verb = &line->verbs[i];
 	if (!line->verb)
 		return;
-	read_help(line, line->verb->name, NULL);
+	add_verb_options(line, NULL);
 	/* The formats that the worker writes have options of their own. */
 	if (find_option(line, "--format"))
-		read_help(line, line->verb->name, "--format=bundle");
+		add_verb_options(line, "--format=bundle");
 }
 
 /* The shell has not expanded the word, and nothing in it may run. */
@@ -173,14 +162,8 @@ static void offer_sessions(const struct command_line *line)
 
 static void offer_formats(const struct command_line *line)
 {
-	g_autoptr(GMatchInfo) match = match_lines(FORMAT_LINE, line->help->str);
-
-	for (; g_match_info_matches(match); g_match_info_next(match, NULL)) {
-		g_autofree char *name = g_match_info_fetch(match, 1);
-		g_autofree char *summary = g_match_info_fetch(match, 2);
-
-		offer(line, name, summary);
-	}
+	for (size_t i = 0; i < N_EXPORT_KINDS; i++)
+		offer(line, export_formats[i].name, export_formats[i].summary);
 }
 
 static void offer_choices(const struct command_line *line, const char *summary)
@@ -266,12 +249,14 @@ static GStrv split_words(char **words)
 int complete(const struct verb *verbs, size_t n_verbs, char **typed)
 {
 	g_auto(GStrv) words = split_words(typed);
-	g_autoptr(GString) help = g_string_new(NULL);
+	g_autoptr(GString) globals = g_string_new(NULL);
 	g_autoptr(GPtrArray) options = g_ptr_array_new_with_free_func(option_free);
-	struct command_line line = { verbs, .n_verbs = n_verbs, .help = help, .options = options };
+	struct command_line line = { verbs, .n_verbs = n_verbs, .options = options };
 	char **word = words;
 
-	read_help(&line, NULL, NULL);
+	command_list_globals(globals);
+	g_string_append(globals, "\t--version\t\tPrint the version\n");
+	add_options(&line, globals->str);
 	for (; word[0] && word[1]; word++)
 		take_word(&line, *word);
 	line.prefix = *word ?: "";

@@ -38,6 +38,47 @@ void command_print_globals(FILE *out)
 	}
 }
 
+static void list_options(GString *list, const GOptionEntry *entry)
+{
+	for (; entry && entry->long_name; entry++) {
+		const char letter[] = { entry->short_name ? '-' : '\0', entry->short_name, '\0' };
+
+		if (!(entry->flags & G_OPTION_FLAG_HIDDEN))
+			g_string_append_printf(list, "%s\t--%s\t%s\t%s\n", letter, entry->long_name,
+					       entry->arg_description ?: "", entry->description);
+	}
+}
+
+void command_list_globals(GString *list)
+{
+	GOptionEntry entries[N_GLOBALS + 1];
+	struct command unused;
+
+	list_globals(&unused, entries);
+	list_options(list, entries);
+	g_string_append(list, "-h\t--help\t\tDescribe the verb\n");
+}
+
+static bool asks_for_options(const struct command *command)
+{
+	for (int i = 1; i < command->argc && strcmp(command->argv[i], "--") != 0; i++)
+		if (strcmp(command->argv[i], LIST_OPTIONS) == 0)
+			return true;
+	return false;
+}
+
+G_NORETURN static void exit_with_options(struct command *command, const GOptionEntry *options)
+{
+	GString *list = g_string_new(NULL);
+
+	list_options(list, command->filters.entries);
+	list_options(list, options);
+	command_list_globals(list);
+	fputs(list->str, stdout);
+	g_string_free(list, true);
+	exit(command_finish(command, EXIT_SUCCESS));
+}
+
 static void keep_unless_replaced(char **option, char *earlier)
 {
 	if (*option)
@@ -114,8 +155,12 @@ bool command_parse(struct command *command, const GOptionEntry *options, int min
 	g_autoptr(GOptionContext) parser = g_option_context_new(command->verb->arguments);
 	bool parsed;
 
-	if (command->filters)
-		g_option_context_set_main_group(parser, g_steal_pointer(&command->filters));
+	if (asks_for_options(command))
+		exit_with_options(command, options);
+	g_option_context_set_main_group(
+		parser, g_option_group_new(NULL, NULL, NULL, command->filters.context, NULL));
+	if (command->filters.entries)
+		g_option_context_add_main_entries(parser, command->filters.entries, NULL);
 	if (options)
 		g_option_context_add_main_entries(parser, options, NULL);
 	g_option_context_set_summary(parser, command->verb->summary);

@@ -12,6 +12,17 @@ struct verb {
 	int (*run)(struct command *command); /* returns the exit status */
 };
 
+/* Options that several verbs share. Their callbacks are given @context. */
+struct option_table {
+	const GOptionEntry *entries;
+	void *context;
+};
+
+/* In place of --help: print each option as its letter, name, kind of value and description, with
+ * tabs between them. Completion reads this.
+ */
+#define LIST_OPTIONS "--list-options"
+
 struct command {
 	const struct verb *verb;
 	char *store, *socket; /* as given by option, else NULL; the environment is not consulted */
@@ -23,8 +34,8 @@ struct command {
 	int argc;
 
 	/* A verb may set these before command_parse(). */
-	GOptionGroup *filters; /* more options; the parser takes them over */
-	const char *details;   /* the end of --help */
+	struct option_table filters;
+	const char *details; /* the end of --help */
 };
 
 /* Read the verb's @options, which may be NULL, and the global ones; --help prints and exits. Text
@@ -37,6 +48,8 @@ bool command_parse(struct command *command, const GOptionEntry *options, int min
 bool command_parse_globals(struct command *command, bool leading_only);
 /* The lines of --help for the global options. */
 void command_print_globals(FILE *out);
+/* What LIST_OPTIONS prints for --help and the global options, added to @list. */
+void command_list_globals(GString *list);
 
 /* Say what is wrong, and return the exit status for it. */
 int command_misused(const struct command *command, const char *format, ...) G_GNUC_PRINTF(2, 3);

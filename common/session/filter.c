@@ -94,7 +94,7 @@ static gboolean take_option(const char *name, const char *value, void *context, 
 	return filter->since_ns <= filter->until_ns || fail(error, "--since is later than --until");
 }
 
-GOptionGroup *filter_options(struct filter *filter)
+struct option_table filter_options(struct filter *filter)
 {
 #define OPTION(name, flags, text, value)                                        \
 	{                                                                       \
@@ -114,11 +114,8 @@ GOptionGroup *filter_options(struct filter *filter)
 		{ 0 },
 	};
 #undef OPTION
-	GOptionGroup *group =
-		g_option_group_new("filters", "Filters:", "Show the filters", filter, NULL);
 
-	g_option_group_add_entries(group, entries);
-	return group;
+	return (struct option_table){ entries, filter };
 }
 
 static bool ranges_take(const GArray *ranges, int64_t value)

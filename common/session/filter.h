@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "common/cli/command.h"
 #include "common/session/moment.h"
 
 struct filter {
@@ -30,7 +31,7 @@ void filter_free(struct filter *filter);
 DEFINE_AUTO(filter)
 
 /* For g_option_context_set_main_group(), before any main entries are added. */
-GOptionGroup *filter_options(struct filter *filter);
+struct option_table filter_options(struct filter *filter);
 
 /* The chosen `struct session_thread`s, the most interesting first. Threads that did not run in the
  * window, on the CPU or in the function are left out. Fails, saying why, if none remains.

@@ -2,20 +2,19 @@
 
 #include <zstd.h>
 
+#include "common/base/pool.h"
+
 /* Chunks that are compressed together, which bounds the memory that a run needs. */
 #define BATCH 16
 #define COMPRESSION_LEVEL 1
 
 struct trace_chunk {
+	struct task task;
+	ZSTD_CCtx **contexts; /* one for each thread, made when it is first needed */
 	const uint8_t *bytes;
 	size_t size;
 	uint8_t *packed;
 	size_t packed_size;
-};
-
-struct chunk_batch {
-	struct trace_chunk chunks[BATCH];
-	int count, next;
 };
 
 sqlite3 *raw_create(const char *path, GError **error)
@@ -71,63 +70,57 @@ int64_t raw_add_unit(sqlite3 *raw, const struct raw_unit *unit, GError **error)
 }
 
 /* With a checksum: a flipped bit on disk must not pass for trace. */
-static void *compress_chunks(void *argument)
+static void compress_chunk(struct task *task, unsigned worker)
 {
-	struct chunk_batch *batch = argument;
-	ZSTD_CCtx *context = allocated(ZSTD_createCCtx());
+	struct trace_chunk *chunk = (struct trace_chunk *)task;
+	ZSTD_CCtx *context = chunk->contexts[worker] ?: allocated(ZSTD_createCCtx());
 
+	chunk->contexts[worker] = context;
 	ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
 	ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
-	for (int i; (i = g_atomic_int_add(&batch->next, 1)) < batch->count;) {
-		struct trace_chunk *chunk = &batch->chunks[i];
-
-		chunk->packed_size =
-			ZSTD_compress2(context, chunk->packed, ZSTD_COMPRESSBOUND(RAW_CHUNK_SIZE),
-				       chunk->bytes, chunk->size);
-		if (ZSTD_isError(chunk->packed_size))
-			out_of_memory();
-	}
-	ZSTD_freeCCtx(context);
-	return NULL;
-}
-
-static void compress_batch(struct chunk_batch *batch, unsigned threads)
-{
-	GThread *helpers[BATCH];
-	unsigned n_helpers = CLAMP(threads, 1, (unsigned)batch->count) - 1;
-
-	for (unsigned i = 0; i < n_helpers; i++)
-		helpers[i] = g_thread_new("compress", compress_chunks, batch);
-	compress_chunks(batch);
-	for (unsigned i = 0; i < n_helpers; i++)
-		g_thread_join(helpers[i]);
+	chunk->packed_size =
+		ZSTD_compress2(context, chunk->packed, ZSTD_COMPRESSBOUND(RAW_CHUNK_SIZE),
+			       chunk->bytes, chunk->size);
+	if (ZSTD_isError(chunk->packed_size))
+		out_of_memory();
 }
 
 static bool add_chunks(sqlite3 *raw, int64_t run, const uint8_t *bytes, size_t size,
 		       unsigned threads, GError **error)
 {
 	const size_t room = ZSTD_COMPRESSBOUND(RAW_CHUNK_SIZE);
-	g_autofree uint8_t *packed = g_malloc(room * MIN(BATCH, size / RAW_CHUNK_SIZE + 1));
+	const size_t at_once = CLAMP((size + RAW_CHUNK_SIZE - 1) / RAW_CHUNK_SIZE, 1, BATCH);
+	g_autofree uint8_t *packed = g_malloc(room * at_once);
+	AUTO(pool) struct pool *pool = pool_new("compress", MIN(threads, (unsigned)at_once));
+	ZSTD_CCtx *contexts[BATCH] = { 0 };
+	struct trace_chunk chunks[BATCH];
+	bool added = true;
 
-	for (size_t at = 0; at < size;) {
-		struct chunk_batch batch = { 0 };
+	for (size_t at = 0; added && at < size;) {
+		size_t count = 0;
 
-		for (; batch.count < BATCH && at < size; batch.count++, at += RAW_CHUNK_SIZE)
-			batch.chunks[batch.count] = (struct trace_chunk){
+		for (; count < BATCH && at < size; count++, at += RAW_CHUNK_SIZE) {
+			chunks[count] = (struct trace_chunk){
+				.task.run = compress_chunk,
+				.contexts = contexts,
 				.bytes = bytes + at,
 				.size = MIN(RAW_CHUNK_SIZE, size - at),
-				.packed = packed + room * (size_t)batch.count,
+				.packed = packed + room * count,
 			};
-		compress_batch(&batch, threads);
-		for (int i = 0; i < batch.count; i++)
-			if (!sql_run(
-				    raw, error,
-				    "INSERT INTO chunks SELECT ?1, coalesce(max(number) + 1, 0), ?2"
-				    " FROM chunks WHERE run = ?1",
-				    "lb", run, batch.chunks[i].packed, batch.chunks[i].packed_size))
-				return false;
+			pool_submit(pool, &chunks[count].task);
+		}
+		for (size_t i = 0; i < count; i++) {
+			pool_wait(pool, &chunks[i].task);
+			added = added &&
+				sql_run(raw, error,
+					"INSERT INTO chunks SELECT ?1, coalesce(max(number) + 1, 0), ?2"
+					" FROM chunks WHERE run = ?1",
+					"lb", run, chunks[i].packed, chunks[i].packed_size);
+		}
 	}
-	return true;
+	for (size_t i = 0; i < BATCH; i++)
+		ZSTD_freeCCtx(contexts[i]);
+	return added;
 }
 
 int64_t raw_add_run(sqlite3 *raw, const struct raw_run *run, const uint8_t *bytes, size_t size,

@@ -16,7 +16,6 @@
 
 #include "common/store/content.h"
 #include "daemon/images/kcore.h"
-#include "daemon/runtime/guarded_call.h"
 #include "daemon/runtime/guarded_pool.h"
 
 #define SMALL_FILE (8 * MIB)

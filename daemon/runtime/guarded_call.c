@@ -1,8 +1,5 @@
 #include "daemon/runtime/guarded_call.h"
 
-#include <pthread.h>
-#include <unistd.h>
-
 #define MAX_LEFT_BEHIND 1024
 
 struct running_call {
@@ -15,25 +12,6 @@ struct running_call {
 
 static GMutex lock;
 static GQueue left_behind; /* their subjects */
-
-struct pulse pulse_start(void)
-{
-	struct pulse pulse = { .last_beat_us = g_get_monotonic_time() };
-
-	pthread_getcpuclockid(pthread_self(), &pulse.clock);
-	return pulse;
-}
-
-bool pulse_has_stopped(struct pulse *pulse)
-{
-	const int64_t now_us = g_get_monotonic_time();
-	struct timespec used = { 0 };
-
-	clock_gettime(pulse->clock, &used);
-	if (used.tv_sec != pulse->used.tv_sec || used.tv_nsec != pulse->used.tv_nsec)
-		*pulse = (struct pulse){ pulse->clock, used, now_us };
-	return now_us - pulse->last_beat_us >= STUCK_AFTER_US;
-}
 
 static void run_free(struct running_call *run)
 {
@@ -48,7 +26,7 @@ static void perform(void *data, void *context UNUSED)
 	bool is_ours;
 
 	g_mutex_lock(&lock);
-	run->pulse = pulse_start();
+	run->pulse = pulse_start(WAIT_FOREIGN, run->call.deadline_us);
 	run->begun = true;
 	g_mutex_unlock(&lock);
 
@@ -90,23 +68,12 @@ static bool await(struct running_call *run)
 {
 	HOLD(&lock);
 
-	while (!run->done && !is_late(&run->call) &&
-	       !(run->begun && pulse_has_stopped(&run->pulse)))
+	while (!run->done && !(run->begun ? pulse_has_stopped(&run->pulse) : is_late(&run->call)))
 		g_cond_wait_until(&run->ended, &lock, g_get_monotonic_time() + PULSE_INTERVAL_US);
 	run->left_behind = !run->done;
 	if (run->left_behind)
 		g_queue_push_tail(&left_behind, run->subject);
 	return run->done;
-}
-
-GThreadPool *threads_start(GFunc work, void *context, int count)
-{
-	g_autoptr(GError) error = NULL;
-	GThreadPool *pool = g_thread_pool_new(work, context, count, true, &error);
-
-	if (error)
-		out_of_memory();
-	return pool;
 }
 
 /* Each calling thread keeps one runner, until that gets stuck. */
@@ -131,13 +98,4 @@ bool guarded_call_run(struct guarded_call call)
 	}
 	run_free(run);
 	return true;
-}
-
-void descriptors_detach(int kept)
-{
-	/* Or GLib would hand such a thread on to another pool. */
-	g_thread_pool_set_max_unused_threads(0);
-	close_range((unsigned)MAX(kept, STDERR_FILENO) + 1, ~0U, CLOSE_RANGE_UNSHARE);
-	if (kept > STDERR_FILENO + 1)
-		close_range(STDERR_FILENO + 1, (unsigned)kept - 1, 0);
 }

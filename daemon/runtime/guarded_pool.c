@@ -1,7 +1,5 @@
 #include "daemon/runtime/guarded_pool.h"
 
-#include "daemon/runtime/guarded_call.h"
-
 #define LONGEST_WAIT_US (30 * G_USEC_PER_SEC)
 
 /* More than one, since a dead mount seldom holds only one file. */
@@ -18,9 +16,7 @@ struct task_pool {
 struct busy_thread {
 	const struct task_pool *pool;
 	const void *subject;
-	enum pool_wait wait;
 	struct pulse pulse;
-	int64_t since_us;
 	bool stuck;
 	GList link;
 };
@@ -46,7 +42,8 @@ static void work(void *data, void *context)
 	struct guarded_pool *guarded = pool->guarded;
 
 	g_mutex_lock(&guarded->lock);
-	own_state = (struct busy_thread){ pool, .wait = WAIT_OWN, .link.data = &own_state };
+	own_state =
+		(struct busy_thread){ pool, .pulse.awaited = WAIT_OWN, .link.data = &own_state };
 	g_queue_push_tail_link(&guarded->busy, &own_state.link);
 	g_mutex_unlock(&guarded->lock);
 
@@ -59,13 +56,6 @@ static void work(void *data, void *context)
 	g_mutex_unlock(&guarded->lock);
 }
 
-static bool is_stuck(struct busy_thread *thread)
-{
-	return thread->wait != WAIT_OWN &&
-	       (g_get_monotonic_time() - thread->since_us > LONGEST_WAIT_US ||
-		(thread->wait == WAIT_FOREIGN && pulse_has_stopped(&thread->pulse)));
-}
-
 /* Returns how many of its threads are stuck. */
 static int relieve(struct guarded_pool *guarded, const struct task_pool *pool)
 {
@@ -75,7 +65,7 @@ static int relieve(struct guarded_pool *guarded, const struct task_pool *pool)
 		struct busy_thread *thread = link->data;
 
 		if (thread->pool == pool) {
-			thread->stuck = is_stuck(thread);
+			thread->stuck = pulse_has_stopped(&thread->pulse);
 			stuck += thread->stuck;
 		}
 	}
@@ -168,14 +158,12 @@ void guarded_pool_push(struct guarded_pool *guarded, unsigned task, void *data)
 	g_thread_pool_push(guarded->pools[task].threads, data, NULL);
 }
 
-void guarded_pool_expect(struct guarded_pool *guarded, enum pool_wait wait, const void *subject)
+void guarded_pool_expect(struct guarded_pool *guarded, enum awaited awaited, const void *subject)
 {
 	HOLD(&guarded->lock);
 
-	own_state.wait = wait;
 	own_state.subject = subject;
-	own_state.pulse = pulse_start();
-	own_state.since_us = own_state.pulse.last_beat_us;
+	own_state.pulse = pulse_start(awaited, g_get_monotonic_time() + LONGEST_WAIT_US);
 	own_state.stuck = false;
 }
 

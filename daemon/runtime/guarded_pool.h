@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "common/base/util.h"
+#include "daemon/runtime/pulse.h"
 
 struct guarded_pool;
 
@@ -23,13 +23,6 @@ bool guarded_pool_finish(struct guarded_pool *guarded);
 
 void guarded_pool_push(struct guarded_pool *guarded, unsigned task, void *data);
 
-/* What a thread of the pool waits for decides when it counts as stuck. */
-enum pool_wait {
-	WAIT_FOREIGN, /* when it has made no progress for a while */
-	WAIT_MIXED,   /* our own disk may be what is slow: only when it has taken very long */
-	WAIT_OWN,     /* never */
-};
-
 /* From now on the calling thread waits in this way, on behalf of @subject. */
-void guarded_pool_expect(struct guarded_pool *guarded, enum pool_wait wait, const void *subject);
+void guarded_pool_expect(struct guarded_pool *guarded, enum awaited awaited, const void *subject);
 bool guarded_pool_is_stuck_on(struct guarded_pool *guarded, const void *subject);

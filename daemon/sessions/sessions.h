@@ -5,14 +5,10 @@
  */
 #pragma once
 
+#include "daemon/sessions/progress.h"
 #include "daemon/trigger/recorder.h"
 
 struct sessions;
-
-struct session_progress {
-	enum session_state state; /* ABSENT if it could not be saved, or is not known */
-	char *message;		  /* why it failed, or a warning; may be NULL */
-};
 
 struct session_handlers {
 	/* The trigger with @ticket is in session @id or, if that is 0, failed with @error. */

@@ -3,35 +3,15 @@
 #include <string.h>
 
 #include "common/base/json.h"
+#include "common/cli/export_format.h"
 #include "common/cli/output_guard.h"
 #include "daemon/worker/export/export.h"
 #include "daemon/worker/verbs/verbs.h"
 
-enum format_trait {
-	TAKES_STREAM = 1 << 0,
-	TAKES_IMAGE = 1 << 1,
-	PRINTS_JSON = 1 << 2,
-	NEEDS_NO_DECODE = 1 << 3,
-	NEEDS_TRACE = 1 << 4,
-	TAKES_SYMFS = 1 << 5,
-};
-
-static const struct trace_export_format {
-	const char *name, *summary;
-	bool (*write)(const struct export *export, GError **error);
-	unsigned traits, output_flags;
-} formats[] = {
-	{ "ranges", "'start end count' for each run of instructions", export_ranges,
-	  TAKES_STREAM | PRINTS_JSON | NEEDS_TRACE, 0 },
-	{ "perf", "a perf.data, with its binaries in FILE.symfs", export_perf,
-	  NEEDS_TRACE | TAKES_SYMFS, OUTPUT_BINARY | OUTPUT_SEEKABLE | OUTPUT_PRIVATE },
-	{ "autofdo", "counts of ranges and branches, for create_llvm_prof and create_gcov",
-	  export_autofdo, TAKES_IMAGE, 0 },
-	{ "branch-list", "simpleperf's compact counts of branch outcomes", export_branch_list,
-	  TAKES_IMAGE, OUTPUT_BINARY },
-	{ "lcov", "how often each source line ran, for genhtml", export_lcov, TAKES_IMAGE, 0 },
-	{ "bundle", "one file with the trace and its binaries, for another machine", export_bundle,
-	  NEEDS_NO_DECODE, OUTPUT_BINARY | OUTPUT_SEEKABLE | OUTPUT_PRIVATE },
+static bool (*const writers[N_EXPORT_KINDS])(const struct export *export, GError **error) = {
+	[EXPORT_BUNDLE] = export_bundle,   [EXPORT_PERF] = export_perf,
+	[EXPORT_AUTOFDO] = export_autofdo, [EXPORT_BRANCH_LIST] = export_branch_list,
+	[EXPORT_LCOV] = export_lcov,	   [EXPORT_RANGES] = export_ranges,
 };
 
 struct trace_export_request {
@@ -47,26 +27,14 @@ static void request_clear(struct trace_export_request *request)
 	g_free(request->symfs);
 }
 
-static char *describe_formats(void)
+static const struct export_format *choose_format(const struct trace_export_request *request,
+						 bool json, GError **error)
 {
-	GString *text = g_string_new("Formats that read the trace:\n");
+	const struct export_format *format = export_format_find(request->format);
 
-	for (size_t i = 0; i < G_N_ELEMENTS(formats); i++)
-		g_string_append_printf(text, "  %-12s %s\n", formats[i].name, formats[i].summary);
-	return g_string_free(text, false);
-}
-
-static const struct trace_export_format *choose_format(const struct trace_export_request *request,
-						       bool json, GError **error)
-{
-	const struct trace_export_format *format = NULL;
-
-	for (size_t i = 0; request->format && i < G_N_ELEMENTS(formats); i++)
-		if (g_ascii_strcasecmp(formats[i].name, request->format) == 0)
-			format = &formats[i];
 	if (!request->format)
 		set_error(error, EINVAL, "choose a format with --format");
-	else if (!format)
+	else if (!format || !(format->traits & BY_WORKER))
 		set_error(error, EINVAL, "there is no format '%s'", request->format);
 	else if (request->stream != ALL_STREAMS && !(format->traits & TAKES_STREAM))
 		set_error(error, EINVAL, "the format %s does not take --stream", format->name);
@@ -80,7 +48,7 @@ static const struct trace_export_format *choose_format(const struct trace_export
 	return NULL;
 }
 
-static void print_receipt(const struct export *export, const struct trace_export_format *format)
+static void print_receipt(const struct export *export, const struct export_format *format)
 {
 	json_object *receipt = json_object_new_object();
 
@@ -93,7 +61,7 @@ static void print_receipt(const struct export *export, const struct trace_export
 static bool run_export(const struct command *command, const struct trace_export_request *request,
 		       GError **error)
 {
-	const struct trace_export_format *format = choose_format(request, command->json, error);
+	const struct export_format *format = choose_format(request, command->json, error);
 	struct export export = { .store_option = command->store,
 				 .stream = MAX(request->stream, 0),
 				 .image = request->image,
@@ -124,7 +92,7 @@ static bool run_export(const struct command *command, const struct trace_export_
 	export.output = output;
 	export.out = output->stream;
 	export.json = command->json && format->traits & PRINTS_JSON && !output->path;
-	written = format->write(&export, error);
+	written = writers[format->kind](&export, error);
 	if (!store_check_present(store, export.id, error) || !written ||
 	    !output_file_commit(output, error))
 		return false;
@@ -150,7 +118,8 @@ int verb_export_trace(struct command *command)
 		  "Put the binaries here, not in FILE.symfs (perf)", "DIR" },
 		{ 0 },
 	};
-	g_autofree char *details = describe_formats();
+	g_autofree char *details =
+		export_formats_describe("Formats that read the trace:\n", BY_WORKER, "");
 	g_autoptr(GError) error = NULL;
 
 	command->details = details;

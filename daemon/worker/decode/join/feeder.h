@@ -2,8 +2,8 @@
  */
 #pragma once
 
+#include "common/base/pool.h"
 #include "daemon/worker/decode/join/events.h"
-#include "daemon/worker/decode/pool.h"
 #include "daemon/worker/decode/raw_input.h"
 
 struct feeder;

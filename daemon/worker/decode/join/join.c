@@ -365,7 +365,7 @@ static struct joined *joined_new(const struct raw_input *source, sqlite3 *db, un
 {
 	struct joined *joined = g_new0(struct joined, 1);
 
-	joined->pool = pool_new(threads);
+	joined->pool = pool_new("decode", threads);
 	joined->world = (struct stack_world){ source, chunk_writer_new(db, joined->pool),
 					      g_ptr_array_new() };
 	joined->threads = g_ptr_array_new_with_free_func((GDestroyNotify)traced_thread_free);

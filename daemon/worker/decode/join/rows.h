@@ -7,9 +7,9 @@
  */
 #pragma once
 
+#include "common/base/pool.h"
 #include "common/base/sql.h"
 #include "common/store/call_chunk.h"
-#include "daemon/worker/decode/pool.h"
 
 /* Packs and stores the chunks of all threads. */
 struct chunk_writer;

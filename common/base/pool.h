@@ -13,7 +13,8 @@ struct task {
 
 struct pool;
 
-struct pool *pool_new(unsigned size);
+/* @name is that of its threads. */
+struct pool *pool_new(const char *name, unsigned size);
 /* Every task must have been waited for. */
 void pool_free(struct pool *pool);
 DEFINE_AUTO(pool)

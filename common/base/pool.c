@@ -1,4 +1,4 @@
-#include "daemon/worker/decode/pool.h"
+#include "common/base/pool.h"
 
 struct pool {
 	GMutex lock;
@@ -36,13 +36,13 @@ static void *work(void *argument)
 	return NULL;
 }
 
-struct pool *pool_new(unsigned size)
+struct pool *pool_new(const char *name, unsigned size)
 {
 	struct pool *pool = g_new0(struct pool, 1);
 
 	pool->threads = g_ptr_array_new();
 	for (unsigned i = 1; i < size; i++) {
-		GThread *thread = g_thread_try_new("decode", work, pool, NULL);
+		GThread *thread = g_thread_try_new(name, work, pool, NULL);
 
 		if (thread)
 			g_ptr_array_add(pool->threads, thread);
