@@ -6,9 +6,12 @@
 #include "common/base/json.h"
 #include "common/base/units.h"
 
+#define NO_PID INT32_MIN
+
 struct trigger_options {
 	char *reason, *when, *timeout;
 	gboolean wait;
+	int pid;
 	int64_t timeout_ns;
 };
 
@@ -73,7 +76,8 @@ static bool trigger(const struct command *command, const struct trigger_options 
 	int64_t id = 0;
 
 	if (!bus || !(options->when ? trigger_when(bus, options, &id, error)
-				    : daemon_trigger(bus, options->reason, &id, error)))
+				    : daemon_trigger(bus, options->reason, MAX(options->pid, 0),
+						     &id, error)))
 		return false;
 	saved = daemon_wait(bus, id, false, error);
 	if (!saved)
@@ -87,11 +91,13 @@ static bool trigger(const struct command *command, const struct trigger_options 
 int verb_trigger(struct command *command)
 {
 	__attribute__((cleanup(trigger_options_clear))) struct trigger_options options = {
-		.timeout_ns = TIME_MAX
+		.pid = NO_PID, .timeout_ns = TIME_MAX
 	};
 	const GOptionEntry entries[] = {
 		{ "reason", 0, 0, G_OPTION_ARG_FILENAME, &options.reason,
 		  "Keep this text with the session", "TEXT" },
+		{ "pid", 0, 0, G_OPTION_ARG_INT, &options.pid,
+		  "The session is about this process or thread", "PID" },
 		{ "wait", 0, 0, G_OPTION_ARG_NONE, &options.wait,
 		  "Return when it is decoded, not when it is saved", NULL },
 		{ "when", 0, 0, G_OPTION_ARG_FILENAME, &options.when,
@@ -107,6 +113,12 @@ int verb_trigger(struct command *command)
 		"  --when 'function: {image: /usr/bin/server, name: reply, slower_than: 20ms}'";
 	if (!command_parse(command, entries, 0, 0))
 		return EXIT_USAGE;
+	if (options.pid != NO_PID && options.pid < 1)
+		return command_misused(command, "--pid takes a number from 1 on");
+	if (options.pid != NO_PID && options.when)
+		return command_misused(
+			command,
+			"with --when, the session is about the process that fires the rule; leave out --pid");
 	if (options.timeout && !options.when)
 		return command_misused(command, "--timeout goes with --when");
 	if (options.timeout && !parse_duration(options.timeout, &options.timeout_ns, &error))

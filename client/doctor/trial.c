@@ -153,7 +153,7 @@ static bool capture_probes(const struct examined_daemon *examined, int64_t *ret_
 	if (!empty_rings(examined, error))
 		return false;
 	call_probe(examined);
-	if (!daemon_trigger(examined->bus, "backtrail doctor", &id, error))
+	if (!daemon_trigger(examined->bus, "backtrail doctor", 0, &id, error))
 		return false;
 	state = daemon_wait(examined->bus, id, true, error);
 	counted = !*error && count_probes(store, id, ret_count, error) &&

@@ -152,6 +152,8 @@ int verb_export(struct command *command)
 	    (command->json && !(format->traits & PRINTS_JSON) &&
 	     !output_leaves_room_for_json(request.output, format->name, &view.error)))
 		return command_misused(command, "%s", view.error->message);
+	if (format->kind == EXPORT_NDJSON || format->kind == EXPORT_SQLITE)
+		filter_span_sources(view.filter);
 	if (view_open_or_counts(&view, FILTER_ALL_THREADS))
 		write_export(&view, format, &request);
 	else if (view.session)

@@ -160,7 +160,7 @@ bool export_folded(struct export_job *job, GError **error)
 	}
 	if (folder.cut_short)
 		log_warning("what lies below %d frames is counted as [deeper]", MAX_FRAMES);
-	if (job->session->sample_hz)
+	if (job->filter->source == SOURCE_SAMPLES)
 		log_warning("the session is sampled, so the weights are %s",
 			    job->by_time ? "estimates" : "numbers of samples");
 	warn_gap_count(folder.gaps);

@@ -260,11 +260,11 @@ static void describe_session(json_object *about, const struct page *page)
 							 triggering_thread(page->job->session));
 	json_set_bool(about, "startsWithKernel",
 		      page->job->threads->len &&
-			      (session->sample_hz ||
+			      (page->job->filter->source == SOURCE_SAMPLES ||
 			       filter_names_kernel(page->job->filter, page->job->session,
 						   page->job->threads->pdata[0])));
-	json_set_text(about, "caveat", times_caveat(session));
-	json_set_bool(about, "sampled", session->sample_hz);
+	json_set_text(about, "caveat", times_caveat(session, page->job->filter->source));
+	json_set_bool(about, "sampled", page->job->filter->source == SOURCE_SAMPLES);
 	json_set_bool(about, "isTime", page->axis.is_time);
 	json_set_int(about, "origin", page->axis.origin);
 	json_set_count(about, "leftOut", page->left_out);

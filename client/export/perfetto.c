@@ -311,7 +311,8 @@ static void write_counters(struct perfetto_writer *writer)
 static void write_sampled_note(struct perfetto_writer *writer)
 {
 	write_track(writer, track_id(TRACK_NOTE, 0), "Slices are sampled", NULL, NULL);
-	write_instant(writer, 0, "note", "sampled", times_caveat(writer->job->session),
+	write_instant(writer, 0, "note", "sampled",
+		      times_caveat(writer->job->session, SOURCE_SAMPLES),
 		      note(NOTE_DURATION, sample_period(writer->job->session), NULL));
 }
 
@@ -326,15 +327,16 @@ bool export_perfetto(struct export_job *job, UNUSED GError **error)
 
 	for (unsigned id = NOTE_INSTRUCTIONS; id < N_NOTES; id++)
 		intern(&writer, id,
-		       id == NOTE_INSTRUCTIONS && job->session->sample_hz ? "samples"
-									  : note_names[id],
+		       id == NOTE_INSTRUCTIONS && job->filter->source == SOURCE_SAMPLES
+			       ? "samples"
+			       : note_names[id],
 		       true);
 	for (unsigned i = 0; i < job->threads->len; i++)
 		write_thread(&writer, job->threads->pdata[i]);
 	write_switches(&writer);
 	write_triggers(&writer);
 	write_counters(&writer);
-	if (job->session->sample_hz) {
+	if (job->filter->source == SOURCE_SAMPLES) {
 		write_sampled_note(&writer);
 		log_warning("the session is sampled, so slices are runs of samples, and not calls");
 	}

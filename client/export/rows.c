@@ -59,11 +59,14 @@ static sqlite3_stmt *select_rows(const struct export_job *job, const char *relat
 		add_threads(sql, job, "thread_id");
 		add_window(sql, job->filter, "at_ns", "at_ns");
 		add_functions(sql, job->filter->functions);
+	} else if (strcmp(relation, "waits") == 0) {
+		add_threads(sql, job, "thread_id");
+		add_window(sql, job->filter, "from_ns", "coalesce(until_ns, 0)");
 	} else if (is_counters) {
 		add_window(sql, job->filter, "from_ns", "until_ns");
 	} else if (strcmp(relation, "threads") == 0) {
 		add_threads(sql, job, "id");
-	} else if (strcmp(relation, "gaps") == 0) {
+	} else if (strcmp(relation, "gaps") == 0 || strcmp(relation, "stacks") == 0) {
 		add_threads(sql, job, "thread_id");
 	} else if (strcmp(relation, "switches") == 0) {
 		add_window(sql, job->filter, "at_ns", "at_ns");
@@ -82,10 +85,10 @@ static bool prepare(struct export_job *job, GError **error)
 				takes_cpu, NULL, NULL);
 	if (!calls_table_add(job->session, error))
 		return false;
-	rows = select_rows(job, job->relation		  ? job->relation
-				: job->session->sample_hz ? "samples"
-				: job->threads->len	  ? "calls"
-							  : "functions");
+	rows = select_rows(job, job->relation				? job->relation
+				: job->filter->source == SOURCE_SAMPLES ? "samples"
+				: job->threads->len			? "calls"
+									: "functions");
 	job->items = session_next(job->session, rows);
 	return true;
 }
@@ -113,7 +116,7 @@ bool export_ndjson(struct export_job *job, GError **error)
 bool export_sqlite(struct export_job *job, GError **error)
 {
 	static const struct sql_format plain = { "exported session", 0x42546578 /* "BTex" */, 1,
-						 "" };
+						 .schema = "" };
 	g_autoptr(sqlite3) db = NULL;
 
 	if (!prepare(job, error) || !(db = sql_create(job->output->draft, &plain, error)))

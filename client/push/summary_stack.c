@@ -84,8 +84,9 @@ void summary_add_stack(json_object *row, struct session *session)
 	const struct session_thread *thread =
 		triggering || signal_name ? triggering : busiest_thread(session);
 	json_object *stack = json_set_array(row, "stack");
-	bool at_event = thread && (session->sample_hz ? add_sampled(stack, session, thread)
-						      : add_traced(stack, session, thread));
+	bool at_event = thread && (!(thread->sources & SOURCE_BIT(SOURCE_TRACE))
+					   ? add_sampled(stack, session, thread)
+					   : add_traced(stack, session, thread));
 	const char *source = !triggering ? "other-thread" : at_event ? "trigger" : "other-time";
 
 	json_set_text(row, "stack_source", json_object_array_length(stack) ? source : "unknown");

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include "common/cli/control.h"
 
@@ -90,11 +91,13 @@ bool daemon_call_for_id(sd_bus_message *request, int64_t timeout_ns, int64_t *re
 			 fail(error, "the daemon gave no id"));
 }
 
-bool daemon_trigger(sd_bus *bus, const char *reason, int64_t *ret_id, GError **error)
+bool daemon_trigger(sd_bus *bus, const char *reason, int pid, int64_t *ret_id, GError **error)
 {
-	g_autoptr(sd_bus_message) request = daemon_request(bus, "Trigger");
+	g_autoptr(sd_bus_message) request = daemon_request(bus, pid ? "TriggerFor" : "Trigger");
 
 	daemon_request_add_text(request, reason);
+	if (pid)
+		sd_bus_message_append(request, "ii", pid, (int)getpid());
 	return daemon_call_for_id(request, TIME_MAX, ret_id, error);
 }
 

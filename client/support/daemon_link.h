@@ -26,7 +26,8 @@ sd_bus_message *daemon_call(sd_bus_message *request, int64_t timeout_ns, GError 
 
 bool daemon_call_for_id(sd_bus_message *request, int64_t timeout_ns, int64_t *ret_id,
 			GError **error);
-bool daemon_trigger(sd_bus *bus, const char *reason, int64_t *ret_id, GError **error);
+/* @pid is the subject, or 0. */
+bool daemon_trigger(sd_bus *bus, const char *reason, int pid, int64_t *ret_id, GError **error);
 /* Until the session is saved, or @decoded. Returns its state, or NULL; @error may be set with both.
  */
 char *daemon_wait(sd_bus *bus, int64_t id, bool decoded, GError **error);

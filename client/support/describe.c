@@ -162,9 +162,11 @@ void call_to_json(json_object *object, struct session *session, int64_t id, cons
 	flags_to_json(object, call->flags);
 }
 
-const char *times_caveat(const struct session *session)
+const char *times_caveat(const struct session *session, enum source_kind source)
 {
-	if (session->sample_hz)
+	if (source == SOURCE_SAMPLES && session->best_source != SOURCE_SAMPLES)
+		return "This is from samples: it shows where threads were at intervals, and not each call.";
+	if (source == SOURCE_SAMPLES)
 		return "This session is sampled: it shows where threads were at intervals, and not each call.";
 	if (!session->has_times)
 		return "The trace has no times.";

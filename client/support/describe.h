@@ -34,5 +34,5 @@ void call_to_json(json_object *object, struct session *session, int64_t id,
 /* The word for bit @bit of calls.flags, or NULL past the last. */
 const char *flag_name(unsigned bit);
 
-/* Of what kind the session's times are, unless they are plainly measured; else NULL. */
-const char *times_caveat(const struct session *session);
+/* Of what kind the times of @source are, unless they are plainly measured; else NULL. */
+const char *times_caveat(const struct session *session, enum source_kind source);

@@ -105,8 +105,8 @@ void view_say_scope(const struct view *view)
 void view_say_notes(const struct view *view)
 {
 	const struct filter *filter = view->filter;
-	const char *caveat = times_caveat(view->session);
-	unsigned others = session_threads(view->session)->len - view->threads->len;
+	const char *caveat = times_caveat(view->session, filter->source);
+	unsigned others = filter_count_threads(filter, view->session) - view->threads->len;
 
 	if (caveat)
 		say(STYLE_DIM, "%s\n", caveat);

@@ -42,6 +42,11 @@ int session_failed(const struct command *command, const GError *error);
 /* Not if the user asked for the kernel's calls, by that option or by naming a function of it. */
 bool view_folds_kernel(const struct view *view, bool kernel_option);
 
+static inline bool view_is_sampled(const struct view *view)
+{
+	return view->filter->source == SOURCE_SAMPLES;
+}
+
 static inline const struct session_thread *view_thread(const struct view *view, unsigned index)
 {
 	return view->threads->pdata[index];

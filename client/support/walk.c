@@ -197,7 +197,7 @@ void walk_run(const struct walk *walk)
 {
 	struct call_walker walker = { .walk = walk };
 
-	if (walk->session->sample_hz) {
+	if ((walk->filter ? walk->filter->source : walk->session->best_source) == SOURCE_SAMPLES) {
 		walk_spans(walk);
 		return;
 	}

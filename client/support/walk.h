@@ -3,7 +3,7 @@
  *
  * Calls that reach beyond the window are cut to it. With a function in the filter, the walk covers
  * its calls and all beneath them. With CPUs, it covers the calls entered on them, and their callers
- * as mere context. A sampled session is walked by its spans: see sampled/spans.h.
+ * as mere context. Where the evidence is samples, their spans are walked: see sample_spans.h.
  */
 #pragma once
 
@@ -35,7 +35,7 @@ struct walk_visitor {
 struct walk {
 	struct session *session;
 	const struct session_thread *thread;
-	const struct filter *filter; /* may be NULL */
+	const struct filter *filter; /* which gives the source too; NULL for all of the best */
 	int64_t root;		     /* if not 0, the one call that is walked */
 	bool fold_kernel;
 	const struct walk_visitor *visitor;

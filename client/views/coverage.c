@@ -100,8 +100,8 @@ void show_streams(struct session *session, json_object *json)
 		json_set_text(json, "warning", warning);
 	else if (warning)
 		say(STYLE_ALERT, "%s\n", warning);
-	if (!json && times_caveat(session))
-		say(STYLE_DIM, "%s\n", times_caveat(session));
+	if (!json && times_caveat(session, SOURCE_TRACE))
+		say(STYLE_DIM, "%s\n", times_caveat(session, SOURCE_TRACE));
 }
 
 /* The kernel patches itself and a JIT reuses its memory, so only other code has a right file. */

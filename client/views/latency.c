@@ -168,8 +168,9 @@ static int run(struct view *view, const struct latency_request *request)
 	if (!view->filter->function == (view->command->argc < 3))
 		return command_misused(view->command, "expected SESSION and one FUNCTION");
 	view->filter->function = view->filter->function ?: g_strdup(view->command->argv[2]);
+	view->filter->usable_sources = SOURCE_BIT(SOURCE_TRACE);
 	view_open(view, FILTER_TRIGGER_OR_ALL);
-	if (view->session && view->session->sample_hz) {
+	if (view->session && view->session->best_source == SOURCE_SAMPLES) {
 		g_clear_error(&view->error);
 		session_check_exact(view->session, &view->error);
 	}

@@ -88,14 +88,22 @@ static bool takes_thread(const struct choice *choice, const struct session_threa
  */
 static bool takes_process(const struct choice *choice, struct session *session)
 {
+	const struct session_trigger *trigger = &session->trigger;
 	const struct session_thread *triggering = triggering_thread(session);
 	const GArray *threads = session_threads(session);
+	const int pid = triggering		       ? triggering->pid
+			: session_has_subject(session) ? trigger->pid
+						       : -1;
 
+	if (pid > 0 &&
+	    takes_thread(choice, &(struct session_thread){ .pid = pid, .comm = trigger->process }))
+		return true;
 	for (unsigned i = 0; i < threads->len; i++) {
 		const struct session_thread *thread =
 			&g_array_index(threads, struct session_thread, i);
 
-		if ((!triggering || thread->pid == triggering->pid) && takes_thread(choice, thread))
+		if ((thread->pid == pid || !session_has_subject(session)) &&
+		    takes_thread(choice, thread))
 			return true;
 	}
 	return false;
@@ -143,8 +151,8 @@ static void read_process(struct session *session, char **ret_comm, int *ret_pid,
 
 	if (session_next(session, query)) {
 		*ret_instructions = sql_int64(query, 0, 0);
-		*ret_comm = g_strdup(sql_text(query, 1, NULL));
-		*ret_pid = sql_int(query, 2, -1);
+		*ret_comm = g_strdup(sql_text(query, 1, session->trigger.process));
+		*ret_pid = sql_int(query, 2, session->trigger.pid);
 	}
 }
 

@@ -40,6 +40,7 @@ static GHashTable *choose_processes(struct view *view)
 	bool by_thread = filter->tids || filter->comms || filter->cpus || filter->function;
 	GHashTable *pids;
 
+	filter_span_sources(view->filter);
 	if (!by_thread &&
 	    (filter->pids || filter->all_threads || !triggering_thread(view->session)))
 		return NULL;

@@ -315,5 +315,5 @@ void sampled_show_coverage(struct session *session, json_object *json)
 	if (!json && warning)
 		say(STYLE_ALERT, "%s\n", warning);
 	if (!json)
-		say(STYLE_DIM, "%s\n", times_caveat(session));
+		say(STYLE_DIM, "%s\n", times_caveat(session, SOURCE_SAMPLES));
 }

@@ -61,7 +61,7 @@ static void show_triggers(struct session *session, json_object *json)
 		const struct session_trigger trigger = {
 			sql_text(query, 0, "?"),      sql_text(query, 1, NULL),
 			sql_int(query, 2, -1),	      sql_int(query, 3, -1),
-			sql_int64(query, 4, NO_TIME), sql_int64(query, 5, NO_TIME),
+			sql_int64(query, 4, NO_TIME), .freeze_ns = sql_int64(query, 5, NO_TIME),
 		};
 		json_object *row = rows ? json_append_object(rows) : NULL;
 
@@ -142,7 +142,7 @@ static void add_thread_json(json_object *row, const struct session_thread *threa
 
 static void show_threads(const struct view *view, json_object *json)
 {
-	const bool sampled = view->session->sample_hz;
+	const bool sampled = view_is_sampled(view);
 	struct table *table = table_with_columns(sampled ? ">TID|>PID|>SAMPLES|NAME"
 							 : ">TID|>PID|>INSTRUCTIONS|>CALLS|NAME");
 	json_object *rows = json ? json_set_array(json, "threads") : NULL;
@@ -167,13 +167,13 @@ static void show_decoded(struct view *view, bool kernel, json_object *json)
 		json_set_text(json, "time_source", view->session->time_source);
 	show_triggers(view->session, json);
 	if (view->threads) {
-		if (view->session->sample_hz)
+		if (view_is_sampled(view))
 			sampled_show_stack(view, json);
 		else
 			show_stack(view, kernel, json);
 		show_threads(view, json);
 	}
-	if (view->session->sample_hz)
+	if (view->session->best_source == SOURCE_SAMPLES)
 		sampled_show_coverage(view->session, json);
 	else
 		show_streams(view->session, json);

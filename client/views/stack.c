@@ -86,7 +86,7 @@ int verb_stack(struct command *command)
 	if (!view_open(&view, FILTER_ONE_THREAD) || (at && !check_time(&view, ns)))
 		return view_end(&view);
 	terminal_begin(command);
-	if (view.session->sample_hz)
+	if (view_is_sampled(&view))
 		return sampled_stack(&view, ns);
 	for (unsigned i = 0; i < view.threads->len; i++)
 		print_stack(&view, i,

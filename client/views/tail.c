@@ -254,7 +254,7 @@ int verb_tail(struct command *command)
 	if (!view_open(&view, FILTER_ONE_THREAD))
 		return view_end(&view);
 	terminal_begin(command);
-	if (view.session->sample_hz)
+	if (view_is_sampled(&view))
 		return sampled_tail(&view, (unsigned)lines);
 	for (unsigned i = 0; i < view.threads->len; i++)
 		print_thread(&view, i, (unsigned)lines, view_folds_kernel(&view, kernel));

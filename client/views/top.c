@@ -22,6 +22,7 @@ struct top_profile {
 	GHashTable *entries; /* by function id */
 	uint64_t instructions, gaps;
 	bool has_totals; /* a session of counts has none */
+	bool is_sampled;
 };
 
 static struct top_entry *entry_of(struct top_profile *profile, uint32_t function_id)
@@ -87,7 +88,7 @@ static void read_totals(struct top_profile *profile, struct session *session)
 		session_query(session, "SELECT count(thread_id) FROM gaps", "");
 	g_autoptr(sqlite3_stmt) query = session_query(
 		session,
-		"SELECT id, self_instructions, total_instructions, calls, self_ns, total_ns FROM functions",
+		"SELECT id, self_instructions, total_instructions, calls, self_ns, total_ns FROM functions WHERE self_instructions NOT NULL",
 		"");
 
 	while (session_next(session, query)) {
@@ -136,7 +137,7 @@ static json_object *entry_row(struct session *session, const struct top_profile 
 	json_object *row = json_object_new_object();
 
 	function_to_json(row, session, entry->function_id, NULL);
-	if (session->sample_hz) {
+	if (profile->is_sampled) {
 		json_set_bool(row, "sampled", true);
 		json_set_int(row, "self_samples", entry->measures[SELF_INSTRUCTIONS]);
 		json_set_int(row, "total_samples", entry->measures[TOTAL_INSTRUCTIONS]);
@@ -156,7 +157,7 @@ static void add_row(struct table *table, struct session *session, const struct t
 {
 	const struct session_function *function = session_function(session, entry->function_id);
 	g_autofree char *image = function->image ? g_path_get_basename(function->image) : NULL;
-	const int last_count = session->sample_hz ? TOTAL_INSTRUCTIONS : CALLS;
+	const int last_count = profile->is_sampled ? TOTAL_INSTRUCTIONS : CALLS;
 
 	table_row(table, STYLE_PLAIN);
 	table_cell(table, "%.1f%%",
@@ -167,7 +168,7 @@ static void add_row(struct table *table, struct session *session, const struct t
 					  ? NULL
 					  : format_count((uint64_t)entry->measures[measure]).text);
 	for (int measure = SELF_NS;
-	     session->has_times && !session->sample_hz && measure <= TOTAL_NS; measure++)
+	     session->has_times && !profile->is_sampled && measure <= TOTAL_NS; measure++)
 		table_text(table, format_duration(entry->measures[measure]).text);
 	table_text(table, image);
 	table_text(table, function->name);
@@ -179,7 +180,7 @@ static void print_profile(struct view *view, const struct top_profile *profile, 
 	g_autoptr(GPtrArray) ranked = rank(profile, view->filter->functions, order);
 	struct session *session = view->session;
 	struct table *table = table_with_columns(
-		session->sample_hz ? ">SHARE|>SELF|>TOTAL|IMAGE|FUNCTION"
+		profile->is_sampled ? ">SHARE|>SELF|>TOTAL|IMAGE|FUNCTION"
 		: session->has_times
 			? ">SHARE|>SELF|>TOTAL|>CALLS|>SELF TIME|>TOTAL TIME|IMAGE|FUNCTION"
 			: ">SHARE|>SELF|>TOTAL|>CALLS|IMAGE|FUNCTION");
@@ -189,7 +190,7 @@ static void print_profile(struct view *view, const struct top_profile *profile, 
 			view_say_scope(view);
 		say(STYLE_DIM, "%s %s. SELF counts a function's own, and TOTAL its callees' too.\n",
 		    format_count(profile->instructions).text,
-		    session->sample_hz ? "samples" : "instructions");
+		    profile->is_sampled ? "samples" : "instructions");
 	}
 	if (!view->command->json && !profile->instructions && !profile->gaps) {
 		say(STYLE_DIM,
@@ -239,13 +240,16 @@ int verb_top(struct command *command)
 	if ((order = find_measure(sort ?: "self")) < 0)
 		return command_misused(command,
 				       "--sort takes self, total, calls, self-time or total-time");
+	if (order == CALLS)
+		view.filter->usable_sources = SOURCE_BIT(SOURCE_TRACE);
 	if (!view_open_or_counts(&view, FILTER_TRIGGER_OR_ALL))
 		return view_end(&view);
 	if (order == CALLS && !session_check_exact(view.session, &view.error))
 		return view_end(&view);
+	profile.is_sampled = view_is_sampled(&view);
 	profile.has_totals = view.threads->len;
-	if (view.threads->len == session_threads(view.session)->len &&
-	    !filter_has_window(view.filter) && !view.filter->cpus && !view.session->sample_hz)
+	if (view.threads->len == filter_count_threads(view.filter, view.session) &&
+	    !filter_has_window(view.filter) && !view.filter->cpus && !profile.is_sampled)
 		read_totals(&profile, view.session);
 	else
 		measure_by_walking(&profile, &view);

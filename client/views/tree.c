@@ -99,7 +99,7 @@ int verb_tree(struct command *command)
 		call_tree_add(tree,
 			      (struct walk){ view.session, view_thread(&view, i), view.filter,
 					     .fold_kernel = view_folds_kernel(&view, kernel) });
-		(view.session->sample_hz ? sampled_tree : print_tree)(&view, i, tree);
+		(view_is_sampled(&view) ? sampled_tree : print_tree)(&view, i, tree);
 	}
 	return view_end_rows(&view);
 }

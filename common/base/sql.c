@@ -5,6 +5,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "common/base/sql_migration.h"
+
 #define VFS_NAME "backtrail"
 
 static int keep_pathname(UNUSED sqlite3_vfs *vfs, const char *name, int size, char *out)
@@ -131,6 +133,8 @@ sqlite3 *sql_open(const char *path, const struct sql_format *format, GError **er
 		return NULL;
 	}
 	sqlite3_db_config(db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
+	if (version < format->version && format->schema && !sql_migrate(db, format, error))
+		return NULL;
 	return g_steal_pointer(&db);
 }
 

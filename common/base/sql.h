@@ -13,6 +13,7 @@ struct sql_format {
 	const char *name;
 	int32_t id, version;
 	const char *schema;
+	const char *migration; /* SQL for older files, or NULL: see sql_migration.h */
 };
 
 /* Make a new file with @format's schema and begin the one transaction that fills it. There is no
@@ -22,8 +23,9 @@ sqlite3 *sql_create(const char *path, const struct sql_format *format, GError **
 /* Commit, close and fsync. Closes @db on failure too. */
 bool sql_finish(sqlite3 *db, GError **error);
 
-/* Open a published file, read-only and immutable. Refuses another format, or a newer version.
- * Relative paths stay relative, so that the directories above need not be searchable.
+/* Open a published file, read-only and immutable. Refuses another format, or a newer version;
+ * an older one reads as the current one, if @format has a schema. Relative paths stay relative, so
+ * that the directories above need not be searchable.
  */
 sqlite3 *sql_open(const char *path, const struct sql_format *format, GError **error);
 
@@ -33,7 +35,7 @@ sqlite3 *sql_open(const char *path, const struct sql_format *format, GError **er
  *   t  int64_t time; NO_TIME, TIME_MIN and TIME_MAX are NULL
  *   s  string or NULL   b  pointer, then size_t       d  double
  *
- * Strings and blobs are copied by sql_query() only.
+ * Strings and blobs are copied by sql_query() only. sql_row.h has inserts by name.
  */
 sqlite3_stmt *sql_query(sqlite3 *db, GError **error, const char *sql, const char *types, ...);
 bool sql_run(sqlite3 *db, GError **error, const char *sql, const char *types, ...);

@@ -1,4 +1,5 @@
 /* The `mappings` relation: each mapping of each process, from when it came until it went. */
+#include "common/base/sql_row.h"
 #include "common/history/history.h"
 #include "common/store/session_schema.h"
 
@@ -11,7 +12,7 @@
 
 struct mapping_listing {
 	const struct history *history;
-	sqlite3_stmt *insert;
+	struct sql_table *table;
 	int64_t origin_ns;
 	GHashTable *traced;  /* pids */
 	GHashTable *since;   /* from the start address of each open row to its first version */
@@ -55,10 +56,14 @@ static bool close_row(const struct mapping_listing *listing, int pid, const stru
 		g_hash_table_lookup(listing->since, GSIZE_TO_POINTER(mapping->start));
 	int64_t from_ns = first->at_ns > listing->history->start_ns ? first->at_ns : TIME_MIN;
 
-	return sql_insert(listing->insert, error, "illlsstt", pid, mapping->start, mapping->end,
-			  mapping->offset, mapping_image(mapping)->path,
-			  mapping_image(mapping)->build_id, session_time(listing, from_ns),
-			  session_time(listing, until_ns));
+	return sql_table_add(listing->table, error, column_int("pid", pid),
+			     column_unsigned("start_address", mapping->start),
+			     column_unsigned("end_address", mapping->end),
+			     column_unsigned("file_offset", mapping->offset),
+			     column_text("path", mapping_image(mapping)->path),
+			     column_text("build_id", mapping_image(mapping)->build_id),
+			     column_time("from_ns", session_time(listing, from_ns)),
+			     column_time("until_ns", session_time(listing, until_ns)));
 }
 
 static bool list_change(const struct mapping_listing *listing, int pid, const struct space *before,
@@ -132,14 +137,10 @@ bool history_write_mappings(const struct history *history, sqlite3 *db, int64_t 
 	g_autoptr(GHashTable) traced = g_hash_table_new(NULL, NULL);
 	g_autoptr(GHashTable) since = g_hash_table_new(NULL, NULL);
 	g_autoptr(GHashTable) listed = g_hash_table_new(NULL, NULL);
-	g_autoptr(sqlite3_stmt) insert =
-		sql_query(db, error,
-			  "INSERT INTO mappings(pid, start_address, end_address, file_offset, path,"
-			  " build_id, from_ns, until_ns) VALUES(?, ?, ?, ?, ?, ?, ?, ?)",
-			  "");
-	struct mapping_listing listing = { history, insert, origin_ns, traced, since, { 0 } };
+	AUTO_TABLE struct sql_table table = { .db = db, .name = "mappings" };
+	struct mapping_listing listing = { history, &table, origin_ns, traced, since, { 0 } };
 
-	if (!insert || !read_traced(db, traced, error))
+	if (!read_traced(db, traced, error))
 		return false;
 	for (unsigned i = 0; i < history->lives->len; i++) {
 		struct process *process = ((struct life *)history->lives->pdata[i])->process;
@@ -158,20 +159,21 @@ static bool add_doubt(const struct mapping_listing *listing, struct loss span,
 	int64_t until_ns = session_time(listing, span.until_ns);
 
 	return until_ns == NO_TIME ||
-	       sql_insert(listing->insert, error, "tts", session_time(listing, span.from_ns),
-			  until_ns, gap_reason_name(reason));
+	       sql_table_add(listing->table, error,
+			     column_time("from_ns", session_time(listing, span.from_ns)),
+			     column_time("until_ns", until_ns),
+			     column_text("reason", gap_reason_name(reason)));
 }
 
 bool history_write_doubts(const struct history *history, sqlite3 *db, int64_t origin_ns,
 			  GError **error)
 {
-	g_autoptr(sqlite3_stmt) insert =
-		sql_query(db, error, "INSERT INTO mapping_doubts VALUES(?, ?, ?)", "");
+	AUTO_TABLE struct sql_table table = { .db = db, .name = "mapping_doubts" };
 	struct mapping_listing listing = { .history = history,
-					   .insert = insert,
+					   .table = &table,
 					   .origin_ns = origin_ns };
-	bool written = insert && add_doubt(&listing, (struct loss){ TIME_MIN, history->start_ns },
-					   GAP_BEFORE_HISTORY, error);
+	bool written = add_doubt(&listing, (struct loss){ TIME_MIN, history->start_ns },
+				 GAP_BEFORE_HISTORY, error);
 
 	for (unsigned i = 0; written && i < history->losses->len; i++)
 		written = add_doubt(&listing, g_array_index(history->losses, struct loss, i),

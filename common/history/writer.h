@@ -24,7 +24,7 @@ struct history_image {
 };
 
 /* Free the writer before @raw is given to sql_finish(). */
-struct history_writer *history_writer_new(sqlite3 *raw, GError **error);
+struct history_writer *history_writer_new(sqlite3 *raw);
 void history_writer_free(struct history_writer *writer);
 DEFINE_AUTO(history_writer)
 

@@ -192,7 +192,7 @@ static void narrow_to_threads(const struct calls_cursor *cursor, struct session 
 		const struct session_thread *thread =
 			&g_array_index(threads, struct session_thread, i);
 
-		if (holds(cursor->bounds[THREAD_ID], thread->id) &&
+		if (thread->calls && holds(cursor->bounds[THREAD_ID], thread->id) &&
 		    holds(cursor->bounds[TID], thread->tid)) {
 			first = MIN(first, thread->first_call_id);
 			last = MAX(last, thread->first_call_id + thread->calls - 1);

@@ -1,11 +1,8 @@
 #include "common/session/filter.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "common/base/units.h"
-#include "common/session/samples.h"
-#include "common/session/thread_rank.h"
 
 #define COMM_LENGTH 15
 
@@ -19,6 +16,7 @@ struct filter *filter_new(void)
 
 	filter->since_ns = TIME_MIN;
 	filter->until_ns = TIME_MAX;
+	filter->usable_sources = SOURCE_BIT(SOURCE_TRACE) | SOURCE_BIT(SOURCE_SAMPLES);
 	return filter;
 }
 
@@ -58,6 +56,16 @@ static bool add_ranges(GArray **ranges, const char *text, GError **error)
 	return true;
 }
 
+static bool set_source(struct filter *filter, const char *name, GError **error)
+{
+	const enum source_kind kind = source_kind_named(name);
+
+	if (kind != SOURCE_TRACE && kind != SOURCE_SAMPLES)
+		return fail(error, "it takes trace or samples, not '%s'", name);
+	filter->asked_source = source_kind_name(kind);
+	return true;
+}
+
 static bool set_option(struct filter *filter, const char *name, const char *value, GError **error)
 {
 	if (strcmp(name, "--pid") == 0)
@@ -70,6 +78,8 @@ static bool set_option(struct filter *filter, const char *name, const char *valu
 		return parse_time(value, &filter->since_ns, error);
 	if (strcmp(name, "--until") == 0)
 		return parse_time(value, &filter->until_ns, error);
+	if (strcmp(name, "--source") == 0)
+		return set_source(filter, value, error);
 	if (strcmp(name, "--comm") == 0) {
 		filter->comms = filter->comms ?: g_ptr_array_new_with_free_func(g_free);
 		g_ptr_array_add(filter->comms, g_strdup(value));
@@ -111,6 +121,8 @@ struct option_table filter_options(struct filter *filter)
 		OPTION("since", G_OPTION_FLAG_FILENAME, "From this time on, such as -2ms", "TIME"),
 		OPTION("until", G_OPTION_FLAG_FILENAME, "Up to this time; the trigger is at 0",
 		       "TIME"),
+		OPTION("source", G_OPTION_FLAG_FILENAME, "Answer from trace, or from samples",
+		       "KIND"),
 		{ 0 },
 	};
 #undef OPTION
@@ -185,7 +197,7 @@ void filter_window(const struct filter *filter, struct session *session,
 	*ret_until = moment_at(session, thread, filter->until_ns);
 }
 
-static bool takes_name(const struct filter *filter, const struct session_thread *thread)
+bool filter_takes_name(const struct filter *filter, const struct session_thread *thread)
 {
 	for (unsigned i = 0; filter->comms && i < filter->comms->len; i++)
 		if (comm_matches(filter->comms->pdata[i], thread->comm))
@@ -193,163 +205,7 @@ static bool takes_name(const struct filter *filter, const struct session_thread 
 	return !filter->comms;
 }
 
-static bool ran_in_window(const struct filter *filter, const struct session_thread *thread)
+bool filter_takes_tid(const struct filter *filter, int tid)
 {
-	return !filter_has_window(filter) ||
-	       (thread->from_ns != NO_TIME && thread->from_ns <= filter->until_ns &&
-		thread->until_ns >= filter->since_ns);
-}
-
-static bool ran_on_cpu(const struct filter *filter, struct session *session,
-		       const struct session_thread *thread)
-{
-	g_autoptr(sqlite3_stmt) query = NULL;
-
-	if (!filter->cpus)
-		return true;
-	query = session_query(
-		session,
-		"SELECT DISTINCT cpu FROM slices JOIN streams ON id = stream WHERE thread_id = ?",
-		"l", thread->id);
-	while (session_next(session, query))
-		if (filter_takes_cpu(filter, sql_int(query, 0, -1)))
-			return true;
-	return false;
-}
-
-static bool ran_function(const struct filter *filter, struct session *session,
-			 const struct session_thread *thread)
-{
-	struct call_query query = call_query_thread(thread);
-	AUTO_CURSOR struct call_cursor cursor = { 0 };
-	const struct call *call;
-
-	if (!filter->functions)
-		return true;
-	query.functions = filter->functions;
-	query.max_start_ns = filter->until_ns;
-	cursor = call_cursor_open(session, query);
-	while ((call = call_cursor_next(&cursor)))
-		if (!filter_has_window(filter) ||
-		    (call->start_ns <= filter->until_ns && call_end(call) >= filter->since_ns))
-			return true;
-	return false;
-}
-
-/* In the order in which a thread is tested. */
-enum obstacle { NO_THREADS, BY_PID, BY_TID, BY_NAME, BY_WINDOW, BY_CPU, BY_FUNCTION, NO_OBSTACLE };
-
-static bool has_sample(struct filter filter, struct session *session,
-		       const struct session_thread *thread)
-{
-	g_autoptr(GArray) samples = samples_read(session, thread, &filter);
-
-	return samples->len;
-}
-
-static enum obstacle find_sampled_obstacle(const struct filter *filter, struct session *session,
-					   const struct session_thread *thread)
-{
-	struct filter looser = *filter;
-
-	if ((!filter->cpus && !filter->functions && !filter_has_window(filter)) ||
-	    has_sample(looser, session, thread))
-		return NO_OBSTACLE;
-	looser.functions = NULL;
-	if (has_sample(looser, session, thread))
-		return BY_FUNCTION;
-	looser.cpus = NULL;
-	return has_sample(looser, session, thread) ? BY_CPU : BY_WINDOW;
-}
-
-static enum obstacle find_obstacle(const struct filter *filter, struct session *session,
-				   const struct session_thread *thread)
-{
-	if (!ranges_take(filter->pids, thread->pid))
-		return BY_PID;
-	if (!ranges_take(filter->tids, thread->tid))
-		return BY_TID;
-	if (!takes_name(filter, thread))
-		return BY_NAME;
-	if (session->sample_hz)
-		return find_sampled_obstacle(filter, session, thread);
-	if (!ran_in_window(filter, thread))
-		return BY_WINDOW;
-	if (!ran_on_cpu(filter, session, thread))
-		return BY_CPU;
-	return ran_function(filter, session, thread) ? NO_OBSTACLE : BY_FUNCTION;
-}
-
-/* @ret_obstacle is the one at which the last threads fell. */
-static GPtrArray *matching_threads(const struct filter *filter, struct session *session,
-				   enum obstacle *ret_obstacle)
-{
-	const GArray *all = session_threads(session);
-	GPtrArray *threads = g_ptr_array_new();
-
-	*ret_obstacle = NO_THREADS;
-	for (unsigned i = 0; i < all->len; i++) {
-		struct session_thread *thread = &g_array_index(all, struct session_thread, i);
-		enum obstacle obstacle = find_obstacle(filter, session, thread);
-
-		if (obstacle == NO_OBSTACLE)
-			g_ptr_array_add(threads, thread);
-		else
-			*ret_obstacle = MAX(*ret_obstacle, obstacle);
-	}
-	return threads;
-}
-
-static void explain_obstacle(const struct filter *filter, const struct session *session,
-			     enum obstacle obstacle, GError **error)
-{
-	static const char *const causes[NO_OBSTACLE] = {
-		[NO_THREADS] = "the session holds no thread's trace",
-		[BY_PID] = "no thread matches --pid",
-		[BY_TID] = "no thread matches --tid",
-		[BY_NAME] = "no thread matches --comm",
-		[BY_WINDOW] = "no thread matches --since and --until",
-		[BY_CPU] = "no thread matches --cpu",
-		[BY_FUNCTION] = "no call of the function matches the other filters",
-	};
-	const bool lacks_sign =
-		obstacle == BY_WINDOW && session->trigger.rule && filter->since_ns > 0;
-
-	set_error(error, ENOENT, "%s%s; `backtrail show %s` says what is covered",
-		  obstacle == NO_THREADS && session->sample_hz ? "no thread was sampled"
-							       : causes[obstacle],
-		  lacks_sign ? " (times before the trigger are negative)" : "",
-		  session_argument(session->store, session->id).text);
-}
-
-static bool prepare(struct filter *filter, struct session *session, GError **error)
-{
-	if (filter_has_window(filter) && !session->has_times)
-		return fail(error, "the trace of %s has no times to choose by",
-			    session_name(session->store, session->id).text);
-	if (filter->function && !filter->functions)
-		filter->functions = session_find_functions(session, filter->function, error);
-	return !filter->function || filter->functions;
-}
-
-GPtrArray *filter_threads(struct filter *filter, struct session *session,
-			  enum filter_default fallback, GError **error)
-{
-	g_autoptr(GPtrArray) threads = NULL;
-	enum obstacle obstacle;
-
-	if (!prepare(filter, session, error))
-		return NULL;
-	threads = matching_threads(filter, session, &obstacle);
-	threads_rank(session, threads);
-	if (!session_check(session, error))
-		return NULL;
-	if (!threads->len) {
-		explain_obstacle(filter, session, obstacle, error);
-		return NULL;
-	}
-	if (!filter_chooses_threads(filter) && fallback != FILTER_ALL_THREADS &&
-	    (fallback == FILTER_ONE_THREAD || threads->pdata[0] == triggering_thread(session)))
-		g_ptr_array_set_size(threads, 1);
-	return g_steal_pointer(&threads);
+	return ranges_take(filter->tids, tid);
 }

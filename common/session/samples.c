@@ -31,7 +31,7 @@ const struct sample_frame *sample_frame(struct session *session, uint32_t id)
 	return &g_array_index(read_frames(session), struct sample_frame, id);
 }
 
-static bool is_within(struct session *session, uint32_t frame, const GArray *functions)
+bool frame_is_within(struct session *session, uint32_t frame, const GArray *functions)
 {
 	while (frame && !functions_hold(functions, sample_frame(session, frame)->function_id))
 		frame = sample_frame(session, frame)->parent;
@@ -43,7 +43,7 @@ static bool is_taken(struct session *session, const struct sample *sample,
 {
 	return sample->at_ns >= filter->since_ns && sample->at_ns <= filter->until_ns &&
 	       filter_takes_cpu(filter, sample->cpu) &&
-	       (!filter->functions || is_within(session, sample->frame, filter->functions));
+	       (!filter->functions || frame_is_within(session, sample->frame, filter->functions));
 }
 
 GArray *samples_read(struct session *session, const struct session_thread *thread,
@@ -67,4 +67,27 @@ GArray *samples_read(struct session *session, const struct session_thread *threa
 			g_array_append_val(samples, sample);
 	}
 	return samples;
+}
+
+GArray *waits_read(struct session *session, const struct session_thread *thread, int64_t from_ns,
+		   int64_t until_ns)
+{
+	GArray *waits = g_array_new(false, false, sizeof(struct wait));
+	const unsigned frames = read_frames(session)->len;
+	g_autoptr(sqlite3_stmt) query = session_query(
+		session,
+		"SELECT from_ns, until_ns, frame_id, waker_tid FROM wait_rows WHERE thread_id = ?1"
+		" AND from_ns <= ?3 AND coalesce(until_ns >= ?2, 1) ORDER BY from_ns",
+		"lll", thread->id, from_ns, until_ns);
+
+	while (session_next(session, query)) {
+		struct wait wait = { sql_int64(query, 0, 0), sql_int64(query, 1, TIME_MAX),
+				     (uint32_t)sql_int64(query, 2, 0), sql_int(query, 3, -1) };
+
+		if (!wait.frame || wait.frame >= frames)
+			set_error(session_error(session), 0, "a wait has no stack");
+		else
+			g_array_append_val(waits, wait);
+	}
+	return waits;
 }

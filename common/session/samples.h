@@ -1,4 +1,4 @@
-/* Reading a sampled session. Failures go to the session. */
+/* Reading samples and waits, which share their frames. Failures go to the session. */
 #pragma once
 
 #include "common/session/filter.h"
@@ -22,14 +22,26 @@ struct sample {
 	bool at_signal;
 };
 
-/* @id comes from a sample or from a frame. */
+struct wait {
+	int64_t from_ns, until_ns; /* the second is TIME_MAX if it had not ended */
+	uint32_t frame;		   /* the innermost; never 0 */
+	int waker_tid;		   /* or -1 */
+};
+
+/* @id comes from a sample, from a wait or from a frame. */
 const struct sample_frame *sample_frame(struct session *session, uint32_t id);
+/* Is @frame, or a caller of it, one of @functions? */
+bool frame_is_within(struct session *session, uint32_t frame, const GArray *functions);
 
 /* The thread's struct sample, oldest first: those in the window, on the CPUs and within the
  * function of @filter, which may be NULL.
  */
 GArray *samples_read(struct session *session, const struct session_thread *thread,
 		     const struct filter *filter);
+
+/* The thread's struct wait that reach into these times, oldest first. */
+GArray *waits_read(struct session *session, const struct session_thread *thread, int64_t from_ns,
+		   int64_t until_ns);
 
 static inline int64_t sample_period(const struct session *session)
 {

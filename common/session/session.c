@@ -80,7 +80,8 @@ static void read_summary(struct session *session)
 	g_autoptr(sqlite3_stmt) query = session_query(
 		session,
 		"SELECT host, wall_time, source, origin, time_source, rule, reason, tid, cpu,"
-		" event_ns, freeze_ns, sample_hz FROM session LEFT JOIN triggers LIMIT 1",
+		" event_ns, freeze_ns, sample_hz, pid, process, function, began_ns"
+		" FROM session LEFT JOIN triggers LIMIT 1",
 		"");
 
 	if (!session_next(session, query)) {
@@ -94,6 +95,7 @@ static void read_summary(struct session *session)
 	session->time_source = session_text(session, query, 4) ?: "none";
 	session->has_times = strcmp(session->time_source, "none") != 0;
 	session->sample_hz = MAX(sql_int(query, 11, 0), 0);
+	session->best_source = session->sample_hz ? SOURCE_SAMPLES : SOURCE_TRACE;
 	session->trigger = (struct session_trigger){
 		.rule = session_text(session, query, 5),
 		.reason = session_text(session, query, 6),
@@ -101,7 +103,31 @@ static void read_summary(struct session *session)
 		.cpu = sql_int(query, 8, -1),
 		.event_ns = sql_int64(query, 9, NO_TIME),
 		.freeze_ns = sql_int64(query, 10, NO_TIME),
+		.pid = sql_int(query, 12, -1),
+		.process = session_text(session, query, 13),
+		.function = session_text(session, query, 14),
+		.began_ns = sql_int64(query, 15, NO_TIME),
 	};
+}
+
+static void read_sources(struct session *session)
+{
+	g_autoptr(sqlite3_stmt) query = session_query(
+		session,
+		"SELECT kind, min(from_ns), max(until_ns), max(rate) FROM sources GROUP BY kind",
+		"");
+
+	while (session_next(session, query)) {
+		const enum source_kind kind = source_kind_named(sql_text(query, 0, ""));
+		const int rate = sql_int(query, 3, 0);
+
+		if (kind == N_SOURCE_KINDS || (kind == SOURCE_SAMPLES && rate < 1))
+			continue;
+		session->reach[kind] = (struct source_reach){ true, sql_int64(query, 1, NO_TIME),
+							      sql_int64(query, 2, NO_TIME) };
+		if (kind == SOURCE_SAMPLES)
+			session->sample_hz = rate;
+	}
 }
 
 struct session *session_open_id(const struct store *store, int64_t id, GError **error)
@@ -118,6 +144,7 @@ struct session *session_open_id(const struct store *store, int64_t id, GError **
 	session->db = sql_open(path, &session_format, &session->error);
 	if (session->db) {
 		read_summary(session);
+		read_sources(session);
 	} else if (session->error->code == ENOENT) {
 		explain_state(store, id, error);
 		return NULL;
@@ -168,7 +195,7 @@ bool session_check(const struct session *session, GError **error)
 
 bool session_check_exact(const struct session *session, GError **error)
 {
-	return !session->sample_hz ||
+	return session->best_source == SOURCE_TRACE ||
 	       fail(error,
 		    "%s is sampled, and this needs exact trace; top, tree, stack and tail work with samples, and `backtrail doctor` says how to get trace",
 		    session_name(session->store, session->id).text);
@@ -203,11 +230,14 @@ const GArray *session_threads(struct session *session)
 	if (session->threads)
 		return session->threads;
 	session->threads = g_array_new(false, false, sizeof(struct session_thread));
-	query = session_query(session,
-			      "SELECT id, tid, pid, comm, unit, instructions, from_ns, until_ns,"
-			      " first_call_id, calls, (SELECT count(*) FROM sample_rows"
-			      " WHERE thread_id = threads.id) FROM threads ORDER BY id",
-			      "");
+	query = session_query(
+		session,
+		"SELECT id, tid, pid, comm, unit, instructions, from_ns, until_ns,"
+		" first_call_id, calls, (SELECT count(*) FROM sample_rows"
+		" WHERE thread_id = threads.id),"
+		" EXISTS (SELECT 1 FROM wait_rows WHERE thread_id = threads.id),"
+		" id IN (SELECT thread_id FROM thread_stacks) FROM threads ORDER BY id",
+		"");
 	while (session_next(session, query)) {
 		struct session_thread thread = {
 			.id = sql_int64(query, 0, 0),
@@ -223,6 +253,12 @@ const GArray *session_threads(struct session *session)
 			.samples = (uint64_t)sql_int64(query, 10, 0),
 		};
 
+		thread.sources =
+			(sqlite3_column_type(query, 5) != SQLITE_NULL ? SOURCE_BIT(SOURCE_TRACE)
+								      : 0) |
+			(thread.samples && session->sample_hz ? SOURCE_BIT(SOURCE_SAMPLES) : 0) |
+			(sql_int(query, 11, 0) ? SOURCE_BIT(SOURCE_WAITS) : 0) |
+			(sql_int(query, 12, 0) ? SOURCE_BIT(SOURCE_STACKS) : 0);
 		g_array_append_val(session->threads, thread);
 	}
 	return session->threads;

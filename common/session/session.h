@@ -7,14 +7,16 @@
 
 #include "common/store/session_name.h"
 #include "common/store/session_schema.h"
+#include "common/store/sources.h"
 #include "common/store/store.h"
 
 struct session_thread {
 	int64_t id;
 	int tid, pid;		 /* -1 if unknown */
 	const char *comm, *unit; /* NULL if unknown */
+	unsigned sources;	 /* SOURCE_BIT() of each that saw it */
 	uint64_t instructions;
-	int64_t from_ns, until_ns;
+	int64_t from_ns, until_ns; /* of its trace, or else of all that was seen of it */
 	int64_t first_call_id, calls;
 	uint64_t samples;
 };
@@ -27,6 +29,15 @@ struct session_trigger {
 	const char *rule, *reason;
 	int tid, cpu;
 	int64_t event_ns, freeze_ns;
+	int pid;			/* of the process that the session is about, or -1 */
+	const char *process, *function; /* its name, and the function of a function rule */
+	int64_t began_ns;		/* of the slow call, or NO_TIME */
+};
+
+/* Over all CPUs. The times may be NO_TIME. */
+struct source_reach {
+	bool is_held;
+	int64_t from_ns, until_ns;
 };
 
 struct session {
@@ -37,7 +48,9 @@ struct session {
 
 	const char *host, *wall_time, *source, *origin, *time_source;
 	bool has_times;
-	int sample_hz; /* 0 unless the session is sampled */
+	enum source_kind best_source; /* SOURCE_TRACE or SOURCE_SAMPLES */
+	struct source_reach reach[N_SOURCE_KINDS];
+	int sample_hz; /* 0 if it has no samples */
 	struct session_trigger
 		trigger; /* the one that froze the rings; `rule` is NULL if none did */
 
@@ -67,7 +80,7 @@ DEFINE_AUTO(session)
 char *session_failure(const struct store *store, int64_t id);
 
 bool session_check(const struct session *session, GError **error);
-/* Fails if the session is sampled, saying what works with it. */
+/* Fails if the session has only samples, saying what works with it. */
 bool session_check_exact(const struct session *session, GError **error);
 /* Where a read that may fail puts its error: NULL once there is one. */
 GError **session_error(struct session *session);
@@ -81,7 +94,7 @@ const char *session_text(struct session *session, sqlite3_stmt *statement, int c
 /* struct session_thread, by id. */
 const GArray *session_threads(struct session *session);
 const struct session_thread *session_thread(struct session *session, int64_t id);
-/* The thread that had @tid at @ns, or else nearest to then. NULL if none is in the trace. */
+/* The thread that had @tid at @ns, or else nearest to then. NULL if no source saw one. */
 const struct session_thread *session_thread_by_tid(struct session *session, int tid, int64_t ns);
 
 /* Never NULL, nor is the name. */

@@ -11,14 +11,15 @@ enum thread_class {
 
 struct ranking {
 	const struct session_thread *triggering;
+	int pid;	       /* of the trigger, or -1 */
 	GHashTable *processes; /* pid -> enum thread_class, for those that have an address space */
 };
 
-static bool has_our_name(const struct session_thread *thread)
+static bool is_our_name(const char *comm)
 {
 	static const char *const names[] = { "backtrail", "backtraild", "backtrail-worke", NULL };
 
-	return thread->comm && g_strv_contains(names, thread->comm);
+	return comm && g_strv_contains(names, comm);
 }
 
 const struct session_thread *triggering_thread(struct session *session)
@@ -28,7 +29,34 @@ const struct session_thread *triggering_thread(struct session *session)
 
 	if (trigger->tid > 0)
 		thread = session_thread_by_tid(session, trigger->tid, trigger->event_ns);
-	return thread && !has_our_name(thread) ? thread : NULL;
+	return thread && !is_our_name(thread->comm) ? thread : NULL;
+}
+
+bool session_has_subject(struct session *session)
+{
+	const struct session_trigger *trigger = &session->trigger;
+
+	if (trigger->tid > 0 && session_thread_by_tid(session, trigger->tid, trigger->event_ns))
+		return triggering_thread(session);
+	return trigger->tid > 0 ? !is_our_name(trigger->process) : trigger->pid > 0;
+}
+
+bool thread_is_subject(struct session *session, const struct session_thread *thread)
+{
+	if (session->trigger.tid > 0)
+		return thread->tid == session->trigger.tid && thread == triggering_thread(session);
+	return thread->pid > 0 && thread->pid == session->trigger.pid;
+}
+
+char *subject_describe(const struct session *session)
+{
+	const struct session_trigger *trigger = &session->trigger;
+
+	if (trigger->tid > 0)
+		return g_strdup_printf("the triggering thread (tid %d%s%s)", trigger->tid,
+				       trigger->process ? " of " : "", trigger->process ?: "");
+	return g_strdup_printf("the trigger's process (%s%spid %d)", trigger->process ?: "",
+			       trigger->process ? ", " : "", trigger->pid);
 }
 
 static GHashTable *classify_processes(struct session *session)
@@ -55,9 +83,9 @@ static int classify(const struct ranking *ranking, const struct session_thread *
 {
 	if (thread == ranking->triggering)
 		return THREAD_TRIGGERING;
-	if (has_our_name(thread))
+	if (is_our_name(thread->comm))
 		return THREAD_OURS;
-	if (ranking->triggering && thread->pid > 0 && thread->pid == ranking->triggering->pid)
+	if (thread->pid > 0 && thread->pid == ranking->pid)
 		return THREAD_SIBLING;
 	if (thread->tid == 0)
 		return THREAD_IDLE;
@@ -77,7 +105,9 @@ static int compare_threads(const void *a, const void *b, void *ranking)
 void threads_rank(struct session *session, GPtrArray *threads)
 {
 	g_autoptr(GHashTable) processes = threads->len > 1 ? classify_processes(session) : NULL;
-	struct ranking ranking = { triggering_thread(session), processes };
+	const struct session_thread *triggering = triggering_thread(session);
+	struct ranking ranking = { triggering, triggering ? triggering->pid : session->trigger.pid,
+				   processes };
 
 	if (processes)
 		g_ptr_array_sort_with_data(threads, compare_threads, &ranking);

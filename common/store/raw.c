@@ -3,6 +3,7 @@
 #include <zstd.h>
 
 #include "common/base/pool.h"
+#include "common/base/sql_row.h"
 
 /* Chunks that are compressed together, which bounds the memory that a run needs. */
 #define BATCH 16
@@ -24,23 +25,31 @@ sqlite3 *raw_create(const char *path, GError **error)
 
 bool raw_add_session(sqlite3 *raw, const struct raw_session *session, GError **error)
 {
-	return sql_run(raw, error, "INSERT INTO session VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-		       "lsssssti", session->id, session->host, session->boot_id, session->wall_time,
-		       session->source, session->origin, session->origin_ns,
-		       session->ordinal_times);
+	return sql_add_row(
+		raw, "session", error, column_int("id", session->id),
+		column_text("host", session->host), column_text("boot_id", session->boot_id),
+		column_text("wall_time", session->wall_time),
+		column_text("source", session->source), column_text("origin", session->origin),
+		column_time("origin_ns", session->origin_ns),
+		column_int("ordinal_times", session->ordinal_times));
 }
 
 bool raw_add_clock(sqlite3 *raw, const struct raw_clock *clock, GError **error)
 {
-	return sql_run(raw, error, "INSERT INTO clock VALUES (?, ?, ?)", "lll", clock->zero,
-		       clock->mult, clock->shift);
+	return sql_add_row(raw, "clock", error, column_unsigned("zero", clock->zero),
+			   column_unsigned("mult", clock->mult),
+			   column_unsigned("shift", clock->shift));
 }
 
 bool raw_add_trigger(sqlite3 *raw, const struct raw_trigger *trigger, GError **error)
 {
-	return sql_run(raw, error, "INSERT INTO triggers VALUES (?, ?, ?, ?, ?, ?)", "ssnntt",
-		       trigger->rule, trigger->reason, trigger->tid, trigger->cpu,
-		       trigger->event_ns, trigger->freeze_ns);
+	return sql_add_row(raw, "triggers", error, column_text("rule", trigger->rule),
+			   column_text("reason", trigger->reason), column_id("pid", trigger->pid),
+			   column_id("tid", trigger->tid), column_id("cpu", trigger->cpu),
+			   column_time("event_ns", trigger->event_ns),
+			   column_time("freeze_ns", trigger->freeze_ns),
+			   column_text("function", trigger->function),
+			   column_time("began_ns", trigger->began_ns));
 }
 
 bool raw_add_note(sqlite3 *raw, const char *text, GError **error)
@@ -59,12 +68,14 @@ int64_t raw_add_unit(sqlite3 *raw, const struct raw_unit *unit, GError **error)
 {
 	const char profile[] = { unit->profile, '\0' };
 
-	if (!sql_run(raw, error,
-		     "INSERT INTO units VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-		     "linisnlllllll", unit->buffer, unit->trace_id, unit->cpu, unit->ete, profile,
-		     unit->memory_tid, (int64_t)unit->configr, (int64_t)unit->idr0,
-		     (int64_t)unit->idr1, (int64_t)unit->idr2, (int64_t)unit->idr8,
-		     (int64_t)unit->devarch, (int64_t)unit->authstatus))
+	if (!sql_add_row(raw, "units", error, column_int("buffer", unit->buffer),
+			 column_int("trace_id", unit->trace_id), column_id("cpu", unit->cpu),
+			 column_int("ete", unit->ete), column_text("profile", profile),
+			 column_id("memory_tid", unit->memory_tid),
+			 column_int("configr", unit->configr), column_int("idr0", unit->idr0),
+			 column_int("idr1", unit->idr1), column_int("idr2", unit->idr2),
+			 column_int("idr8", unit->idr8), column_int("devarch", unit->devarch),
+			 column_int("authstatus", unit->authstatus)))
 		return 0;
 	return sqlite3_last_insert_rowid(raw);
 }
@@ -128,9 +139,11 @@ int64_t raw_add_run(sqlite3 *raw, const struct raw_run *run, const uint8_t *byte
 {
 	int64_t id;
 
-	if (!sql_run(raw, error, "INSERT INTO runs VALUES (NULL, ?, nullif(?, 0), ?, ?, ?, ?, 0)",
-		     "llntti", run->buffer, run->unit, run->tid, run->from_ns, run->until_ns,
-		     run->loss))
+	if (!sql_add_row(raw, "runs", error, column_int("buffer", run->buffer),
+			 column_reference("unit", run->unit), column_id("tid", run->tid),
+			 column_time("from_ns", run->from_ns),
+			 column_time("until_ns", run->until_ns), column_int("loss", run->loss),
+			 column_int("size", 0)))
 		return 0;
 	id = sqlite3_last_insert_rowid(raw);
 	return raw_extend_run(raw, id, bytes, size, threads, error) ? id : 0;

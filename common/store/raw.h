@@ -18,12 +18,15 @@ extern const struct sql_format raw_format;
 /* Trace is stored in zstd frames of at most this many bytes; only a run's last is shorter. */
 #define RAW_CHUNK_SIZE (256 * KIB)
 
+#define TRACE_SOURCE "trace"
+
 struct raw_session {
 	int64_t id;
 	const char *host, *boot_id; /* NULL if unknown */
 	const char *wall_time;	    /* ISO 8601 in UTC, at origin_ns; NULL if unknown */
-	const char
-		*source; /* live: "trace" or "sampled"; else "perf", "snapshot" or "branch-list" */
+	/* The most exact: "trace" or "sampled"; in an import "perf", "snapshot" or "branch-list".
+	 */
+	const char *source;
 	const char *origin; /* the imported path, or NULL */
 	int64_t origin_ns;  /* the trigger; NO_TIME in an import */
 	bool ordinal_times; /* the times only count records: they order, and measure nothing */
@@ -75,6 +78,9 @@ struct raw_trigger {
 	const char *rule, *reason;
 	int tid, cpu; /* -1 if none */
 	int64_t event_ns, freeze_ns;
+	int pid;	      /* of the process that the session is about, or -1 */
+	const char *function; /* of a function rule, or NULL */
+	int64_t began_ns;     /* of the slow call, or NO_TIME */
 };
 
 /* A new file, to be filled and then given to sql_finish(). */

@@ -4,13 +4,13 @@
 const struct sql_format raw_format = {
 	.name = "raw session",
 	.id = 0x42547277, /* "BTrw" */
-	.version = 1,
+	.version = 2,
 	.schema =
 		"CREATE TABLE session(id INTEGER, host TEXT, boot_id TEXT, wall_time TEXT,"
 		" source TEXT, origin TEXT, origin_ns INTEGER, ordinal_times INTEGER);"
 		"CREATE TABLE clock(zero INTEGER, mult INTEGER, shift INTEGER);"
 		"CREATE TABLE triggers(rule TEXT, reason TEXT, tid INTEGER, cpu INTEGER,"
-		" event_ns INTEGER, freeze_ns INTEGER);"
+		" event_ns INTEGER, freeze_ns INTEGER, pid INTEGER, function TEXT, began_ns INTEGER);"
 		"CREATE TABLE notes(text TEXT);"
 
 		"CREATE TABLE buffers(id INTEGER PRIMARY KEY, name TEXT, framing INTEGER);"
@@ -23,14 +23,14 @@ const struct sql_format raw_format = {
 		"CREATE TABLE chunks(run INTEGER, number INTEGER, data BLOB,"
 		" PRIMARY KEY(run, number));"
 
-		/* In place of trace: `count` times, the `length` branch outcomes in `atoms`
+		/* A branch list: `count` times, the `length` branch outcomes in `atoms`
 		 * followed this address of an ELF file.
 		 */
 		"CREATE TABLE branch_lists(image INTEGER, address INTEGER, atoms BLOB,"
 		" length INTEGER, count INTEGER);"
 		"CREATE INDEX branch_lists_by_image ON branch_lists(image);"
 
-		/* In place of trace: see sample_format.h. A ring holds every sample between its
+		/* See sample_format.h. A ring holds every sample between its
 		 * times; `throttles` counts the kernel's pauses of it.
 		 */
 		"CREATE TABLE sampling(frequency INTEGER, machine TEXT);"

@@ -2,13 +2,21 @@
 
 #include <string.h>
 
+/* The names from the outermost frame to a row of `frames`, which is joined with its function. */
+#define FRAME_AS_TEXT                                                                               \
+	"(WITH RECURSIVE outward(next, text) AS (SELECT frames.parent_id, functions.name UNION ALL" \
+	" SELECT caller.parent_id, its.name || ';' || text FROM outward"                            \
+	" JOIN frames AS caller ON caller.id = next AND coalesce(caller.parent_id < next, 1)"       \
+	" JOIN functions AS its ON its.id = caller.function_id)"                                    \
+	" SELECT text FROM outward WHERE next IS NULL)"
+
 /* Columns named *_instruction count a thread's own instructions from the start of its trace. They
  * place calls and gaps in one order even where there are no times.
  */
 const struct sql_format session_format = {
 	.name = "decoded session",
 	.id = 0x42546462, /* "BTdb" */
-	.version = 1,
+	.version = 2,
 	.schema =
 		/* time_source: counter, estimated (from switch records), ticks (of unknown length),
 		 * kernel (of samples) or none. origin_ns is time 0 on the clock of ID.raw.
@@ -16,13 +24,17 @@ const struct sql_format session_format = {
 	"CREATE TABLE session(id INTEGER, host TEXT, boot_id TEXT, wall_time TEXT,"
 	" source TEXT, schema_version INTEGER, decoder_version TEXT, engine TEXT,"
 	" time_source TEXT, origin TEXT, origin_ns INTEGER, sample_hz INTEGER);"
+	/* `function` is that of a function rule, and began_ns is when its slow call began. */
 	"CREATE TABLE triggers(rule TEXT, reason TEXT, tid INTEGER, cpu INTEGER,"
-	" event_ns INTEGER, freeze_ns INTEGER);"
+	" event_ns INTEGER, freeze_ns INTEGER, pid INTEGER, process TEXT, function TEXT,"
+	" began_ns INTEGER);"
+	"CREATE TABLE sources(kind TEXT, cpu INTEGER, from_ns INTEGER, until_ns INTEGER,"
+	" rate INTEGER);"
 	"CREATE TABLE notes(text TEXT);"
 	"CREATE TABLE streams(id INTEGER PRIMARY KEY, buffer TEXT, trace_id INTEGER,"
 	" cpu INTEGER, from_ns INTEGER, until_ns INTEGER, ranges INTEGER,"
 	" instructions INTEGER, exceptions INTEGER, bytes INTEGER, time_source TEXT);"
-	/* Threads that ran in the trace. Their calls are first_call_id and those after it. */
+	/* Threads that any source saw. Their calls are first_call_id and those after it. */
 	"CREATE TABLE threads(id INTEGER PRIMARY KEY, tid INTEGER, pid INTEGER, comm TEXT,"
 	" cgroup TEXT, instructions INTEGER, unit TEXT, container TEXT, from_ns INTEGER,"
 	" until_ns INTEGER, first_call_id INTEGER, calls INTEGER);"
@@ -53,23 +65,41 @@ const struct sql_format session_format = {
 	" next_call_id INTEGER, image_id INTEGER);"
 	"CREATE INDEX gaps_by_thread ON gaps(thread_id, at_instruction);"
 
-	/* What lies behind `samples`: the stacks, merged by their callers. A frame's id is above
-	 * its parent's. `cut` says why the stack's outer end is not known.
+	/* What lies behind `samples` and `waits`: the stacks, merged by their callers. A frame's id
+	 * is above its parent's. `cut` says why the stack's outer end is not known.
 	 */
 	"CREATE TABLE frames(id INTEGER PRIMARY KEY, parent_id INTEGER, function_id INTEGER,"
 	" kernel INTEGER);"
 	"CREATE TABLE sample_rows(thread_id INTEGER, at_ns INTEGER, cpu INTEGER, frame_id INTEGER,"
 	" at_signal INTEGER, cut TEXT);"
 	"CREATE INDEX samples_by_thread ON sample_rows(thread_id, at_ns);"
-	"CREATE VIEW samples AS SELECT at_ns, cpu, tid, name AS function,"
-	" (WITH RECURSIVE outward(next, text) AS (SELECT frames.parent_id, functions.name UNION ALL"
-	"  SELECT caller.parent_id, its.name || ';' || text FROM outward"
-	"  JOIN frames AS caller ON caller.id = next AND coalesce(caller.parent_id < next, 1)"
-	"  JOIN functions AS its ON its.id = caller.function_id)"
-	"  SELECT text FROM outward WHERE next IS NULL) AS stack,"
-	" thread_id, function_id, at_signal, cut FROM sample_rows"
+	"CREATE VIEW samples AS SELECT at_ns, cpu, tid, name AS function, " FRAME_AS_TEXT
+	" AS stack, thread_id, function_id, at_signal, cut FROM sample_rows"
 	" JOIN threads ON threads.id = thread_id JOIN frames ON frames.id = frame_id"
 	" JOIN functions ON functions.id = function_id;"
+
+	/* until_ns is NULL if it had not ended, and waker_tid if no thread ended it. */
+	"CREATE TABLE wait_rows(thread_id INTEGER, from_ns INTEGER, until_ns INTEGER,"
+	" frame_id INTEGER, waker_tid INTEGER, cut TEXT);"
+	"CREATE INDEX waits_by_thread ON wait_rows(thread_id, from_ns);"
+	"CREATE VIEW waits AS SELECT tid, thread_id, wait_rows.from_ns, wait_rows.until_ns,"
+	" " FRAME_AS_TEXT " AS stack, waker_tid FROM wait_rows"
+	" JOIN threads ON threads.id = thread_id JOIN frames ON frames.id = frame_id"
+	" JOIN functions ON functions.id = function_id;"
+
+	/* The threads of the trigger's process. One has run no code of its own between since_ns
+	 * and at_ns. `missing` says why it has no rows, and `cut` why they end early.
+	 */
+	"CREATE TABLE thread_stacks(thread_id INTEGER, at_ns INTEGER, since_ns INTEGER,"
+	" state TEXT, cut TEXT, missing TEXT, syscall TEXT, mutex_address INTEGER,"
+	" owner_tid INTEGER, signal INTEGER, fault TEXT, fault_address INTEGER,"
+	" call_id INTEGER);"
+	"CREATE TABLE stack_rows(thread_id INTEGER, depth INTEGER, function_id INTEGER,"
+	" address INTEGER, file TEXT, line INTEGER, inlined INTEGER);"
+	"CREATE INDEX stacks_by_thread ON stack_rows(thread_id, depth);"
+	"CREATE VIEW stacks AS SELECT tid, thread_id, at_ns, depth, name AS function,"
+	" function_id, address, file, line FROM stack_rows JOIN thread_stacks USING (thread_id)"
+	" JOIN threads ON threads.id = thread_id JOIN functions ON functions.id = function_id;"
 
 	"CREATE TABLE counters(cpu INTEGER, name TEXT, from_ns INTEGER, until_ns INTEGER,"
 	" value INTEGER, enabled_ns INTEGER, running_ns INTEGER, scaled INTEGER);"
@@ -88,6 +118,12 @@ const struct sql_format session_format = {
 	" piece INTEGER, skipped INTEGER, PRIMARY KEY(thread_id, from_instruction))"
 	" WITHOUT ROWID;"
 	"CREATE TABLE failed_pieces(stream INTEGER, piece INTEGER);",
+
+	/* In version 1 a session had one source, and `streams` said what it covered. */
+	.migration =
+		"INSERT INTO sources SELECT CASE source WHEN 'sampled' THEN 'samples'"
+		" WHEN 'branch-list' THEN 'counts' ELSE 'trace' END, cpu, from_ns, until_ns, sample_hz"
+		" FROM streams, session WHERE schema_version = 1",
 };
 
 #define GAP_TEXTS(constant, name, meaning) [constant] = { name, meaning },

@@ -3,12 +3,8 @@
 #include <sys/mman.h>
 
 #include "common/base/units.h"
-#include "common/perf/perf_event.h"
-#include "daemon/capture/samples/samples.h"
+#include "daemon/capture/samples/signal_stacks.h"
 #include "daemon/runtime/thread.h"
-
-/* Saving competes with the work that is being recorded. */
-#define COMPRESSION_THREADS(cpus) CLAMP((cpus) / 8, 1, 8)
 
 static struct snapshot_memory *map_memory(size_t size, int flags, GError **error)
 {
@@ -51,40 +47,35 @@ void snapshot_memory_free(struct snapshot_memory *memory)
 		g_atomic_rc_box_release_full(memory, unmap_memory);
 }
 
-static void buffer_free(void *data)
+static void part_free(void *data)
 {
-	struct snapshot_buffer *buffer = data;
+	struct snapshot_part *part = data;
 
-	g_free(buffer->sink);
-	g_array_unref(buffer->units);
-	g_array_unref(buffer->runs);
-	g_free(buffer);
+	part->clear(part);
+	snapshot_memory_free(part->memory);
+	g_free(part);
 }
 
 /* The rings stand still while it is faulted in, which is quicker with huge pages. */
-static void take_spare_memory(struct snapshot *snapshot, size_t size)
+static void take_spare_memory(struct snapshot *snapshot, struct snapshot_part *part, size_t size)
 {
 	g_autoptr(GError) error = NULL;
 
-	snapshot->memory = map_memory(size, 0, &error);
-	if (snapshot->memory)
-		madvise(snapshot->memory->bytes, size, MADV_HUGEPAGE);
+	part->memory = map_memory(size, 0, &error);
+	if (part->memory)
+		madvise(part->memory->bytes, size, MADV_HUGEPAGE);
 	else
 		snapshot_add_note(snapshot, "the rings could not be copied: %s", error->message);
 }
 
-struct snapshot *snapshot_new(struct snapshot_memory *reserve, enum snapshot_place place)
+struct snapshot *snapshot_new(enum snapshot_place place)
 {
 	struct snapshot *snapshot = g_atomic_rc_box_new0(struct snapshot);
 
 	snapshot->place = place;
 	snapshot->best_until_ns = now_ns();
-	snapshot->buffers = g_ptr_array_new_with_free_func(buffer_free);
+	snapshot->parts = g_ptr_array_new_with_free_func(part_free);
 	snapshot->notes = g_ptr_array_new_with_free_func(g_free);
-	if (reserve && place == SNAPSHOT_IN_SPARE)
-		take_spare_memory(snapshot, reserve->size);
-	else if (reserve)
-		snapshot->memory = g_atomic_rc_box_acquire(reserve);
 	return snapshot;
 }
 
@@ -97,9 +88,8 @@ static void snapshot_clear(void *data)
 {
 	struct snapshot *snapshot = data;
 
-	snapshot_memory_free(snapshot->memory);
-	samples_free(snapshot->samples);
-	g_ptr_array_unref(snapshot->buffers);
+	signal_stacks_free(snapshot->signals);
+	g_ptr_array_unref(snapshot->parts);
 	g_ptr_array_unref(snapshot->notes);
 }
 
@@ -109,33 +99,14 @@ void snapshot_free(struct snapshot *snapshot)
 		g_atomic_rc_box_release_full(snapshot, snapshot_clear);
 }
 
-struct snapshot_buffer *snapshot_add_buffer(struct snapshot *snapshot, const char *sink,
-					    enum raw_framing framing)
+void snapshot_add_part(struct snapshot *snapshot, struct snapshot_part *part,
+		       struct snapshot_memory *reserve)
 {
-	struct snapshot_buffer *buffer = g_new(struct snapshot_buffer, 1);
-
-	*buffer = (struct snapshot_buffer){
-		.sink = g_strdup(sink),
-		.framing = framing,
-		.units = g_array_new(false, false, sizeof(struct raw_unit)),
-		.runs = g_array_new(false, false, sizeof(struct ring_run)),
-	};
-	g_ptr_array_add(snapshot->buffers, buffer);
-	return buffer;
-}
-
-void snapshot_add_run(struct snapshot *snapshot, struct snapshot_buffer *buffer,
-		      struct ring_run run, const uint8_t *ring, size_t ring_size)
-{
-	const size_t size = run.end - run.start;
-
-	if (!snapshot->memory)
-		return;
-	g_assert(size <= ring_size && size <= snapshot->memory->size - snapshot->used);
-	copy_from_ring(snapshot->memory->bytes + snapshot->used, ring, ring_size, run.start, size);
-	run.start = snapshot->used;
-	run.end = snapshot->used += size;
-	g_array_append_val(buffer->runs, run);
+	if (reserve && snapshot->place == SNAPSHOT_IN_SPARE)
+		take_spare_memory(snapshot, part, reserve->size);
+	else if (reserve)
+		part->memory = g_atomic_rc_box_acquire(reserve);
+	g_ptr_array_add(snapshot->parts, part);
 }
 
 void snapshot_add_note(struct snapshot *snapshot, const char *format, ...)
@@ -147,38 +118,36 @@ void snapshot_add_note(struct snapshot *snapshot, const char *format, ...)
 	va_end(arguments);
 }
 
-static bool write_buffer(const struct snapshot *snapshot, const struct snapshot_buffer *buffer,
-			 sqlite3 *raw, GError **error)
+static const struct snapshot_part *part_at(const struct snapshot *snapshot, unsigned index)
 {
-	int64_t id = raw_add_buffer(raw, buffer->sink, buffer->framing, error), unit_id = 0;
-	unsigned cpus = g_get_num_processors();
+	return snapshot->parts->pdata[index];
+}
 
-	if (!id)
-		return false;
-	for (unsigned i = 0; i < buffer->units->len; i++) {
-		struct raw_unit unit = g_array_index(buffer->units, struct raw_unit, i);
+size_t snapshot_size(const struct snapshot *snapshot)
+{
+	size_t size = 0;
 
-		unit.buffer = id;
-		unit_id = raw_add_unit(raw, &unit, error);
-		if (!unit_id)
-			return false;
-	}
-	for (unsigned i = 0; i < buffer->runs->len; i++) {
-		const struct ring_run *run = &g_array_index(buffer->runs, struct ring_run, i);
-		const struct raw_run row = {
-			.buffer = id,
-			.unit = buffer->framing == RAW_UNFRAMED ? unit_id : 0,
-			.tid = -1,
-			.from_ns = run->from_ns,
-			.until_ns = run->until_ns,
-			.loss = run->loss,
-		};
+	for (unsigned i = 0; i < snapshot->parts->len; i++)
+		size += part_at(snapshot, i)->used;
+	return size;
+}
 
-		if (!raw_add_run(raw, &row, snapshot->memory->bytes + run->start,
-				 run->end - run->start, COMPRESSION_THREADS(cpus), error))
-			return false;
-	}
-	return true;
+/* One that holds nothing is a session of trace, with a note on why there is none. */
+const char *snapshot_session_source(const struct snapshot *snapshot)
+{
+	for (unsigned i = 0; i < snapshot->parts->len; i++)
+		if (part_at(snapshot, i)->session_source)
+			return part_at(snapshot, i)->session_source;
+	return TRACE_SOURCE;
+}
+
+enum kernel_need snapshot_kernel_need(const struct snapshot *snapshot)
+{
+	enum kernel_need need = NEEDS_NO_KERNEL;
+
+	for (unsigned i = 0; i < snapshot->parts->len; i++)
+		need = MAX(need, part_at(snapshot, i)->kernel);
+	return need;
 }
 
 bool snapshot_write(const struct snapshot *snapshot, sqlite3 *raw, GError **error)
@@ -188,8 +157,8 @@ bool snapshot_write(const struct snapshot *snapshot, sqlite3 *raw, GError **erro
 	for (unsigned i = 0; i < snapshot->notes->len; i++)
 		if (!raw_add_note(raw, snapshot->notes->pdata[i], error))
 			return false;
-	for (unsigned i = 0; i < snapshot->buffers->len; i++)
-		if (!write_buffer(snapshot, snapshot->buffers->pdata[i], raw, error))
+	for (unsigned i = 0; i < snapshot->parts->len; i++)
+		if (!part_at(snapshot, i)->write(part_at(snapshot, i), raw, error))
 			return false;
-	return !snapshot->samples || samples_write(snapshot->samples, raw, error);
+	return true;
 }

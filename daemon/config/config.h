@@ -97,7 +97,7 @@ struct rule_config {
 
 	uint64_t signals; /* bit N - 1 for signal N */
 	enum handled_signals handled;
-	struct {
+	struct function_config {
 		char *image, *name;
 		int64_t slower_than_ns; /* 0 to fire at entry */
 		double max_overhead;	/* a share of a thread's time; 0 for no limit */

@@ -1,6 +1,7 @@
 #include "daemon/control/control.h"
 
 #include <errno.h>
+#include <sys/socket.h>
 
 #include "common/base/units.h"
 #include "common/cli/control.h"
@@ -8,6 +9,7 @@
 #include "daemon/control/connection.h"
 #include "daemon/control/status.h"
 #include "daemon/runtime/log.h"
+#include "daemon/runtime/proc.h"
 
 #define MAX_PAUSE_NS (NS_PER_HOUR * 24 * 36500)
 
@@ -125,18 +127,42 @@ static int refuse_second_trigger(sd_bus_error *error)
 				"this connection has armed a rule");
 }
 
+/* A number from another PID namespace would name some other process here. */
+static int read_subject(sd_bus_message *call, struct subject *ret_subject, sd_bus_error *error)
+{
+	struct ucred peer = { 0 };
+	socklen_t size = sizeof(peer);
+	int id = 0, caller = 0, pid;
+
+	sd_bus_message_read(call, "ii", &id, &caller);
+	getsockopt(sd_bus_get_fd(sd_bus_message_get_bus(call)), SOL_SOCKET, SO_PEERCRED, &peer,
+		   &size);
+	if (peer.pid != caller)
+		return sd_bus_error_set(
+			error, SD_BUS_ERROR_FAILED,
+			"this command and the daemon are in different PID namespaces; give --pid beside the daemon");
+	pid = id > 0 ? proc_status_number(id, "Tgid") : -1;
+	if (pid <= 0)
+		return sd_bus_error_setf(error, SD_BUS_ERROR_FAILED, "there is no process %d", id);
+	*ret_subject = (struct subject){ pid, pid == id ? -1 : id };
+	return 0;
+}
+
 static int method_trigger(sd_bus_message *call, void *context, sd_bus_error *error)
 {
 	g_autofree char *reason = read_bytes(call, MAX_REASON_SIZE, "the reason", error);
 	struct connection *connection = context;
 	struct control *control = control_of(connection);
+	struct subject subject = { -1, -1 };
 
 	if (connection->armed)
 		return refuse_second_trigger(error);
-	if (!reason || begin_call(connection, call, RIGHT_TRIGGER, error) < 0)
+	if (!reason ||
+	    (sd_bus_message_at_end(call, true) == 0 && read_subject(call, &subject, error) < 0) ||
+	    begin_call(connection, call, RIGHT_TRIGGER, error) < 0)
 		return -EINVAL;
 	connection->awaits_trigger = true;
-	recorder_trigger(control->daemon->recorder, reason, connection->serial,
+	recorder_trigger(control->daemon->recorder, reason, subject, connection->serial,
 			 connection->right < RIGHT_ADMIN, trigger_answered, control);
 	return 1;
 }
@@ -310,6 +336,7 @@ static const sd_bus_vtable methods[] = {
 	SD_BUS_VTABLE_START(0),
 	SD_BUS_METHOD("Status", "", "s", method_status, SD_BUS_VTABLE_UNPRIVILEGED),
 	SD_BUS_METHOD("Trigger", "ay", "x", method_trigger, SD_BUS_VTABLE_UNPRIVILEGED),
+	SD_BUS_METHOD("TriggerFor", "ayii", "x", method_trigger, SD_BUS_VTABLE_UNPRIVILEGED),
 	SD_BUS_METHOD("Arm", "ayay", "s", method_arm, SD_BUS_VTABLE_UNPRIVILEGED),
 	SD_BUS_METHOD("AwaitTrigger", "", "x", method_await_trigger, SD_BUS_VTABLE_UNPRIVILEGED),
 	SD_BUS_METHOD("Wait", "xb", "ss", method_wait, SD_BUS_VTABLE_UNPRIVILEGED),

@@ -27,6 +27,7 @@ struct runner {
 	struct needed_period span;
 	GHashTable *page_set; /* NULL unless it has samples */
 	GArray *pages;	      /* the same, in order */
+	bool was_traced;
 };
 
 struct needs {
@@ -137,7 +138,7 @@ static void add_turn(void *context, int pid, int64_t from_ns, int64_t until_ns)
 	if (pid < 0)
 		widen(&cpu->needs->unknown, from_ns, until_ns);
 	else
-		add_run(cpu->needs, pid, from_ns, until_ns);
+		add_run(cpu->needs, pid, from_ns, until_ns)->was_traced = true;
 }
 
 static bool read_runs(struct needs *needs, const GPtrArray *switches, sqlite3 *raw, GError **error)
@@ -217,7 +218,9 @@ static void need_mapping(struct needs *needs, const struct process *process,
 
 	if (image_of(mapping)->kind == KIND_ANONYMOUS)
 		need_jit(needs, process, mapping);
-	if (runner && runner->pages && !has_address_in(runner->pages, mapping))
+	if (runner && runner->pages && !runner->was_traced &&
+	    needs->unknown.from_ns > needs->unknown.until_ns &&
+	    !has_address_in(runner->pages, mapping))
 		return;
 	if (!known || known->ran_ns < need.ran_ns)
 		g_hash_table_insert(needs->images, mapping->image, g_memdup2(&need, sizeof(need)));

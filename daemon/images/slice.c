@@ -203,7 +203,7 @@ static bool write_images(struct tracker_slice *slice, struct slice_writing *writ
 bool tracker_slice_write(struct tracker_slice *slice, const struct stage *stage, sqlite3 *raw,
 			 const struct slice_options *options, GError **error)
 {
-	AUTO(history_writer) struct history_writer *writer = history_writer_new(raw, error);
+	AUTO(history_writer) struct history_writer *writer = history_writer_new(raw);
 	struct stage bounded = *stage;
 	struct slice_writing writing = { .output = { &bounded, raw, writer } };
 	AUTO(needs) struct needs *needs = NULL;
@@ -212,8 +212,7 @@ bool tracker_slice_write(struct tracker_slice *slice, const struct stage *stage,
 	bounded.add_content = held_files_add_unheld;
 	bounded.context = slice->held_files;
 	tracker_slice_read(slice, options);
-	if (!writer || (options->only_needed &&
-			!(needs = needs_find(slice->log, slice->switches, raw, error))))
+	if (options->only_needed && !(needs = needs_find(slice->log, slice->switches, raw, error)))
 		return false;
 	writing.rows = rows =
 		image_rows_new(&writing.output, slice->copier, slice->held_files, needs);

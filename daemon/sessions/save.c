@@ -3,7 +3,6 @@
 #include <sys/utsname.h>
 
 #include "common/base/sysfs.h"
-#include "common/perf/sample_format.h"
 #include "daemon/capture/counters/counters.h"
 #include "daemon/sessions/retention.h"
 
@@ -33,7 +32,7 @@ static bool write_session(const struct incident *incident, const struct clock_re
 		.host = uname(&machine) == 0 ? machine.nodename : NULL,
 		.boot_id = boot_id,
 		.wall_time = time,
-		.source = incident->snapshot->samples ? SAMPLED_SOURCE : "trace",
+		.source = snapshot_session_source(incident->snapshot),
 		.origin_ns = perf_time(clocks, origin),
 	};
 
@@ -52,6 +51,9 @@ static bool write_triggers(const struct incident *incident, const struct clock_r
 			trigger->cpu,
 			perf_time(clocks, trigger->event_ns),
 			perf_time(clocks, incident->freeze_ns),
+			trigger->pid,
+			trigger->function,
+			trigger->began_ns ? perf_time(clocks, trigger->began_ns) : NO_TIME,
 		};
 
 		if (!raw_add_trigger(raw, &row, error))
@@ -80,9 +82,10 @@ bool save_incident(struct incident *incident, const struct stage *stage, struct 
 {
 	const struct clock_reading *clocks = &incident->clocks;
 	const struct snapshot *snapshot = incident->snapshot;
-	const struct slice_options options = { snapshot->kernel,
+	const enum kernel_need kernel = snapshot_kernel_need(snapshot);
+	const struct slice_options options = { kernel != NEEDS_NO_KERNEL,
 					       snapshot->has_clock ? &snapshot->clock : NULL,
-					       .symbols_only = snapshot->samples,
+					       .symbols_only = kernel == NEEDS_KERNEL_SYMBOLS,
 					       .only_needed = true };
 	g_autoptr(sqlite3) raw = NULL;
 

@@ -130,7 +130,8 @@ static void take_id(void *context)
 	const struct save_queue *queue = task->queue;
 
 	task->save.step = SAVE_MAKING_ROOM;
-	room_prepare(queue->links.room, task->incident->snapshot->used / COMPRESSION_RATIO);
+	room_prepare(queue->links.room,
+		     snapshot_size(task->incident->snapshot) / COMPRESSION_RATIO);
 	task->save.step = SAVE_TAKING_ID;
 	task->stage = stage_new_capture(queue->links.store, upkeep_highest_id(queue->links.upkeep),
 					&task->error);

@@ -66,7 +66,8 @@ static struct memory_use memory_use(const struct backlog *backlog, enum counted 
 			continue;
 		use.snapshots++;
 		use.has_reserve |= snapshot->place == SNAPSHOT_IN_RESERVE;
-		use.spare_bytes += snapshot->place == SNAPSHOT_IN_SPARE ? snapshot->used : 0;
+		use.spare_bytes +=
+			snapshot->place == SNAPSHOT_IN_SPARE ? snapshot_size(snapshot) : 0;
 	}
 	return use;
 }

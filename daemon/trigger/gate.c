@@ -148,6 +148,8 @@ static struct trigger make_trigger(void *context)
 	struct firing *firing = context;
 	const struct rule *rule = firing->rule;
 	const struct event *event = firing->event;
+	const struct function_config *function =
+		rule->config->kind == RULE_FUNCTION ? &rule->config->function : NULL;
 	g_autofree char *what = event->describe(event);
 
 	firing->program = program_of(rule, event);
@@ -158,6 +160,11 @@ static struct trigger make_trigger(void *context)
 		.tid = event_thread(event),
 		.cpu = event->cpu,
 		.event_ns = event->at_ns,
+		.pid = event->pid,
+		.function = g_strdup(function ? function->name : NULL),
+		.began_ns = function && function->slower_than_ns
+				    ? event->at_ns - function->slower_than_ns
+				    : 0,
 		.ticket = rule->ticket,
 		.program = firing->program,
 		.is_signal = rule->config->kind == RULE_SIGNAL,

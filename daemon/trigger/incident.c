@@ -11,6 +11,7 @@ void trigger_clear(struct trigger *trigger)
 {
 	g_clear_pointer(&trigger->rule, g_free);
 	g_clear_pointer(&trigger->reason, g_free);
+	g_clear_pointer(&trigger->function, g_free);
 	g_clear_pointer(&trigger->stack, g_bytes_unref);
 }
 
@@ -32,9 +33,10 @@ static void keep_signal_stacks(struct incident *incident)
 	for (unsigned i = 0; i < incident_count(incident); i++) {
 		struct trigger *trigger = &incident->triggers[i];
 
-		if (trigger->is_signal && !trigger->stack)
-			trigger->stack = samples_find_signal(incident->snapshot->samples,
-							     trigger->tid, trigger->event_ns);
+		if (trigger->is_signal && !trigger->stack && trigger->tid > 0 &&
+		    incident->snapshot->signals)
+			trigger->stack = signal_stacks_find(incident->snapshot->signals,
+							    trigger->tid, trigger->event_ns);
 	}
 }
 
@@ -64,7 +66,7 @@ bool incident_write_snapshot(struct incident *incident, sqlite3 *raw, GError **e
 	if (!snapshot_write(incident->snapshot, raw, error))
 		return false;
 	incident_close(incident);
-	return !incident->snapshot->samples || write_signal_stacks(incident, raw, error);
+	return write_signal_stacks(incident, raw, error);
 }
 
 void incident_cut(struct incident *incident, struct tracker *tracker)

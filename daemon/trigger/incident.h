@@ -15,6 +15,9 @@ struct trigger {
 	char *rule, *reason;
 	int tid, cpu; /* -1 if none */
 	int64_t event_ns;
+	int pid;		/* of the process that the session is about, or -1 */
+	char *function;		/* of a function rule, or NULL */
+	int64_t began_ns;	/* of the slow call, or 0 */
 	uint64_t ticket;	/* by which a client waits for the session, or 0 */
 	struct program program; /* that the limits charge */
 	bool is_signal;

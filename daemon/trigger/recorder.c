@@ -4,6 +4,7 @@
 #include <systemd/sd-daemon.h>
 
 #include "daemon/capture/capture.h"
+#include "daemon/capture/coresight/hardware.h"
 #include "daemon/capture/counters/counters.h"
 #include "daemon/runtime/alarm.h"
 #include "daemon/runtime/hotplug.h"
@@ -70,8 +71,7 @@ static struct snapshot *collect(void *context, enum snapshot_place place)
 {
 	struct recorder *recorder = context;
 
-	return recorder->capture ? capture_collect(recorder->capture, place)
-				 : snapshot_new(NULL, place);
+	return recorder->capture ? capture_collect(recorder->capture, place) : snapshot_new(place);
 }
 
 static struct snapshot_sizes snapshot_sizes(void *context)
@@ -164,10 +164,11 @@ static void swap_capture(void *context)
 	const struct capture_swap *swap = context;
 	struct recorder *recorder = swap->recorder;
 
-	capture_free(recorder->capture);
+	if (swap->capture)
+		capture_start(swap->capture, recorder->capture, recorder->paused);
+	else
+		capture_free(recorder->capture);
 	recorder->capture = swap->capture;
-	if (recorder->capture)
-		capture_start(recorder->capture, recorder->paused);
 	want_handled_stacks(recorder, recorder->wants_handled_stacks);
 	update_gate(recorder);
 }
@@ -178,13 +179,18 @@ static int64_t perf_now(const void *tracker)
 }
 
 /* A capture that has memory does not give way to one that got none. */
-static bool rebuild_capture(struct recorder *recorder, const struct config *config, GError **error)
+static bool rebuild_capture(struct recorder *recorder, const struct config *config, unsigned kinds,
+			    GError **error)
 {
-	const struct ring_setup setup = { .thread = recorder->freezer,
-					  .now = perf_now,
-					  .clock = recorder->options.tracker };
-	struct capture *capture =
-		capture_new("/sys", &config->capture, setup, recorder->options.history_problem);
+	const struct capture_setup setup = {
+		.sys = "/sys",
+		.config = config->capture,
+		.thread = recorder->freezer,
+		.now = perf_now,
+		.clock = recorder->options.tracker,
+		.problem = recorder->options.history_problem,
+	};
+	struct capture *capture = capture_new(&setup, kinds);
 	const char *shortage = capture_shortage(capture);
 
 	if (shortage && recorder->capture && !capture_shortage(recorder->capture)) {
@@ -210,7 +216,7 @@ static void configure(void *context)
 
 	if ((!recorder->config || recorder->short_of_memory ||
 	     !capture_config_equal(&recorder->config->capture, &job->config->capture)) &&
-	    !rebuild_capture(recorder, job->config, &job->reply.error))
+	    !rebuild_capture(recorder, job->config, ALL_SOURCES, &job->reply.error))
 		return;
 	config_free(recorder->config);
 	recorder->config = config_ref(job->config);
@@ -314,13 +320,16 @@ static void snapshot_requested(void *context)
 	trigger_clear(&job->trigger);
 }
 
-void recorder_trigger(struct recorder *recorder, const char *reason, uint64_t ticket, bool limited,
-		      recorder_answer_fn *answer, void *context)
+void recorder_trigger(struct recorder *recorder, const char *reason, struct subject subject,
+		      uint64_t ticket, bool limited, recorder_answer_fn *answer, void *context)
 {
-	const struct trigger trigger = {
-		g_strdup(MANUAL_RULE), *reason ? g_strdup(reason) : NULL, -1, -1, now_ns(),
-		.ticket = ticket
-	};
+	const struct trigger trigger = { g_strdup(MANUAL_RULE),
+					 *reason ? g_strdup(reason) : NULL,
+					 subject.tid,
+					 -1,
+					 now_ns(),
+					 subject.pid,
+					 .ticket = ticket };
 	const struct snapshot_job job = {
 		&recorder->gate, trigger, limited, { answer, context, .ticket = ticket }
 	};
@@ -488,37 +497,38 @@ static void look_again(void *context)
 struct hardware_comparison {
 	const struct recorder *recorder;
 	const struct hardware *found;
-	bool is_outdated;
+	unsigned outdated;
 };
 
 static void compare_hardware(void *context)
 {
 	struct hardware_comparison *comparison = context;
 
-	comparison->is_outdated =
-		capture_is_outdated(comparison->recorder->capture, comparison->found);
+	comparison->outdated = capture_outdated(comparison->recorder->capture, comparison->found);
 }
 
-static bool is_capture_outdated(struct recorder *recorder)
+static unsigned find_outdated_sources(struct recorder *recorder)
 {
 	AUTO(hardware)
 	struct hardware *found = hardware_discover("/sys", &recorder->config->capture);
 	struct hardware_comparison comparison = { recorder, .found = found };
 
 	thread_call(recorder->freezer, compare_hardware, &comparison);
-	return comparison.is_outdated;
+	return comparison.outdated;
 }
 
 static void cover_new_hardware(void *context)
 {
 	struct recorder *recorder = context;
 	g_autoptr(GError) error = NULL;
+	unsigned outdated;
 
 	if (!recorder->rules)
 		return;
-	if (!is_capture_outdated(recorder)) {
+	outdated = find_outdated_sources(recorder);
+	if (!outdated) {
 		recorder->short_of_memory = false;
-	} else if (!rebuild_capture(recorder, recorder->config, &error) &&
+	} else if (!rebuild_capture(recorder, recorder->config, outdated, &error) &&
 		   !recorder->short_of_memory) {
 		log_message(LOG_WARNING, "new hardware is not used yet: %s", error->message);
 		recorder->short_of_memory = true;

@@ -39,9 +39,14 @@ void recorder_configure(struct recorder *recorder, struct config *config,
 void recorder_pause(struct recorder *recorder, int64_t duration_ns, job_fn *done, void *context);
 void recorder_resume(struct recorder *recorder, job_fn *done, void *context);
 
+/* Whom a session is about; -1 for nobody, or for no thread in particular. */
+struct subject {
+	int pid, tid;
+};
+
 /* Snapshot now. Unless it is refused, an incident will have a trigger with @ticket. */
-void recorder_trigger(struct recorder *recorder, const char *reason, uint64_t ticket, bool limited,
-		      recorder_answer_fn *answer, void *context);
+void recorder_trigger(struct recorder *recorder, const char *reason, struct subject subject,
+		      uint64_t ticket, bool limited, recorder_answer_fn *answer, void *context);
 /* The same, when the rule in @text first fires. A mistake in it has the code EINVAL. */
 void recorder_arm(struct recorder *recorder, const char *text, const char *reason, uint64_t ticket,
 		  recorder_answer_fn *answer, void *context);

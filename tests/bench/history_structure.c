@@ -61,7 +61,7 @@ static struct history *history_with(int mappings)
 
 	sqlite3_open(":memory:", &raw);
 	sql_script(raw, raw_format.schema, NULL);
-	writer = history_writer_new(raw, NULL);
+	writer = history_writer_new(raw);
 	history_add_image(writer, &image, NULL);
 	for (int i = 0; i < mappings; i++) {
 		struct change change = mapping_number(i);

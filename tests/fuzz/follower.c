@@ -36,7 +36,7 @@ static char *name_functions(const struct stage *stage, size_t code_size)
 
 static void write_history(const struct draft_session *draft, uint64_t options, struct input code)
 {
-	AUTO(history_writer) struct history_writer *writer = history_writer_new(draft->raw, NULL);
+	AUTO(history_writer) struct history_writer *writer = history_writer_new(draft->raw);
 	g_autofree char *content = stage_add_image(draft->stage, code.bytes, code.size, NULL);
 	g_autofree char *symbols = name_functions(draft->stage, code.size);
 	const struct history_image image = { "jit", "/program", .content = content,

@@ -39,7 +39,7 @@ static void read_dump(uint64_t options)
 {
 	static const struct raw_clock counter = { 77, 1 << 25, 21 };
 	AUTO(draft_session) struct draft_session *draft = draft_session_new();
-	AUTO(history_writer) struct history_writer *writer = history_writer_new(draft->raw, NULL);
+	AUTO(history_writer) struct history_writer *writer = history_writer_new(draft->raw);
 	AUTO_FD int fd = open("input", O_RDONLY | O_CLOEXEC);
 	const struct jitdump_source source = {
 		.fd = fd,

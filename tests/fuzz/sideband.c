@@ -68,7 +68,7 @@ static bool write_change(void *writer, const struct change *change, struct image
 
 static void write_log(const struct change_log *log, sqlite3 *raw)
 {
-	AUTO(history_writer) struct history_writer *writer = history_writer_new(raw, NULL);
+	AUTO(history_writer) struct history_writer *writer = history_writer_new(raw);
 	struct log_view *view = change_log_view(log);
 	struct change start = { .at_ns = view->start_ns, .kind = CHANGE_START };
 

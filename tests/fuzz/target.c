@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "common/history/lookup.h"
-#include "daemon/worker/decode/counts/counts.h"
+#include "daemon/worker/decode/decode.h"
 
 /* OpenCSD, the only C++ here, leaks a little, and the quick unwinder cannot see into it. */
 const char *__lsan_default_suppressions(void)
@@ -105,8 +105,7 @@ bool draft_session_decode(struct draft_session *draft, enum engine engine, GErro
 	const struct decode_options options = { .engine = engine, .threads = 1 };
 
 	return sql_finish(g_steal_pointer(&draft->raw), error) &&
-	       decode_stage(draft->stage->path, &options, error) &&
-	       counts_decode(draft->stage->path, &options, error);
+	       decode_stage(draft->stage->path, &options, error);
 }
 
 static void question(const struct history *history, int tid, uint64_t address, int64_t from,

@@ -86,7 +86,7 @@ FOREVER = "(WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT c
     ("UPDATE runs SET size = size + 1", "trace is damaged"), ("UPDATE runs SET size = 1 << 60", "run of trace"),
     ("UPDATE runs SET unit = 9", "run of trace"), ("UPDATE units SET trace_id = 4096", "trace unit"),
     ("UPDATE buffers SET framing = 9", "unknown format"), ("UPDATE units SET cpu = 'x'", "wrong type"),
-    ("DELETE FROM session", "one session"), ("PRAGMA user_version = 2", "upgrade"),
+    ("DELETE FROM session", "one session"), ("PRAGMA user_version = 99", "upgrade"),
     ("PRAGMA application_id = 0", "not a Backtrail bundle")], ids=lambda value: value[:30])
 def test_a_bad_bundle_is_refused(backtrail, bundle, tmp_path, script, cause):
     assert cause in backtrail.run("import", altered(bundle, tmp_path, script), status=1, timeout=60).stderr

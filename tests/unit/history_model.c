@@ -179,7 +179,7 @@ static sqlite3 *memory_db(const struct sql_format *format)
 static struct history *record(struct run *run)
 {
 	g_autoptr(sqlite3) raw = memory_db(&raw_format);
-	AUTO(history_writer) struct history_writer *writer = history_writer_new(raw, NULL);
+	AUTO(history_writer) struct history_writer *writer = history_writer_new(raw);
 
 	run->writer = writer;
 	for (int id = 1; id <= IMAGES; id++) {

@@ -128,19 +128,19 @@ void group_disable(struct group *group)
 }
 
 /* The hardware writes straight into the ring, so the copy comes before the start. */
-static void collect_trbe(struct group *group, struct snapshot *snapshot)
+static void collect_trbe(struct group *group, struct trace_part *trace)
 {
 	struct ring *ring = ring_at(group, 0);
-	struct snapshot_buffer *buffer;
+	struct trace_buffer *buffer;
 	struct raw_unit unit;
 
 	if (!ring->aux)
 		return;
 	ring_settle(ring, RAW_LOSS_SNAPSHOT);
 	unit = ring_unit(ring);
-	buffer = snapshot_add_buffer(snapshot, group->sink, RAW_UNFRAMED);
+	buffer = trace_part_add_buffer(trace, group->sink, RAW_UNFRAMED);
 	g_array_append_val(buffer->units, unit);
-	ring_copy(ring, snapshot, buffer);
+	ring_copy(ring, trace, buffer);
 	if (ring->state == RING_RECORDING)
 		ring_start(ring);
 }
@@ -160,15 +160,15 @@ static bool last_etr_run(const struct group *group, struct ring_run *ret_run)
 }
 
 /* The copy comes first here too: a start that fails takes the collector's ring away. */
-static void collect_etr(struct group *group, struct snapshot *snapshot)
+static void collect_etr(struct group *group, struct trace_part *trace)
 {
 	struct ring *collector = group->collector;
-	struct snapshot_buffer *buffer;
+	struct trace_buffer *buffer;
 	struct ring_run run;
 
 	if (!has_collector(group))
 		return;
-	buffer = snapshot_add_buffer(snapshot, group->sink, RAW_FRAMES);
+	buffer = trace_part_add_buffer(trace, group->sink, RAW_FRAMES);
 	for (unsigned i = 0; i < group->rings->len; i++)
 		if (ring_at(group, i)->aux) {
 			struct raw_unit unit = ring_unit(ring_at(group, i));
@@ -177,9 +177,9 @@ static void collect_etr(struct group *group, struct snapshot *snapshot)
 			g_array_append_val(buffer->units, unit);
 		}
 	if (last_etr_run(group, &run))
-		snapshot_add_run(snapshot, buffer, run, collector->aux, collector->size);
+		trace_part_add_run(trace, buffer, run, collector->aux, collector->size);
 	/* The ETR is now empty, so only this snapshot has what led up to an event meanwhile. */
-	snapshot->best_until_ns = now_ns();
+	trace->emptied_ns = now_ns();
 	if (!ring_start(collector))
 		return;
 	for (unsigned i = 0; i < group->rings->len; i++)
@@ -187,12 +187,12 @@ static void collect_etr(struct group *group, struct snapshot *snapshot)
 			ring_start(ring_at(group, i));
 }
 
-void group_collect(struct group *group, struct snapshot *snapshot)
+void group_collect(struct group *group, struct trace_part *trace)
 {
 	if (group->strategy == STRATEGY_ETR)
-		collect_etr(group, snapshot);
+		collect_etr(group, trace);
 	else
-		collect_trbe(group, snapshot);
+		collect_trbe(group, trace);
 }
 
 int64_t group_coverage(const struct group *group)

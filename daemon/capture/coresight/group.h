@@ -32,7 +32,7 @@ void group_close(struct group *group);
 /* Stop the sink, without system calls other than the ones that do so. */
 void group_disable(struct group *group);
 /* After group_disable(): copy the trace and start again. */
-void group_collect(struct group *group, struct snapshot *snapshot);
+void group_collect(struct group *group, struct trace_part *trace);
 
 /* About how far back its trace reaches. */
 int64_t group_coverage(const struct group *group);

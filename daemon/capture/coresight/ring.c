@@ -303,13 +303,13 @@ static uint64_t oldest_position(const struct ring *ring)
 	return MAX(ring->valid_from, head - MIN(head, kept));
 }
 
-void ring_copy(struct ring *ring, struct snapshot *snapshot, struct snapshot_buffer *buffer)
+void ring_copy(struct ring *ring, struct trace_part *trace, struct trace_buffer *buffer)
 {
 	struct ring_run runs[RUN_LOG_SIZE];
 	unsigned count = run_log_since(&ring->log, oldest_position(ring), runs);
 
 	for (unsigned i = 0; i < count; i++)
-		snapshot_add_run(snapshot, buffer, runs[i], ring->aux, ring->size);
+		trace_part_add_run(trace, buffer, runs[i], ring->aux, ring->size);
 }
 
 struct raw_unit ring_unit(const struct ring *ring)

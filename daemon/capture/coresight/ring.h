@@ -10,7 +10,7 @@
 
 #include "common/perf/perf_event.h"
 #include "daemon/capture/coresight/hardware.h"
-#include "daemon/capture/snapshot.h"
+#include "daemon/capture/coresight/trace_part.h"
 #include "daemon/runtime/thread.h"
 
 enum ring_state {
@@ -79,7 +79,7 @@ void ring_service(struct ring *ring);
 bool ring_is_alive(struct ring *ring);
 
 /* While it is not being written: copy the runs that it holds. */
-void ring_copy(struct ring *ring, struct snapshot *snapshot, struct snapshot_buffer *buffer);
+void ring_copy(struct ring *ring, struct trace_part *trace, struct trace_buffer *buffer);
 struct raw_unit ring_unit(const struct ring *ring);
 /* How perf time follows from the CPU's counter, if the kernel says. */
 bool ring_read_clock(const struct ring *ring, struct raw_clock *ret_clock);

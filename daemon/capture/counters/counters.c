@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "common/base/sql_row.h"
 #include "common/base/sysfs.h"
 #include "common/perf/pmu_group.h"
 #include "daemon/runtime/log.h"
@@ -277,17 +278,20 @@ static void await_freezes(UNUSED void *context)
 {
 }
 
-static bool write_post(sqlite3_stmt *insert, const struct post *post,
+static bool write_post(struct sql_table *table, const struct post *post,
 		       const struct interval *interval, int64_t offset_ns, GError **error)
 {
 	for (unsigned i = 0; i < post->events->len; i++) {
 		const struct pmu_reading *added = &interval->added[post->first + i];
 
-		if (!sql_insert(insert, error, "isllllll", post->cpu,
-				((struct pmu_event *)post->events->pdata[i])->name,
-				interval->from_ns + offset_ns, interval->until_ns + offset_ns,
-				added->running_ns, added->count, added->enabled_ns,
-				added->running_ns))
+		if (!sql_table_add(
+			    table, error, column_int("cpu", post->cpu),
+			    column_text("name", ((struct pmu_event *)post->events->pdata[i])->name),
+			    column_int("from_ns", interval->from_ns + offset_ns),
+			    column_int("until_ns", interval->until_ns + offset_ns),
+			    column_int_if("count", added->running_ns, (int64_t)added->count),
+			    column_unsigned("enabled_ns", added->enabled_ns),
+			    column_unsigned("running_ns", added->running_ns)))
 			return false;
 	}
 	return true;
@@ -296,14 +300,13 @@ static bool write_post(sqlite3_stmt *insert, const struct post *post,
 bool counters_write(const struct counter_history *history, sqlite3 *raw, int64_t offset_ns,
 		    GError **error)
 {
-	g_autoptr(sqlite3_stmt) insert = sql_query(
-		raw, error, "INSERT INTO counters VALUES (?, ?, ?, ?, iif(?, ?, NULL), ?, ?)", "");
-	bool written = insert;
+	AUTO_TABLE struct sql_table table = { .db = raw, .name = "counters" };
+	bool written = true;
 
 	thread_call(history->counters->thread, await_freezes, NULL);
 	for (unsigned i = 0; i < history->ring->len; i++)
 		for (unsigned k = 0; written && k < history->posts->len; k++)
-			written = write_post(insert, post_at(history->posts, k),
+			written = write_post(&table, post_at(history->posts, k),
 					     history->ring->pdata[i], offset_ns, error);
 	return written;
 }

@@ -31,9 +31,9 @@ struct sampled_cpu {
 };
 
 struct sampler {
-	struct capture_config config;
-	struct ring_setup setup;
-	char *why_not_trace, *problem;
+	struct capture_source source;
+	struct capture_setup setup;
+	char *problem;
 	GArray *cpus;
 	unsigned frequency; /* as configured, or as much as the kernel allows */
 	size_t ring_size;
@@ -78,7 +78,8 @@ static size_t choose_ring_size(const struct capture_config *config, unsigned cpu
 static cpu_set_t choose_cpus(struct sampler *sampler, const char *sys)
 {
 	cpu_set_t online = cpus_in_state(sys, "online"), present = cpus_in_state(sys, "present");
-	const cpu_set_t *wanted = sampler->config.all_cpus ? &present : &sampler->config.cpus;
+	const cpu_set_t *wanted =
+		sampler->setup.config.all_cpus ? &present : &sampler->setup.config.cpus;
 
 	for (int number = 0; number < CPU_SETSIZE; number++) {
 		struct sampled_cpu cpu = { number, .ring.event.fd = -1,
@@ -91,40 +92,14 @@ static cpu_set_t choose_cpus(struct sampler *sampler, const char *sys)
 	return online;
 }
 
-struct sampler *sampler_new(const char *sys, const struct capture_config *config,
-			    const struct ring_setup *setup, const char *why_not_trace)
+static void sampler_free(struct capture_source *source)
 {
-	struct sampler *sampler = g_new(struct sampler, 1);
-	g_autoptr(GError) error = NULL;
-	cpu_set_t cpus;
-	unsigned count;
+	struct sampler *sampler = (struct sampler *)source;
 
-	*sampler =
-		(struct sampler){ *config, *setup, g_strdup(why_not_trace),
-				  .cpus = g_array_new(false, false, sizeof(struct sampled_cpu)) };
-	g_array_set_clear_func(sampler->cpus, close_cpu);
-	cpus = choose_cpus(sampler, sys);
-	count = (unsigned)CPU_COUNT(&cpus);
-	if (!count) {
-		sampler->problem = g_strdup("no CPU that capture.cpus names is online");
-		return sampler;
-	}
-	sampler->ring_size = choose_ring_size(config, count);
-	sampler->memory = snapshot_memory_new(count * sampler->ring_size, &error);
-	sampler->problem = error ? g_strdup(error->message) : NULL;
-	sampler->signals = signal_stacks_open(&cpus, &sampler->no_signals);
-	return sampler;
-}
-
-void sampler_free(struct sampler *sampler)
-{
-	if (!sampler)
-		return;
 	g_array_unref(sampler->cpus);
 	snapshot_memory_free(sampler->memory);
 	signal_stacks_free(sampler->signals);
 	g_clear_error(&sampler->no_signals);
-	g_free(sampler->why_not_trace);
 	g_free(sampler->problem);
 	g_free(sampler);
 }
@@ -157,7 +132,7 @@ static bool open_event(const struct sampler *sampler, struct sampled_cpu *cpu, b
 		.freq = true,
 		.pinned = true,
 		.exclude_idle = !cycles,
-		.exclude_callchain_kernel = !sampler->config.kernel,
+		.exclude_callchain_kernel = !sampler->setup.config.kernel,
 	};
 	size_t size = sampler->ring_size;
 
@@ -222,23 +197,6 @@ static char *describe_problem(const struct sampler *sampler)
 	return NULL;
 }
 
-static char *describe(const struct sampler *sampler)
-{
-	g_autofree char *problem = describe_problem(sampler);
-
-	if (!sampler->why_not_trace || sampler->paused)
-		return g_steal_pointer(&problem);
-	return g_strconcat(problem ?: "", problem ? "; " : "",
-			   "not tracing: ", sampler->why_not_trace, NULL);
-}
-
-static void log_state(void *context)
-{
-	g_autofree char *text = context;
-
-	log_message(LOG_NOTICE, "%s", text);
-}
-
 /* The kernel lowers its limit by itself where sampling proves slow. */
 static unsigned allowed_frequency(unsigned wanted)
 {
@@ -249,10 +207,10 @@ static unsigned allowed_frequency(unsigned wanted)
 
 static void report(const struct sampler *sampler)
 {
-	g_autofree char *reason = describe(sampler);
+	g_autofree char *reason = describe_problem(sampler);
 
-	job_post(log_state, sampler->paused
-				    ? g_strdup("sampling is paused")
+	capture_log(LOG_NOTICE,
+		    sampler->paused ? g_strdup("sampling is paused")
 				    : g_strdup_printf("sampling %u CPUs at %u Hz%s%s",
 						      count_recording(sampler), sampler->frequency,
 						      reason ? "; " : "", reason ?: ""));
@@ -262,11 +220,13 @@ static void report(const struct sampler *sampler)
 static void choose_frequency(struct sampler *sampler)
 {
 	if (!count_recording(sampler))
-		sampler->frequency = allowed_frequency(sampler->config.frequency);
+		sampler->frequency = allowed_frequency(sampler->setup.config.frequency);
 }
 
-void sampler_set_paused(struct sampler *sampler, bool paused)
+static void set_paused(struct capture_source *source, bool paused)
 {
+	struct sampler *sampler = (struct sampler *)source;
+
 	sampler->paused = paused;
 	choose_frequency(sampler);
 	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
@@ -277,14 +237,17 @@ void sampler_set_paused(struct sampler *sampler, bool paused)
 	report(sampler);
 }
 
-void sampler_want_handled_stacks(struct sampler *sampler, bool wanted)
+static void want_handled_stacks(struct capture_source *source, bool wanted)
 {
+	struct sampler *sampler = (struct sampler *)source;
+
 	if (sampler->signals)
 		signal_stacks_want_handled(sampler->signals, wanted);
 }
 
-void sampler_retry(struct sampler *sampler)
+static void retry(struct capture_source *source)
 {
+	struct sampler *sampler = (struct sampler *)source;
 	unsigned before = count_recording(sampler), tries = 0;
 
 	for (unsigned i = 0; i < sampler->cpus->len && tries < RETRIES_AT_ONCE; i++) {
@@ -303,10 +266,12 @@ void sampler_retry(struct sampler *sampler)
 }
 
 /* A CPU that goes keeps its samples. */
-void sampler_cpu_changed(struct sampler *sampler, int number)
+static void cpu_changed(struct capture_source *source, int number, bool online)
 {
+	struct sampler *sampler = (struct sampler *)source;
+
 	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
-		if (cpu->cpu == number && !cpu->offline) {
+		if (cpu->cpu == number && !online && !cpu->offline) {
 			cpu->until_ns = sampler_now(sampler);
 			cpu->offline = true;
 		}
@@ -322,58 +287,65 @@ static bool has_stopped(const struct stack_ring *ring)
 }
 
 /* A CPU that comes needs memory, and rings for signals. */
-bool sampler_is_outdated(const struct sampler *sampler, cpu_set_t online)
+static bool is_outdated(const struct capture_source *source, UNUSED const struct hardware *found)
 {
+	const struct sampler *sampler = (const struct sampler *)source;
+	cpu_set_t online = cpus_in_state(sampler->setup.sys, "online");
+
 	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));) {
 		if (cpu_in(cpu->cpu, &online) &&
 		    (cpu->offline || (cpu->ring.event.page && has_stopped(&cpu->ring))))
 			return true;
 		CPU_CLR((size_t)cpu->cpu, &online);
 	}
-	return sampler->config.all_cpus && CPU_COUNT(&online);
+	return sampler->setup.config.all_cpus && CPU_COUNT(&online);
 }
 
-const char *sampler_shortage(const struct sampler *sampler)
+static const char *shortage(const struct capture_source *source)
 {
+	const struct sampler *sampler = (const struct sampler *)source;
+
 	return sampler->ring_size ? sampler->problem : NULL;
 }
 
-static void collect_cpu(const struct sampled_cpu *cpu, int64_t now, struct snapshot *snapshot)
+static void collect_cpu(const struct sampled_cpu *cpu, int64_t now, struct samples *samples)
 {
-	uint8_t *to = snapshot->memory->bytes + snapshot->used;
+	uint8_t *to = samples->part.memory->bytes + samples->part.used;
 	struct cpu_samples copy = { cpu->cpu, cpu->event, cpu->from_ns,
 				    cpu->offline ? cpu->until_ns : now, .records = to };
 
 	copy.size = stack_ring_copy(&cpu->ring, to, &copy.wrapped);
-	snapshot->used += copy.size;
-	g_array_append_val(snapshot->samples->cpus, copy);
+	samples->part.used += copy.size;
+	g_array_append_val(samples->cpus, copy);
 }
 
-const struct snapshot_memory *sampler_reserve(const struct sampler *sampler)
+static size_t part_size(const struct capture_source *source)
 {
-	return sampler->memory;
+	const struct sampler *sampler = (const struct sampler *)source;
+
+	return sampler->memory ? sampler->memory->size : 0;
 }
 
-struct snapshot *sampler_collect(struct sampler *sampler, enum snapshot_place place)
+static void collect(struct capture_source *source, struct snapshot *snapshot)
 {
-	struct snapshot *snapshot = snapshot_new(sampler->memory, place);
+	const struct sampler *sampler = (const struct sampler *)source;
+	struct samples *samples = samples_new(snapshot, sampler->memory, sampler->frequency);
 	g_autofree char *problem = describe_problem(sampler);
 	int64_t now = sampler_now(sampler);
 
-	snapshot->samples = samples_new(sampler->frequency, sampler->signals);
-	snapshot->kernel = sampler->config.kernel;
+	snapshot->signals = signal_stacks_ref(sampler->signals);
+	samples->part.kernel =
+		sampler->setup.config.kernel ? NEEDS_KERNEL_SYMBOLS : NEEDS_NO_KERNEL;
 	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
-		if (cpu->ring.event.page && snapshot->memory)
-			collect_cpu(cpu, now, snapshot);
+		if (cpu->ring.event.page && samples->part.memory)
+			collect_cpu(cpu, now, samples);
 	if (problem)
-		snapshot_add_note(snapshot, "%s%s",
-				  snapshot->samples->cpus->len ? ""
-							       : "this session has no samples: ",
-				  problem);
+		snapshot_add_note(
+			snapshot, "%s%s",
+			samples->cpus->len ? "" : "this session has no samples: ", problem);
 	if (sampler->no_signals)
 		snapshot_add_note(snapshot, "no stack is recorded at a signal: %s",
 				  sampler->no_signals->message);
-	return snapshot;
 }
 
 static int64_t coverage(const struct sampler *sampler, const struct sampled_cpu *cpu)
@@ -404,10 +376,11 @@ static void add_cpu_status(const struct sampler *sampler, const struct sampled_c
 	json_set_time(row, "covers_ns", recording ? coverage(sampler, cpu) : NO_TIME);
 }
 
-json_object *sampler_status(const struct sampler *sampler)
+static json_object *sampler_status(struct capture_source *source)
 {
+	const struct sampler *sampler = (const struct sampler *)source;
 	json_object *status = json_object_new_object(), *cpus;
-	g_autofree char *reason = describe(sampler);
+	g_autofree char *reason = describe_problem(sampler);
 	bool recording = count_recording(sampler);
 
 	json_set_bool(status, "recording", recording);
@@ -417,12 +390,51 @@ json_object *sampler_status(const struct sampler *sampler)
 				      : "failed");
 	json_set_text(status, "reason", reason);
 	json_set_text(status, "mode", SAMPLED_SOURCE);
-	json_set_bool(status, "kernel", sampler->config.kernel);
+	json_set_bool(status, "kernel", sampler->setup.config.kernel);
 	json_set_count(status, "frequency", sampler->frequency);
-	json_set_text(status, "why_not_trace", sampler->why_not_trace);
-	json_set_count(status, "snapshot_bytes", sampler->memory ? sampler->memory->size : 0);
+	json_set_text(status, "why_not_trace", NULL);
+	json_set_count(status, "snapshot_bytes", part_size(source));
 	cpus = json_set_array(status, "cpus");
 	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
 		add_cpu_status(sampler, cpu, json_append_object(cpus));
 	return status;
+}
+
+static const struct source_operations operations = {
+	.start = set_paused,
+	.free = sampler_free,
+	.set_paused = set_paused,
+	.retry = retry,
+	.cpu_changed = cpu_changed,
+	.is_outdated = is_outdated,
+	.shortage = shortage,
+	.want_handled_stacks = want_handled_stacks,
+	.collect = collect,
+	.part_size = part_size,
+	.status = sampler_status,
+};
+
+struct capture_source *sampler_new(const struct capture_setup *setup)
+{
+	struct sampler *sampler = g_new(struct sampler, 1);
+	g_autoptr(GError) error = NULL;
+	cpu_set_t cpus;
+	unsigned count;
+
+	*sampler =
+		(struct sampler){ { &operations },
+				  *setup,
+				  .cpus = g_array_new(false, false, sizeof(struct sampled_cpu)) };
+	g_array_set_clear_func(sampler->cpus, close_cpu);
+	cpus = choose_cpus(sampler, setup->sys);
+	count = (unsigned)CPU_COUNT(&cpus);
+	if (!count) {
+		sampler->problem = g_strdup("no CPU that capture.cpus names is online");
+		return &sampler->source;
+	}
+	sampler->ring_size = choose_ring_size(&setup->config, count);
+	sampler->memory = snapshot_memory_new(count * sampler->ring_size, &error);
+	sampler->problem = error ? g_strdup(error->message) : NULL;
+	sampler->signals = signal_stacks_open(&cpus, &sampler->no_signals);
+	return &sampler->source;
 }

@@ -2,6 +2,7 @@
 
 #include <zstd.h>
 
+#include "common/base/sql_row.h"
 #include "common/base/sysfs.h"
 #include "daemon/capture/samples/stack_ring.h"
 
@@ -16,32 +17,6 @@ struct sample_writer {
 	unsigned max_frames;
 	GByteArray *chunk;
 };
-
-struct samples *samples_new(unsigned frequency, struct signal_stacks *signals)
-{
-	struct samples *samples = g_new0(struct samples, 1);
-
-	samples->frequency = frequency;
-	samples->cpus = g_array_new(false, false, sizeof(struct cpu_samples));
-	samples->signals = signal_stacks_ref(signals);
-	return samples;
-}
-
-void samples_free(struct samples *samples)
-{
-	if (!samples)
-		return;
-	g_array_unref(samples->cpus);
-	signal_stacks_free(samples->signals);
-	g_free(samples);
-}
-
-GBytes *samples_find_signal(const struct samples *samples, int tid, int64_t event_ns)
-{
-	return samples && samples->signals && tid > 0
-		       ? signal_stacks_find(samples->signals, tid, event_ns)
-		       : NULL;
-}
 
 static unsigned kernel_max_frames(void)
 {
@@ -94,10 +69,12 @@ static bool write_cpu(struct sample_writer *writer, const struct cpu_samples *cp
 		stack_record_store(record, writer->max_frames, writer->chunk);
 	}
 	return flush(writer, cpu->cpu, error) &&
-	       sql_run(writer->raw, error, "INSERT INTO sample_rings VALUES (?, ?, ?, ?, ?, ?)",
-		       "isllil", cpu->cpu, cpu->event,
-		       cpu->wrapped ? MAX(oldest_ns, from_ns) : from_ns, cpu->until_ns,
-		       cpu->wrapped && oldest_ns >= from_ns, throttles);
+	       sql_add_row(writer->raw, "sample_rings", error, column_int("cpu", cpu->cpu),
+			   column_text("event", cpu->event),
+			   column_int("from_ns", cpu->wrapped ? MAX(oldest_ns, from_ns) : from_ns),
+			   column_int("until_ns", cpu->until_ns),
+			   column_int("wrapped", cpu->wrapped && oldest_ns >= from_ns),
+			   column_unsigned("throttles", throttles));
 }
 
 bool samples_write_signal(GBytes *stack, int64_t offset_ns, sqlite3 *raw, GError **error)
@@ -117,8 +94,9 @@ bool samples_write_signal(GBytes *stack, int64_t offset_ns, sqlite3 *raw, GError
 	return flush(&(struct sample_writer){ raw, .chunk = chunk }, taken->cpu, error);
 }
 
-bool samples_write(const struct samples *samples, sqlite3 *raw, GError **error)
+static bool write_part(const struct snapshot_part *part, sqlite3 *raw, GError **error)
 {
+	const struct samples *samples = (const struct samples *)part;
 	g_autoptr(GByteArray) chunk = g_byte_array_new();
 	struct sample_writer writer = { raw, kernel_max_frames(), chunk };
 
@@ -128,4 +106,21 @@ bool samples_write(const struct samples *samples, sqlite3 *raw, GError **error)
 			return false;
 	return sql_run(raw, error, "INSERT INTO sampling VALUES (?, '" MACHINE "')", "i",
 		       (int)samples->frequency);
+}
+
+static void clear_part(struct snapshot_part *part)
+{
+	g_array_unref(((struct samples *)part)->cpus);
+}
+
+struct samples *samples_new(struct snapshot *snapshot, struct snapshot_memory *reserve,
+			    unsigned frequency)
+{
+	struct samples *samples = g_new(struct samples, 1);
+
+	*samples = (struct samples){ { write_part, clear_part, .session_source = SAMPLED_SOURCE },
+				     frequency,
+				     g_array_new(false, false, sizeof(struct cpu_samples)) };
+	snapshot_add_part(snapshot, &samples->part, reserve);
+	return samples;
 }

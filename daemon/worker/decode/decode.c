@@ -4,14 +4,33 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/perf/sample_format.h"
+#include "daemon/worker/decode/counts/counts.h"
 #include "daemon/worker/decode/follow/clock.h"
 #include "daemon/worker/decode/guard.h"
-#include "daemon/worker/decode/output.h"
+#include "daemon/worker/decode/join/trace_rows.h"
+#include "daemon/worker/decode/sideband_rows.h"
 #include "daemon/worker/decode/unwind/samples.h"
+#include "daemon/worker/formats/branch_list.h"
 
 /* Damage spoils a sync period here and there; a wrong build spoils many of those that it ran in. */
 #define MIN_MISMATCHES 3
 #define MISMATCH_SHARE 10
+
+/* The more exact come first, so that their threads and functions have the first ids. */
+static const struct source_decoder {
+	const char
+		*is_held; /* a query of ID.raw, which has a row if the session holds the source */
+	bool (*decode)(struct session_writer *writer, GError **error);
+} decoders[] = {
+	{ "SELECT 1 FROM session WHERE coalesce(source, '') NOT IN ('" SAMPLED_SOURCE
+	  "', '" BRANCH_LIST_SOURCE "')",
+	  trace_decode },
+	{ "SELECT 1 FROM session WHERE source = '" BRANCH_LIST_SOURCE "'", counts_decode },
+	{ "SELECT 1 FROM sampling UNION ALL SELECT 1 FROM session WHERE source = '" SAMPLED_SOURCE
+	  "'",
+	  samples_decode },
+};
 
 struct stage_job {
 	const char *directory;
@@ -65,29 +84,41 @@ static void tune_allocator(void)
 	mallopt(M_TRIM_THRESHOLD, 32 * MIB);
 }
 
+static bool decode_if_held(const struct source_decoder *decoder, struct session_writer *writer,
+			   GError **error)
+{
+	g_autoptr(sqlite3_stmt) query = sql_query(writer->input->raw, error, decoder->is_held, "");
+
+	if (!query || !sql_next(query))
+		return query && sql_done(query, error);
+	return decoder->decode(writer, error) && images_check(writer->input->images, error);
+}
+
 static bool attempt(void *context, struct verdicts *verdicts, GError **error)
 {
 	const struct stage_job *job = context;
 	g_autofree char *path = g_build_filename(job->directory, STAGE_DB, NULL);
 	AUTO(raw_input) struct raw_input *source = NULL;
 	g_autoptr(sqlite3) db = NULL;
-	AUTO(joined) struct joined *joined = NULL;
+	AUTO(session_writer) struct session_writer *writer = NULL;
 
 	tune_allocator();
 	unlink(path);
 	source = open_source(job, verdicts, error);
 	db = source ? sql_create(path, &session_format, error) : NULL;
-	if (db && chmod(path, 0644) < 0)
-		return fail_errno(error, "cannot write %s", path);
-	if (db && source->sampled)
-		return samples_decode(source, db, error) && images_check(source->images, error) &&
-		       sql_finish(g_steal_pointer(&db), error);
-	joined = db ? join_all(source, job->options, db, error) : NULL;
-	if (!joined || !images_check(source->images, error))
+	if (!db)
 		return false;
+	if (chmod(path, 0644) < 0)
+		return fail_errno(error, "cannot write %s", path);
+	writer = session_writer_new(source, job->options, db);
+	if (!sideband_notes_write(writer, error))
+		return false;
+	for (size_t i = 0; i < G_N_ELEMENTS(decoders); i++)
+		if (!decode_if_held(&decoders[i], writer, error))
+			return false;
 	if (reject_wrong_builds(source, verdicts))
 		return true;
-	return output_write(db, source, joined, job->options->engine, error) &&
+	return session_writer_finish(writer, error) && samples_note_cuts(writer, error) &&
 	       sql_finish(g_steal_pointer(&db), error);
 }
 

@@ -4,7 +4,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/perf/sample_format.h"
 #include "daemon/worker/decode/follow/estimate.h"
 #include "daemon/worker/decode/follow/spool.h"
 #include "daemon/worker/decode/switches.h"
@@ -25,7 +24,6 @@ static bool load_session(struct raw_input *source, GError **error)
 	source->trigger_ns = sql_int64(query, 0, NO_TIME);
 	source->ordinal_times = sql_int(query, 1, 0);
 	source->bare_metal = strcmp(sql_text(query, 2, ""), "snapshot") == 0;
-	source->sampled = strcmp(sql_text(query, 2, ""), SAMPLED_SOURCE) == 0;
 	source->clock = (struct raw_clock){
 		.zero = (uint64_t)sql_int64(query, 3, 0),
 		.mult = (uint64_t)sql_int64(query, 4, 0),

@@ -51,7 +51,7 @@ struct piece {
 struct raw_input {
 	sqlite3 *raw;
 	int64_t trigger_ns; /* or NO_TIME */
-	bool ordinal_times, bare_metal, sampled, has_clock;
+	bool ordinal_times, bare_metal, has_clock;
 	struct raw_clock clock;
 	GArray *runs;	    /* struct run */
 	GPtrArray *streams; /* struct stream */

@@ -82,7 +82,7 @@ static GHashTable *write_threads(const struct perf_export *perf)
 		int tid = thread->tid < 0 ? unknown_tid(perf) : thread->tid;
 		int pid = thread->pid < 0 ? tid : thread->pid;
 
-		if (tid < 0)
+		if (tid < 0 || !(thread->sources & SOURCE_BIT(SOURCE_TRACE)))
 			continue;
 		g_hash_table_add(pids, GINT_TO_POINTER(pid));
 		perf_record_begin(perf->writer, PERF_RECORD_COMM, 0);

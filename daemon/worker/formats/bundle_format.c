@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/sql_migration.h"
+
 #define MAX_COLUMNS 32
 #define MAX_VALUE_SIZE (16 * MIB)
 
@@ -15,7 +17,7 @@ const struct sql_format bundle_format = {
 struct bundle_table {
 	const char *name;
 	int columns, types[MAX_COLUMNS];
-	GString *select, *insert;
+	GString *insert;
 };
 
 static void restrict_reader(sqlite3 *db)
@@ -68,20 +70,17 @@ bool bundle_check_table(sqlite3 *db, const char *name, bool *ret_exists, GError 
 static bool describe(sqlite3 *trusted, struct bundle_table *table, GError **error)
 {
 	g_autoptr(sqlite3_stmt) columns = sql_query(
-		trusted, error, "SELECT name, type FROM pragma_table_info(?)", "s", table->name);
+		trusted, error, "SELECT type FROM pragma_table_info(?)", "s", table->name);
 
 	while (columns && sql_next(columns)) {
-		const char *type = sql_text(columns, 1, ""), *comma = table->columns ? ", " : "";
+		const char *type = sql_text(columns, 0, ""), *comma = table->columns ? ", " : "";
 
 		g_assert(table->columns < MAX_COLUMNS);
 		table->types[table->columns++] = strcmp(type, "TEXT") == 0   ? SQLITE_TEXT
 						 : strcmp(type, "BLOB") == 0 ? SQLITE_BLOB
 									     : SQLITE_INTEGER;
-		g_string_append_printf(table->select, "%s`%s`", comma, sql_text(columns, 0, ""));
 		g_string_append_printf(table->insert, "%s?", comma);
 	}
-	g_string_prepend(table->select, "SELECT ");
-	g_string_append_printf(table->select, " FROM %s NOT INDEXED", table->name);
 	g_string_append_c(table->insert, ')');
 	return columns && sql_done(columns, error);
 }
@@ -110,9 +109,9 @@ static bool copy_row(const struct bundle_table *table, sqlite3_stmt *select, sql
 static bool copy_table(sqlite3 *from, sqlite3 *to, const char *name, uint64_t *budget,
 		       GError **error)
 {
-	g_autoptr(GString) select_text = g_string_new(NULL);
+	g_autofree char *columns = NULL, *select_text = NULL;
 	g_autoptr(GString) insert_text = g_string_new(NULL);
-	struct bundle_table table = { .name = name, .select = select_text, .insert = insert_text };
+	struct bundle_table table = { .name = name, .insert = insert_text };
 	g_autoptr(sqlite3_stmt) select = NULL;
 	g_autoptr(sqlite3_stmt) insert = NULL;
 	bool exists;
@@ -122,7 +121,9 @@ static bool copy_table(sqlite3 *from, sqlite3 *to, const char *name, uint64_t *b
 		return false;
 	if (!exists)
 		return true;
-	select = sql_query(from, error, select_text->str, "");
+	columns = sql_select_as_current(from, to, name, NULL, error);
+	select_text = columns ? g_strconcat(columns, " NOT INDEXED", NULL) : NULL;
+	select = select_text ? sql_query(from, error, select_text, "") : NULL;
 	insert = select ? sql_query(to, error, insert_text->str, "") : NULL;
 	if (!insert)
 		return false;

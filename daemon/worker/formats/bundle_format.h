@@ -8,7 +8,7 @@
 #include "common/store/raw.h"
 
 #define BUNDLE_ID 0x4254626e /* "BTbn" */
-#define BUNDLE_VERSION 1
+#define BUNDLE_VERSION 2
 
 /* A file is stored in numbered zstd frames of at most RAW_CHUNK_SIZE bytes each. */
 #define BUNDLE_FILES_SCHEMA \
@@ -22,7 +22,7 @@ sqlite3 *bundle_open(const char *path, GError **error);
 
 /* Copy the rows of every table of ID.raw from @from to @to, which is empty and has those tables.
  * @from is not trusted: each table must be a plain one, each value must have its column's type, and
- * the values may have @max_bytes in all. A table that @from lacks stays empty.
+ * the values may have @max_bytes in all. What an older @from lacks stays empty.
  */
 bool bundle_copy_tables(sqlite3 *from, sqlite3 *to, uint64_t max_bytes, GError **error);
 

@@ -1,5 +1,6 @@
 /* Importing a branch list, from a file of its own or from inside a recording. */
 #include "daemon/worker/formats/branch_list.h"
+#include "common/base/sql_row.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -25,7 +26,7 @@ struct list_reader {
 
 	/* NULL while the list is only checked. */
 	struct history_writer *writer;
-	sqlite3_stmt *insert;
+	struct sql_table *entry_rows;
 	GHashTable *images; /* ids, by kind, build id and path */
 };
 
@@ -137,9 +138,12 @@ static bool take_address(struct list_reader *reader, int64_t image, const Branch
 		if (!path->length || !path->count)
 			continue;
 		reader->entries++;
-		if (reader->insert &&
-		    !sql_insert(reader->insert, error, "llbll", image, address->address,
-				path->atoms.data, size, (int64_t)path->length, path->count))
+		if (reader->entry_rows &&
+		    !sql_table_add(reader->entry_rows, error, column_int("image", image),
+				   column_unsigned("address", address->address),
+				   column_blob("atoms", path->atoms.data, size),
+				   column_int("length", path->length),
+				   column_unsigned("count", path->count)))
 			return false;
 	}
 	return true;
@@ -252,14 +256,11 @@ static void *list_open(const struct import_source *source, GError **error)
 
 static bool list_write(void *bytes, const struct import_target *target, GError **error)
 {
-	AUTO(history_writer) struct history_writer *writer = history_writer_new(target->raw, error);
+	AUTO(history_writer) struct history_writer *writer = history_writer_new(target->raw);
 	g_autoptr(GHashTable) images = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	g_autoptr(sqlite3_stmt) insert =
-		writer ? sql_query(target->raw, error,
-				   "INSERT INTO branch_lists VALUES (?, ?, ?, ?, ?)", "")
-		       : NULL;
+	AUTO_TABLE struct sql_table entry_rows = { .db = target->raw, .name = "branch_lists" };
 	struct list_reader reader = {
-		.bytes = bytes, .writer = writer, .insert = insert, .images = images
+		.bytes = bytes, .writer = writer, .entry_rows = &entry_rows, .images = images
 	};
 	struct raw_session session = {
 		.id = target->stage->id,
@@ -268,8 +269,7 @@ static bool list_write(void *bytes, const struct import_target *target, GError *
 		.origin_ns = NO_TIME,
 	};
 
-	return insert && raw_add_session(target->raw, &session, error) &&
-	       take_list(&reader, error) &&
+	return raw_add_session(target->raw, &session, error) && take_list(&reader, error) &&
 	       raw_add_note(target->raw,
 			    "a branch list holds counts only: no order, times, threads or calls",
 			    error) &&

@@ -222,7 +222,7 @@ static bool finish(struct history_reader *reader, GError **error)
 bool perf_history_write(const struct perf_recording *recording, const struct kcore_copy *kcore,
 			const struct import_target *target, GPtrArray *notes, GError **error)
 {
-	AUTO(history_writer) struct history_writer *writer = history_writer_new(target->raw, error);
+	AUTO(history_writer) struct history_writer *writer = history_writer_new(target->raw);
 	AUTO(perf_images) struct perf_images *images = perf_images_new(recording->file, writer);
 	g_autoptr(GHashTable) rings = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	g_autoptr(GHashTable) jitdumps =
@@ -231,7 +231,7 @@ bool perf_history_write(const struct perf_recording *recording, const struct kco
 					 images,    rings,	    jitdumps,
 					 notes,	    JITDUMP_BUDGET, .has_kcore = kcore };
 
-	if (!writer || !perf_file_walk(recording->file, take_record, &reader, error) ||
+	if (!perf_file_walk(recording->file, take_record, &reader, error) ||
 	    !finish(&reader, error))
 		return false;
 	if (reader.lost)

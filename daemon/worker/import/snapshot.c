@@ -68,7 +68,7 @@ static bool snapshot_write(void *input, const struct import_target *target, GErr
 {
 	const struct snapshot_index *index = input;
 	AUTO(memory_dumps)
-	struct memory_dumps *memory = memory_dumps_new(index, target, error);
+	struct memory_dumps *memory = memory_dumps_new(index, target);
 	struct raw_session session = {
 		.id = target->stage->id,
 		.source = "snapshot",
@@ -76,7 +76,7 @@ static bool snapshot_write(void *input, const struct import_target *target, GErr
 		.origin_ns = NO_TIME,
 	};
 
-	if (!memory || !raw_add_session(target->raw, &session, error))
+	if (!raw_add_session(target->raw, &session, error))
 		return false;
 	for (unsigned i = 0; i < index->buffers->len; i++)
 		if (!write_buffer(memory, index->buffers->pdata[i], target, error))

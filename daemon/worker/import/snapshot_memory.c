@@ -21,15 +21,15 @@ struct memory_dumps {
 };
 
 struct memory_dumps *memory_dumps_new(const struct snapshot_index *index,
-				      const struct import_target *target, GError **error)
+				      const struct import_target *target)
 {
-	AUTO(memory_dumps) struct memory_dumps *memory = g_new0(struct memory_dumps, 1);
+	struct memory_dumps *memory = g_new0(struct memory_dumps, 1);
 
 	memory->index = index;
 	memory->stage = target->stage;
 	memory->images = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
-	memory->writer = history_writer_new(target->raw, error);
-	return memory->writer ? g_steal_pointer(&memory) : NULL;
+	memory->writer = history_writer_new(target->raw);
+	return memory;
 }
 
 void memory_dumps_free(struct memory_dumps *memory)

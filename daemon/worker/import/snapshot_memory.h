@@ -7,7 +7,7 @@
 struct memory_dumps;
 
 struct memory_dumps *memory_dumps_new(const struct snapshot_index *index,
-				      const struct import_target *target, GError **error);
+				      const struct import_target *target);
 void memory_dumps_free(struct memory_dumps *memory);
 DEFINE_AUTO(memory_dumps)
 

@@ -17,6 +17,7 @@ enum function_role {
 	ROLE_LAZY_STUB,
 	ROLE_SETJMP,
 	ROLE_SWITCH, /* it leaves one stack for another */
+	ROLE_MARKER, /* no function, but a remark that stands among the frames of a stack */
 };
 
 struct function {

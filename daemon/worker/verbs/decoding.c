@@ -6,7 +6,7 @@
 #include "common/base/json.h"
 #include "common/store/session_name.h"
 #include "common/store/session_schema.h"
-#include "daemon/worker/decode/counts/counts.h"
+#include "daemon/worker/decode/decode.h"
 
 #define MAX_THREADS 1024
 #define MAX_WARNINGS 20
@@ -73,7 +73,6 @@ bool decoding_run(struct decoding *decoding, const struct stage *stage, GError *
 
 	decoding->options.pool = stage->store->pool;
 	if (decode_stage(stage->path, &decoding->options, &cause) &&
-	    counts_decode(stage->path, &decoding->options, &cause) &&
 	    stage_publish_images(stage, &cause) && stage_publish_db(stage, &cause))
 		return true;
 	if (store_check_present(stage->store, stage->id, &cause))

@@ -3,7 +3,7 @@
 
 #include "common/cli/terminal.h"
 #include "common/session/session.h"
-#include "daemon/worker/decode/counts/counts.h"
+#include "daemon/worker/decode/decode.h"
 #include "daemon/worker/import/import.h"
 #include "daemon/worker/verbs/decoding.h"
 #include "daemon/worker/verbs/verbs.h"
@@ -86,8 +86,5 @@ int verb_decode_stage(struct command *command)
 	if (!decoding_parse(&decoding, command, 0))
 		return EXIT_USAGE;
 	decoding.options.progress = false;
-	return decode_stage(".", &decoding.options, &error) &&
-			       counts_decode(".", &decoding.options, &error)
-		       ? EXIT_SUCCESS
-		       : command_failed(error);
+	return decode_stage(".", &decoding.options, &error) ? EXIT_SUCCESS : command_failed(error);
 }

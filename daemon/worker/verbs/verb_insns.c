@@ -240,6 +240,7 @@ int verb_insns(struct command *command)
 	};
 	g_autoptr(GError) error = NULL;
 
+	filter->usable_sources = SOURCE_BIT(SOURCE_TRACE);
 	command->filters = filter_options(filter);
 	command->details =
 		"Shows the last instructions before the trigger, or before --until. With only --since it shows the\nfirst ones from then on, and with both all between them.";

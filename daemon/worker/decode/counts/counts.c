@@ -1,13 +1,11 @@
 #include "daemon/worker/decode/counts/counts.h"
 
-#include "common/store/raw.h"
 #include "daemon/worker/decode/counts/expand.h"
 #include "daemon/worker/decode/follow/a64.h"
-#include "daemon/worker/decode/output.h"
 #include "daemon/worker/formats/branch_list.h"
 
 struct totals {
-	GPtrArray *functions;
+	struct session_writer *writer;
 	uint64_t ranges, instructions;
 };
 
@@ -18,8 +16,7 @@ static struct function *find_function(struct images *images, const struct profil
 	struct function *function = images_function(images, image, offset)->body;
 
 	if (!function->id) {
-		g_ptr_array_add(totals->functions, function);
-		function->id = totals->functions->len;
+		writer_function_id(totals->writer, function);
 		if (function != &image->unnamed && function->role != ROLE_STUB &&
 		    function->role != ROLE_LAZY_STUB)
 			function->calls = profile_entries(binary, function->offset);
@@ -63,69 +60,28 @@ static void add_direct_calls(struct images *images, const struct profile_binary 
 	}
 }
 
-static bool write_function(sqlite3 *db, const struct function *function, GError **error)
+bool counts_decode(struct session_writer *writer, GError **error)
 {
-	g_autofree char *name = function_name(function);
+	AUTO(profile) struct profile *profile = profile_new();
+	struct images *images = writer->input->images;
+	struct totals totals = { .writer = writer };
 
-	return sql_run(db, error,
-		       "INSERT INTO functions(id, name, image, calls, self_instructions, symbol,"
-		       " image_id, file_offset) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-		       "lssllsll", (int64_t)function->id, name, function->image->public.path,
-		       function->calls, function->self_instructions, function->symbol,
-		       function->image->public.id, function->offset);
-}
-
-static bool write_counts(sqlite3 *db, struct images *images, const struct profile *profile,
-			 GError **error)
-{
-	g_autoptr(GPtrArray) functions = g_ptr_array_new();
-	struct totals totals = { .functions = functions };
-
+	if (!expand_branch_lists(writer->input->raw, images, profile, error))
+		return false;
+	profile_finish(profile);
 	for (unsigned i = 0; i < profile->binaries->len; i++) {
 		add_binary(images, profile->binaries->pdata[i], &totals);
 		add_direct_calls(images, profile->binaries->pdata[i], &totals);
 	}
-	for (unsigned i = 0; i < functions->len; i++)
-		if (!write_function(db, functions->pdata[i], error))
-			return false;
-	return output_write_images(db, images, error) &&
-	       sql_run(db, error,
-		       "INSERT INTO streams(buffer, ranges, instructions, time_source)"
-		       " VALUES ('" BRANCH_LIST_SOURCE "', ?, ?, 'none')",
-		       "ll", totals.ranges, totals.instructions);
-}
-
-static bool add_counts(sqlite3 *raw, struct images *images, const char *path, GError **error)
-{
-	AUTO(profile) struct profile *profile = profile_new();
-	g_autoptr(sqlite3) db = NULL;
-
-	if (!expand_branch_lists(raw, images, profile, error))
-		return false;
-	profile_finish(profile);
-	if (sqlite3_open_v2(path, &db, SQLITE_OPEN_READWRITE, NULL) != SQLITE_OK)
-		return fail(error, "cannot open %s: %s", path, sqlite3_errmsg(db));
-	return sql_script(db, "PRAGMA journal_mode = OFF; BEGIN", error) &&
-	       write_counts(db, images, profile, error) && sql_finish(g_steal_pointer(&db), error);
-}
-
-bool counts_decode(const char *directory, const struct decode_options *options, GError **error)
-{
-	g_autofree char *raw_path = g_build_filename(directory, STAGE_RAW, NULL);
-	g_autofree char *db_path = g_build_filename(directory, STAGE_DB, NULL);
-	g_autofree char *images_path = g_build_filename(directory, STAGE_IMAGES, NULL);
-	g_autoptr(sqlite3) raw = sql_open(raw_path, &raw_format, error);
-	g_autoptr(sqlite3_stmt) is_list =
-		raw ? sql_query(raw, error, "SELECT 1 FROM session WHERE source = ?", "s",
-				BRANCH_LIST_SOURCE)
-		    : NULL;
-	struct images *images;
-	bool added;
-
-	if (!is_list || !sql_next(is_list))
-		return is_list && sql_done(is_list, error);
-	images = images_load(raw, images_path, options, error);
-	added = images && add_counts(raw, images, db_path, error);
-	g_clear_pointer(&images, images_free);
-	return added;
+	writer->counted_functions = writer->functions->len;
+	writer->engine = "fast";
+	writer->time_source = "none";
+	return writer_add_source(
+		       writer,
+		       (struct source_window){ SOURCE_COUNTS, -1, NO_TIME, .until_ns = NO_TIME },
+		       error) &&
+	       sql_add_row(writer->db, "streams", error, column_text("buffer", BRANCH_LIST_SOURCE),
+			   column_unsigned("ranges", totals.ranges),
+			   column_unsigned("instructions", totals.instructions),
+			   column_text("time_source", "none"));
 }

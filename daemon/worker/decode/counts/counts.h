@@ -1,9 +1,7 @@
-/* Decoding a session that has a branch list in place of trace. */
+/* The source `counts`: a branch list, which says how often code ran, but not when. */
 #pragma once
 
-#include "daemon/worker/decode/decode.h"
+#include "daemon/worker/decode/writer.h"
 
-/* After decode_stage() on the same @directory: if the session is such a one, add its images, its
- * functions' counts and one stream with the totals to STAGE_DB.
- */
-bool counts_decode(const char *directory, const struct decode_options *options, GError **error);
+/* Add the functions' counts, and one stream with the totals. */
+bool counts_decode(struct session_writer *writer, GError **error);

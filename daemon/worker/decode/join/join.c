@@ -361,13 +361,14 @@ static void lane_free(void *lane)
 	g_free(lane);
 }
 
-static struct joined *joined_new(const struct raw_input *source, sqlite3 *db, unsigned threads)
+static struct joined *joined_new(struct session_writer *writer)
 {
+	const struct raw_input *source = writer->input;
 	struct joined *joined = g_new0(struct joined, 1);
 
-	joined->pool = pool_new("decode", threads);
-	joined->world = (struct stack_world){ source, chunk_writer_new(db, joined->pool),
-					      g_ptr_array_new() };
+	joined->pool = pool_new("decode", CLAMP(writer->options->threads, 1, MAX_THREADS));
+	joined->world = (struct stack_world){ source, chunk_writer_new(writer->db, joined->pool),
+					      writer->functions };
 	joined->threads = g_ptr_array_new_with_free_func((GDestroyNotify)traced_thread_free);
 	joined->stream_gaps = g_array_new(false, false, sizeof(struct open_gap));
 	joined->totals = g_hash_table_new_full(NULL, NULL, NULL, lane_free);
@@ -385,7 +386,6 @@ void joined_free(struct joined *joined)
 	g_hash_table_unref(joined->totals);
 	g_array_unref(joined->stream_gaps);
 	g_ptr_array_unref(joined->threads);
-	g_ptr_array_unref(joined->world.functions);
 	chunk_writer_free(joined->world.writer);
 	pool_free(joined->pool);
 	g_free(joined);
@@ -396,11 +396,11 @@ const struct stream_totals *joined_totals(const struct joined *joined, const str
 	return g_hash_table_lookup(joined->totals, stream);
 }
 
-struct joined *join_all(const struct raw_input *source, const struct decode_options *options,
-			sqlite3 *db, GError **error)
+struct joined *join_all(struct session_writer *writer, GError **error)
 {
-	AUTO(joined)
-	struct joined *joined = joined_new(source, db, CLAMP(options->threads, 1, MAX_THREADS));
+	const struct raw_input *source = writer->input;
+	const struct decode_options *options = writer->options;
+	AUTO(joined) struct joined *joined = joined_new(writer);
 	g_autoptr(GHashTable) threads = g_hash_table_new(hash_thread, threads_equal);
 	g_autoptr(GHashTable) lost_by_tid = g_hash_table_new(NULL, NULL);
 	g_autoptr(GSequence) lanes = g_sequence_new(NULL);

@@ -3,6 +3,7 @@
 
 #include "daemon/worker/decode/join/feeder.h"
 #include "daemon/worker/decode/join/traced_thread.h"
+#include "daemon/worker/decode/writer.h"
 
 struct stream_totals {
 	uint64_t ranges, instructions, exceptions;
@@ -17,9 +18,8 @@ struct joined {
 	GHashTable *totals;  /* struct stream to struct stream_totals */
 };
 
-/* Stores the calls' data in @db. The rest is left in the result. */
-struct joined *join_all(const struct raw_input *source, const struct decode_options *options,
-			sqlite3 *db, GError **error);
+/* Stores the calls' data, and gives their functions ids. The rest is left in the result. */
+struct joined *join_all(struct session_writer *writer, GError **error);
 void joined_free(struct joined *joined);
 DEFINE_AUTO(joined)
 

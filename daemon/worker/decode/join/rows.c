@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/base/sql_row.h"
+
 #define FIRST_ROOM 16
 #define MAX_BUFFERED_BYTES (64 * MIB)
 
@@ -295,12 +297,17 @@ bool rows_write(const struct rows *rows, int64_t thread_id, int64_t first_id, GE
 	for (unsigned i = 0; i < rows->chunks->len; i++) {
 		const struct open_chunk *chunk = &g_array_index(rows->chunks, struct open_chunk, i);
 
-		if (!sql_run(rows->writer->db, error,
-			     "INSERT INTO call_chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-			     "lllttllilb", first_id + chunk->first, chunk->count, thread_id,
-			     chunk->from_ns, chunk->until_ns, chunk->from_instruction,
-			     chunk->until_instruction, chunk->depth_base, chunk->data_id,
-			     chunk->endings->data, (size_t)chunk->endings->len))
+		if (!sql_add_row(rows->writer->db, "call_chunks", error,
+				 column_int("first_id", first_id + chunk->first),
+				 column_int("calls", chunk->count),
+				 column_int("thread_id", thread_id),
+				 column_time("from_ns", chunk->from_ns),
+				 column_time("until_ns", chunk->until_ns),
+				 column_unsigned("from_instruction", chunk->from_instruction),
+				 column_unsigned("until_instruction", chunk->until_instruction),
+				 column_int("depth_base", chunk->depth_base),
+				 column_int("data_id", chunk->data_id),
+				 column_blob("endings", chunk->endings->data, chunk->endings->len)))
 			return false;
 	}
 	return true;

@@ -1,7 +1,8 @@
-/* Decoding a session that has stack samples in place of trace. */
+/* The source `samples`: where threads ran, at intervals. */
 #pragma once
 
-#include "daemon/worker/decode/raw_input.h"
+#include "daemon/worker/decode/writer.h"
 
-/* Fill every table of @db. */
-bool samples_decode(struct raw_input *source, sqlite3 *db, GError **error);
+bool samples_decode(struct session_writer *writer, GError **error);
+/* Once the writer has finished: say in a note which images lack frame pointers. */
+bool samples_note_cuts(struct session_writer *writer, GError **error);

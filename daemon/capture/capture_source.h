@@ -1,0 +1,56 @@
+/* One kind of evidence, kept running. A source embeds struct capture_source as its first member.
+ *
+ * It is made on the setup thread, since that is slow, and never fails there: one that cannot record
+ * says why in its status. All its operations run on the freeze thread.
+ */
+#pragma once
+
+#include "common/base/json.h"
+#include "daemon/capture/snapshot.h"
+#include "daemon/config/config.h"
+#include "daemon/runtime/thread.h"
+
+struct capture_setup {
+	const char *sys; /* where sysfs is */
+	struct capture_config config;
+	struct thread *thread;		   /* the freeze thread */
+	int64_t (*now)(const void *clock); /* on the clock of perf records */
+	const void *clock;
+	const char *problem; /* why nothing may be recorded, or NULL */
+};
+
+struct capture_source {
+	const struct source_operations *operations;
+};
+
+struct hardware;
+
+/* Those that a source does not need are NULL, but for `free`, `collect` and `status`. */
+struct source_operations {
+	void (*start)(struct capture_source *source, bool paused);
+	void (*free)(struct capture_source *source);
+	/* Close every event, so that another tool can have the hardware, or open them again. */
+	void (*set_paused)(struct capture_source *source, bool paused);
+	/* Every few seconds: try again what failed. */
+	void (*retry)(struct capture_source *source);
+	void (*cpu_changed)(struct capture_source *source, int cpu, bool online);
+	/* Could a new source record more than this one, now that the hardware is as @found? */
+	bool (*is_outdated)(const struct capture_source *source, const struct hardware *found);
+	/* Why it got no memory, or NULL. */
+	const char *(*shortage)(const struct capture_source *source);
+	/* Whether a stack is needed at any signal that has a handler. */
+	void (*want_handled_stacks)(struct capture_source *source, bool wanted);
+
+	/* Stop what would overwrite itself, on @cpu first unless it is -1. `collect` follows. */
+	void (*freeze)(struct capture_source *source, int cpu);
+	/* Add a part to @snapshot, and go on recording. */
+	void (*collect)(struct capture_source *source, struct snapshot *snapshot);
+	/* The most that such a part takes. */
+	size_t (*part_size)(const struct capture_source *source);
+
+	/* With `recording`, `state` and `reason` at least; docs/capture.md describes it. */
+	json_object *(*status)(struct capture_source *source);
+};
+
+/* Write @text, which this frees, to the log. The main thread does it, since the log may block. */
+void capture_log(int priority, char *text);

@@ -1,0 +1,27 @@
+/* What the trace rings held at a freeze. */
+#pragma once
+
+#include "daemon/capture/coresight/run_log.h"
+#include "daemon/capture/snapshot.h"
+
+struct trace_buffer {
+	char *sink;
+	enum raw_framing framing;
+	GArray *units; /* of struct raw_unit */
+	GArray *runs;  /* of struct ring_run, whose positions are in the part's memory */
+};
+
+struct trace_part {
+	struct snapshot_part part;
+	GPtrArray *buffers;
+	int64_t emptied_ns; /* the now_ns() at which the last ETR was emptied, or 0 */
+};
+
+/* Add an empty one to @snapshot, with room for as much as @reserve, which may be NULL. */
+struct trace_part *trace_part_new(struct snapshot *snapshot, struct snapshot_memory *reserve);
+
+struct trace_buffer *trace_part_add_buffer(struct trace_part *trace, const char *sink,
+					   enum raw_framing framing);
+/* Copy @run out of the @ring_size bytes at @ring. */
+void trace_part_add_run(struct trace_part *trace, struct trace_buffer *buffer, struct ring_run run,
+			const uint8_t *ring, size_t ring_size);
