@@ -4,7 +4,7 @@
 #pragma once
 
 #include "client/export/export.h"
-#include "client/support/gap.h"
+#include "common/session/gap.h"
 
 struct axis {
 	bool is_time;

@@ -6,62 +6,6 @@
 
 #define MAX_JSON_FRAMES 1000
 
-/* The gap that the thread was in, or else that which a call into missing code begins with. */
-static void add_gap(GArray *frames, struct session *session, const struct session_thread *thread,
-		    struct moment moment)
-{
-	AUTO_GAPS struct gap_reader gaps =
-		gap_reader_open(session, thread, moment.instruction, moment.instruction);
-	struct backtrace_frame frame = { 0 };
-
-	for (; gaps.has_gap; gap_reader_next(&gaps))
-		if (gaps.gap.next_call_id == moment.next_call_id && gaps.gap.from_ns <= moment.ns &&
-		    (gaps.gap.until_ns == NO_TIME ||
-		     gaps.gap.until_ns >= MIN(moment.ns, thread->until_ns)))
-			frame.gap = gaps.gap;
-	if (frame.gap.reason)
-		g_array_append_val(frames, frame);
-}
-
-static void add_missing_code(GArray *frames, struct session *session,
-			     const struct session_thread *thread,
-			     const struct backtrace_frame *caller)
-{
-	const struct call *call = &caller->call;
-	AUTO_GAPS struct gap_reader gaps =
-		gap_reader_open(session, thread, call->start_instruction, call->start_instruction);
-
-	while (gaps.has_gap && gaps.gap.next_call_id <= caller->id)
-		gap_reader_next(&gaps);
-	if (gaps.has_gap && gaps.gap.next_call_id == caller->id + 1 &&
-	    !(frames->len && !g_array_index(frames, struct backtrace_frame, frames->len - 1).id))
-		g_array_append_vals(frames, &(struct backtrace_frame){ .gap = gaps.gap }, 1);
-}
-
-GArray *backtrace_at(struct session *session, const struct session_thread *thread,
-		     struct moment moment, bool fold_kernel)
-{
-	GArray *frames = g_array_new(false, false, sizeof(struct backtrace_frame));
-	struct backtrace_frame frame = { .id = moment.running };
-
-	if (fold_kernel)
-		frame.id = call_folded_into(session, frame.id);
-	add_gap(frames, session, thread, moment);
-	for (; call_get(session, frame.id, &frame.call);
-	     frame.id = call_parent(frame.id, &frame.call)) {
-		if (frame.call.flags & CALL_NO_CODE)
-			add_missing_code(frames, session, thread, &frame);
-		g_array_append_val(frames, frame);
-	}
-	return frames;
-}
-
-GArray *backtrace_of_call(struct session *session, const struct session_thread *thread, int64_t id)
-{
-	return backtrace_at(session, thread, (struct moment){ .ns = TIME_MIN, .running = id },
-			    true);
-}
-
 char *backtrace_when(const struct session *session, const struct session_thread *thread, int64_t ns)
 {
 	if (ns == TIME_MAX)

@@ -1,21 +1,7 @@
-/* A thread's stack at one moment, with the gaps that bear on it. */
+/* Backtraces in words and in JSON. */
 #pragma once
 
-#include "client/support/gap.h"
-#include "common/session/moment.h"
-
-struct backtrace_frame {
-	int64_t id; /* 0 for a gap */
-	struct call call;
-	struct gap gap;
-};
-
-/* struct backtrace_frame, innermost first. */
-GArray *backtrace_at(struct session *session, const struct session_thread *thread,
-		     struct moment moment, bool fold_kernel);
-
-/* The same for the moment at which call @id was entered. */
-GArray *backtrace_of_call(struct session *session, const struct session_thread *thread, int64_t id);
+#include "common/session/traced_stack.h"
 
 /* "at the trigger", or whatever is true of the stack that @thread has for @ns. */
 char *backtrace_when(const struct session *session, const struct session_thread *thread,

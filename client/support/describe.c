@@ -2,9 +2,6 @@
 
 #include <string.h>
 
-/* How many calls after an exception the kernel's dispatch is looked for. */
-#define DISPATCH_CALLS 96
-
 /* By bit. A flag without words shows in the name already. */
 static const struct {
 	const char *name, *words;
@@ -43,53 +40,6 @@ void thread_to_json(json_object *object, const struct session_thread *thread)
 	json_set_id(object, "tid", thread->tid);
 	json_set_id(object, "pid", thread->pid);
 	json_set_text(object, "comm", thread->comm);
-}
-
-bool call_enters_kernel(const struct call *call, const struct call *parent)
-{
-	return call->flags & CALL_KERNEL &&
-	       (call->flags & CALL_EXCEPTION || (parent && !(parent->flags & CALL_KERNEL)));
-}
-
-int64_t call_folded_into(struct session *session, int64_t id)
-{
-	struct call call, parent;
-	int64_t entry = id;
-
-	for (bool found = call_get(session, id, &call); found && call.flags & CALL_KERNEL;
-	     call = parent) {
-		int64_t parent_id = call_parent(id, &call);
-
-		parent = call;
-		found = call_get(session, parent_id, &parent);
-		if (call_enters_kernel(&call, found ? &parent : NULL))
-			entry = id;
-		id = parent_id;
-	}
-	return entry;
-}
-
-static const char *detail_from(const char *function)
-{
-	static const char *const prefixes[] = { "__arm64_sys_", "__arm64_compat_sys_" };
-
-	for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++)
-		if (g_str_has_prefix(function, prefixes[i]))
-			return function + strlen(prefixes[i]);
-	return NULL;
-}
-
-const char *exception_detail(struct session *session, int64_t id, const struct call *call)
-{
-	AUTO_CURSOR struct call_cursor cursor = { 0 };
-	const char *detail = NULL;
-
-	if (!(call->flags & CALL_EXCEPTION) || !call->instructions)
-		return NULL;
-	cursor = call_cursor_open(session, call_query_ids(id + 1, id + DISPATCH_CALLS));
-	while (!detail && (call = call_cursor_next(&cursor)) && call_parent(cursor.id, call) >= id)
-		detail = detail_from(session_function(session, call->function_id)->name);
-	return detail;
 }
 
 const char *flag_name(unsigned bit)

@@ -3,23 +3,11 @@
 
 #include "common/base/json.h"
 #include "common/cli/terminal.h"
-#include "common/session/calls.h"
+#include "common/session/traced_stack.h"
 
 /* "server (tid 12, pid 10)" */
 char *thread_describe(const struct session_thread *thread);
 void thread_to_json(json_object *object, const struct session_thread *thread);
-
-/* Views fold what the kernel did into the row by which the thread entered it. Is @call such a row?
- * Its @parent may be NULL.
- */
-bool call_enters_kernel(const struct call *call, const struct call *parent);
-/* The row into which call @id is folded; @id itself if there is none. */
-int64_t call_folded_into(struct session *session, int64_t id);
-
-/* Which system call or fault the exception @id was, such as "futex", if the kernel was traced; else
- * NULL. The text lasts as long as the session.
- */
-const char *exception_detail(struct session *session, int64_t id, const struct call *call);
 
 /* "NAME DETAIL (what the flags say)" */
 char *call_describe(struct session *session, uint32_t function_id, const char *detail,

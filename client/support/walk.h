@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "client/support/gap.h"
 #include "common/session/filter.h"
+#include "common/session/gap.h"
 
 struct walk_frame {
 	int64_t id;

@@ -3,10 +3,10 @@
  */
 #include <stdlib.h>
 
-#include "client/support/gap.h"
 #include "client/support/verbs.h"
 #include "client/support/view.h"
 #include "client/views/sampled.h"
+#include "common/session/gap.h"
 
 #define DEFAULT_LINES 40
 /* Of the calls that the first line is inside, this many are shown above it. */

@@ -1,4 +1,4 @@
-#include "client/support/gap.h"
+#include "common/session/gap.h"
 
 struct gap_reader gap_reader_open(struct session *session, const struct session_thread *thread,
 				  uint64_t from, uint64_t until)
