@@ -17,6 +17,8 @@ static const struct {
 	{ "kernel", NULL },
 	{ "no-code", "code missing" },
 	{ "late-code", "code read later" },
+	{ "bridged", "across a wrap" },
+	{ "from-stack", "from the stack" },
 };
 
 char *thread_describe(const struct session_thread *thread)
@@ -56,6 +58,9 @@ char *call_describe(struct session *session, uint32_t function_id, const char *d
 	/* This is true of all the kernel's code, so `show` says it once. */
 	if (flags & CALL_KERNEL)
 		flags &= ~(uint32_t)CALL_LATE_CODE;
+	/* Nothing of such a call is traced. */
+	if (flags & CALL_FROM_STACK)
+		flags &= ~(uint32_t)(CALL_NO_ENTRY | CALL_BRIDGED);
 	if (detail)
 		g_string_append_printf(text, " %s", detail);
 	for (unsigned bit = 0; bit < G_N_ELEMENTS(flag_texts); bit++) {

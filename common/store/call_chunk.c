@@ -10,6 +10,8 @@
 #define MAX_VARINT 10
 #define COMPRESSION_LEVEL 1
 #define RECALLED_DEPTHS 256
+/* Starts a graft, where an ending has its row. */
+#define GRAFT_MARK CALL_CHUNK_ROWS
 
 enum chunk_column {
 	COLUMN_FUNCTION,
@@ -256,6 +258,48 @@ void call_ending_append(GByteArray *endings, const struct call_ending *ending)
 	g_byte_array_append(endings, buffer, (unsigned)(at - buffer));
 }
 
+void call_graft_append(GByteArray *endings, const struct call_graft *graft)
+{
+	uint8_t buffer[MAX_ROW_SIZE], *at = buffer;
+
+	put(&at, GRAFT_MARK);
+	put(&at, graft->row);
+	put(&at, graft->count);
+	put(&at, zigzag(graft->rise));
+	put(&at, graft->old_parent);
+	put(&at, graft->new_parent);
+	g_byte_array_append(endings, buffer, (unsigned)(at - buffer));
+}
+
+/* Returns false, having read nothing, unless a whole graft is next. */
+static bool get_graft(struct chunk_reader *reader, struct call_graft *graft)
+{
+	struct chunk_reader ahead = *reader;
+
+	if (get(&ahead) != GRAFT_MARK)
+		return false;
+	graft->row = (uint32_t)get(&ahead);
+	graft->count = (uint32_t)get(&ahead);
+	graft->rise = (int32_t)unzigzag(get(&ahead));
+	graft->old_parent = get(&ahead);
+	graft->new_parent = get(&ahead);
+	if (!ahead.overrun)
+		*reader = ahead;
+	return !ahead.overrun;
+}
+
+static bool apply_graft(const struct call_graft *graft, struct call *calls, size_t count)
+{
+	if (graft->row > count || graft->count > count - graft->row)
+		return false;
+	for (size_t row = graft->row; row < graft->row + graft->count; row++) {
+		calls[row].depth = (int32_t)((int64_t)calls[row].depth - graft->rise);
+		if (calls[row].parent_distance == row + graft->old_parent)
+			calls[row].parent_distance = row + graft->new_parent;
+	}
+	return true;
+}
+
 static bool get_ending(struct chunk_reader *reader, struct call_ending *ending)
 {
 	ending->row = (uint32_t)get(reader);
@@ -384,10 +428,16 @@ bool call_chunk_unpack(struct blob data, struct blob endings, int32_t depth_base
 {
 	struct chunk_reader reader = reader_of(endings.data, endings.size);
 	struct call_ending ending;
+	struct call_graft graft;
 
 	if (!unpack_data(data, depth_base, calls, count))
 		return fail_damaged(error);
 	while (reader.at != reader.end) {
+		if (get_graft(&reader, &graft)) {
+			if (!apply_graft(&graft, calls, count))
+				return fail_damaged(error);
+			continue;
+		}
 		if (!get_ending(&reader, &ending) || ending.row >= count)
 			return fail_damaged(error);
 		calls[ending.row].flags = ending.flags;
@@ -421,9 +471,12 @@ static bool raise_by_endings(struct blob endings, GArray *summaries)
 	struct chunk_reader reader = reader_of(endings.data, endings.size);
 	struct call_summary wanted;
 	struct call_ending ending;
+	struct call_graft graft;
 	unsigned index;
 
 	while (reader.at != reader.end) {
+		if (get_graft(&reader, &graft))
+			continue;
 		if (!get_ending(&reader, &ending))
 			return false;
 		wanted.function_id = ending.function_id;

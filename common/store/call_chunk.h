@@ -3,6 +3,7 @@
  * A thread's calls have consecutive ids in the order of entry, so a call's subtree is the ids after
  * it up to the next call that is no deeper. A chunk holds consecutive calls of one thread. It is
  * packed as soon as it is full; calls that are still running then are completed by its `endings`.
+ * Of two endings of one call the later holds. Grafts are kept among them.
  */
 #pragma once
 
@@ -29,6 +30,15 @@ struct call_ending {
 	uint64_t instructions;
 };
 
+/* Calls whose callers turned out to be other rows than the chunk names. They become less deep by
+ * `rise`, and those whose parent was `old_parent` rows before the chunk get `new_parent` instead.
+ */
+struct call_graft {
+	uint32_t row, count;
+	int32_t rise;
+	uint64_t old_parent, new_parent;
+};
+
 /* One function's calls within a chunk. */
 struct call_summary {
 	uint32_t function_id, calls;
@@ -45,6 +55,7 @@ struct blob {
 void call_chunk_pack(const struct call *calls, size_t count, GBytes **ret_data,
 		     GBytes **ret_summary);
 void call_ending_append(GByteArray *endings, const struct call_ending *ending);
+void call_graft_append(GByteArray *endings, const struct call_graft *graft);
 
 /* Fill @calls, which has room for @count. Fails if the blobs are damaged. */
 bool call_chunk_unpack(struct blob data, struct blob endings, int32_t depth_base,

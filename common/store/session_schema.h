@@ -16,8 +16,10 @@ enum call_flag {
 	CALL_SUSPENDED = 1 << 6, /* its coroutine was switched out */
 	CALL_RESUMED = 1 << 7,	 /* continues a suspended call; not counted as a call */
 	CALL_KERNEL = 1 << 8,
-	CALL_NO_CODE = 1 << 9,	  /* its code is missing, so it holds a gap */
-	CALL_LATE_CODE = 1 << 10, /* followed through bytes that were read after the fact */
+	CALL_NO_CODE = 1 << 9,	   /* its code is missing, so it holds a gap */
+	CALL_LATE_CODE = 1 << 10,  /* followed through bytes that were read after the fact */
+	CALL_BRIDGED = 1 << 11,	   /* taken to have lasted through a wrap, which it holds */
+	CALL_FROM_STACK = 1 << 12, /* known only from the thread's stack at the trigger */
 };
 
 /* X(constant, gaps.reason, what it means) */

@@ -6,6 +6,7 @@ from typing import Any
 from support.programs import Argument, Backtrail
 
 TAIL, NO_ENTRY, NO_EXIT, EXCEPTION, SIGNAL, UNWOUND, SUSPENDED, RESUMED, KERNEL = (1 << bit for bit in range(9))
+BRIDGED, FROM_STACK = 1 << 11, 1 << 12
 
 Call = dict[str, Any]
 
@@ -27,6 +28,26 @@ def assert_well_nested(backtrail: Backtrail, session: Argument) -> None:
                (SELECT total(self_instructions) FROM functions) AS functions,
                (SELECT total(instructions) FROM calls WHERE depth = 0) AS roots""")[0]
     assert len(set(totals.values())) == 1, totals
+
+
+def assert_totals_agree(backtrail: Backtrail, session: Argument) -> None:
+    """`functions` counts and adds up what `calls` has, and each gap lies between the calls that it names."""
+    stack: list[int] = []
+    found: dict[int, list[int]] = {}
+    for call in backtrail.sql(session, "SELECT function_id, depth, flags, instructions, duration_ns FROM calls"):
+        del stack[call["depth"]:]
+        totals = found.setdefault(call["function_id"], [0, 0, 0])
+        totals[0] += not call["flags"] & (NO_ENTRY | RESUMED)
+        if call["function_id"] not in stack:
+            totals[1] += call["instructions"]
+            totals[2] += call["duration_ns"]
+        stack.append(call["function_id"])
+    assert found == {row["id"]: [row["calls"], row["total_instructions"], row["total_ns"]]
+                     for row in backtrail.sql(session, "SELECT * FROM functions") if row["id"] in found}
+    assert not backtrail.sql(session, """
+        SELECT gaps.* FROM gaps JOIN calls ON calls.id IN (next_call_id - 1, next_call_id)
+        WHERE calls.thread_id = gaps.thread_id AND iif(calls.id = next_call_id, start_instruction < at_instruction,
+                                                       start_instruction > at_instruction)""")
 
 
 class CallTree:

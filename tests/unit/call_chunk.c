@@ -95,6 +95,42 @@ static void test_round_trip(void)
 	}
 }
 
+/* Two calls, the first with a callee, under a parent 3 rows before the chunk; then one that stays.
+ */
+static void test_graft(void)
+{
+	static const struct call calls[] = {
+		{ .depth = 5, .parent_distance = 3 },
+		{ .depth = 6, .parent_distance = 1 },
+		{ .depth = 5, .parent_distance = 5 },
+		{ .depth = 4, .parent_distance = 7 },
+	};
+	struct call_graft graft = { .count = 3, .rise = 2, .old_parent = 3, .new_parent = 1000 };
+	struct call back[G_N_ELEMENTS(calls)];
+	g_autoptr(GByteArray) endings = g_byte_array_new();
+	g_autoptr(GBytes) data = NULL, summary = NULL;
+	g_autoptr(GArray) summaries = NULL;
+
+	call_chunk_pack(calls, G_N_ELEMENTS(calls), &data, &summary);
+	call_graft_append(endings, &graft);
+	g_assert_true(call_chunk_unpack(blob_of(data), (struct blob){ endings->data, endings->len },
+					0, back, G_N_ELEMENTS(back), NULL));
+	for (size_t i = 0; i < G_N_ELEMENTS(back); i++) {
+		g_assert_cmpint(back[i].depth, ==, ((int[]){ 3, 4, 3, 4 })[i]);
+		g_assert_cmpuint(back[i].parent_distance, ==,
+				 ((unsigned[]){ 1000, 1, 1002, 7 })[i]);
+	}
+	summaries = call_chunk_summary(blob_of(summary),
+				       (struct blob){ endings->data, endings->len }, NULL);
+	check_summary(calls, G_N_ELEMENTS(calls), summaries);
+
+	graft.row = 2;
+	call_graft_append(endings, &graft);
+	g_assert_false(call_chunk_unpack(blob_of(data),
+					 (struct blob){ endings->data, endings->len }, 0, back,
+					 G_N_ELEMENTS(back), NULL));
+}
+
 static void test_damage_is_refused(void)
 {
 	enum { COUNT = 200 };
@@ -122,6 +158,7 @@ int main(int argc, char **argv)
 {
 	g_test_init(&argc, &argv, NULL);
 	g_test_add_func("/call-chunk/round-trip", test_round_trip);
+	g_test_add_func("/call-chunk/graft", test_graft);
 	g_test_add_func("/call-chunk/damage-is-refused", test_damage_is_refused);
 	return g_test_run();
 }

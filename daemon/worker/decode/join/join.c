@@ -3,6 +3,7 @@
 #include "daemon/worker/decode/follow/estimate.h"
 #include "daemon/worker/decode/join/coverage.h"
 #include "daemon/worker/decode/join/transfer.h"
+#include "daemon/worker/decode/join/wrap.h"
 #include "daemon/worker/decode/switches.h"
 
 /* The join is one thread, and more than these cannot keep it busier. */
@@ -352,6 +353,7 @@ static void finish_thread(struct join *join, struct traced_thread *thread)
 	}
 	traced_thread_close_gap(thread);
 	traced_thread_end_segment(thread, CALL_NO_EXIT);
+	wrap_release(thread);
 	rows_flush(&stack->rows);
 }
 

@@ -121,8 +121,9 @@ static void widen_chunk(struct open_chunk *chunk, const struct call *call)
 		MAX(chunk->until_instruction, call->start_instruction + call->instructions);
 }
 
-/* Takes @calls. */
-static void add_chunk(struct rows *rows, int64_t first, struct call *calls, size_t count)
+/* Takes @calls. @index keeps the chunks in the order of their rows. */
+static void add_chunk(struct rows *rows, unsigned index, int64_t first, struct call *calls,
+		      size_t count)
 {
 	struct chunk_writer *writer = rows->writer;
 	struct packing *packing = g_new(struct packing, 1);
@@ -138,7 +139,7 @@ static void add_chunk(struct rows *rows, int64_t first, struct call *calls, size
 
 	for (size_t i = 0; i < count; i++)
 		widen_chunk(&chunk, &calls[i]);
-	g_array_append_val(rows->chunks, chunk);
+	g_array_insert_val(rows->chunks, index, chunk);
 	*packing = (struct packing){ { .run = pack }, chunk.data_id, calls, count, NULL, NULL };
 	g_queue_push_tail(&writer->packings, packing);
 	pool_submit(writer->pool, &packing->task);
@@ -161,7 +162,7 @@ static void pack_first(struct rows *rows, size_t count)
 	rows->buffer = g_new(struct call, rows->room);
 	rows->buffered -= count;
 	memcpy(rows->buffer, calls + count, rows->buffered * sizeof(*calls));
-	add_chunk(rows, rows->packed, calls, count);
+	add_chunk(rows, rows->chunks->len, rows->packed, calls, count);
 	rows->packed += (int64_t)count;
 }
 
@@ -194,7 +195,7 @@ int64_t rows_reveal(struct rows *rows, const struct call *call)
 	return -(int64_t)rows->revealed->len;
 }
 
-/* The last chunk that starts at or before row @number. Earlier segments' are all before it. */
+/* The last chunk that starts at or before row @number. */
 static struct open_chunk *chunk_of(const struct rows *rows, int64_t number)
 {
 	struct open_chunk *chunks = (struct open_chunk *)rows->chunks->data;
@@ -232,13 +233,12 @@ void rows_end_elsewhere(struct rows *rows, int64_t number, struct call_ending *e
 	chunk->until_instruction = MAX(chunk->until_instruction, until_instruction);
 }
 
-/* Copy @count revealed callers to @calls, from the one at depth @first inwards. */
-static void copy_revealed(const struct rows *rows, struct call *calls, size_t first, size_t count)
+/* Copy the first @count revealed callers to @calls, outermost first, from @depth inwards. */
+static void copy_revealed(const struct rows *rows, struct call *calls, size_t count, int32_t depth)
 {
 	for (size_t i = 0; i < count; i++) {
-		calls[i] = g_array_index(rows->revealed, struct call,
-					 rows->revealed->len - 1 - first - i);
-		calls[i].depth = (int32_t)(first + i);
+		calls[i] = g_array_index(rows->revealed, struct call, count - 1 - i);
+		calls[i].depth = depth + (int32_t)i;
 		calls[i].parent_distance = 1;
 	}
 }
@@ -253,29 +253,50 @@ static void insert_revealed(struct rows *rows, size_t count)
 		rows->buffer[i + count] = rows->buffer[i];
 		rows->buffer[i + count].depth += (int32_t)count;
 	}
-	copy_revealed(rows, rows->buffer + start, 0, count);
+	copy_revealed(rows, rows->buffer + start, count, 0);
 	rows->buffered += count;
 }
 
-static void add_revealed_chunks(struct rows *rows, size_t count)
+/* Put @calls at row @first, and make the chunks from there on deeper by @levels. */
+static void insert_chunks(struct rows *rows, int64_t first, const struct call *calls, size_t count,
+			  int32_t levels)
 {
-	rows_flush(rows);
-	for (unsigned i = rows->chunks->len; i-- > 0;) {
-		struct open_chunk *chunk = &g_array_index(rows->chunks, struct open_chunk, i);
+	unsigned index = rows->chunks->len;
 
-		if (chunk->first < rows->segment_start)
+	for (; index > 0; index--) {
+		struct open_chunk *chunk =
+			&g_array_index(rows->chunks, struct open_chunk, index - 1);
+
+		if (chunk->first < first)
 			break;
 		chunk->first += (int64_t)count;
-		chunk->depth_base = (int32_t)count;
+		chunk->depth_base += levels;
 	}
-	for (size_t first = 0; first < count; first += CALL_CHUNK_ROWS) {
-		size_t part = MIN(CALL_CHUNK_ROWS, count - first);
-		struct call *calls = g_new(struct call, part);
+	for (size_t done = 0; done < count; done += CALL_CHUNK_ROWS) {
+		size_t part = MIN(CALL_CHUNK_ROWS, count - done);
 
-		copy_revealed(rows, calls, first, part);
-		add_chunk(rows, rows->segment_start + (int64_t)first, calls, part);
+		add_chunk(rows, index++, first + (int64_t)done,
+			  g_memdup2(calls + done, part * sizeof(*calls)), part);
 	}
 	rows->packed += (int64_t)count;
+}
+
+static void start_segment(struct rows *rows)
+{
+	g_array_set_size(rows->revealed, 0);
+	rows->segment_start = rows_next(rows);
+}
+
+void rows_end_segment_under(struct rows *rows, size_t count, int64_t parent, int32_t depth)
+{
+	g_autofree struct call *calls = g_new(struct call, count);
+
+	rows_flush(rows);
+	copy_revealed(rows, calls, count, depth);
+	if (count)
+		calls->parent_distance = (uint64_t)(rows->segment_start - parent);
+	insert_chunks(rows, rows->segment_start, calls, count, depth + (int32_t)count);
+	start_segment(rows);
 }
 
 int64_t rows_end_segment(struct rows *rows)
@@ -286,10 +307,39 @@ int64_t rows_end_segment(struct rows *rows)
 	    rows->buffered + count <= CALL_CHUNK_ROWS)
 		insert_revealed(rows, count);
 	else if (count)
-		add_revealed_chunks(rows, count);
-	g_array_set_size(rows->revealed, 0);
-	rows->segment_start = rows_next(rows);
+		rows_end_segment_under(rows, count, rows->segment_start - 1, 0);
+	start_segment(rows);
 	return (int64_t)count;
+}
+
+void rows_graft(struct rows *rows, int64_t first, int64_t end, int64_t old_parent,
+		int64_t new_parent, int32_t rise)
+{
+	while (first < end) {
+		const struct open_chunk *chunk = chunk_of(rows, first);
+		const struct call_graft graft = {
+			.row = (uint32_t)(first - chunk->first),
+			.count = (uint32_t)(MIN(end, chunk->first + chunk->count) - first),
+			.rise = rise,
+			.old_parent = (uint64_t)(chunk->first - rows->segment_start - old_parent),
+			.new_parent = (uint64_t)(chunk->first - new_parent),
+		};
+
+		call_graft_append(chunk->endings, &graft);
+		first += graft.count;
+	}
+}
+
+void rows_prepend(struct rows *rows, int64_t first, const struct call *callers, size_t count)
+{
+	g_autofree struct call *calls = g_memdup2(callers, count * sizeof(*calls));
+
+	for (size_t i = 0; i < count; i++) {
+		calls[i].depth = (int32_t)i;
+		calls[i].parent_distance = 1;
+	}
+	insert_chunks(rows, first, calls, count, (int32_t)count);
+	start_segment(rows);
 }
 
 bool rows_write(const struct rows *rows, int64_t thread_id, int64_t first_id, GError **error)

@@ -3,7 +3,8 @@
  * The rows come in segments, each one tree with its root first. A return from the root reveals a
  * caller that was entered before the segment began. It has to be numbered before all the rest, and
  * makes them deeper, so such rows are kept aside until the segment ends. Full chunks are packed at
- * once; only their number and depth are settled later.
+ * once; only their number and depth are settled later, and after a wrap the parents of their
+ * outermost calls.
  */
 #pragma once
 
@@ -65,6 +66,22 @@ void rows_end_elsewhere(struct rows *rows, int64_t number, struct call_ending *e
 
 /* Every row of the segment has ended. Returns how many callers it revealed. */
 int64_t rows_end_segment(struct rows *rows);
+
+/* The same, but its first @count revealed callers are all that it gets. They are called by the
+ * earlier row @parent, and the outermost has @depth.
+ */
+void rows_end_segment_under(struct rows *rows, size_t count, int64_t parent, int32_t depth);
+
+/* The open segment's rows from @first to before @end lie under its revealed caller @old_parent,
+ * which is dropped. They go under row @new_parent, and @rise. All rows must have been flushed.
+ */
+void rows_graft(struct rows *rows, int64_t first, int64_t end, int64_t old_parent,
+		int64_t new_parent, int32_t rise);
+
+/* Put a chain of @count callers, outermost first, above all rows from @first on. That is where a
+ * chunk starts, and all rows have ended and been flushed.
+ */
+void rows_prepend(struct rows *rows, int64_t first, const struct call *callers, size_t count);
 
 /* Pack what is buffered, to free its memory. */
 void rows_flush(struct rows *rows);

@@ -1,15 +1,19 @@
 #include "daemon/worker/decode/join/stack.h"
 
+#include <string.h>
+
 void stack_init(struct stack *stack, struct stack_world *world)
 {
 	*stack = (struct stack){ .world = world, .now.ns = NO_TIME };
 	rows_init(&stack->rows, world->writer);
+	stack->callers = g_array_new(false, false, sizeof(struct revealed_caller));
 }
 
 void stack_clear(struct stack *stack)
 {
 	tally_settle(&stack->tally);
 	rows_clear(&stack->rows);
+	g_array_unref(stack->callers);
 	g_free(stack->frames);
 }
 
@@ -28,7 +32,7 @@ static inline struct frame *new_frame(struct stack *stack, struct function *func
 		stack->frames = g_renew(struct frame, stack->frames, stack->room);
 	}
 	tally = tally_get(&stack->tally, function);
-	tally->active++;
+	tally->frames[tally->active++ > 0]++;
 	frame = &stack->frames[stack->depth++];
 	frame->function = function;
 	frame->flags = flags;
@@ -39,6 +43,13 @@ static inline struct frame *new_frame(struct stack *stack, struct function *func
 	frame->stub_kind = frame->emulated = EVENT_RESUME;
 	frame->stub_is_lazy = frame->is_resolver = frame->from_user = false;
 	return frame;
+}
+
+static void begin_segment(struct stack *stack)
+{
+	stack->segment_start = stack->now;
+	stack->segment_timed = stack->timed;
+	stack->segment_cpu = stack->cpu;
 }
 
 struct frame *stack_push(struct stack *stack, struct function *function, uint64_t return_address,
@@ -55,9 +66,7 @@ struct frame *stack_push(struct stack *stack, struct function *function, uint64_
 		frame->exception = frame[-1].exception;
 		frame->signal = frame[-1].signal;
 	} else {
-		stack->segment_start = stack->now;
-		stack->segment_timed = stack->timed;
-		stack->segment_cpu = stack->cpu;
+		begin_segment(stack);
 	}
 	function->calls += !(flags & (CALL_NO_ENTRY | CALL_RESUMED));
 	if (G_UNLIKELY(flags & (CALL_TAIL | CALL_EXCEPTION | CALL_SIGNAL))) {
@@ -80,9 +89,12 @@ struct frame *stack_push(struct stack *stack, struct function *function, uint64_
 	return frame;
 }
 
-void stack_reveal(struct stack *stack, struct function *function, uint32_t flags)
+void stack_reveal(struct stack *stack, struct function *function, uint64_t address, uint32_t flags)
 {
-	struct frame *frame = new_frame(stack, function, flags);
+	struct frame frame = *new_frame(stack, function, flags);
+	struct tally_entry *tally = tally_slot(&stack->tally, function);
+	const struct revealed_caller caller = { function, address, stack->now,
+						rows_next(&stack->rows) };
 	const struct call call = {
 		.start_ns = stack->segment_timed
 				    ? session_time(stack->world->source, stack->segment_start.ns)
@@ -92,24 +104,29 @@ void stack_reveal(struct stack *stack, struct function *function, uint32_t flags
 		.cpu = stack->segment_cpu,
 	};
 
-	frame->entry = stack->segment_start;
-	frame->tally_instructions = 0;
-	frame->tally_ns = 0;
-	frame->row = rows_reveal(&stack->rows, &call);
+	tally->frames[1] += tally->frames[0] - 1;
+	tally->frames[0] = 1;
+	frame.entry = stack->segment_start;
+	frame.tally_instructions = 0;
+	frame.tally_ns = 0;
+	frame.row = rows_reveal(&stack->rows, &call);
+	g_array_append_val(stack->callers, caller);
+	stack->frames->return_address = address;
+	memmove(stack->frames + 1, stack->frames, (stack->depth - 1) * sizeof(frame));
+	*stack->frames = frame;
+}
+
+void stack_begin_revealed(struct stack *stack, struct function *function, uint32_t flags)
+{
+	begin_segment(stack);
+	stack_reveal(stack, function, 0, flags);
 }
 
 static inline void pop(struct stack *stack, uint32_t flags)
 {
 	const struct frame *frame = &stack->frames[--stack->depth];
 	struct tally_entry *tally = tally_slot(&stack->tally, frame->function);
-	const bool timed = frame->entry.ns != NO_TIME;
-	struct call_ending ending = {
-		.function_id = frame->function->id,
-		.flags = frame->flags | flags,
-		.duration_ns = timed ? stack->now.ns - frame->entry.ns : 0,
-		.on_cpu_ns = timed ? stack->now.on_cpu_ns - frame->entry.on_cpu_ns : 0,
-		.instructions = stack->now.instruction - frame->entry.instruction,
-	};
+	struct call_ending ending = frame_ending(frame, &stack->now, flags);
 
 	/* A probe interrupts its thread as a signal does, but is none. */
 	if (G_UNLIKELY(ending.flags & CALL_SIGNAL) && image_is_probe_page(frame->function->image))
@@ -135,13 +152,6 @@ void stack_pop_to(struct stack *stack, uint32_t depth, uint32_t flags)
 {
 	while (stack->depth > depth)
 		pop(stack, flags);
-}
-
-int64_t stack_end_segment(struct stack *stack, uint32_t flags)
-{
-	stack_pop_to(stack, 0, flags);
-	tally_settle(&stack->tally);
-	return rows_end_segment(&stack->rows);
 }
 
 uint32_t stack_kernel_entry(const struct stack *stack)

@@ -38,6 +38,15 @@ struct frame {
 	bool stub_is_lazy, is_resolver, from_user;
 };
 
+/* How a caller became known. */
+struct revealed_caller {
+	struct function *function;
+	uint64_t address; /* at which it went on, or 0 */
+	/* Until then the thread was in the caller that was revealed before it. */
+	struct stack_reading since;
+	int64_t next_row;
+};
+
 /* What the stacks of all threads share. */
 struct stack_world {
 	const struct raw_input *source;
@@ -53,6 +62,7 @@ struct stack {
 	struct frame *frames;
 	uint32_t depth, room;
 	struct rows rows;
+	GArray *callers; /* struct revealed_caller, one for each of rows.revealed */
 	struct tally tally;
 };
 
@@ -89,10 +99,32 @@ struct frame *stack_push(struct stack *stack, struct function *function, uint64_
 			 uint32_t flags);
 /* Pop down to @depth, adding @flags to the calls. */
 void stack_pop_to(struct stack *stack, uint32_t depth, uint32_t flags);
-/* The stack has just been emptied, and @function turns out to have called all of the segment. */
-void stack_reveal(struct stack *stack, struct function *function, uint32_t flags);
-/* Pop all. Returns by how much the numbers of the segment's rows have grown. */
-int64_t stack_end_segment(struct stack *stack, uint32_t flags);
+/* @function, which goes on at @address, turns out to have called all of the segment. Its frame goes
+ * under any that are left, which are then fit only to be popped.
+ */
+void stack_reveal(struct stack *stack, struct function *function, uint64_t address, uint32_t flags);
+/* Begin a segment in @function, whose row is kept aside as that of a revealed caller is. */
+void stack_begin_revealed(struct stack *stack, struct function *function, uint32_t flags);
+
+static inline const struct revealed_caller *stack_caller(const struct stack *stack, unsigned index)
+{
+	return &g_array_index(stack->callers, struct revealed_caller, index);
+}
+
+/* The ending of a call that is left at @exit. */
+static inline struct call_ending frame_ending(const struct frame *frame,
+					      const struct stack_reading *exit, uint32_t flags)
+{
+	const bool timed = frame->entry.ns != NO_TIME;
+
+	return (struct call_ending){
+		.function_id = frame->function->id,
+		.flags = frame->flags | flags,
+		.duration_ns = timed ? exit->ns - frame->entry.ns : 0,
+		.on_cpu_ns = timed ? exit->on_cpu_ns - frame->entry.on_cpu_ns : 0,
+		.instructions = exit->instruction - frame->entry.instruction,
+	};
+}
 
 /* The depth of the exception by which the thread entered the kernel, or 0. */
 uint32_t stack_kernel_entry(const struct stack *stack);

@@ -26,6 +26,28 @@ struct tally_entry *tally_insert(struct tally *tally, struct function *function)
 	return entry;
 }
 
+void tally_add(struct tally *tally, const struct tally *more)
+{
+	for (size_t i = 0; more->entries && i <= more->mask; i++) {
+		const struct tally_entry *entry = &more->entries[i];
+		struct tally_entry *sum =
+			entry->function ? tally_get(tally, entry->function) : NULL;
+
+		if (sum) {
+			sum->instructions += entry->instructions;
+			sum->ns = time_add(sum->ns, entry->ns);
+			sum->frames[0] += entry->frames[0];
+			sum->frames[1] += entry->frames[1];
+		}
+	}
+}
+
+void tally_clear(struct tally *tally)
+{
+	g_free(tally->entries);
+	*tally = (struct tally){ 0 };
+}
+
 void tally_settle(struct tally *tally)
 {
 	for (size_t i = 0; tally->entries && i <= tally->mask; i++) {
@@ -36,6 +58,5 @@ void tally_settle(struct tally *tally)
 			entry->function->total_ns = time_add(entry->function->total_ns, entry->ns);
 		}
 	}
-	g_free(tally->entries);
-	*tally = (struct tally){ 0 };
+	tally_clear(tally);
 }

@@ -9,7 +9,8 @@ struct tally_entry {
 	struct function *function;
 	uint64_t instructions;
 	int64_t ns;
-	uint32_t active; /* its frames on the stack */
+	uint32_t active;    /* its frames on the stack */
+	uint32_t frames[2]; /* that it has had: outermost ones, and those inside another */
 };
 
 struct tally {
@@ -38,10 +39,20 @@ static inline struct tally_entry *tally_get(struct tally *tally, struct function
 	return entry && entry->function ? entry : tally_insert(tally, function);
 }
 
+/* All zeros if @function has none. */
+static inline struct tally_entry tally_of(const struct tally *tally,
+					  const struct function *function)
+{
+	return tally->entries ? *tally_slot(tally, function) : (struct tally_entry){ 0 };
+}
+
 static inline bool tally_is_active(const struct tally *tally, const struct function *function)
 {
-	return tally->entries && tally_slot(tally, function)->active;
+	return tally_of(tally, function).active;
 }
+
+void tally_add(struct tally *tally, const struct tally *more);
+void tally_clear(struct tally *tally);
 
 /* Add all to the functions' totals, and empty the tally. */
 void tally_settle(struct tally *tally);

@@ -1,6 +1,7 @@
 #include "daemon/worker/decode/join/traced_thread.h"
 
 #include "daemon/worker/decode/join/nonlocal.h"
+#include "daemon/worker/decode/join/wrap.h"
 
 struct traced_thread *traced_thread_new(struct stack_world *world, int tid,
 					const struct history_thread *known,
@@ -21,6 +22,7 @@ struct traced_thread *traced_thread_new(struct stack_world *world, int tid,
 void traced_thread_free(struct traced_thread *thread)
 {
 	nonlocal_forget(thread);
+	wrap_release(thread);
 	stack_clear(&thread->stack);
 	g_array_unref(thread->gaps);
 	g_array_unref(thread->slices);
@@ -52,6 +54,9 @@ void traced_thread_open_gap(struct traced_thread *thread, enum gap_reason reason
 	traced_thread_close_gap(thread);
 	g_array_append_val(thread->gaps, gap);
 	thread->gap_is_open = true;
+	/* A gap before the segment's first row also lies before the callers that it reveals. */
+	if (!thread->stack.depth)
+		thread->segment_first_gap = thread->gaps->len;
 }
 
 void traced_thread_close_gap(struct traced_thread *thread)
@@ -62,19 +67,40 @@ void traced_thread_close_gap(struct traced_thread *thread)
 	thread->gap_is_open = false;
 }
 
-/* A gap before the segment's first row also lies before the callers that it revealed. */
+void traced_thread_renumber(struct traced_thread *thread, UNUSED int64_t first, unsigned first_gap,
+			    int64_t count)
+{
+	for (unsigned i = first_gap; count && i < thread->gaps->len; i++)
+		g_array_index(thread->gaps, struct open_gap, i).next_row += count;
+}
+
+/* With @hold, its open calls may yet turn out to go on in the next segment. */
+static void end_segment(struct traced_thread *thread, uint32_t flags, bool hold)
+{
+	struct stack *stack = &thread->stack;
+	const int64_t start = stack->rows.segment_start;
+	struct held_segment *held;
+
+	if (!stack->depth)
+		return;
+	held = hold ? wrap_hold(thread) : NULL;
+	stack_pop_to(stack, 0, flags);
+	if (!thread->held || !wrap_bridge(thread, flags, held)) {
+		wrap_release(thread);
+		if (held)
+			wrap_keep(thread, held);
+		else
+			traced_thread_renumber(thread, start, thread->segment_first_gap,
+					       rows_end_segment(&stack->rows));
+	}
+	tally_settle(&stack->tally);
+	g_array_set_size(stack->callers, 0);
+	thread->segment_first_gap = thread->gaps->len;
+}
+
 void traced_thread_end_segment(struct traced_thread *thread, uint32_t flags)
 {
-	int64_t start = thread->stack.rows.segment_start;
-	int64_t revealed = stack_end_segment(&thread->stack, flags);
-
-	for (; thread->segment_first_gap < thread->gaps->len; thread->segment_first_gap++) {
-		struct open_gap *gap =
-			&g_array_index(thread->gaps, struct open_gap, thread->segment_first_gap);
-
-		if (gap->next_row > start)
-			gap->next_row += revealed;
-	}
+	end_segment(thread, flags, false);
 }
 
 void traced_thread_lose_track(struct traced_thread *thread, enum gap_reason reason,
@@ -86,7 +112,7 @@ void traced_thread_lose_track(struct traced_thread *thread, enum gap_reason reas
 	if (kept) {
 		stack_pop_to(&thread->stack, kept, CALL_NO_EXIT);
 	} else {
-		traced_thread_end_segment(thread, CALL_NO_EXIT);
+		end_segment(thread, CALL_NO_EXIT, reason == GAP_WRAP);
 		nonlocal_forget(thread);
 	}
 	traced_thread_open_gap(thread, reason, address, function);

@@ -35,8 +35,9 @@ struct traced_thread {
 	int64_t first_ns;
 
 	GArray *gaps, *slices;
-	unsigned segment_first_gap;
 	bool gap_is_open;
+	unsigned segment_first_gap; /* the first that lies inside the open segment */
+	struct held_segment *held;  /* what came before it, if a wrap lies between */
 
 	const struct piece *piece; /* that it is in, or was in last */
 	bool after_trace_on, was_unordered;
@@ -63,6 +64,10 @@ void traced_thread_close_gap(struct traced_thread *thread);
 
 /* Close all frames, with @flags. The next push is a new root. */
 void traced_thread_end_segment(struct traced_thread *thread, uint32_t flags);
+
+/* @count rows were put before row @first, where the gaps from @first_gap on lie. */
+void traced_thread_renumber(struct traced_thread *thread, int64_t first, unsigned first_gap,
+			    int64_t count);
 
 /* Open a gap, and give up the frames that may have changed in it. */
 void traced_thread_lose_track(struct traced_thread *thread, enum gap_reason reason,

@@ -11,6 +11,7 @@
 
 #include "daemon/worker/decode/follow/a64.h"
 #include "daemon/worker/decode/join/nonlocal.h"
+#include "daemon/worker/decode/join/wrap.h"
 
 #define MAX_DEPTH (1 << 19)
 /* A longer chain of tail calls is a loop, as in an interpreter, and starts again at its head. */
@@ -50,13 +51,21 @@ static uint32_t chain_head(const struct stack *stack)
 /* The thread is in a function whose entry was not seen. */
 static void push_unentered(struct traced_thread *thread, const struct flow_event *place)
 {
-	stack_push(&thread->stack, place->function->body, 0, CALL_NO_ENTRY | place_flags(place));
+	const uint32_t flags = CALL_NO_ENTRY | place_flags(place);
+
+	if (thread->held && !thread->stack.depth)
+		wrap_resume(thread, place->function->body, flags);
+	else
+		stack_push(&thread->stack, place->function->body, 0, flags);
 }
 
 static void reveal(struct traced_thread *thread, const struct flow_event *place, uint32_t flags)
 {
 	stack_pop_to(&thread->stack, 0, flags);
-	stack_reveal(&thread->stack, place->function->body, CALL_NO_ENTRY | place_flags(place));
+	if (thread->held)
+		wrap_note_return(thread);
+	stack_reveal(&thread->stack, place->function->body, place->address,
+		     CALL_NO_ENTRY | place_flags(place));
 }
 
 static void start_afresh(struct traced_thread *thread, const struct flow_event *place,

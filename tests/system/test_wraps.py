@@ -1,0 +1,205 @@
+"""Calls that last through a wrap. Stretches are cut out of generated traces, whose clock counts instructions."""
+
+import random
+import re
+from collections import Counter
+
+import pytest
+
+from support.call_tree import BRIDGED, NO_ENTRY, NO_EXIT, TAIL, CallTree, assert_totals_agree, assert_well_nested
+from support.generated import compile_static, generate, random_trace
+from support.perf_data import COLLISION, RAW, SYNC, TRUNCATED, Recording, unit
+from support.programs import TOP
+
+TIMESTAMP_EVERY = 200
+OPTIONS = f"ts={TIMESTAMP_EVERY},sync=128"
+CALLS = "SELECT id, parent_id, function, flags, start_ns, start_ns + duration_ns AS end_ns FROM calls"
+
+
+def timestamp(period):
+    """That of a sync period's start."""
+    return sum((byte & 0x7F) << 7 * index for index, byte in enumerate(re.search(
+        rb"\x85.{8}\xb0.{4}\x02(.{8})", period, re.DOTALL)[1]))
+
+
+class Trace:
+    """A trace as its sync periods, and its calls as they are decoded from all of it."""
+
+    def __init__(self, backtrail, generated):
+        self.backtrail, self.generated = backtrail, generated
+        self.periods = [SYNC + rest for rest in generated.trace.read_bytes().split(SYNC)[1:]]
+        self.times = [timestamp(period) - timestamp(self.periods[0]) for period in self.periods]
+        self.calls = backtrail.sql(backtrail.import_(generated.perf_data, "--symfs", generated.symfs), CALLS)
+
+    def period_at(self, ns):
+        return sum(time <= ns for time in self.times) - 1
+
+    def within(self, function, share, number=0):
+        """The period at this share of a call's length."""
+        call = [call for call in self.calls if call["function"] == function][number]
+        return self.period_at(call["start_ns"] + share * (call["end_ns"] - call["start_ns"]))
+
+    def load(self, *lost, first=0, last=None, loss=COLLISION):
+        """Import the periods from `first` to before `last`, with a wrap in place of each that is `lost`."""
+        recording, offset, start = Recording(), 0, first
+        recording.info(unit())
+        recording.program(self.generated.symfs / "program")
+        for end in [*sorted(lost), last or len(self.periods)]:
+            data = b"".join(self.periods[start:end])
+            if start != first:  # a restarted sink writes no sync point
+                data = self.periods[start - 1][-9:] + data
+            data += b"\x70" * (-len(data) % 8)
+            recording.run(data, offset, RAW | (loss if end in lost else 0), cpu=-1)
+            offset, start = offset + len(data), end + 1
+        path = self.backtrail.store.parent / "wrapped.data"
+        path.write_bytes(recording.as_file())
+        session = self.backtrail.import_(path, "--symfs", self.generated.symfs)
+        assert_well_nested(self.backtrail, session)
+        assert_totals_agree(self.backtrail, session)
+        self.assert_true_to_the_whole(session, first)
+        tree = CallTree(self.backtrail, session, "program")
+        tree.session = session
+        return tree
+
+    def assert_true_to_the_whole(self, session, first):
+        """Each bridged call is one true call, under its true caller."""
+        rows = {row["id"]: row for row in self.backtrail.sql(session, f"{CALLS} WHERE flags & {BRIDGED}")}
+        true_ids, slack = {}, 2 * TIMESTAMP_EVERY
+        for row in rows.values():
+            start, end = row["start_ns"] + self.times[first], row["end_ns"] + self.times[first]
+            fits = [call for call in self.calls if call["function"] == row["function"]
+                    and (call["start_ns"] <= start + slack if row["flags"] & NO_ENTRY
+                         else abs(call["start_ns"] - start) <= slack)
+                    and (call["end_ns"] >= end - slack if row["flags"] & NO_EXIT
+                         else abs(call["end_ns"] - end) <= slack)
+                    and (not row["parent_id"] or call["parent_id"] in true_ids[row["parent_id"]]
+                         or rows[row["parent_id"]]["flags"] & NO_ENTRY)]
+            assert fits, f"no call was like {row}"
+            true_ids[row["id"]] = {call["id"] for call in fits}
+
+
+@pytest.fixture(scope="module")
+def scenarios(tmp_path_factory):
+    def make(name, options=OPTIONS):
+        directory = tmp_path_factory.mktemp(name)
+        (directory / "symfs").symlink_to(symfs)
+        return generate(directory, name, options=options)
+
+    symfs = tmp_path_factory.mktemp("symfs")
+    compile_static([TOP / "tests/workloads/stacks/lasting.c"], symfs / "program")
+    return make
+
+
+def flags(tree, name):
+    return [call["flags"] for call in tree.named(name)]
+
+
+def bridged(tree):
+    names = [call["function"] for call in tree.calls.values() if call["flags"] & BRIDGED]
+    return names[names.index("main"):] if "main" in names else names
+
+
+def test_long_calls_go_on_and_short_ones_do_not(backtrail, scenarios):
+    trace = Trace(backtrail, scenarios("phases"))
+    tree = trace.load(trace.within("first_phase", 0.5))
+    assert bridged(tree) == ["main", "phases", "jumps", "jumps_again", "both_phases", "first_phase"]
+    assert flags(tree, "first_phase") == [BRIDGED] and flags(tree, "both_phases") == [BRIDGED | TAIL]
+    assert flags(tree, "jumps") == [BRIDGED, 0] and flags(tree, "second_phase") == [0]
+    assert set(tree.stacks("hot")) == {"main phases bottom hot",
+                                       *(f"main phases jumps jumps_again both_phases {name}_phase hot"
+                                         for name in ("first", "second"))}
+    assert {flag for flag in flags(tree, "hot") if flag} == {NO_ENTRY, NO_EXIT}
+    assert backtrail.value(tree.session, "SELECT calls FROM functions WHERE name = 'first_phase'") == 1
+    assert backtrail.value(tree.session, "SELECT count(*) FROM gaps WHERE reason = 'wrap' AND thread_id") == 1
+
+
+def test_the_views_show_the_gap_inside_the_call(backtrail, scenarios):
+    trace = Trace(backtrail, scenarios("phases"))
+    session = trace.load(trace.within("first_phase", 0.5)).session
+    at = backtrail.value(session, "SELECT (from_ns + until_ns) / 2 FROM gaps WHERE thread_id")
+    stack = backtrail.json("stack", session, "--at", f"{at}ns")
+    assert [frame.get("function", frame.get("reason")) for frame in stack[:3]] == \
+        ["wrap", "first_phase", "both_phases"]
+    assert stack[1]["flags"] == ["bridged"]
+    assert "first_phase  (across a wrap)" in backtrail.run("stack", session, "--at", f"{at}ns").stdout
+
+
+def test_calls_that_end_and_begin_in_the_gap_are_under_the_one_that_lasts(backtrail, scenarios):
+    trace = Trace(backtrail, scenarios("phases"))
+    tree = trace.load(trace.within("first_phase", 1))
+    assert bridged(tree)[-1] == "both_phases"
+    assert (flags(tree, "first_phase"), flags(tree, "second_phase")) == ([NO_EXIT], [NO_ENTRY])
+    assert tree.stacks("second_phase") == {"main phases jumps jumps_again both_phases second_phase": 1}
+
+
+def test_each_side_gives_the_callers_that_only_it_knows(backtrail, scenarios):
+    trace = Trace(backtrail, scenarios("phases"))
+    early, middle, late = (trace.within("first_phase", share) for share in (0.1, 0.5, 0.9))
+    tree = trace.load(middle, first=early)
+    assert tree.stacks("first_phase") == {"main phases both_phases first_phase": 1}
+    assert flags(tree, "first_phase") == flags(tree, "main") == [BRIDGED | NO_ENTRY]
+    tree = trace.load(middle, last=late)
+    assert set(tree.stacks("hot")) == {"main phases jumps jumps_again both_phases first_phase hot"}
+    assert flags(tree, "first_phase") == flags(tree, "phases") == [BRIDGED | NO_EXIT]
+
+
+def test_a_call_lasts_through_many_wraps(backtrail, scenarios):
+    trace = Trace(backtrail, scenarios("phases"))
+    lost = [trace.within(name, share) for name in ("first_phase", "second_phase", "bottom") for share in (0.3, 0.7)]
+    for first in (0, trace.within("first_phase", 0.05)):
+        tree = trace.load(*lost, first=first)
+        assert [len(tree.named(name)) for name in ("main", "both_phases", "first_phase", "second_phase")] == [1] * 4
+        assert all(stack.startswith("main phases ") for stack in tree.stacks("hot"))
+
+
+def test_two_like_calls_are_not_made_one(backtrail, scenarios):
+    trace = Trace(backtrail, scenarios("jobs"))
+    tree = trace.load(trace.within("job", 1, number=1))
+    assert bridged(tree) == ["main", "jobs"] and flags(tree, "job") == [0, NO_EXIT, NO_ENTRY, 0]
+    assert flags(trace.load(trace.within("job", 0.5, number=1)), "job") == [0, BRIDGED, 0, 0]
+
+
+def test_a_slow_call_among_quick_ones_must_be_long_on_both_sides(backtrail, scenarios):
+    trace = Trace(backtrail, scenarios("one_slow_job"))
+    assert Counter(flags(trace.load(trace.within("job", 0.5, number=20)), "job")) == {0: 40, BRIDGED: 1}
+    for share in (0, 1):
+        assert bridged(trace.load(trace.within("job", share, number=20))) == ["main", "one_slow_job"]
+
+
+def test_a_recursion_is_matched_only_by_a_call_that_is_not_recursive(backtrail, scenarios):
+    trace = Trace(backtrail, scenarios("recurse"))
+    assert bridged(trace.load(trace.within("bottom", 0.5))) == ["main", *["recurse"] * 4, "bottom"]
+    # The gap holds a call of the next level, so the innermost frames of the two sides are different calls.
+    assert bridged(trace.load(trace.within("recurse", 0, number=2))) == ["main", "recurse"]
+    assert bridged(trace.load(trace.within("recurse", 0, number=2), first=trace.within("recurse", 0.01),
+                              last=trace.within("bottom", 0.5))) == []
+
+
+def test_other_gaps_and_short_traces_are_not_bridged(backtrail, scenarios):
+    trace = Trace(backtrail, scenarios("phases"))
+    middle = trace.within("first_phase", 0.5)
+    assert bridged(trace.load(middle, loss=TRUNCATED)) == []
+    assert bridged(trace.load(middle, first=middle - 5, last=middle + 5)) == []
+
+
+def test_a_trace_without_times_is_measured_in_instructions(backtrail, scenarios):
+    generated = scenarios("phases", "clock=0")
+    periods = [SYNC + rest for rest in generated.trace.read_bytes().split(SYNC)[1:]]
+    recording, before = Recording(), b"".join(periods[:2])
+    recording.info(unit())
+    recording.program(generated.symfs / "program")
+    recording.run(before, 0, RAW | COLLISION, cpu=-1)
+    recording.run(b"".join(periods[3:]), len(before) + -len(before) % 8, cpu=-1)
+    generated.perf_data.write_bytes(recording.as_file())
+    tree = CallTree(backtrail, backtrail.import_(generated.perf_data, "--symfs", generated.symfs), "program")
+    assert flags(tree, "phases") == [BRIDGED]
+
+
+@pytest.mark.parametrize("seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(3, 30))])
+def test_wraps_at_random_make_no_false_call(backtrail, scenarios, seed):
+    chance = random.Random(seed)
+    trace = Trace(backtrail, scenarios(["phases", "recurse", "jobs"][seed % 3]) if seed % 4 != 1
+                  else random_trace(seed, 3000, options=OPTIONS))
+    for _ in range(3):
+        first, *lost, last = sorted(chance.sample(range(0, len(trace.periods), 2), chance.randrange(3, 9)))
+        trace.load(*lost, first=first, last=last)
