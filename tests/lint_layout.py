@@ -48,7 +48,7 @@ def include_problems(path: str) -> Iterator[str]:
 
 
 def is_compiled_alone(path: Path) -> bool:
-    return path.name.endswith(".bpf.c") or path.name == "kernel_types.h"
+    return path.name.endswith((".bpf.c", ".bpf.h")) or path.name == "kernel_types.h"
 
 
 def name_problems(paths: list[str]) -> Iterator[str]:

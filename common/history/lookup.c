@@ -55,6 +55,20 @@ const struct history_thread *history_find_thread(const struct history *history, 
 	return &life->thread;
 }
 
+GPtrArray *history_threads_of(const struct history *history, int pid, int64_t at_ns)
+{
+	GPtrArray *threads = g_ptr_array_new();
+
+	for (size_t i = 0; i < history->lives->len; i++) {
+		const struct life *life = life_at(history, i);
+
+		if (life->thread.pid == pid && life->born_ns <= at_ns &&
+		    at_ns < life->thread.exit_ns)
+			g_ptr_array_add(threads, (void *)&life->thread);
+	}
+	return threads;
+}
+
 static const struct loss *loss_at(const struct history *history, size_t index)
 {
 	return &g_array_index(history->losses, struct loss, index);

@@ -45,6 +45,9 @@ DEFINE_AUTO(history)
 const struct history_thread *history_find_thread(const struct history *history, int tid,
 						 int64_t from, int64_t until);
 
+/* The struct history_thread of process @pid that lived at @at_ns. */
+GPtrArray *history_threads_of(const struct history *history, int pid, int64_t at_ns);
+
 /* Look in @thread's address space, which may be NULL, and then in the kernel's. If the address
  * was unmapped for part of the window and held one thing for the rest, that is the answer: code
  * ran there. stable_until is set for every answer; the other fields for HISTORY_FOUND.

@@ -11,6 +11,12 @@
 /* Of a user-space code address; the bits above may hold a pointer authentication code. */
 #define USER_ADDRESS_MASK ((UINT64_C(1) << 48) - 1)
 
+/* Unwinding needs only addresses. Text and keys have no business in a session. */
+static inline uint64_t address_or_zero(uint64_t word)
+{
+	return word >> 55 || word < 4096 ? 0 : word & USER_ADDRESS_MASK;
+}
+
 enum sample_flag {
 	SAMPLE_AT_SIGNAL = 1 << 0,  /* taken as a signal was delivered, and not by the clock */
 	SAMPLE_CHAIN_FULL = 1 << 1, /* the kernel stopped following frames at its limit */

@@ -7,6 +7,8 @@
 #define CUT_NO_FRAME_POINTER "cut short: no frame pointer"
 #define CUT_TOO_DEEP "cut short: too deep"
 #define CUT_UNKNOWN_CODE "cut short: unknown code"
+#define CUT_UNREADABLE "cut short: unreadable stack"
+#define CUT_NO_RETURN_ADDRESS "cut short: no return address"
 #define CUT_UNCHECKED "unchecked: no unwind table"
 
 /* A function with all its callers. The frame 0 stands above the outermost ones. */

@@ -38,6 +38,19 @@ const struct sql_format raw_format = {
 		" wrapped INTEGER, throttles INTEGER);"
 		"CREATE TABLE sample_chunks(cpu INTEGER, data BLOB);"
 
+		/* See stack_format.h. An order is for the threads of a process, or for one alone;
+		 * its `missing` is the reason for any that has no row. A thread last got a CPU at
+		 * arrived_ns, and had left it by left_ns.
+		 */
+		"CREATE TABLE stack_orders(pid INTEGER, tid INTEGER, event_ns INTEGER, is_alone INTEGER,"
+		" missing TEXT);"
+		"CREATE TABLE stack_threads(pid INTEGER, tid INTEGER, at_ns INTEGER, missing TEXT,"
+		" arrived_ns INTEGER, left_ns INTEGER, state INTEGER, cpu INTEGER, machine TEXT,"
+		" pc INTEGER, registers BLOB, is_cut INTEGER, syscall TEXT, mutex_address INTEGER,"
+		" is_surely_mutex INTEGER, owner_tid INTEGER, signal INTEGER, signal_code INTEGER,"
+		" is_sent_by_self INTEGER, fault_address INTEGER, fault_access INTEGER);"
+		"CREATE TABLE stack_words(tid INTEGER, address INTEGER, words BLOB);"
+
 		/* What was counted in an interval, unscaled. `count` is NULL if it did not run. */
 		"CREATE TABLE counters(cpu INTEGER, name TEXT, from_ns INTEGER, until_ns INTEGER,"
 		" count INTEGER, enabled_ns INTEGER, running_ns INTEGER);"

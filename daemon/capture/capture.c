@@ -102,11 +102,6 @@ void capture_set_paused(struct capture *capture, bool paused)
 	FOR_EACH_SOURCE(capture, set_paused, paused);
 }
 
-void capture_want_handled_stacks(struct capture *capture, bool wanted)
-{
-	FOR_EACH_SOURCE(capture, want_handled_stacks, wanted);
-}
-
 void capture_retry(struct capture *capture)
 {
 	FOR_EACH_SOURCE(capture, retry);

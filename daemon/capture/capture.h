@@ -22,7 +22,6 @@ void capture_start(struct capture *capture, struct capture *old, bool paused);
 void capture_free(struct capture *capture);
 
 void capture_set_paused(struct capture *capture, bool paused);
-void capture_want_handled_stacks(struct capture *capture, bool wanted);
 void capture_retry(struct capture *capture);
 void capture_cpu_changed(struct capture *capture, int cpu, bool online);
 /* The kinds that should be made anew. */

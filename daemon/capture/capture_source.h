@@ -38,8 +38,6 @@ struct source_operations {
 	bool (*is_outdated)(const struct capture_source *source, const struct hardware *found);
 	/* Why it got no memory, or NULL. */
 	const char *(*shortage)(const struct capture_source *source);
-	/* Whether a stack is needed at any signal that has a handler. */
-	void (*want_handled_stacks)(struct capture_source *source, bool wanted);
 
 	/* Stop what would overwrite itself, on @cpu first unless it is -1. `collect` follows. */
 	void (*freeze)(struct capture_source *source, int cpu);

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include "common/base/units.h"
-#include "daemon/capture/samples/signal_stacks.h"
 #include "daemon/runtime/thread.h"
 
 static struct snapshot_memory *map_memory(size_t size, int flags, GError **error)
@@ -88,7 +87,6 @@ static void snapshot_clear(void *data)
 {
 	struct snapshot *snapshot = data;
 
-	signal_stacks_free(snapshot->signals);
 	g_ptr_array_unref(snapshot->parts);
 	g_ptr_array_unref(snapshot->notes);
 }

@@ -46,7 +46,6 @@ struct snapshot {
 	GPtrArray *notes;
 	bool has_clock;
 	struct raw_clock clock;
-	struct signal_stacks *signals; /* or NULL */
 };
 
 struct snapshot *snapshot_new(enum snapshot_place place);

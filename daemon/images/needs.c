@@ -8,6 +8,7 @@
 #include <zstd.h>
 
 #include "common/perf/sample_format.h"
+#include "common/perf/stack_format.h"
 #include "common/store/raw.h"
 #include "daemon/tracker/switches.h"
 
@@ -25,7 +26,7 @@ struct needed_period {
 
 struct runner {
 	struct needed_period span;
-	GHashTable *page_set; /* NULL unless it has samples */
+	GHashTable *page_set; /* NULL unless it has samples or stacks */
 	GArray *pages;	      /* the same, in order */
 	bool was_traced;
 };
@@ -78,18 +79,26 @@ static void add_page(struct runner *runner, uint64_t address)
 }
 
 /* Any word of the stack may turn out to be a return address. */
-static void add_sample(struct needs *needs, const struct stored_sample *sample)
+static void add_words(struct needs *needs, int pid, int64_t at_ns, const uint64_t *words,
+		      size_t count)
 {
-	struct runner *runner = add_run(needs, sample->pid, sample->at_ns, sample->at_ns);
-	const uint64_t *words = (const uint64_t *)(sample + 1) + sample->kernel_frames;
+	struct runner *runner = add_run(needs, pid, at_ns, at_ns);
 
 	if (!runner->pages) {
 		runner->page_set = g_hash_table_new(NULL, NULL);
 		runner->pages = g_array_new(false, false, sizeof(uint64_t));
 	}
-	add_page(runner, sample->lr);
-	for (size_t i = 0; i < (size_t)sample->user_frames + sample->stack_words; i++)
-		add_page(runner, words[i]);
+	for (size_t i = 0; i < count; i++)
+		if (words[i])
+			add_page(runner, words[i]);
+}
+
+static void add_sample(struct needs *needs, const struct stored_sample *sample)
+{
+	add_words(needs, sample->pid, sample->at_ns, &sample->lr, 1);
+	add_words(needs, sample->pid, sample->at_ns,
+		  (const uint64_t *)(sample + 1) + sample->kernel_frames,
+		  (size_t)sample->user_frames + sample->stack_words);
 }
 
 static int compare_pages(const void *a, const void *b)
@@ -118,8 +127,44 @@ static bool read_samples(struct needs *needs, sqlite3 *raw, GError **error)
 		for (size_t at = 0; at < size; at += stored_sample_size((const void *)(bytes + at)))
 			add_sample(needs, (const void *)(bytes + at));
 	}
-	g_hash_table_foreach(needs->runners, sort_pages, NULL);
 	return chunks && sql_done(chunks, error);
+}
+
+static bool read_stack_registers(struct needs *needs, sqlite3 *raw, GError **error)
+{
+	g_autoptr(sqlite3_stmt) threads = sql_query(
+		raw, error,
+		"SELECT pid, at_ns, pc, registers FROM stack_threads WHERE missing IS NULL", "");
+
+	while (threads && sql_next(threads)) {
+		uint64_t words[1 + STACK_REGISTERS] = { (uint64_t)sql_int64(threads, 2, 0) };
+
+		memcpy(words + 1, sqlite3_column_blob(threads, 3),
+		       STACK_REGISTERS * sizeof(*words));
+		add_words(needs, sql_int(threads, 0, -1), sql_int64(threads, 1, 0), words,
+			  G_N_ELEMENTS(words));
+	}
+	return threads && sql_done(threads, error);
+}
+
+static bool read_stack_words(struct needs *needs, sqlite3 *raw, GError **error)
+{
+	g_autoptr(sqlite3_stmt) parts = sql_query(
+		raw, error,
+		"SELECT pid, at_ns, words FROM stack_words JOIN stack_threads USING (tid)", "");
+	g_autofree uint64_t *words = g_malloc(STACK_MAX_SIZE);
+
+	while (parts && sql_next(parts)) {
+		const void *packed = sqlite3_column_blob(parts, 2);
+		size_t size = ZSTD_decompress(words, STACK_MAX_SIZE, packed,
+					      (size_t)sqlite3_column_bytes(parts, 2));
+
+		if (ZSTD_isError(size))
+			return fail(error, "cannot read the stacks: %s", ZSTD_getErrorName(size));
+		add_words(needs, sql_int(parts, 0, -1), sql_int64(parts, 1, 0), words,
+			  size / sizeof(*words));
+	}
+	return parts && sql_done(parts, error);
 }
 
 struct traced_cpu {
@@ -279,8 +324,10 @@ struct needs *needs_find(const struct log_view *log, const GPtrArray *switches, 
 				 NO_SPAN,
 				 state,
 				 begun };
-	if (!read_samples(needs, raw, error) || !read_runs(needs, switches, raw, error))
+	if (!read_samples(needs, raw, error) || !read_stack_registers(needs, raw, error) ||
+	    !read_stack_words(needs, raw, error) || !read_runs(needs, switches, raw, error))
 		return NULL;
+	g_hash_table_foreach(runners, sort_pages, NULL);
 	log_view_replay(log, take_change, needs, NULL);
 	g_hash_table_foreach(state->processes, begin_at_end, needs);
 	return g_steal_pointer(&needs);

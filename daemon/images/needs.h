@@ -1,8 +1,8 @@
 /* Which images the decoding of a session can reach. The others are left out of it.
  *
- * Samples tell their addresses; JIT code goes by the process. The daemon parses no trace, so there
- * it is all the code that a process had while it was on a traced CPU, within the times of that
- * CPU's runs. In doubt, an image is needed.
+ * Samples and stacks tell their addresses; JIT code goes by the process. The daemon parses no
+ * trace, so there it is all the code that a process had while it was on a traced CPU, within the
+ * times of that CPU's runs. In doubt, an image is needed.
  */
 #pragma once
 
@@ -17,7 +17,7 @@ struct need {
 	int64_t ran_ns;		  /* when such a process last ran */
 };
 
-/* @raw has the trace or the samples. @switches are of struct switch_copy. */
+/* @raw has all the sources. @switches are of struct switch_copy. */
 struct needs *needs_find(const struct log_view *log, const GPtrArray *switches, sqlite3 *raw,
 			 GError **error);
 void needs_free(struct needs *needs);

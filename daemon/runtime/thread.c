@@ -241,6 +241,12 @@ bool thread_make_realtime(struct thread *thread, GError **error)
 	return errno == 0 || fail_errno(error, "cannot get real-time priority");
 }
 
+void thread_make_urgent(struct thread *thread)
+{
+	pthread_setschedparam(thread->id, SCHED_FIFO,
+			      &(struct sched_param){ sched_get_priority_min(SCHED_FIFO) });
+}
+
 void thread_visit(struct thread *thread, int cpu)
 {
 	cpu_set_t set = thread->home;

@@ -35,6 +35,9 @@ void thread_call(struct thread *thread, job_fn *work, void *context);
 /* Put @thread ahead of all ordinary work, and keep its code and stack in memory. */
 bool thread_make_realtime(struct thread *thread, GError **error);
 
+/* Put @thread ahead of ordinary work if that is allowed, but after all other real-time work. */
+void thread_make_urgent(struct thread *thread);
+
 /* Move the calling thread, which is @thread, to @cpu, or let it go with -1. */
 void thread_visit(struct thread *thread, int cpu);
 /* From another thread, now and then: release @thread if a busy CPU has kept it since last time. */

@@ -5,6 +5,7 @@
 
 #include "common/base/sysfs.h"
 #include "common/cli/control.h"
+#include "daemon/capture/stacks/kernel_programs.h"
 #include "daemon/config/access.h"
 #include "daemon/runtime/proc.h"
 #include "daemon/trigger/crash/crashes.h"
@@ -213,11 +214,21 @@ static void source_free(struct event_source *source)
 	g_free(source);
 }
 
+/* The sender's stack is then copied within its call. Otherwise it is taken with the others. */
+static void catch_senders(const struct application_socket *socket)
+{
+	const int program = kernel_program_fd("request_sent");
+
+	if (socket && program >= 0)
+		setsockopt(socket->watch.fd, SOL_SOCKET, SO_ATTACH_BPF, &program, sizeof(program));
+}
+
 struct event_source *application_source_open(struct rule *rule,
 					     const struct source_context *context, GError **error)
 {
 	/* Without it, a thread that ends at once stays unknown. */
 	crashes_start(rule->gate->crashes, NULL);
+	catch_senders(context->application);
 	if (context->application)
 		return g_memdup2(&(struct event_source){ .free = source_free },
 				 sizeof(struct event_source));

@@ -15,8 +15,6 @@ struct freeze_target {
 	void (*freeze)(void *context, int cpu);
 	struct snapshot *(*collect)(void *context, enum snapshot_place place);
 	struct snapshot_sizes (*sizes)(void *context);
-	/* Whether to record a stack at every handled signal, which slows a JVM. */
-	void (*want_handled_stacks)(void *context, bool wanted);
 	/* Take the rest of what @incident needs from the time of its freeze. */
 	void (*cut)(void *context, struct incident *incident);
 	/* After `cut`, one of these takes it over. backlog_release() must follow `save`. */

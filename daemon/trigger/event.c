@@ -21,8 +21,6 @@ struct kept_event *event_keep(const struct event *event)
 		return kept;
 	kept->crash = *event->crash;
 	kept->event.crash = &kept->crash;
-	if (kept->crash.stack)
-		g_bytes_ref(kept->crash.stack);
 	return kept;
 }
 
@@ -30,7 +28,7 @@ void kept_event_free(struct kept_event *kept)
 {
 	if (!kept)
 		return;
-	g_bytes_unref(kept->crash.stack);
+	process_stacks_free(kept->event.stacks);
 	g_free(kept->reason);
 	g_free(kept);
 }

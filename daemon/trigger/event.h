@@ -1,13 +1,13 @@
 /* Something that a rule's source saw. */
 #pragma once
 
+#include "daemon/capture/stacks/process_stacks.h"
 #include "daemon/trigger/program.h"
 
 /* What the kernel told of a crash as it happened. All zeros where it told nothing. */
 struct crash {
 	struct program program;
 	char comm[COMM_LENGTH + 1]; /* of the thread */
-	GBytes *stack;		    /* as signal_stack_new() makes it */
 	int64_t fault_ns; /* the event's time, if the process lived on for a while after it */
 };
 
@@ -20,7 +20,9 @@ struct event {
 
 	/* If given, it stands for `tid`, and is put off in the same way. */
 	int (*find_thread)(const struct event *event);
-	const struct crash *crash; /* or NULL */
+	const struct crash *crash;     /* or NULL */
+	struct stack_copy *stack;      /* of its thread, if its source has taken that; or NULL */
+	struct process_stacks *stacks; /* if they were ordered before the trigger; or NULL */
 };
 
 /* An event that outlives its source's call. */

@@ -143,6 +143,15 @@ struct firing {
 	struct program program; /* once there is a trigger */
 };
 
+static struct process_stacks *stacks_for(const struct rule *rule, const struct event *event,
+					 int tid)
+{
+	if (event->stacks || event->pid <= 0)
+		return process_stacks_ref(event->stacks);
+	return process_stacks_new((struct stack_order){
+		event->pid, tid, event->at_ns, rule->config->kind == RULE_SIGNAL, event->stack });
+}
+
 static struct trigger make_trigger(void *context)
 {
 	struct firing *firing = context;
@@ -151,13 +160,14 @@ static struct trigger make_trigger(void *context)
 	const struct function_config *function =
 		rule->config->kind == RULE_FUNCTION ? &rule->config->function : NULL;
 	g_autofree char *what = event->describe(event);
+	const int tid = event_thread(event);
 
 	firing->program = program_of(rule, event);
 	return (struct trigger){
 		.rule = g_strdup(rule->config->name),
 		.reason = rule->reason ? g_strdup_printf("%s: %s", rule->reason, what)
 				       : g_steal_pointer(&what),
-		.tid = event_thread(event),
+		.tid = tid,
 		.cpu = event->cpu,
 		.event_ns = event->at_ns,
 		.pid = event->pid,
@@ -167,9 +177,7 @@ static struct trigger make_trigger(void *context)
 				    : 0,
 		.ticket = rule->ticket,
 		.program = firing->program,
-		.is_signal = rule->config->kind == RULE_SIGNAL,
-		.stack = event->crash && event->crash->stack ? g_bytes_ref(event->crash->stack)
-							     : NULL,
+		.stacks = stacks_for(rule, event, tid),
 	};
 }
 
@@ -227,6 +235,19 @@ static void fire(struct rule *rule, const struct event *event)
 		rule->live = !rule->ticket;
 }
 
+/* The stacks are those of the event, however late the freeze. */
+static void delay(struct rule *rule, const struct event *event)
+{
+	struct event *kept;
+
+	rule->delayed = event_keep(event);
+	kept = &rule->delayed->event;
+	kept->stacks = stacks_for(rule, event, kept->tid);
+	if (kept->stacks)
+		process_stacks_order(kept->stacks, STACKS_OF_PROCESS);
+	timer_set(&rule->delay, event->at_ns + rule->config->delay_ns);
+}
+
 void gate_checked_event(struct rule *rule, const struct event *event)
 {
 	if (!rule->live)
@@ -237,8 +258,7 @@ void gate_checked_event(struct rule *rule, const struct event *event)
 	} else if (rule->delayed) {
 		COUNT(rule->gate, &rule->counts, suppressed, 1);
 	} else if (!suppresses(rule, event)) {
-		rule->delayed = event_keep(event);
-		timer_set(&rule->delay, event->at_ns + rule->config->delay_ns);
+		delay(rule, event);
 	}
 }
 
@@ -276,24 +296,11 @@ static void carry_on_from(struct rule *rule, struct rule *old)
 		gate_delay_ended(rule);
 }
 
-static void count_handled_rule(struct rule *rule, bool is_in_force)
-{
-	struct gate *gate = rule->gate;
-	const struct freeze_target *target = &gate->backlog.target;
-
-	if (rule->config->handled != HANDLED_ALWAYS || rule->wants_handled_stacks == is_in_force)
-		return;
-	rule->wants_handled_stacks = is_in_force;
-	gate->handled_rules += is_in_force ? 1 : -1;
-	target->want_handled_stacks(target->context, gate->handled_rules);
-}
-
 void gate_admit(struct rule *rule, struct rule *old)
 {
 	if (old)
 		carry_on_from(rule, old);
 	rule->live = rule->source != NULL;
-	count_handled_rule(rule, rule->live);
 }
 
 void gate_withdraw(struct rule *rule)
@@ -301,7 +308,6 @@ void gate_withdraw(struct rule *rule)
 	COUNT(rule->gate, &rule->counts, dropped, rule->delayed != NULL);
 	timer_close(&rule->delay);
 	g_ptr_array_remove(rule->gate->rules, rule);
-	count_handled_rule(rule, false);
 }
 
 void gate_event(struct rule *rule, const struct event *event)

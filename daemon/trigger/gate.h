@@ -27,7 +27,6 @@ struct rule {
 	uint64_t ticket;
 	char *reason;
 	bool live; /* its events count */
-	bool wants_handled_stacks;
 
 	char *problem; /* why it cannot fire, or NULL */
 	char *note;    /* what else its user should know, or NULL */
@@ -55,7 +54,6 @@ struct gate {
 	struct limits_config limits;
 	const char *closed; /* why nothing can be frozen now, or NULL */
 	GPtrArray *rules;
-	int handled_rules;  /* that want a stack at each handled signal */
 	unsigned inquiries; /* to the tracker, that are not yet answered */
 	struct usage sessions, bytes;
 	struct event_counts manual, total;

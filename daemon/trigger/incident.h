@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "daemon/capture/snapshot.h"
+#include "daemon/capture/stacks/process_stacks.h"
 #include "daemon/images/tracker.h"
 #include "daemon/trigger/program.h"
 
@@ -15,13 +16,12 @@ struct trigger {
 	char *rule, *reason;
 	int tid, cpu; /* -1 if none */
 	int64_t event_ns;
-	int pid;		/* of the process that the session is about, or -1 */
-	char *function;		/* of a function rule, or NULL */
-	int64_t began_ns;	/* of the slow call, or 0 */
-	uint64_t ticket;	/* by which a client waits for the session, or 0 */
-	struct program program; /* that the limits charge */
-	bool is_signal;
-	GBytes *stack; /* of the thread that took the signal, once it is known */
+	int pid;		       /* of the process that the session is about, or -1 */
+	char *function;		       /* of a function rule, or NULL */
+	int64_t began_ns;	       /* of the slow call, or 0 */
+	uint64_t ticket;	       /* by which a client waits for the session, or 0 */
+	struct program program;	       /* that the limits charge */
+	struct process_stacks *stacks; /* or NULL */
 };
 
 void trigger_clear(struct trigger *trigger);
@@ -66,12 +66,12 @@ void incident_free(struct incident *incident);
 
 /* On the main thread, soon after the freeze: take what would be overwritten before it is saved. */
 void incident_cut(struct incident *incident, struct tracker *tracker);
-/* Add the snapshot to @raw, and close @incident. */
+/* Add the snapshot and the stacks to @raw, and close @incident. */
 bool incident_write_snapshot(struct incident *incident, sqlite3 *raw, GError **error);
 
 bool incident_has_room(const struct incident *incident);
-/* Take over what @trigger owns, unless the incident is full or closed. */
-bool incident_add(struct incident *incident, const struct trigger *trigger);
+/* Order @trigger's stacks. Take over what it owns, unless the incident is full or closed. */
+bool incident_add(struct incident *incident, struct trigger *trigger);
 unsigned incident_count(const struct incident *incident);
 /* Take no more triggers. */
 void incident_close(struct incident *incident);

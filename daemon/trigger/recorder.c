@@ -36,7 +36,7 @@ struct recorder {
 	 * pointer. */
 	struct capture *capture;
 	struct gate gate;
-	bool paused, wants_handled_stacks;
+	bool paused;
 };
 
 /* Each call that goes to another thread has a struct of its own, for what it takes there and back.
@@ -80,15 +80,6 @@ static struct snapshot_sizes snapshot_sizes(void *context)
 
 	return recorder->capture ? capture_snapshot_sizes(recorder->capture)
 				 : (struct snapshot_sizes){ 0 };
-}
-
-static void want_handled_stacks(void *context, bool wanted)
-{
-	struct recorder *recorder = context;
-
-	recorder->wants_handled_stacks = wanted;
-	if (recorder->capture)
-		capture_want_handled_stacks(recorder->capture, wanted);
 }
 
 struct incident_job {
@@ -169,7 +160,6 @@ static void swap_capture(void *context)
 	else
 		capture_free(recorder->capture);
 	recorder->capture = swap->capture;
-	want_handled_stacks(recorder, recorder->wants_handled_stacks);
 	update_gate(recorder);
 }
 
@@ -604,8 +594,8 @@ struct recorder *recorder_new(const struct recorder_options *options, GError **e
 		return NULL;
 	}
 	gate_init(&recorder->gate, recorder->freezer, options->tracker,
-		  (struct freeze_target){ freeze, collect, snapshot_sizes, want_handled_stacks, cut,
-					  save, discard, recorder });
+		  (struct freeze_target){ freeze, collect, snapshot_sizes, cut, save, discard,
+					  recorder });
 	update_gate(recorder);
 	start_watching(recorder);
 	return recorder;

@@ -44,6 +44,8 @@ static void open_source(struct rules *rules, struct rule *rule, struct rule *old
 	if (rule->config->delay_ns && !rule->delay.expired &&
 	    timer_open(&rule->delay, gate_delay_ended, rule, &error))
 		rule_watch(rule, &rule->delay.watch);
+	if (rule->config->kind == RULE_FUNCTION || rule->config->kind == RULE_TRACEPOINT)
+		stacks_prepare(NULL);
 	if (!error)
 		rule->source = openers[rule->config->kind](rule, &rules->context, &error);
 	if (error)

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "daemon/capture/stacks/signal_stacks.h"
 #include "daemon/runtime/tracefs.h"
 #include "daemon/trigger/crash/crashes.h"
 #include "daemon/trigger/crash/signals.h"
@@ -22,6 +23,7 @@ enum signal_moment { DELIVERED, SENT, N_MOMENTS };
 struct signal_source {
 	struct event_source source;
 	struct rule *rule;
+	bool has_bpf;
 	struct tracepoint *tracepoints[N_MOMENTS];
 	struct probes *probes;		   /* or NULL */
 	const struct probe_record *sample; /* that is being taken */
@@ -88,7 +90,14 @@ static bool source_refresh(struct event_source *base, GError **error)
 {
 	struct signal_source *source = (struct signal_source *)base;
 
-	return !source->probes || probes_cover(source->probes, error);
+	return (!source->probes || probes_cover(source->probes, error)) &&
+	       (source->has_bpf || signal_stacks_open(error));
+}
+
+/* Those that fire the rule though they may be no crash. */
+static uint64_t watched_signals(const struct rule_config *config)
+{
+	return config->signals & (config->handled == HANDLED_ALWAYS ? UINT64_MAX : ~CORE_SIGNALS);
 }
 
 static void source_free(struct event_source *base)
@@ -96,6 +105,7 @@ static void source_free(struct event_source *base)
 	struct signal_source *source = (struct signal_source *)base;
 
 	crashes_unsubscribe(source->rule->gate->crashes, source->rule);
+	stacks_watch_signals(watched_signals(source->rule->config), false);
 	probes_free(source->probes);
 	for (int moment = 0; moment < N_MOMENTS; moment++)
 		tracepoint_free(source->tracepoints[moment]);
@@ -136,6 +146,9 @@ struct event_source *signal_source_open(struct rule *rule,
 
 	source->source = (struct event_source){ .free = source_free, .refresh = source_refresh };
 	source->rule = rule;
+	source->has_bpf = config->signals & CORE_SIGNALS ? follows_crashes
+							 : crashes_start(rule->gate->crashes, NULL);
+	stacks_watch_signals(watched_signals(config), true);
 	/* The result 0 is a signal that was queued. */
 	if (!watch_signals(source, DELIVERED, config->signals & CORE_SIGNALS,
 			   delivery_condition(config->handled == HANDLED_ALWAYS, follows_crashes),

@@ -38,8 +38,6 @@ struct sampler {
 	unsigned frequency; /* as configured, or as much as the kernel allows */
 	size_t ring_size;
 	struct snapshot_memory *memory;
-	struct signal_stacks *signals;
-	GError *no_signals;
 	unsigned next_retry;
 	bool paused;
 };
@@ -98,8 +96,6 @@ static void sampler_free(struct capture_source *source)
 
 	g_array_unref(sampler->cpus);
 	snapshot_memory_free(sampler->memory);
-	signal_stacks_free(sampler->signals);
-	g_clear_error(&sampler->no_signals);
 	g_free(sampler->problem);
 	g_free(sampler);
 }
@@ -237,14 +233,6 @@ static void set_paused(struct capture_source *source, bool paused)
 	report(sampler);
 }
 
-static void want_handled_stacks(struct capture_source *source, bool wanted)
-{
-	struct sampler *sampler = (struct sampler *)source;
-
-	if (sampler->signals)
-		signal_stacks_want_handled(sampler->signals, wanted);
-}
-
 static void retry(struct capture_source *source)
 {
 	struct sampler *sampler = (struct sampler *)source;
@@ -286,7 +274,7 @@ static bool has_stopped(const struct stack_ring *ring)
 	       first.time_running == second.time_running;
 }
 
-/* A CPU that comes needs memory, and rings for signals. */
+/* A CPU that comes needs memory. */
 static bool is_outdated(const struct capture_source *source, UNUSED const struct hardware *found)
 {
 	const struct sampler *sampler = (const struct sampler *)source;
@@ -333,7 +321,6 @@ static void collect(struct capture_source *source, struct snapshot *snapshot)
 	g_autofree char *problem = describe_problem(sampler);
 	int64_t now = sampler_now(sampler);
 
-	snapshot->signals = signal_stacks_ref(sampler->signals);
 	samples->part.kernel =
 		sampler->setup.config.kernel ? NEEDS_KERNEL_SYMBOLS : NEEDS_NO_KERNEL;
 	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
@@ -343,9 +330,6 @@ static void collect(struct capture_source *source, struct snapshot *snapshot)
 		snapshot_add_note(
 			snapshot, "%s%s",
 			samples->cpus->len ? "" : "this session has no samples: ", problem);
-	if (sampler->no_signals)
-		snapshot_add_note(snapshot, "no stack is recorded at a signal: %s",
-				  sampler->no_signals->message);
 }
 
 static int64_t coverage(const struct sampler *sampler, const struct sampled_cpu *cpu)
@@ -408,7 +392,6 @@ static const struct source_operations operations = {
 	.cpu_changed = cpu_changed,
 	.is_outdated = is_outdated,
 	.shortage = shortage,
-	.want_handled_stacks = want_handled_stacks,
 	.collect = collect,
 	.part_size = part_size,
 	.status = sampler_status,
@@ -435,6 +418,5 @@ struct capture_source *sampler_new(const struct capture_setup *setup)
 	sampler->ring_size = choose_ring_size(&setup->config, count);
 	sampler->memory = snapshot_memory_new(count * sampler->ring_size, &error);
 	sampler->problem = error ? g_strdup(error->message) : NULL;
-	sampler->signals = signal_stacks_open(&cpus, &sampler->no_signals);
 	return &sampler->source;
 }

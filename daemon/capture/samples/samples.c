@@ -77,23 +77,6 @@ static bool write_cpu(struct sample_writer *writer, const struct cpu_samples *cp
 			   column_unsigned("throttles", throttles));
 }
 
-bool samples_write_signal(GBytes *stack, int64_t offset_ns, sqlite3 *raw, GError **error)
-{
-	g_autoptr(GByteArray) chunk = g_byte_array_new();
-	size_t size;
-	const struct signal_stack *taken = g_bytes_get_data(stack, &size);
-	struct stored_sample *sample;
-
-	g_byte_array_append(chunk, (const uint8_t *)&taken->sample,
-			    (unsigned)(size - offsetof(struct signal_stack, sample)));
-	sample = (struct stored_sample *)chunk->data;
-	sample->at_ns += offset_ns;
-	sample->flags |= SAMPLE_AT_SIGNAL;
-	if (sample->user_frames >= kernel_max_frames())
-		sample->flags |= SAMPLE_CHAIN_FULL;
-	return flush(&(struct sample_writer){ raw, .chunk = chunk }, taken->cpu, error);
-}
-
 static bool write_part(const struct snapshot_part *part, sqlite3 *raw, GError **error)
 {
 	const struct samples *samples = (const struct samples *)part;

@@ -1,7 +1,6 @@
 /* What the rings of samples held at a freeze. */
 #pragma once
 
-#include "daemon/capture/samples/signal_stacks.h"
 #include "daemon/capture/snapshot.h"
 
 /* A ring reaches far back on a CPU that is mostly idle, where the history may not. */
@@ -25,6 +24,3 @@ struct samples {
 /* Add an empty part to @snapshot, with room for as much as @reserve, which may be NULL. */
 struct samples *samples_new(struct snapshot *snapshot, struct snapshot_memory *reserve,
 			    unsigned frequency);
-
-/* Add a signal's @stack. @offset_ns leads from now_ns() to the clock of ID.raw. */
-bool samples_write_signal(GBytes *stack, int64_t offset_ns, sqlite3 *raw, GError **error);

@@ -167,8 +167,7 @@ static uint16_t store_frames(struct words chain, uint64_t wanted_context, GByteA
 	return count;
 }
 
-/* Unwinding needs only addresses. Text and keys have no business in a session. */
-void stack_words_store(const void *words, size_t count, GByteArray *to)
+static void stack_words_store(const void *words, size_t count, GByteArray *to)
 {
 	const unsigned place = to->len;
 	uint64_t *stored;
@@ -176,8 +175,7 @@ void stack_words_store(const void *words, size_t count, GByteArray *to)
 	g_byte_array_append(to, words, (unsigned)(count * WORD));
 	stored = (uint64_t *)(to->data + place);
 	for (size_t i = 0; i < count; i++)
-		stored[i] =
-			stored[i] >> 55 || stored[i] < 4 * KIB ? 0 : stored[i] & USER_ADDRESS_MASK;
+		stored[i] = address_or_zero(stored[i]);
 }
 
 void stack_record_store(const void *record, unsigned max_frames, GByteArray *to)

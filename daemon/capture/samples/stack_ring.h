@@ -37,5 +37,3 @@ int64_t stack_ring_reach(const struct stack_ring *ring);
 
 /* Append the sample in the whole record at @record as a struct stored_sample. */
 void stack_record_store(const void *record, unsigned max_frames, GByteArray *to);
-/* Append the @count words of a stack at @words, with those that cannot be addresses as 0. */
-void stack_words_store(const void *words, size_t count, GByteArray *to);

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "common/base/units.h"
-#include "daemon/capture/samples/signal_stacks.h"
 #include "daemon/trigger/crash/reporter.h"
 #include "daemon/trigger/crash/signals.h"
 #include "daemon/trigger/subject.h"
@@ -24,6 +23,7 @@ struct taken_signal {
 	int64_t at_ns;
 	bool is_announced;
 	struct crash crash;
+	struct process_stacks *stacks; /* if they were ordered at the fault */
 	bool has_fired;
 };
 
@@ -76,25 +76,8 @@ static struct event event_of(const struct reason_parts *parts)
 			       taken->at_ns,
 			       describe,
 			       parts,
-			       .crash = &taken->crash };
-}
-
-static GBytes *stack_of(const struct report *report)
-{
-	const struct stored_sample sample = {
-		report->at_ns,
-		report->pid,
-		report->tid,
-		.user_frames = (uint16_t)(report->frames_size / sizeof(uint64_t)),
-		.stack_words = (uint16_t)(report->stack_size / sizeof(uint64_t)),
-		.flags = report->frames_size == sizeof(report->frames) ? SAMPLE_CHAIN_FULL : 0,
-		.sp = report->sp,
-		.fp = report->fp,
-		.lr = report->lr,
-	};
-
-	return signal_stack_new(report->cpu, sample, report->frames,
-				(const char *)report + offsetof(struct report, stack));
+			       .crash = &taken->crash,
+			       .stacks = taken->stacks };
 }
 
 static struct taken_signal taken_signal_of(const struct report *report)
@@ -109,7 +92,6 @@ static struct taken_signal taken_signal_of(const struct report *report)
 		report->kind == REPORT_FAULT,
 		.crash = { program_make(report->process_comm, report->uid, report->program_inode,
 					report->cgroup),
-			   .stack = stack_of(report),
 			   .fault_ns = report->kind == REPORT_DEATH ? 0 : report->at_ns },
 	};
 
@@ -121,7 +103,7 @@ static void taken_signal_free(void *data)
 {
 	struct taken_signal *taken = data;
 
-	g_bytes_unref(taken->crash.stack);
+	process_stacks_free(taken->stacks);
 	g_free(taken);
 }
 
@@ -201,14 +183,19 @@ static void forget_superseded(struct crashes *crashes, const struct taken_signal
 			forget(crashes, i);
 }
 
-static void freeze_provisionally(struct crashes *crashes, const struct taken_signal *fault)
+/* A snapshot that was just frozen may serve, and then no freeze is spent. */
+static void freeze_provisionally(struct crashes *crashes, struct taken_signal *fault)
 {
 	const struct program *program = &fault->crash.program;
 
-	if (limit_has_share(IN_VAIN_LIMIT, &crashes->freezes_in_vain, program, now_ns()) &&
-	    is_wanted(crashes, fault) &&
-	    backlog_add_provisional(&crashes->gate->backlog, identity_of(fault), fault->cpu))
+	if (!limit_has_share(IN_VAIN_LIMIT, &crashes->freezes_in_vain, program, now_ns()) ||
+	    !is_wanted(crashes, fault))
+		return;
+	if (backlog_add_provisional(&crashes->gate->backlog, identity_of(fault), fault->cpu))
 		usage_add(&crashes->freezes_in_vain, program, 1, fault->at_ns);
+	fault->stacks = process_stacks_new((struct stack_order){
+		fault->pid, fault->tid, fault->at_ns, .is_for_signal = true });
+	process_stacks_order(fault->stacks, STACKS_OF_PROCESS);
 }
 
 /* The oldest of those that were not announced, which come again if they matter; else of the user
@@ -294,7 +281,6 @@ static void take_end(struct crashes *crashes, const struct report *end)
 	}
 	if (cause)
 		usage_refund(&crashes->freezes_in_vain, cause->at_ns);
-	g_bytes_unref(death.crash.stack);
 }
 
 static void take_report(void *context, const struct report *report)

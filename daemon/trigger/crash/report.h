@@ -6,18 +6,14 @@
 /* A process that ends this soon after a fault is taken to have ended because of it. */
 #define FAULT_LIFETIME_NS 30000000000LL
 
-#define REPORT_MAX_FRAMES 127
 #define REPORT_NAME_SIZE 16
 #define REPORT_CGROUP_SIZE 64
-/* With this much stack a report fits, as a thread's storage, in 4 KiB of the kernel's. */
-#define SHORT_STACK_SIZE 2560
-#define LONG_STACK_SIZE 32768
 
 enum report_kind {
 	REPORT_FAULT,	   /* a thread has just taken a signal that it may survive */
 	REPORT_PAST_FAULT, /* it did so earlier, and that matters now */
 	REPORT_DEATH,	   /* it takes a signal that ends its process */
-	REPORT_EXIT,	   /* its process exits with an error after a fault; there is no stack */
+	REPORT_EXIT,	   /* its process exits with an error after a fault */
 };
 
 enum report_flag {
@@ -44,26 +40,6 @@ struct report {
 	__u32 uid;
 	char comm[REPORT_NAME_SIZE], process_comm[REPORT_NAME_SIZE];
 	char cgroup[REPORT_CGROUP_SIZE]; /* the last part of its path */
-
-	__u32 frames_size, stack_size; /* in bytes */
-	__u64 pc, sp, fp, lr;
-	__u64 word_below_sp;
-	__u64 frames[REPORT_MAX_FRAMES];
-	__u64 stack[SHORT_STACK_SIZE / sizeof(__u64)];
-};
-
-struct long_report {
-	struct report report;
-	__u8 more_stack[LONG_STACK_SIZE - SHORT_STACK_SIZE];
-};
-
-/* The places in the map `settings`. */
-enum reporter_setting {
-	SETTING_PID_NAMESPACE, /* its inode */
-	SETTING_FAULT_SIGNALS, /* those that are faults if they are handled; bit N - 1 for signal N
-				*/
-	SETTING_LOST_ENDS,     /* counts the deaths and exits that found no room */
-	N_REPORTER_SETTINGS
 };
 
 /* A key of the map `ended_threads`, whose value is the thread's id in the daemon's namespace. */

@@ -1,5 +1,5 @@
-/* Reports crashes from inside the kernel, where what is needed still exists: the thread's stack,
- * who owns it, and how its process exits. It only reads.
+/* Reports crashes from inside the kernel, where what is needed still exists: the threads' stacks,
+ * who owns them, and how its process exits. It only reads.
  *
  * A fault is a signal that would dump core, but has a handler. Each thread's last one from outside
  * a handler is kept with the thread, and reported if the process then ends badly. The daemon also
@@ -12,16 +12,17 @@
 #include <bpf/bpf_helpers.h>
 #include <bpf/bpf_tracing.h>
 
-#include "daemon/trigger/crash/kernel_types.h"
+#include "daemon/capture/stacks/stacks.bpf.h"
 #include "daemon/trigger/crash/report.h"
 #include "daemon/trigger/crash/signals.h"
 
-#define RING_SIZE (2 << 20)
+#define RING_SIZE (256 << 10)
 #define REMEMBERED_THREADS 4096
 
 /* A read fails as a whole, so the stack is copied in steps that lose little at its top. */
 #define COPY_STEP 256
-#define LARGEST_FRAME (8 << 20)
+/* With this much stack, a thread's storage fits in 4 KiB of the kernel's. */
+#define SHORT_STACK_SIZE 2816
 
 /* The kernel's frame for a handler is never smaller, and no handler goes deeper. */
 #define LEAST_SIGNAL_FRAME 1024
@@ -37,18 +38,17 @@
 #define LONGEST_SILENCE_NS (32 * FIRST_PAUSE_NS)
 #define MAX_DOUBLINGS 11
 
-/* The kernel checks a static function anew at each call, which for a loop takes long. */
-#define VERIFIED_ONCE __noinline
-
-enum { OF_THREAD, OF_PROCESS };
-
 /* The kernel lets only a program that says so read its memory. */
 char licence[] SEC("license") = "GPL";
 
 struct thread_state {
 	__u64 exec_id; /* the storage outlives an exec, and its faults do not */
 	struct report fault;
-	__u64 handler_stack, handler_stack_size; /* of sigaltstack(), at the fault */
+	struct thread_look look;
+	__u64 pc, sp, lr, word_below_sp, stack_size;
+	__u64 handler_stack, handler_stack_size; /* of sigaltstack() */
+	struct stack_piece piece;		 /* whose bytes are the next member */
+	__u64 stack[SHORT_STACK_SIZE / sizeof(__u64)];
 	__u64 scratch[COMPARED_WORDS];
 };
 
@@ -59,7 +59,9 @@ struct process_state {
 	__s64 passed_fault_ns, passed_ns;
 	int passed_signal;
 	__s64 last_fault_ns, last_caused_ns, announced_ns;
-	__s64 orphan_ns; /* the last fault, if its thread has ended and reported it */
+	__s64 orphan_ns;    /* the last fault, if its thread has ended and reported it */
+	__s64 signalled_ns; /* a watched signal was sent to this thread of it, by the kernel's id */
+	int signalled_thread;
 	__u64 places[KNOWN_PLACES];
 	__u32 announcements, next_place;
 	bool has_ended;
@@ -69,13 +71,6 @@ struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, RING_SIZE);
 } reports SEC(".maps");
-
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, N_REPORTER_SETTINGS);
-	__type(key, __u32);
-	__type(value, __u64);
-} settings SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
@@ -100,61 +95,12 @@ struct {
 
 /* A signal as the current thread takes it. */
 struct arrival {
-	void *context;
-	struct task_struct *task;
 	__s64 at_ns;
-	__u64 pc, sp, fp, lr;
+	__u64 pc, sp, lr;
 	int number;
 	__u32 flags;
-	bool is_x86;
+	struct signal_origin origin;
 };
-
-static __u64 setting(__u32 which)
-{
-	const __u64 *value = bpf_map_lookup_elem(&settings, &which);
-
-	return value ? *value : 0;
-}
-
-static __always_inline struct upid *id_at_level(struct pid *pid, unsigned level)
-{
-	return (void *)pid + bpf_core_field_offset(pid->numbers) +
-	       (__u64)level * bpf_core_type_size(struct upid);
-}
-
-static __always_inline struct pid *own_pid(bool of_process)
-{
-	struct task_struct *task = (void *)bpf_get_current_task();
-
-	if (of_process)
-		task = BPF_CORE_READ(task, group_leader);
-	return BPF_CORE_READ(task, thread_pid);
-}
-
-/* The current thread's id or its process's, in the daemon's PID namespace; 0 if it is outside. */
-VERIFIED_ONCE int outer_id(int of_process)
-{
-	struct pid *pid = own_pid(of_process);
-	const __u64 wanted = setting(SETTING_PID_NAMESPACE);
-	const unsigned deepest = BPF_CORE_READ(pid, level);
-
-	for (unsigned level = 0; level <= MAX_NAMESPACE_DEPTH && level <= deepest; level++) {
-		struct upid *id = id_at_level(pid, level);
-
-		if (BPF_CORE_READ(id, ns, ns.inum) == wanted)
-			return BPF_CORE_READ(id, nr);
-	}
-	return 0;
-}
-
-/* The same in its own. */
-static int inner_id(int of_process)
-{
-	struct pid *pid = own_pid(of_process);
-	struct upid *id = id_at_level(pid, BPF_CORE_READ(pid, level));
-
-	return BPF_CORE_READ(id, nr);
-}
 
 /* All the ids of a user namespace that somebody made for themselves are that somebody. */
 VERIFIED_ONCE __u32 responsible_user(void)
@@ -181,77 +127,73 @@ static __noinline int name_thread(struct report *report, struct task_struct *tas
 	return 0;
 }
 
-/* A 32-bit program's sp is left 0: the worker cannot read its stack. */
-static __always_inline void read_registers(struct arrival *arrival)
+static __always_inline const void *own_registers(void)
 {
-	struct pt_regs___x86 *x86 = (void *)bpf_task_pt_regs(arrival->task);
-	struct pt_regs___arm64 *arm64 = (void *)x86;
-
-	arrival->is_x86 = bpf_core_field_exists(x86->ip);
-	if (arrival->is_x86) {
-		arrival->pc = BPF_CORE_READ(x86, ip);
-		arrival->fp = BPF_CORE_READ(x86, bp);
-		arrival->sp = BPF_CORE_READ(x86, sp);
-		if ((__u16)BPF_CORE_READ_BITFIELD_PROBED(x86, cs) == X86_USER32_CS)
-			arrival->sp = 0;
-	} else {
-		arrival->pc = BPF_CORE_READ(arm64, pc);
-		arrival->fp = BPF_CORE_READ(arm64, regs[29]);
-		arrival->lr = BPF_CORE_READ(arm64, regs[30]);
-		if (!(BPF_CORE_READ(arm64, pstate) & ARM64_MODE32))
-			arrival->sp = BPF_CORE_READ(arm64, sp);
-	}
+	return (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
 }
 
-static __always_inline struct arrival arrival_of(void *context, int number, const void *info)
+static __always_inline void take_arrival(struct arrival *arrival, int number, const void *info)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
-	struct arrival arrival = { context, task, (__s64)bpf_ktime_get_ns(), .number = number };
-	struct signal_origin origin;
+	const struct pt_regs___x86 *x86 = own_registers();
+	const struct pt_regs___arm64 *arm64 = (const void *)x86;
 
+	*arrival = (struct arrival){ (__s64)bpf_ktime_get_ns(), .number = number };
 	/* No siginfo stands for the current process as the sender, and an invalid one for the
 	 * kernel. */
 	if (!info) {
-		arrival.flags = REPORT_SENT | REPORT_SENT_BY_SELF;
-	} else if (bpf_probe_read_kernel(&origin, sizeof(origin), info) == 0 && origin.code <= 0) {
-		arrival.flags = REPORT_SENT;
-		if (origin.sender == inner_id(OF_PROCESS))
-			arrival.flags |= REPORT_SENT_BY_SELF;
+		arrival->flags = REPORT_SENT | REPORT_SENT_BY_SELF;
+	} else if (bpf_probe_read_kernel(&arrival->origin, sizeof(arrival->origin), info) < 0) {
+		arrival->origin.code = SI_KERNEL;
+	} else if (arrival->origin.code <= 0) {
+		arrival->flags = REPORT_SENT;
+		if (arrival->origin.sender == inner_id(OF_PROCESS))
+			arrival->flags |= REPORT_SENT_BY_SELF;
 	}
-	read_registers(&arrival);
-	return arrival;
+	arrival->pc = IS_X86 ? BPF_CORE_READ(x86, ip) : BPF_CORE_READ(arm64, pc);
+	arrival->sp = stack_pointer(x86);
+	arrival->lr = IS_X86 ? 0 : BPF_CORE_READ(arm64, regs[30]);
 }
 
-/* A long copy goes on past what it cannot read, which becomes zeros: after an overflow sp is below
- * the stack, and a large frame has pages that were never touched. Each such read is slow.
- */
-static __always_inline void copy_stack(struct report *report, __u32 room, __u64 sp)
+static bool is_among(int number, __u64 signals)
 {
-	report->stack_size = 0;
-	for (__u32 at = 0; sp && at < room; at += COPY_STEP)
-		if (bpf_probe_read_user((__u8 *)report->stack + at, COPY_STEP,
-					(const void *)(sp + at)) == 0)
-			report->stack_size = at + COPY_STEP;
-		else if (room == SHORT_STACK_SIZE)
-			break;
+	return number >= 1 && number <= 64 && signals & SIGNAL_BIT(number);
 }
 
-/* To follow a frame pointer that is none would cost a page fault in the kernel. */
-static __always_inline void copy_frames(struct report *report, const struct arrival *arrival)
+VERIFIED_ONCE int look_at_signal(struct look_facts *facts, const struct arrival *arrival)
 {
-	long size = 0;
+	struct task_struct *task = bpf_get_current_task_btf();
 
-	if (arrival->fp - arrival->sp < LARGEST_FRAME)
-		size = bpf_get_stack(arrival->context, report->frames, sizeof(report->frames),
-				     BPF_F_USER_STACK);
-	report->frames[0] = arrival->pc;
-	report->frames_size = size > 0 ? (__u32)size : sizeof(report->frames[0]);
+	if (!facts || !arrival)
+		return 0;
+	look_at(facts, task, own_registers());
+	facts->at_ns = arrival->at_ns;
+	facts->occasion = LOOK_AT_SIGNAL;
+	facts->signal = arrival->number;
+	facts->signal_code = arrival->origin.code;
+	facts->flags |= arrival->flags & REPORT_SENT_BY_SELF ? LOOK_SENT_BY_SELF : 0;
+	if (facts->signal_code <= 0 || !is_among(facts->signal, CRASH_SIGNALS))
+		return look_at_interruption(facts, own_registers());
+	facts->syscall = facts->signal == SIGSYS ? arrival->origin.syscall : -1;
+	if (facts->signal_code == SI_KERNEL || !is_among(facts->signal, ADDRESS_SIGNALS))
+		return 0;
+	facts->flags |= LOOK_HAS_FAULT;
+	facts->fault_address = arrival->origin.address;
+	facts->fault_syndrome = fault_syndrome(task);
+	return 0;
 }
 
-static __always_inline void describe(struct report *report, __u32 stack_room,
-				     const struct arrival *arrival)
+VERIFIED_ONCE int send_stack_at_signal(const struct arrival *arrival)
 {
-	struct task_struct *task = arrival->task;
+	struct look_facts facts = { 0 };
+
+	look_at_signal(&facts, arrival);
+	send_own_stack(&facts, own_registers());
+	return 0;
+}
+
+static __always_inline void describe(struct report *report, const struct arrival *arrival)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
 
 	/* Now, since a thread that exits no longer has its file. */
 	report->program_inode = BPF_CORE_READ(task, mm, exe_file, f_inode, i_ino);
@@ -259,12 +201,29 @@ static __always_inline void describe(struct report *report, __u32 stack_room,
 	report->at_ns = arrival->at_ns;
 	report->cpu = (__s32)bpf_get_smp_processor_id();
 	report->number = arrival->number;
-	report->pc = arrival->pc;
-	report->sp = arrival->sp;
-	report->fp = arrival->fp;
-	report->lr = arrival->lr;
-	copy_frames(report, arrival);
-	copy_stack(report, stack_room, arrival->sp);
+}
+
+static __always_inline void remember_fault(struct thread_state *thread,
+					   const struct arrival *arrival)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+
+	describe(&thread->fault, arrival);
+	look_at_signal(&thread->look.facts, arrival);
+	copy_registers(thread->look.registers, own_registers());
+	thread->pc = arrival->pc;
+	thread->sp = arrival->sp;
+	thread->lr = arrival->lr;
+	thread->handler_stack = task->sas_ss_sp;
+	thread->handler_stack_size = task->sas_ss_size;
+	bpf_probe_read_user(&thread->word_below_sp, sizeof(__u64), (__u64 *)arrival->sp - 1);
+	thread->stack_size = 0;
+	for (__u32 at = 0; at < SHORT_STACK_SIZE; at += COPY_STEP) {
+		if (bpf_probe_read_user((__u8 *)thread->stack + at, COPY_STEP,
+					(const void *)(arrival->sp + at)) < 0)
+			break;
+		thread->stack_size = at + COPY_STEP;
+	}
 }
 
 static void count_lost_end(void)
@@ -281,29 +240,24 @@ struct heading {
 	__s64 cause_ns, suspect_ns;
 };
 
-static __always_inline bool send_with_stack(const struct heading *heading,
-					    const struct arrival *arrival, __u32 stack_room)
+/* The stack comes first, so that it is there when the daemon hears. That delays nothing: with
+ * interrupts off, as they are here, the daemon cannot be woken.
+ */
+static __noinline bool send(const struct heading *heading, const struct arrival *arrival)
 {
-	struct report *report =
-		bpf_ringbuf_reserve(&reports, sizeof(*report) - SHORT_STACK_SIZE + stack_room, 0);
+	struct report *report;
 
+	send_stack_at_signal(arrival);
+	report = bpf_ringbuf_reserve(&reports, sizeof(*report), 0);
 	if (!report)
 		return false;
 	report->kind = heading->kind;
 	report->cause_ns = heading->cause_ns;
 	report->suspect_ns = heading->suspect_ns;
-	name_thread(report, arrival->task);
-	describe(report, stack_room, arrival);
+	name_thread(report, bpf_get_current_task_btf());
+	describe(report, arrival);
 	bpf_ringbuf_submit(report, 0);
 	return true;
-}
-
-/* In a flood the stacks get shorter, before any report is lost. */
-static __noinline bool send(const struct heading *heading, const struct arrival *arrival)
-{
-	if (bpf_ringbuf_query(&reports, BPF_RB_AVAIL_DATA) < RING_SIZE / 2)
-		return send_with_stack(heading, arrival, LONG_STACK_SIZE);
-	return send_with_stack(heading, arrival, SHORT_STACK_SIZE);
 }
 
 static __always_inline struct thread_state *state_of_thread(__u64 flags)
@@ -318,9 +272,8 @@ static __always_inline struct thread_state *state_of_thread(__u64 flags)
 	return thread;
 }
 
-static __always_inline struct process_state *state_of_process(__u64 flags)
+static __always_inline struct process_state *process_state_of(struct task_struct *task, __u64 flags)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
 	struct process_state *process =
 		bpf_task_storage_get(&processes, task->group_leader, NULL, flags);
 
@@ -329,11 +282,29 @@ static __always_inline struct process_state *state_of_process(__u64 flags)
 	return process;
 }
 
-static void send_past_fault(struct thread_state *thread, struct task_struct *task)
+static __always_inline struct process_state *state_of_process(__u64 flags)
 {
+	return process_state_of(bpf_get_current_task_btf(), flags);
+}
+
+/* While the fault's frames still stand, the rest of its stack can be read too. */
+static __noinline int send_past_fault(struct thread_state *thread, bool frames_stand)
+{
+	const struct look_facts *facts = &thread->look.facts;
+	__u64 size = thread->stack_size;
+	bool is_whole = facts->stack_top - thread->sp <= size;
+
+	thread->piece = (struct stack_piece){ RECORD_PIECE, facts->tid, facts->at_ns, thread->sp };
+	if (size <= SHORT_STACK_SIZE)
+		bpf_ringbuf_output(&stacks, &thread->piece, sizeof(thread->piece) + size,
+				   BPF_RB_NO_WAKEUP);
+	if (frames_stand)
+		is_whole = send_memory(facts, thread->sp);
+	send_look(facts, thread->look.registers, !is_whole);
 	thread->fault.kind = REPORT_PAST_FAULT;
-	name_thread(&thread->fault, task);
+	name_thread(&thread->fault, bpf_get_current_task_btf());
 	bpf_ringbuf_output(&reports, &thread->fault, sizeof(thread->fault), 0);
+	return 0;
 }
 
 static bool is_recent(__s64 fault_ns, __s64 now)
@@ -350,18 +321,17 @@ VERIFIED_ONCE int replaces_address(__u64 now, __u64 then)
 /* A call would write just below sp. For a handler the kernel leaves that word as it is on x86, and
  * puts the link register there on arm64.
  */
-static __noinline bool is_stack_unchanged(struct thread_state *thread, bool is_x86)
+static __noinline bool is_stack_unchanged(struct thread_state *thread)
 {
-	const struct report *fault = &thread->fault;
 	int changed;
 
-	bpf_probe_read_user(thread->scratch, sizeof(__u64), (__u64 *)fault->sp - 1);
-	changed = thread->scratch[0] != (is_x86 ? fault->word_below_sp : fault->lr);
-	for (__u32 at = 0; at < SHORT_STACK_SIZE / 2 && at < fault->stack_size; at += COPY_STEP) {
-		bpf_probe_read_user(thread->scratch, COPY_STEP, (const void *)(fault->sp + at));
+	bpf_probe_read_user(thread->scratch, sizeof(__u64), (__u64 *)thread->sp - 1);
+	changed = thread->scratch[0] != (IS_X86 ? thread->word_below_sp : thread->lr);
+	for (__u32 at = 0; at < SHORT_STACK_SIZE / 2 && at < thread->stack_size; at += COPY_STEP) {
+		bpf_probe_read_user(thread->scratch, COPY_STEP, (const void *)(thread->sp + at));
 		for (__u32 i = 0; i < COMPARED_WORDS; i++)
 			changed |= replaces_address(thread->scratch[i],
-						    fault->stack[at / sizeof(__u64) + i]);
+						    thread->stack[at / sizeof(__u64) + i]);
 	}
 	return !changed;
 }
@@ -371,7 +341,7 @@ static __noinline bool is_stack_unchanged(struct thread_state *thread, bool is_x
  */
 static bool may_be_in_handler(const struct report *fault, const struct arrival *arrival)
 {
-	struct task_struct *task = arrival->task;
+	struct task_struct *task = bpf_get_current_task_btf();
 
 	if (fault->flags & REPORT_UNBLOCKED)
 		return !(fault->flags & REPORT_ROUTINE);
@@ -386,15 +356,15 @@ static bool may_be_in_handler(const struct report *fault, const struct arrival *
 static __noinline bool is_in_handler(struct thread_state *thread, const struct arrival *arrival)
 {
 	const struct report *fault = &thread->fault;
-	const __u64 depth = fault->sp - arrival->sp;
+	const __u64 depth = thread->sp - arrival->sp;
 
-	if (!fault->at_ns || !fault->sp)
+	if (!fault->at_ns)
 		return false;
 	if (arrival->sp - thread->handler_stack < thread->handler_stack_size &&
-	    fault->sp - thread->handler_stack >= thread->handler_stack_size)
+	    thread->sp - thread->handler_stack >= thread->handler_stack_size)
 		return true;
 	return depth >= LEAST_SIGNAL_FRAME && depth <= DEEPEST_HANDLER &&
-	       may_be_in_handler(fault, arrival) && is_stack_unchanged(thread, arrival->is_x86);
+	       may_be_in_handler(fault, arrival) && is_stack_unchanged(thread);
 }
 
 static bool is_new_place(struct process_state *process, __u64 pc)
@@ -423,7 +393,6 @@ static __noinline bool should_announce(struct process_state *process, const stru
 
 static __always_inline void take_fault(struct arrival *arrival)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
 	struct thread_state *thread = state_of_thread(BPF_LOCAL_STORAGE_GET_F_CREATE);
 	struct process_state *process = state_of_process(BPF_LOCAL_STORAGE_GET_F_CREATE);
 	bool is_announced;
@@ -442,10 +411,7 @@ static __always_inline void take_fault(struct arrival *arrival)
 		return;
 	if (!is_new_place(process, arrival->pc))
 		arrival->flags |= REPORT_ROUTINE;
-	describe(&thread->fault, SHORT_STACK_SIZE, arrival);
-	bpf_probe_read_user(&thread->fault.word_below_sp, sizeof(__u64), (__u64 *)arrival->sp - 1);
-	thread->handler_stack = task->sas_ss_sp;
-	thread->handler_stack_size = task->sas_ss_size;
+	remember_fault(thread, arrival);
 	is_announced = should_announce(process, arrival);
 	process->last_fault_ns = arrival->at_ns;
 	if (!(arrival->flags & REPORT_SENT))
@@ -466,19 +432,19 @@ static bool has_led_to(struct thread_state *thread, const struct arrival *death)
 
 	return is_recent(fault->at_ns, death->at_ns) &&
 	       (fault->flags & REPORT_IGNORED ||
-		(fault->pc == death->pc && fault->sp == death->sp) || is_in_handler(thread, death));
+		(thread->pc == death->pc && thread->sp == death->sp) ||
+		is_in_handler(thread, death));
 }
 
 static __always_inline void take_death(const struct arrival *arrival)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
 	struct thread_state *thread = state_of_thread(0);
-	struct process_state *process = state_of_process(0);
+	struct process_state *process = state_of_process(BPF_LOCAL_STORAGE_GET_F_CREATE);
 	struct heading heading = { .kind = REPORT_DEATH };
 
 	if (thread && has_led_to(thread, arrival)) {
 		heading.cause_ns = thread->fault.at_ns;
-		send_past_fault(thread, task);
+		send_past_fault(thread, true);
 	}
 	if (process) {
 		process->has_ended = true;
@@ -492,9 +458,37 @@ static __always_inline void take_death(const struct arrival *arrival)
 		count_lost_end();
 }
 
-static bool is_among(int number, __u64 signals)
+/* 128 and a signal's number is how a program says that it was asked to stop. */
+static bool is_error(int wait_status)
 {
-	return number >= 1 && number <= 64 && signals & SIGNAL_BIT(number);
+	const int status = wait_status >> 8 & 0xff;
+
+	return status && status != 128 + SIGHUP && status != 128 + SIGINT &&
+	       status != 128 + SIGTERM;
+}
+
+/* However a process ends, its other threads are given SIGKILL. Each leaves its stack then. */
+VERIFIED_ONCE int take_kill(void)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	const struct process_state *process = state_of_process(0);
+	const int status = BPF_CORE_READ(task, signal, group_exit_code);
+	const __s64 now = (__s64)bpf_ktime_get_ns();
+	struct look_facts facts;
+	bool was_signalled;
+
+	if (!process)
+		return 0;
+	was_signalled = is_recent(process->signalled_ns, now);
+	if (!process->has_ended && !was_signalled &&
+	    !(is_recent(process->last_fault_ns, now) && is_error(status)))
+		return 0;
+	look_at(&facts, task, own_registers());
+	look_at_interruption(&facts, own_registers());
+	facts.occasion = LOOK_AT_END;
+	facts.signal = was_signalled && process->signalled_thread == task->pid ? status & 0x7f : 0;
+	send_own_stack(&facts, own_registers());
+	return 0;
 }
 
 SEC("tp_btf/signal_deliver")
@@ -502,13 +496,20 @@ int BPF_PROG(signal_delivered, int number, const void *info, struct k_sigaction 
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	const unsigned long handler = (unsigned long)BPF_CORE_READ(action, sa.sa_handler);
+	const bool may_be_crash = is_among(
+		number, handler == SIG_DFL ? CORE_SIGNALS : setting(SETTING_FAULT_SIGNALS));
+	const bool is_watched = is_among(number, setting(SETTING_WATCHED_SIGNALS));
 	struct arrival arrival;
 
-	if (handler == SIG_IGN ||
-	    !is_among(number, handler == SIG_DFL ? CORE_SIGNALS : setting(SETTING_FAULT_SIGNALS)) ||
-	    !outer_id(OF_THREAD))
+	if (number == SIGKILL)
+		return take_kill();
+	if (handler == SIG_IGN || (!may_be_crash && !is_watched) || !outer_id(OF_THREAD))
 		return 0;
-	arrival = arrival_of(ctx, number, info);
+	take_arrival(&arrival, number, info);
+	if (is_watched && (handler != SIG_DFL || !may_be_crash) && may_send_routine_stack())
+		send_stack_at_signal(&arrival);
+	if (!may_be_crash)
+		return 0;
 	if (BPF_CORE_READ(action, sa.sa_flags) & SA_NODEFER)
 		arrival.flags |= REPORT_UNBLOCKED;
 	if (handler != SIG_DFL) {
@@ -534,7 +535,17 @@ static __always_inline void note_passed_fault(const struct arrival *arrival)
 	process->passed_fault_ns = thread->fault.at_ns;
 	process->passed_ns = arrival->at_ns;
 	process->passed_signal = arrival->number;
-	send_past_fault(thread, arrival->task);
+	send_past_fault(thread, true);
+}
+
+static __always_inline void note_watched_signal(struct task_struct *target)
+{
+	struct process_state *process = process_state_of(target, BPF_LOCAL_STORAGE_GET_F_CREATE);
+
+	if (!process)
+		return;
+	process->signalled_ns = (__s64)bpf_ktime_get_ns();
+	process->signalled_thread = target->pid;
 }
 
 SEC("tp_btf/signal_generate")
@@ -546,10 +557,13 @@ int BPF_PROG(signal_sent, int number, const void *info, struct task_struct *targ
 				      BPF_CORE_READ(task, signal, flags) & SIGNAL_UNKILLABLE;
 	struct arrival arrival;
 
+	if (result == TRACE_SIGNAL_DELIVERED &&
+	    is_among(number, setting(SETTING_WATCHED_SIGNALS) & ~CORE_SIGNALS))
+		note_watched_signal(target);
 	if ((!is_ignored_abort && !to_group) || !is_among(number, CORE_SIGNALS) ||
 	    target->tgid != task->tgid || !outer_id(OF_THREAD))
 		return 0;
-	arrival = arrival_of(ctx, number, info);
+	take_arrival(&arrival, number, info);
 	if (!(arrival.flags & REPORT_SENT_BY_SELF))
 		return 0;
 	if (is_ignored_abort) {
@@ -573,15 +587,6 @@ static void remember_thread(void)
 	bpf_map_update_elem(&ended_threads, &key, &tid, BPF_ANY);
 }
 
-/* 128 and a signal's number is how a program says that it was asked to stop. */
-static bool is_error(int wait_status)
-{
-	const int status = wait_status >> 8 & 0xff;
-
-	return status && status != 128 + SIGHUP && status != 128 + SIGINT &&
-	       status != 128 + SIGTERM;
-}
-
 static void send_exit(struct task_struct *task, const struct process_state *process, __s64 now)
 {
 	struct report *report = bpf_ringbuf_reserve(&reports, sizeof(*report), 0);
@@ -592,7 +597,7 @@ static void send_exit(struct task_struct *task, const struct process_state *proc
 	}
 	name_thread(report, task);
 	report->kind = REPORT_EXIT;
-	report->flags = report->frames_size = report->stack_size = 0;
+	report->flags = 0;
 	report->at_ns = now;
 	report->number = task->exit_code >> 8 & 0xff;
 	report->cause_ns = process->last_fault_ns;
@@ -614,7 +619,7 @@ int thread_ended(__attribute__((unused)) void *context)
 		return 0;
 	thread = state_of_thread(0);
 	if (thread && thread->fault.at_ns == process->last_fault_ns) {
-		send_past_fault(thread, task);
+		send_past_fault(thread, false);
 		process->orphan_ns = thread->fault.at_ns;
 	}
 	if (is_error(task->exit_code) && process->orphan_ns == process->last_fault_ns) {

@@ -1,30 +1,20 @@
 #include "daemon/trigger/crash/reporter.h"
 
 #include <bpf/bpf.h>
-#include <bpf/libbpf.h>
 #include <errno.h>
-#include <malloc.h>
 #include <sys/epoll.h>
-#include <sys/stat.h>
 
+#include "daemon/capture/stacks/kernel_programs.h"
+#include "daemon/capture/stacks/process_stacks.h"
 #include "daemon/trigger/crash/signals.h"
 
 /* No rate of crashes may keep a real-time thread running. */
 #define STORM_WINDOW_NS (5 * NS_PER_MS)
 #define STORM_REPORTS 128
 
-/* Hidden, since on arm64 a local label cannot be reached through the GOT. */
-__attribute__((visibility("hidden"))) extern const char reporter_object[], reporter_object_end[];
-__asm__(".pushsection .rodata\n"
-	".balign 8\n"
-	"reporter_object: .incbin \"daemon/trigger/crash/reporter.bpf.o\"\n"
-	"reporter_object_end:\n"
-	".popsection");
-
 struct reporter {
 	struct thread *thread;
 	struct report_reader reader;
-	struct bpf_object *object;
 	GPtrArray *links;
 	struct ring_buffer *ring;
 	int settings, ended_threads;
@@ -35,11 +25,6 @@ struct reporter {
 	int64_t window_start;
 	unsigned reports_in_window;
 };
-
-static bool set(const struct reporter *reporter, uint32_t setting, uint64_t value)
-{
-	return bpf_map_update_elem(reporter->settings, &setting, &value, BPF_ANY) == 0;
-}
 
 /* A negative result ends the round, after this report. */
 static int take_report(void *context, void *report, UNUSED size_t size)
@@ -98,40 +83,34 @@ static void stop_watching(void *context)
 	timer_close(&reporter->rest);
 }
 
-static bool load(struct reporter *reporter, GError **error)
+static bool open_maps(struct reporter *reporter, GError **error)
 {
-	const uintptr_t size = (uintptr_t)reporter_object_end - (uintptr_t)reporter_object;
-	struct stat namespace;
-
-	libbpf_set_print(NULL);
-	reporter->object = bpf_object__open_mem(reporter_object, size, NULL);
-	if (!reporter->object || bpf_object__load(reporter->object) < 0)
-		return fail_errno(error,
-				  "cannot load a BPF program, which takes Linux 5.15 with BTF");
-	reporter->settings = bpf_object__find_map_fd_by_name(reporter->object, "settings");
-	reporter->ended_threads =
-		bpf_object__find_map_fd_by_name(reporter->object, "ended_threads");
-	reporter->watch.fd = bpf_object__find_map_fd_by_name(reporter->object, "reports");
+	reporter->settings = kernel_map_fd("settings");
+	reporter->ended_threads = kernel_map_fd("ended_threads");
+	reporter->watch.fd = kernel_map_fd("reports");
 	reporter->ring = ring_buffer__new(reporter->watch.fd, take_report, reporter, NULL);
-	return (reporter->ring && stat("/proc/self/ns/pid", &namespace) == 0 &&
-		set(reporter, SETTING_PID_NAMESPACE, namespace.st_ino) &&
-		set(reporter, SETTING_FAULT_SIGNALS, reporter->fault_signals)) ||
+	return (reporter->ring &&
+		kernel_programs_set(SETTING_FAULT_SIGNALS, reporter->fault_signals)) ||
 	       fail_errno(error, "cannot set up a BPF program");
 }
 
 static bool attach(struct reporter *reporter, GError **error)
 {
+	struct bpf_object *object = kernel_programs_load(error);
 	struct bpf_program *program = NULL;
 
-	while ((program = bpf_object__next_program(reporter->object, program))) {
-		struct bpf_link *link = bpf_program__attach(program);
+	while (object && (program = bpf_object__next_program(object, program))) {
+		struct bpf_link *link;
 
+		if (!kernel_program_is_tracepoint(program))
+			continue;
+		link = bpf_program__attach(program);
 		if (!link)
 			return fail_errno(error, "cannot attach a BPF program to %s",
 					  bpf_program__section_name(program));
 		g_ptr_array_add(reporter->links, link);
 	}
-	return true;
+	return object;
 }
 
 static void detach(void *link)
@@ -153,11 +132,9 @@ struct reporter *reporter_open(struct thread *thread, struct report_reader reade
 			   .ready = read_reports,
 			   .context = reporter },
 	};
-	opened = load(reporter, error) &&
+	opened = stacks_prepare(error) && open_maps(reporter, error) &&
 		 timer_open(&reporter->rest, rest_ended, reporter, error) &&
 		 attach(reporter, error);
-	/* Loading reads the kernel's types, which take megabytes. */
-	malloc_trim(0);
 	if (opened)
 		thread_call(thread, start_watching, reporter);
 	else
@@ -172,14 +149,13 @@ void reporter_free(struct reporter *reporter)
 	thread_call(reporter->thread, stop_watching, reporter);
 	g_ptr_array_unref(reporter->links);
 	ring_buffer__free(reporter->ring);
-	bpf_object__close(reporter->object);
 	g_free(reporter);
 }
 
 void reporter_add_fault_signals(struct reporter *reporter, uint64_t signals)
 {
 	reporter->fault_signals |= signals;
-	set(reporter, SETTING_FAULT_SIGNALS, reporter->fault_signals);
+	kernel_programs_set(SETTING_FAULT_SIGNALS, reporter->fault_signals);
 }
 
 int reporter_find_ended_thread(const struct reporter *reporter, int pid, int inner_tid)

@@ -8,7 +8,6 @@ struct reporter;
 
 /* Called on the thread that reads the reports. */
 struct report_reader {
-	/* The stack may go on past the end of @report, for `stack_size` bytes in all. */
 	void (*take)(void *context, const struct report *report);
 	void (*lost)(void *context, uint64_t count); /* deaths and exits */
 	void *context;

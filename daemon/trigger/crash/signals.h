@@ -10,3 +10,5 @@
 	 SIGNAL_BIT(11) | SIGNAL_BIT(31))
 /* All that dump core: also SIGQUIT, SIGXCPU and SIGXFSZ. */
 #define CORE_SIGNALS (CRASH_SIGNALS | SIGNAL_BIT(3) | SIGNAL_BIT(24) | SIGNAL_BIT(25))
+/* SIGILL, SIGTRAP, SIGBUS, SIGFPE and SIGSEGV, which come with an address if they are caused. */
+#define ADDRESS_SIGNALS (CRASH_SIGNALS & ~(SIGNAL_BIT(6) | SIGNAL_BIT(31)))

@@ -19,12 +19,11 @@
 #endif
 
 #define WORD sizeof(uint64_t)
-#define LOCATE_PATIENCE_NS (100 * NS_PER_MS)
 #define PATIENCE_US 200000
 #define MAX_SEARCHED_FRAME (64 * KIB)
 #define MAX_FRAME_SIZE MIB
 #define MAX_RECORDS 4096
-/* How far above a sleeping thread's stack pointer its innermost frame record is looked for. */
+/* How far above the stack pointer the innermost frame record is looked for. */
 #define FIRST_RECORD_REACH 512
 /* How far from a return address the code is taken to be the caller's. */
 #define CALLER_REACH (4 * KIB)
@@ -125,19 +124,18 @@ static struct chain follow_chain(const struct check *check, uint64_t record)
 	return chain;
 }
 
-/* A sleeping thread's frame pointer is not known, but GCC puts a record at the foot of its frame.
- */
+/* Where the frame pointer is not known, it helps that GCC puts a record at the foot of a frame. */
 static struct chain read_chain(const struct check *check)
 {
 	const struct thread_stack *stack = check->stack;
 	struct chain chain = { 0 };
 
-	if (stack->was_running && stack->fp >= stack->sp) {
+	if (stack->has_registers && stack->fp >= stack->sp) {
 		chain = follow_chain(check, stack->fp);
 		chain.is_exact = true;
 	}
 	for (uint64_t at = stack->sp;
-	     !stack->was_running && !chain.is_whole && at < stack->sp + FIRST_RECORD_REACH;
+	     !stack->has_registers && !chain.is_whole && at < stack->sp + FIRST_RECORD_REACH;
 	     at += WORD) {
 		chain = follow_chain(check, at);
 		chain.is_exact = at == stack->sp;
@@ -185,7 +183,7 @@ static enum call_verdict identify(const struct check *check, const struct chain 
 		if (returns_into_call(check, chain->callee_returns_to) ||
 		    returns_into_call(check, stack->lr))
 			return CALL_GOES_ON;
-		if (!chain->has_call || (!chain->callee_returns_to && !stack->was_running))
+		if (!chain->has_call || (!chain->callee_returns_to && !stack->has_registers))
 			return CALL_AMBIGUOUS;
 	} else if ((inner = search_frame(check, false, returns_into_call)) && inner >= stack->sp) {
 		return CALL_GOES_ON;
@@ -200,13 +198,13 @@ static enum call_verdict judge_leaf(const struct check *check, const struct chai
 	const bool in_code = runs_at(check, stack->pc);
 
 	if (stack->sp > check->call.sp || check->call.sp - stack->sp > MAX_FRAME_SIZE ||
-	    (stack->was_running && !is_return_address(check, stack->lr)))
+	    (stack->has_registers && !is_return_address(check, stack->lr)))
 		return CALL_WAS_LEFT;
 	if (in_code)
 		return CALL_GOES_ON;
 	if (!check->call.has_jumped)
 		return CALL_WAS_LEFT;
-	if (!stack->was_running)
+	if (!stack->has_registers)
 		return chain->is_empty ? CALL_AMBIGUOUS : CALL_WAS_LEFT;
 	/* The register also keeps it after the return. */
 	if (stack->pc + CALLER_REACH - check->call.return_address < 2 * CALLER_REACH)
@@ -246,7 +244,7 @@ static enum call_verdict judge(struct check *check)
 
 	if (!HAS_LINK_REGISTER && !is_return_address(check, thread_stack_word(check->stack, slot)))
 		return CALL_WAS_LEFT;
-	if (!thread_stack_locate(check->stack, now_ns() + LOCATE_PATIENCE_NS))
+	if (!thread_stack_locate(check->stack))
 		return errno == ESRCH ? CALL_WAS_LEFT : CALL_UNLOCATED;
 	if (!HAS_LINK_REGISTER)
 		return judge_slot(check, slot, &chain);
@@ -272,10 +270,18 @@ static void run_check(void *context)
 
 	check->stack = stack;
 	check->verdict = stack ? judge(check) : errno == ESRCH ? CALL_WAS_LEFT : CALL_UNREADABLE;
+	check->call.stack = stack ? stack_copy_ref(stack->copy) : NULL;
 	check->cpu_ns = thread_cpu_ns() - start;
 }
 
-enum call_verdict call_check(const struct open_call *call, const struct function_shape *shape)
+static void check_free(void *context)
+{
+	g_autofree struct check *check = context;
+
+	stack_copy_free(check->call.stack);
+}
+
+enum call_verdict call_check(struct open_call *call, const struct function_shape *shape)
 {
 	static int64_t rested_at;
 	const int64_t rest_ns = rested_at - now_ns();
@@ -285,11 +291,12 @@ enum call_verdict call_check(const struct open_call *call, const struct function
 
 	if (rest_ns > 0)
 		g_usleep((gulong)(rest_ns / NS_PER_US));
-	if (!guarded_call_run((struct guarded_call){ run_check, g_free, check, subject,
+	if (!guarded_call_run((struct guarded_call){ run_check, check_free, check, subject,
 						     g_get_monotonic_time() + PATIENCE_US }))
 		return CALL_UNREADABLE;
 	rested_at = MAX(rested_at, now_ns() - BURST_NS) + TIME_PER_CPU_TIME * check->cpu_ns;
 	verdict = check->verdict;
+	call->stack = check->call.stack;
 	g_free(check);
 	return verdict;
 }

@@ -5,6 +5,7 @@
 
 #include "common/base/util.h"
 #include "common/cli/function_reply.h"
+#include "daemon/capture/stacks/stack_copy.h"
 
 /* Frames that are closer than this are on one stack, since no usable stack is so small. */
 #define SAME_STACK_DISTANCE (12 * KIB)
@@ -15,6 +16,7 @@ struct open_call {
 	uint64_t sp, fp, return_address; /* at its entry */
 	uint64_t bias;			 /* where its file is, less where that was linked for */
 	bool has_jumped;		 /* it may have gone on in code without probes */
+	struct stack_copy *stack;	 /* of its thread, once it has been checked; or NULL */
 };
 
 enum call_verdict {
@@ -28,8 +30,9 @@ enum call_verdict {
 	N_CALL_VERDICTS
 };
 
-/* On the stack thread. It blocks, for a quarter of a second at most. */
-enum call_verdict call_check(const struct open_call *call, const struct function_shape *shape);
+/* On the stack thread. It blocks, for a quarter of a second at most. It sets the `stack` of @call,
+ * which the caller frees. */
+enum call_verdict call_check(struct open_call *call, const struct function_shape *shape);
 
 /* Is @address in the code that @call may run? */
 bool call_runs_at(const struct open_call *call, const struct function_shape *shape,

@@ -8,6 +8,8 @@
 
 #include <string.h>
 
+#include "daemon/capture/stacks/process_memory.h"
+
 #define WORD sizeof(uint64_t)
 #define MAX_FRAME_SIZE MIB
 #define MAX_CANDIDATES 256
@@ -19,28 +21,16 @@
 
 struct search {
 	const struct thread_stack *stack;
-	GArray *code; /* of struct address_range */
+	GArray *mappings;
 	uint64_t slot;
 };
 
 /* Any other word may point to a device, or to a page that its owner must supply. */
-static const struct address_range *code_at(const struct search *search, uint64_t address)
+static const struct mapped_range *code_at(const struct search *search, uint64_t address)
 {
-	unsigned low = 0, high = search->code->len;
+	const struct mapped_range *range = mapped_range_at(search->mappings, address);
 
-	while (low < high) {
-		const unsigned middle = (low + high) / 2;
-		const struct address_range *range =
-			&g_array_index(search->code, struct address_range, middle);
-
-		if (address < range->start)
-			high = middle;
-		else if (address >= range->end)
-			low = middle + 1;
-		else
-			return range;
-	}
-	return NULL;
+	return range && range->is_code ? range : NULL;
 }
 
 static uint64_t signed_32(const uint8_t *bytes)
@@ -133,7 +123,7 @@ static bool was_called(const struct search *search, uint64_t address, uint64_t t
 /* For the function that is at @pc with the stack pointer @sp. */
 static bool frame_covers(const struct search *search, uint64_t pc, uint64_t sp)
 {
-	const struct address_range *range = code_at(search, pc);
+	const struct mapped_range *range = code_at(search, pc);
 	const size_t size = range ? MIN(pc - range->start, FUNCTION_REACH) : 0;
 	uint8_t code[FUNCTION_REACH + WORD] = { 0 };
 	bool is_own = true;
@@ -155,8 +145,8 @@ static bool frame_covers(const struct search *search, uint64_t pc, uint64_t sp)
 
 bool covering_frame_exists(const struct thread_stack *stack, uint64_t slot)
 {
-	g_autoptr(GArray) code = thread_stack_code(stack);
-	const struct search search = { stack, code, slot };
+	g_autoptr(GArray) mappings = process_mappings(stack->tid);
+	const struct search search = { stack, mappings, slot };
 	const size_t count = MIN(slot - stack->sp, MAX_FRAME_SIZE) / WORD;
 	g_autofree uint64_t *words = g_new0(uint64_t, count);
 	unsigned candidates = 0;

@@ -86,7 +86,7 @@ static void take_slow_call(void *context, const struct open_call *call, enum cal
 	probes->verdict = verdict;
 	gate_event(rule, &(struct event){ call->pid, call->tid, call->cpu,
 					  call->entered_ns + rule->config->function.slower_than_ns,
-					  describe, .detail = probes });
+					  describe, .detail = probes, .stack = call->stack });
 }
 
 static void look(void *probes)

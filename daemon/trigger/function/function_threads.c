@@ -1,18 +1,11 @@
 #include "daemon/trigger/function/function_threads.h"
 
-#include <pthread.h>
+#include <time.h>
 
 #include "daemon/trigger/function/lease.h"
 #include "daemon/trigger/function/uprobe_event.h"
 
 static struct thread *prober, *stack_reader;
-
-/* A freeze waits for it, so it goes before ordinary work, and after all other real-time work. */
-static void raise_priority(UNUSED void *context)
-{
-	pthread_setschedparam(pthread_self(), SCHED_FIFO,
-			      &(struct sched_param){ sched_get_priority_min(SCHED_FIFO) });
-}
 
 static void sweep(UNUSED void *context)
 {
@@ -25,7 +18,7 @@ bool function_threads_start(GError **error)
 	stack_reader = prober ? thread_new("stack_reader", error) : NULL;
 	if (!stack_reader || !leases_listen(prober, error))
 		return false;
-	thread_run(stack_reader, raise_priority, NULL, NULL);
+	thread_make_urgent(stack_reader);
 	thread_run(prober, sweep, NULL, NULL);
 	return true;
 }

@@ -184,7 +184,7 @@ bool slow_calls_take(struct slow_calls *calls, const struct probe_record *sample
 					hit->fp,
 					code_address(hit->return_address),
 					hit->ip - point->address,
-					calls->shape.traits & TRAIT_UNSEEN_EXITS };
+					.has_jumped = calls->shape.traits & TRAIT_UNSEEN_EXITS };
 	struct tracked_call *call = g_hash_table_lookup(calls->by_frame, &seen);
 	const bool is_known = call && belongs_to(call, &seen, point->roles);
 
@@ -215,11 +215,12 @@ static void take_answer(void *context)
 	g_autofree struct stack_inquiry *inquiry = context;
 	struct slow_calls *calls = inquiry->calls;
 
-	if (!calls)
-		return;
-	g_queue_remove(&calls->inquiries, inquiry);
-	calls->answered = inquiry;
-	calls->owner.look(calls->owner.context);
+	if (calls) {
+		g_queue_remove(&calls->inquiries, inquiry);
+		calls->answered = inquiry;
+		calls->owner.look(calls->owner.context);
+	}
+	stack_copy_free(inquiry->open.stack);
 }
 
 static void inspect(void *context)
@@ -247,10 +248,12 @@ static void apply_answer(struct slow_calls *calls, const struct stack_inquiry *i
 	if (!call)
 		return;
 	call->inquiry = NULL;
+	call->open.stack = inquiry->open.stack;
 	if (call->state == STATE_OPEN && inquiry->verdict == CALL_WAS_LEFT)
 		call->state = STATE_LEFT;
 	else if (call->state == STATE_OPEN)
 		report(calls, call, inquiry->verdict);
+	call->open.stack = NULL;
 }
 
 /* Returns when the next is due. While the stack thread is behind, each answer leads to a look. */

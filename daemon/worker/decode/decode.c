@@ -11,6 +11,8 @@
 #include "daemon/worker/decode/join/trace_rows.h"
 #include "daemon/worker/decode/sideband_rows.h"
 #include "daemon/worker/decode/unwind/samples.h"
+#include "daemon/worker/decode/unwind/stacks.h"
+#include "daemon/worker/decode/unwind/taken_stacks.h"
 #include "daemon/worker/formats/branch_list.h"
 
 /* Damage spoils a sync period here and there; a wrong build spoils many of those that it ran in. */
@@ -30,6 +32,7 @@ static const struct source_decoder {
 	{ "SELECT 1 FROM sampling UNION ALL SELECT 1 FROM session WHERE source = '" SAMPLED_SOURCE
 	  "'",
 	  samples_decode },
+	{ "SELECT 1 FROM stack_orders", stacks_decode },
 };
 
 struct stage_job {
@@ -74,7 +77,8 @@ static struct raw_input *open_source(const struct stage_job *job, const struct v
 		return NULL;
 	images_set_guard(source->images, (struct hang_guard){ guard_pause, guard_enter });
 	apply_verdicts(source, verdicts);
-	return clock_survey(source, error) ? g_steal_pointer(&source) : NULL;
+	source->stacks = taken_stacks_load(source, error);
+	return source->stacks && clock_survey(source, error) ? g_steal_pointer(&source) : NULL;
 }
 
 /* Buffers of a megabyte come and go all the time, and should not go back to the kernel. */

@@ -7,6 +7,7 @@
 #include "daemon/worker/decode/follow/estimate.h"
 #include "daemon/worker/decode/follow/spool.h"
 #include "daemon/worker/decode/switches.h"
+#include "daemon/worker/decode/unwind/taken_stacks.h"
 #include "daemon/worker/model/images.h"
 
 static bool load_session(struct raw_input *source, GError **error)
@@ -143,6 +144,7 @@ struct raw_input *raw_input_open(const char *raw_path, const char *scratch_direc
 
 void raw_input_free(struct raw_input *source)
 {
+	g_clear_pointer(&source->stacks, taken_stacks_free);
 	g_clear_pointer(&source->images, images_free);
 	g_clear_pointer(&source->switches, switches_free);
 	g_clear_pointer(&source->history, history_free);

@@ -58,7 +58,8 @@ struct raw_input {
 	struct history *history;
 	struct switches *switches;
 	struct images *images;
-	int spool; /* every piece's bytes, unpacked */
+	struct taken_stacks *stacks; /* NULL in a replay */
+	int spool;		     /* every piece's bytes, unpacked */
 
 	/* Set by clock_survey(). */
 	enum time_source time_source;

@@ -42,12 +42,14 @@ static void image_init(struct image *image)
 {
 	g_mutex_init(&image->lock);
 	image->functions = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
+	image->inlined = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
 	image->unnamed.body = &image->unnamed;
 }
 
 static void image_clear(struct image *image)
 {
 	g_hash_table_unref(image->functions);
+	g_hash_table_unref(image->inlined);
 	g_clear_pointer(&image->public.symbols, symbols_free);
 	g_clear_pointer(&image->mapped, g_mapped_file_unref);
 	g_mutex_clear(&image->lock);
@@ -376,6 +378,22 @@ struct function *images_function(struct images *images, struct image *image, uin
 			function->role == ROLE_PLAIN && returns_to_callers(symbol.name);
 	}
 	g_hash_table_insert(owner->functions, &function->offset, function);
+	return function;
+}
+
+struct function *images_inlined_function(struct image *image, const char *symbol)
+{
+	const char *name = symbol ?: "[inlined]";
+	struct function *function;
+	HOLD(&image->lock);
+
+	function = g_hash_table_lookup(image->inlined, name);
+	if (!function) {
+		function = g_new(struct function, 1);
+		*function = (struct function){ image, .symbol = name, .body = function,
+					       .role = ROLE_INLINED };
+		g_hash_table_insert(image->inlined, (char *)name, function);
+	}
 	return function;
 }
 

@@ -16,8 +16,9 @@ enum function_role {
 	ROLE_STUB,
 	ROLE_LAZY_STUB,
 	ROLE_SETJMP,
-	ROLE_SWITCH, /* it leaves one stack for another */
-	ROLE_MARKER, /* no function, but a remark that stands among the frames of a stack */
+	ROLE_SWITCH,  /* it leaves one stack for another */
+	ROLE_INLINED, /* it has no place of its own */
+	ROLE_MARKER,  /* no function, but a remark that stands among the frames of a stack */
 };
 
 struct function {
@@ -54,6 +55,7 @@ struct image {
 	GMutex lock;
 	GMappedFile *mapped;
 	GHashTable *functions; /* by offset */
+	GHashTable *inlined;   /* the same, by name */
 	struct function unnamed;
 };
 
@@ -94,6 +96,9 @@ void images_open(struct images *images, struct image *image);
 
 /* The function that a call to @offset enters. With a NULL @image, @offset is an address. */
 struct function *images_function(struct images *images, struct image *image, uint64_t offset);
+
+/* What stands for all the inlined copies of @symbol, which may be NULL, in @image. */
+struct function *images_inlined_function(struct image *image, const char *symbol);
 
 /* What stands for an exception of the trace's @type on a CPU of @profile, such as "[syscall]". */
 struct function *images_exception(struct images *images, unsigned type, char profile);

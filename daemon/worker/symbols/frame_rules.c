@@ -12,12 +12,6 @@
 #define SVC_0 0xd4000001u
 #define MAX_PROLOGUE_SIZE (4 * KIB)
 
-/* DWARF's numbers. */
-struct registers {
-	unsigned sp, fp;
-};
-static const struct registers arm64 = { 31, 29 }, x86_64 = { 7, 6 };
-
 enum register_place { PLACE_KNOWN, PLACE_NOWHERE, PLACE_COMPLEX };
 
 static enum register_place find_register(Dwarf_Frame *frame, int number,
@@ -37,7 +31,7 @@ static enum register_place find_register(Dwarf_Frame *frame, int number,
 	return PLACE_KNOWN;
 }
 
-static struct frame_rule read_rule(Dwarf_Frame *frame, struct registers registers)
+static struct frame_rule read_rule(Dwarf_Frame *frame, struct register_roles registers)
 {
 	struct frame_rule rule = { .kind = FRAME_COMPLEX };
 	enum register_place returns = find_register(
@@ -59,7 +53,7 @@ static struct frame_rule read_rule(Dwarf_Frame *frame, struct registers register
 }
 
 /* On arm64 the tables may go on counting from sp, and so not tell that x29 has been set. */
-static bool has_set_fp(const struct elf_file *file, uint64_t entry, uint64_t offset)
+bool frame_has_set_fp(const struct elf_file *file, uint64_t entry, uint64_t offset)
 {
 	uint64_t length = MIN(offset - entry, MAX_PROLOGUE_SIZE);
 
@@ -84,9 +78,15 @@ static bool returns_from_signal(const struct elf_file *file, uint64_t offset)
 /* On arm64 a siginfo comes before the ucontext. */
 struct signal_frame signal_frame_layout(bool has_link_register)
 {
-	return has_link_register
-		       ? (struct signal_frame){ .fp = 544, .lr = 552, .sp = 560, .pc = 568 }
-		       : (struct signal_frame){ .fp = 120, .sp = 160, .pc = 168 };
+	struct signal_frame on_arm = { .pc = 568 };
+
+	if (!has_link_register)
+		return (struct signal_frame){ 168,
+					      { 144, 136, 152, 128, 112, 104, 120, 160, 40, 48, 56,
+						64, 72, 80, 88, 96 } };
+	for (uint16_t i = 0; i < STACK_REGISTERS; i++)
+		on_arm.words[i] = (uint16_t)(312 + i * WORD);
+	return on_arm;
 }
 
 struct frame_rule frame_rule_at(const struct elf_file *file, uint64_t entry, uint64_t offset)
@@ -102,13 +102,13 @@ struct frame_rule frame_rule_at(const struct elf_file *file, uint64_t entry, uin
 	    !elf_file_address(file, offset, &address) ||
 	    dwarf_cfi_addrframe(table, address, &frame) < 0)
 		return rule;
-	rule = read_rule(frame, file->machine == EM_AARCH64 ? arm64 : x86_64);
+	rule = read_rule(frame, register_roles_of(file->machine == EM_AARCH64));
 	free(frame);
 	rule.has_record = rule.kind == FRAME_SIMPLE && rule.fp.is_saved &&
 			  rule.return_address.is_saved &&
 			  (uint64_t)rule.return_address.offset == (uint64_t)rule.fp.offset + WORD &&
 			  (rule.from_fp ? (uint64_t)rule.offset + (uint64_t)rule.fp.offset == 0
-					: has_set_fp(file, entry, offset));
+					: frame_has_set_fp(file, entry, offset));
 	return rule;
 }
 

@@ -1,7 +1,7 @@
 /* Where a function keeps its return address at one instruction, by its image's unwind tables. */
 #pragma once
 
-#include "daemon/worker/symbols/elf_file.h"
+#include "daemon/worker/symbols/frame_table.h"
 
 enum frame_kind {
 	FRAME_UNKNOWN, /* no table covers the instruction */
@@ -28,13 +28,16 @@ struct frame_rule {
 
 /* Where the kernel saves the registers that a signal interrupts, from sp in a FRAME_SIGNAL. */
 struct signal_frame {
-	uint64_t pc, sp, fp, lr;
+	uint16_t pc, words[STACK_REGISTERS]; /* by DWARF's numbers; 0 if there is none */
 };
 
 struct signal_frame signal_frame_layout(bool has_link_register);
 
 /* For the instruction at @offset of @file, in the function that starts at @entry. */
 struct frame_rule frame_rule_at(const struct elf_file *file, uint64_t entry, uint64_t offset);
+
+/* Has the arm64 function at @entry, as far as its code shows, made its frame record by @offset? */
+bool frame_has_set_fp(const struct elf_file *file, uint64_t entry, uint64_t offset);
 
 /* What holds just after a call, on a machine with or without a link register. */
 struct frame_rule frame_rule_at_entry(bool has_link_register);

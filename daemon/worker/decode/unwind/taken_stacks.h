@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "common/perf/stack_format.h"
 #include "daemon/worker/decode/raw_input.h"
 #include "daemon/worker/model/images.h"
 
@@ -32,6 +33,13 @@ struct taken_stack {
 	 */
 	const char *cut;
 	int64_t call_id; /* for the join to set: thread_stacks.call_id, or 0 */
+
+	/* As in `thread_stacks`. What is not known is 0, or -1 for an id. */
+	char *missing, *syscall, *fault;
+	enum stack_state state;
+	int cpu, signal, owner_tid;
+	uint64_t mutex_address, fault_address;
+	bool has_fault_address, is_of_trigger;
 };
 
 struct taken_stacks;

@@ -1,4 +1,4 @@
-/* The parts of the kernel's structures that the BPF program reads. libbpf finds each member by its
+/* The parts of the kernel's structures that the BPF programs read. libbpf finds each member by its
  * name in the running kernel, so neither their order nor what is left out matters.
  */
 #pragma once
@@ -9,19 +9,32 @@
 #define SIGHUP 1
 #define SIGINT 2
 #define SIGABRT 6
+#define SIGKILL 9
 #define SIGTERM 15
+#define SIGSYS 31
+#define SI_KERNEL 0x80
+#define EINTR 4
+#define ERESTARTSYS 512
+#define ERESTART_RESTARTBLOCK 516
+#define PF_EXITING 0x4
+#define PF_IO_WORKER 0x10
+#define PF_KTHREAD 0x200000
 #define SIG_DFL 0
 #define SIG_IGN 1
 #define SA_NODEFER 0x40000000
 #define SIGNAL_UNKILLABLE 0x40
+#define TRACE_SIGNAL_DELIVERED 0
 #define TRACE_SIGNAL_IGNORED 1
 #define MAX_NAMESPACE_DEPTH 32
-#define X86_USER32_CS 0x23
-#define ARM64_MODE32 0x10
 
 /* How a siginfo starts. */
 struct signal_origin {
-	int signo, error, code, padding, sender;
+	int signo, error, code, padding;
+	union {
+		int sender;
+		__u64 address;
+	};
+	int syscall;
 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
@@ -69,6 +82,7 @@ struct file {
 
 struct mm_struct {
 	struct file *exe_file;
+	unsigned long start_stack;
 };
 
 struct kernfs_node {
@@ -85,6 +99,7 @@ struct css_set {
 
 struct signal_struct {
 	unsigned flags;
+	int nr_threads, group_exit_code;
 };
 
 struct sigaction {
@@ -100,10 +115,54 @@ typedef struct {
 	unsigned long sig[1];
 } sigset_t;
 
+struct sigpending {
+	sigset_t signal;
+};
+
+struct rq {
+	__u64 clock, clock_task;
+};
+
+struct cfs_rq {
+	struct rq *rq;
+};
+
+struct sched_entity {
+	__u64 exec_start;
+	struct cfs_rq *cfs_rq;
+};
+
+struct sched_info {
+	unsigned long long last_arrival;
+};
+
+struct thread_struct {
+	int differs_by_architecture;
+};
+
+struct thread_struct___x86 {
+	unsigned long fsbase, trap_nr, error_code;
+};
+
+struct thread_struct___arm64 {
+	struct {
+		unsigned long tp_value;
+	} uw;
+	unsigned long fault_code;
+};
+
 struct task_struct {
+	unsigned __state, flags; /* NOLINT(bugprone-reserved-identifier) */
+	int on_cpu;
+	unsigned long nvcsw, nivcsw;
+	struct sched_entity se;
+	struct sched_info sched_info;
+	struct thread_struct thread;
+	struct sigpending pending;
+	__u64 start_time;
 	__u64 self_exec_id;
 	sigset_t blocked;
-	int tgid, exit_code;
+	int pid, tgid, exit_code;
 	char comm[16];
 	struct task_struct *group_leader;
 	struct pid *thread_pid;
@@ -115,11 +174,21 @@ struct task_struct {
 };
 
 struct pt_regs___x86 {
-	unsigned long ip, sp, bp, cs;
+	unsigned long ip, sp, ax, di, orig_ax;
 };
 
 struct pt_regs___arm64 {
-	__u64 regs[31], sp, pc, pstate;
+	__u64 regs[31], sp, pc, orig_x0;
+	__s32 syscallno;
+};
+
+struct bpf_iter_meta {
+	struct seq_file *seq;
+};
+
+struct bpf_iter__task {
+	struct bpf_iter_meta *meta;
+	struct task_struct *task;
 };
 
 #pragma clang attribute pop
