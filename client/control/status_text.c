@@ -224,10 +224,42 @@ static void print_totals(json_object *status)
 	print_warning("Reload", member(status, "config"), "error");
 }
 
+/* Samples and waits: how far back each is complete, or why it is not recorded. */
+static void print_recent_sources(json_object *sources)
+{
+	const char *before = "\n";
+
+	for (size_t i = 0; i < length_of(sources); i++) {
+		json_object *source = json_object_array_get_idx(sources, i);
+		const bool is_waits = strcmp(text_of(source, "kind"), "waits") == 0;
+		g_autofree char *what = NULL;
+
+		if (!is_waits && strcmp(text_of(source, "kind"), "samples") != 0)
+			continue;
+		what = is_waits ? g_strconcat(
+					  "sleeps of ",
+					  format_duration(number_of(source, "threshold_ns")).text,
+					  " or more", NULL)
+				: g_strconcat(text_of(source, "frequency"), " a second on each CPU",
+					      NULL);
+		fputs(before, stdout);
+		before = "";
+		if (json_object_get_boolean(member(source, "recording")))
+			print_line("%-8s %s, back %s; at most %s of memory",
+				   is_waits ? "Waits" : "Samples", what,
+				   format_duration(number_of(source, "covers_ns")).text,
+				   size_of(source, "max_bytes").text);
+		else
+			print_line("%-8s not recorded: %s", is_waits ? "Waits" : "Samples",
+				   text_of(source, "reason"));
+	}
+}
+
 void status_print(json_object *status)
 {
 	status_print_headline(status);
 	print_cpus(member(status, "cpus"));
+	print_recent_sources(member(status, "sources"));
 	print_rules(status);
 	print_totals(status);
 }

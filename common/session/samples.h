@@ -9,6 +9,7 @@
 #define CUT_UNKNOWN_CODE "cut short: unknown code"
 #define CUT_UNREADABLE "cut short: unreadable stack"
 #define CUT_NO_RETURN_ADDRESS "cut short: no return address"
+#define CUT_NOT_KEPT "cut short: stack not kept"
 #define CUT_UNCHECKED "unchecked: no unwind table"
 
 /* A function with all its callers. The frame 0 stands above the outermost ones. */

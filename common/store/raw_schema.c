@@ -50,6 +50,11 @@ const struct sql_format raw_format = {
 		" is_surely_mutex INTEGER, owner_tid INTEGER, signal INTEGER, signal_code INTEGER,"
 		" is_sent_by_self INTEGER, fault_address INTEGER, fault_access INTEGER);"
 		"CREATE TABLE stack_words(tid INTEGER, address INTEGER, words BLOB);"
+		/* See wait_format.h. Waits are kept in tiers by their length, and a tier holds
+		 * every wait that reaches into its times.
+		 */
+		"CREATE TABLE wait_tiers(shortest_ns INTEGER, from_ns INTEGER, until_ns INTEGER);"
+		"CREATE TABLE wait_chunks(data BLOB);"
 
 		/* What was counted in an interval, unscaled. `count` is NULL if it did not run. */
 		"CREATE TABLE counters(cpu INTEGER, name TEXT, from_ns INTEGER, until_ns INTEGER,"

@@ -3,6 +3,7 @@
 #include "daemon/capture/coresight/hardware.h"
 #include "daemon/capture/coresight/trace.h"
 #include "daemon/capture/samples/sampler.h"
+#include "daemon/capture/waits/waits.h"
 #include "daemon/runtime/log.h"
 
 #define LEAST_SPARE_MEMORY (64 * MIB)
@@ -67,7 +68,15 @@ struct capture *capture_new(const struct capture_setup *setup, unsigned kinds)
 		add_trace(capture, setup);
 	if (kinds & SOURCE_BIT(SOURCE_SAMPLES) && samples)
 		capture->sources[SOURCE_SAMPLES] = sampler_new(setup);
+	if (kinds & SOURCE_BIT(SOURCE_WAITS) && samples)
+		capture->sources[SOURCE_WAITS] = waits_source_new(setup);
 	return capture;
+}
+
+static void take_over(struct capture_source *source, struct capture_source *old)
+{
+	if (source && old && source->operations->take_over)
+		source->operations->take_over(source, old);
 }
 
 void capture_start(struct capture *capture, struct capture *old, bool paused)
@@ -75,6 +84,8 @@ void capture_start(struct capture *capture, struct capture *old, bool paused)
 	for (int kind = 0; old && kind < N_SOURCE_KINDS; kind++)
 		if (!(capture->made & SOURCE_BIT(kind)))
 			capture->sources[kind] = g_steal_pointer(&old->sources[kind]);
+		else if (capture_config_equal(&capture->config, &old->config))
+			take_over(capture->sources[kind], old->sources[kind]);
 	if (old && !(capture->made & SOURCE_BIT(SOURCE_TRACE)))
 		capture->why_not_trace = g_steal_pointer(&old->why_not_trace);
 	else if (capture->why_not_trace)

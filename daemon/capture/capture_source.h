@@ -27,6 +27,8 @@ struct hardware;
 
 /* Those that a source does not need are NULL, but for `free`, `collect` and `status`. */
 struct source_operations {
+	/* Before `start`: keep what @old, which had the same configuration, has recorded. */
+	void (*take_over)(struct capture_source *source, struct capture_source *old);
 	void (*start)(struct capture_source *source, bool paused);
 	void (*free)(struct capture_source *source);
 	/* Close every event, so that another tool can have the hardware, or open them again. */

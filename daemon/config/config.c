@@ -91,7 +91,10 @@ static bool read_cpus(const struct node *node, void *target, GError **error)
 
 static bool read_capture_memory(const struct node *node, void *target, GError **error)
 {
-	return read_size_within(node, 64 * KIB, 1024 * GIB, target, error);
+	struct capture_config *capture = target;
+
+	capture->memory_is_set = true;
+	return read_size_within(node, 64 * KIB, 1024 * GIB, &capture->memory, error);
 }
 
 static bool read_capture(const struct node *node, void *target, GError **error)
@@ -101,7 +104,7 @@ static bool read_capture(const struct node *node, void *target, GError **error)
 		{ "frequency", read_frequency, offsetof(struct capture_config, frequency) },
 		{ "sink", read_sink, offsetof(struct capture_config, sink) },
 		{ "cpus", read_cpus, 0 },
-		{ "memory", read_capture_memory, offsetof(struct capture_config, memory) },
+		{ "memory", read_capture_memory, 0 },
 		{ "kernel", read_bool, offsetof(struct capture_config, kernel) },
 		{ "keep_awake", read_bool, offsetof(struct capture_config, keep_awake) },
 		{ 0 },
@@ -348,5 +351,6 @@ bool capture_config_equal(const struct capture_config *a, const struct capture_c
 {
 	return a->mode == b->mode && a->frequency == b->frequency && a->sink == b->sink &&
 	       a->all_cpus == b->all_cpus && (a->all_cpus || CPU_EQUAL(&a->cpus, &b->cpus)) &&
-	       a->memory == b->memory && a->kernel == b->kernel && a->keep_awake == b->keep_awake;
+	       a->memory == b->memory && a->memory_is_set == b->memory_is_set &&
+	       a->kernel == b->kernel && a->keep_awake == b->keep_awake;
 }

@@ -20,6 +20,7 @@ struct capture_config {
 	bool all_cpus;
 	cpu_set_t cpus; /* unless all_cpus */
 	uint64_t memory;
+	bool memory_is_set;
 	bool kernel, keep_awake;
 };
 

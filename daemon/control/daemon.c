@@ -7,6 +7,7 @@
 #include <systemd/sd-daemon.h>
 
 #include "common/cli/control.h"
+#include "daemon/capture/samples/packer.h"
 #include "daemon/capture/stacks/process_stacks.h"
 #include "daemon/control/control.h"
 #include "daemon/control/status.h"
@@ -215,7 +216,7 @@ static bool start(struct daemon *daemon, GError **error)
 	prepare_process();
 	if (!open_loop(daemon, error) || !socket_is_free(daemon->options.socket_path, error) ||
 	    !open_store(daemon, error) || !(daemon->chores = thread_new("chores", error)) ||
-	    !function_threads_start(error) || !stacks_start(error))
+	    !function_threads_start(error) || !stacks_start(error) || !packer_start(error))
 		return false;
 	start_history(daemon);
 	daemon->recorder = recorder_new(
@@ -260,6 +261,7 @@ static void daemon_clear(struct daemon *daemon)
 	recorder_free(daemon->recorder);
 	function_threads_stop();
 	stacks_stop();
+	packer_stop();
 	thread_free(daemon->chores);
 	if (daemon->tracker && !tracker_stop(daemon->tracker)) {
 		log_message(LOG_WARNING, "stopping without a copy that waits for its filesystem");

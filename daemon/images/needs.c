@@ -7,8 +7,8 @@
 #include <string.h>
 #include <zstd.h>
 
-#include "common/perf/sample_format.h"
 #include "common/perf/stack_format.h"
+#include "common/perf/wait_format.h"
 #include "common/store/raw.h"
 #include "daemon/tracker/switches.h"
 
@@ -113,18 +113,22 @@ static void sort_pages(UNUSED void *pid, void *runner, UNUSED void *context)
 
 static bool read_samples(struct needs *needs, sqlite3 *raw, GError **error)
 {
-	g_autoptr(sqlite3_stmt) chunks =
-		sql_query(raw, error, "SELECT data FROM sample_chunks", "");
+	g_autoptr(sqlite3_stmt) chunks = sql_query(
+		raw, error,
+		"SELECT data, 0 FROM sample_chunks UNION ALL SELECT data, ? FROM wait_chunks", "l",
+		(int64_t)WAIT_PREFIX_SIZE);
 	g_autofree uint8_t *bytes = g_malloc(RAW_CHUNK_SIZE);
 
 	while (chunks && sql_next(chunks)) {
 		const void *packed = sqlite3_column_blob(chunks, 0);
+		const size_t prefix = (size_t)sql_int64(chunks, 1, 0);
 		size_t size = ZSTD_decompress(bytes, RAW_CHUNK_SIZE, packed,
 					      (size_t)sqlite3_column_bytes(chunks, 0));
 
 		if (ZSTD_isError(size))
 			return fail(error, "cannot read the samples: %s", ZSTD_getErrorName(size));
-		for (size_t at = 0; at < size; at += stored_sample_size((const void *)(bytes + at)))
+		for (size_t at = prefix; at < size;
+		     at += prefix + stored_sample_size((const void *)(bytes + at)))
 			add_sample(needs, (const void *)(bytes + at));
 	}
 	return chunks && sql_done(chunks, error);

@@ -102,13 +102,17 @@ def bundle_seeds() -> Iterator[bytes]:
     sampled = """DELETE FROM runs; DELETE FROM chunks; DELETE FROM units; UPDATE session SET source = 'sampled';
         INSERT INTO sampling VALUES (97, 'aarch64');
         INSERT INTO sample_rings VALUES (0, 'cpu-clock', 0, 20000, 1, 1);
-        INSERT INTO sample_chunks VALUES (0, value(0))"""
+        INSERT INTO sample_chunks VALUES (0, value(0));
+        INSERT INTO wait_tiers VALUES (10000000, 5000, 20000), (100000000, 0, 20000);
+        INSERT INTO wait_chunks VALUES (value(1))"""
     words = [1 << 63 | 8, 0x400140, 0x400180, 0x4001C0, 0x7010, 0x400190, 0, 0x4001D0]
     samples = b"".join(pack("<q2i4H11Q", 8000 + flags, 1000, 1000, 1, 3, 4, flags, 0x7000, 0x7000, 0x400180, *words)
                        for flags in range(3))
+    waits = b"".join(pack("<qiI24s", 100, 1001, ended, b"futex") + samples[:len(samples) // 3] for ended in range(2))
     yield bundle_of(recording_of_everything(True, 0).as_file(), live)
     yield bundle_of(small_trace().perf_data.read_bytes())
-    yield bundle_of(small_trace().perf_data.read_bytes(), live + sampled, stored_frame(samples))
+    yield bundle_of(small_trace().perf_data.read_bytes(), live + sampled, stored_frame(samples),
+                    stored_frame(waits))
     yield bundle_of(protoc("encode", b'magic: "%s" binary { path: "/program" address { at: 0x400180 '
                            b'atoms { bits: "ab" length: 16 count: 3 } } }' % MAGIC))
 

@@ -1,19 +1,13 @@
 #include "daemon/capture/samples/sampler.h"
 
 #include <errno.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "common/base/sysfs.h"
 #include "daemon/capture/samples/samples.h"
-#include "daemon/capture/samples/stack_ring.h"
 #include "daemon/runtime/log.h"
 
-/* Enough to unwind the few innermost functions, which often have no frame pointer. */
-#define STACK_SIZE 512
-/* A ring is sized to hold this many seconds of a busy CPU, if the budget allows. */
-#define USUAL_RECORD_SIZE 768
-#define WANTED_SECONDS 10
-#define MIN_RING_SIZE (64 * KIB)
 /* A freeze waits for them. */
 #define RETRIES_AT_ONCE 4
 
@@ -23,11 +17,11 @@ struct sampler_reading {
 
 struct sampled_cpu {
 	int cpu;
-	struct stack_ring ring;
+	struct stack_ring ring; /* the logs own it; not mapped unless the CPU is sampled */
 	const char *event;
 	char *problem; /* why it is not sampled */
 	bool offline;
-	int64_t from_ns, until_ns; /* the second once it is offline */
+	int64_t from_ns;
 };
 
 struct sampler {
@@ -35,9 +29,9 @@ struct sampler {
 	struct capture_setup setup;
 	char *problem;
 	GArray *cpus;
-	unsigned frequency; /* as configured, or as much as the kernel allows */
-	size_t ring_size;
-	struct snapshot_memory *memory;
+	unsigned frequency;	     /* as configured, or as much as the kernel allows */
+	struct sample_memory memory; /* for each CPU */
+	struct sample_logs *logs;
 	unsigned next_retry;
 	bool paused;
 };
@@ -56,21 +50,26 @@ static int64_t sampler_now(const struct sampler *sampler)
 	return sampler->setup.now(sampler->setup.clock);
 }
 
-static void close_cpu(void *data)
+static void clear_cpu(void *cpu)
 {
-	struct sampled_cpu *cpu = data;
-
-	perf_event_close(&cpu->ring.event);
-	g_clear_pointer(&cpu->problem, g_free);
+	g_clear_pointer(&((struct sampled_cpu *)cpu)->problem, g_free);
 }
 
-/* A ring and its copy share a CPU's part of the budget. */
-static size_t choose_ring_size(const struct capture_config *config, unsigned cpus)
+/* The packer closes the event a moment later, but its counter is free at once. */
+static void stop_event(struct sampled_cpu *cpu)
 {
-	uint64_t wanted = (uint64_t)config->frequency * USUAL_RECORD_SIZE * WANTED_SECONDS;
-	uint64_t size = MAX(MIN(2 * wanted, config->memory / cpus / 2), MIN_RING_SIZE);
+	if (cpu->ring.event.page)
+		ioctl(cpu->ring.event.fd, PERF_EVENT_IOC_DISABLE, 0);
+	cpu->ring.event = (struct perf_event){ .fd = -1 };
+}
 
-	return (size_t)1 << (g_bit_storage(size) - 1);
+/* The CPU keeps its samples. */
+static void end_cpu(const struct sampler *sampler, struct sampled_cpu *cpu)
+{
+	if (!cpu->ring.event.page)
+		return;
+	stop_event(cpu);
+	sample_logs_end_ring(sampler->logs, cpu->cpu, sampler_now(sampler));
 }
 
 static cpu_set_t choose_cpus(struct sampler *sampler, const char *sys)
@@ -94,8 +93,10 @@ static void sampler_free(struct capture_source *source)
 {
 	struct sampler *sampler = (struct sampler *)source;
 
+	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
+		stop_event(cpu);
 	g_array_unref(sampler->cpus);
-	snapshot_memory_free(sampler->memory);
+	sample_logs_free(sampler->logs);
 	g_free(sampler->problem);
 	g_free(sampler);
 }
@@ -130,12 +131,13 @@ static bool open_event(const struct sampler *sampler, struct sampled_cpu *cpu, b
 		.exclude_idle = !cycles,
 		.exclude_callchain_kernel = !sampler->setup.config.kernel,
 	};
-	size_t size = sampler->ring_size;
+	size_t size = sampler->memory.ring;
 
 	cpu->event = cycles ? "cycles" : "cpu-clock";
-	while (!stack_ring_open(&cpu->ring, attr, NULL, cpu->cpu, size, STACK_SIZE, error)) {
+	while (!stack_ring_open(&cpu->ring, attr, NULL, cpu->cpu, size, SAMPLED_STACK_SIZE,
+				error)) {
 		if (((*error)->code != EPERM && (*error)->code != ENOMEM) ||
-		    (size /= 2) < MIN_RING_SIZE)
+		    (size /= 2) < MIN_SAMPLE_RING_SIZE)
 			return false;
 		g_clear_error(error);
 	}
@@ -146,15 +148,17 @@ static void open_cpu(const struct sampler *sampler, struct sampled_cpu *cpu)
 {
 	g_autoptr(GError) no_cycles = NULL, error = NULL;
 
-	close_cpu(cpu);
+	clear_cpu(cpu);
 	cpu->from_ns = sampler_now(sampler);
-	if (!open_event(sampler, cpu, true, &no_cycles) && !open_event(sampler, cpu, false, &error))
+	if (open_event(sampler, cpu, true, &no_cycles) || open_event(sampler, cpu, false, &error))
+		sample_logs_add_ring(sampler->logs, cpu->cpu, cpu->event, cpu->ring, cpu->from_ns);
+	else
 		cpu->problem = g_strdup(error->message);
 }
 
 static bool is_recording(const struct sampled_cpu *cpu)
 {
-	return cpu->ring.event.page && !cpu->offline;
+	return cpu->ring.event.page;
 }
 
 static const char *cpu_problem(const struct sampler *sampler, const struct sampled_cpu *cpu)
@@ -215,8 +219,12 @@ static void report(const struct sampler *sampler)
 /* All CPUs of a session have one frequency. */
 static void choose_frequency(struct sampler *sampler)
 {
+	const unsigned before = sampler->frequency;
+
 	if (!count_recording(sampler))
 		sampler->frequency = allowed_frequency(sampler->setup.config.frequency);
+	if (sampler->frequency != before && sampler->logs)
+		sample_logs_clear(sampler->logs);
 }
 
 static void set_paused(struct capture_source *source, bool paused)
@@ -226,10 +234,14 @@ static void set_paused(struct capture_source *source, bool paused)
 	sampler->paused = paused;
 	choose_frequency(sampler);
 	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
-		if (paused)
-			close_cpu(cpu);
-		else if (!cpu->ring.event.page && !cpu->offline && !sampler->problem)
+		if (paused) {
+			stop_event(cpu);
+			clear_cpu(cpu);
+		} else if (!is_recording(cpu) && !cpu->offline && !sampler->problem) {
 			open_cpu(sampler, cpu);
+		}
+	if (paused && sampler->logs)
+		sample_logs_clear(sampler->logs);
 	report(sampler);
 }
 
@@ -253,14 +265,13 @@ static void retry(struct capture_source *source)
 		report(sampler);
 }
 
-/* A CPU that goes keeps its samples. */
 static void cpu_changed(struct capture_source *source, int number, bool online)
 {
 	struct sampler *sampler = (struct sampler *)source;
 
 	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
 		if (cpu->cpu == number && !online && !cpu->offline) {
-			cpu->until_ns = sampler_now(sampler);
+			end_cpu(sampler, cpu);
 			cpu->offline = true;
 		}
 }
@@ -274,7 +285,6 @@ static bool has_stopped(const struct stack_ring *ring)
 	       first.time_running == second.time_running;
 }
 
-/* A CPU that comes needs memory. */
 static bool is_outdated(const struct capture_source *source, UNUSED const struct hardware *found)
 {
 	const struct sampler *sampler = (const struct sampler *)source;
@@ -289,54 +299,68 @@ static bool is_outdated(const struct capture_source *source, UNUSED const struct
 	return sampler->setup.config.all_cpus && CPU_COUNT(&online);
 }
 
+/* The CPUs that are still online go on without a break. */
+static void take_over(struct capture_source *source, struct capture_source *old_source)
+{
+	struct sampler *sampler = (struct sampler *)source, *old = (struct sampler *)old_source;
+
+	if (!sampler->logs || !old->logs || sampler->memory.log != old->memory.log)
+		return;
+	for (struct sampled_cpu *was = NULL; (was = next_cpu(old, was));) {
+		for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
+			if (cpu->cpu == was->cpu && is_recording(was) && !has_stopped(&was->ring)) {
+				*cpu = *was;
+				was->ring.event = (struct perf_event){ .fd = -1 };
+			}
+		end_cpu(old, was);
+	}
+	sample_logs_free(sampler->logs);
+	sampler->logs = g_steal_pointer(&old->logs);
+	sampler->frequency = old->frequency;
+}
+
 static const char *shortage(const struct capture_source *source)
 {
 	const struct sampler *sampler = (const struct sampler *)source;
 
-	return sampler->ring_size ? sampler->problem : NULL;
-}
-
-static void collect_cpu(const struct sampled_cpu *cpu, int64_t now, struct samples *samples)
-{
-	uint8_t *to = samples->part.memory->bytes + samples->part.used;
-	struct cpu_samples copy = { cpu->cpu, cpu->event, cpu->from_ns,
-				    cpu->offline ? cpu->until_ns : now, .records = to };
-
-	copy.size = stack_ring_copy(&cpu->ring, to, &copy.wrapped);
-	samples->part.used += copy.size;
-	g_array_append_val(samples->cpus, copy);
+	return sampler->memory.ring ? sampler->problem : NULL;
 }
 
 static size_t part_size(const struct capture_source *source)
 {
 	const struct sampler *sampler = (const struct sampler *)source;
 
-	return sampler->memory ? sampler->memory->size : 0;
+	return sampler->logs ? sample_logs_size(sampler->logs) : 0;
 }
 
 static void collect(struct capture_source *source, struct snapshot *snapshot)
 {
 	const struct sampler *sampler = (const struct sampler *)source;
-	struct samples *samples = samples_new(snapshot, sampler->memory, sampler->frequency);
 	g_autofree char *problem = describe_problem(sampler);
-	int64_t now = sampler_now(sampler);
 
-	samples->part.kernel =
-		sampler->setup.config.kernel ? NEEDS_KERNEL_SYMBOLS : NEEDS_NO_KERNEL;
-	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
-		if (cpu->ring.event.page && samples->part.memory)
-			collect_cpu(cpu, now, samples);
+	samples_collect(snapshot, sampler->logs, sampler->frequency,
+			sampler->setup.config.kernel ? NEEDS_KERNEL_SYMBOLS : NEEDS_NO_KERNEL,
+			sampler_now(sampler));
 	if (problem)
-		snapshot_add_note(
-			snapshot, "%s%s",
-			samples->cpus->len ? "" : "this session has no samples: ", problem);
+		snapshot_add_note(snapshot, "%s%s",
+				  count_recording(sampler) ? "" : "no CPU is sampled: ", problem);
 }
 
 static int64_t coverage(const struct sampler *sampler, const struct sampled_cpu *cpu)
 {
-	int64_t from_ns = MAX(cpu->from_ns, stack_ring_reach(&cpu->ring));
+	int64_t from_ns = MAX(cpu->from_ns, sample_logs_reach(sampler->logs, cpu->cpu));
 
-	return MIN(sampler_now(sampler) - from_ns, SAMPLES_MAX_AGE_NS);
+	return MIN(sampler_now(sampler) - from_ns, RECENT_NS);
+}
+
+static int64_t least_coverage(const struct sampler *sampler)
+{
+	int64_t least_ns = TIME_MAX;
+
+	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
+		if (is_recording(cpu))
+			least_ns = MIN(least_ns, coverage(sampler, cpu));
+	return least_ns == TIME_MAX ? NO_TIME : least_ns;
 }
 
 static void add_cpu_status(const struct sampler *sampler, const struct sampled_cpu *cpu,
@@ -354,8 +378,8 @@ static void add_cpu_status(const struct sampler *sampler, const struct sampled_c
 	json_set_text(row, "sink", recording ? cpu->event : NULL);
 	json_set_text(row, "strategy", SAMPLED_SOURCE);
 	json_set_count(row, "ring_bytes", recording ? cpu->ring.event.page->data_size : 0);
-	json_set_count(row, "planned_bytes", sampler->ring_size);
-	json_set_count(row, "asked_bytes", sampler->ring_size);
+	json_set_count(row, "planned_bytes", sampler->memory.ring);
+	json_set_count(row, "asked_bytes", sampler->memory.ring);
 	json_set_count(row, "restarts", 0);
 	json_set_time(row, "covers_ns", recording ? coverage(sampler, cpu) : NO_TIME);
 }
@@ -378,6 +402,9 @@ static json_object *sampler_status(struct capture_source *source)
 	json_set_count(status, "frequency", sampler->frequency);
 	json_set_text(status, "why_not_trace", NULL);
 	json_set_count(status, "snapshot_bytes", part_size(source));
+	json_set_time(status, "covers_ns", least_coverage(sampler));
+	json_set_count(status, "max_bytes",
+		       sampler->cpus->len * (sampler->memory.ring + sampler->memory.log));
 	cpus = json_set_array(status, "cpus");
 	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
 		add_cpu_status(sampler, cpu, json_append_object(cpus));
@@ -385,6 +412,7 @@ static json_object *sampler_status(struct capture_source *source)
 }
 
 static const struct source_operations operations = {
+	.take_over = take_over,
 	.start = set_paused,
 	.free = sampler_free,
 	.set_paused = set_paused,
@@ -402,21 +430,19 @@ struct capture_source *sampler_new(const struct capture_setup *setup)
 	struct sampler *sampler = g_new(struct sampler, 1);
 	g_autoptr(GError) error = NULL;
 	cpu_set_t cpus;
-	unsigned count;
 
 	*sampler =
 		(struct sampler){ { &operations },
 				  *setup,
 				  .cpus = g_array_new(false, false, sizeof(struct sampled_cpu)) };
-	g_array_set_clear_func(sampler->cpus, close_cpu);
+	g_array_set_clear_func(sampler->cpus, clear_cpu);
 	cpus = choose_cpus(sampler, setup->sys);
-	count = (unsigned)CPU_COUNT(&cpus);
-	if (!count) {
+	if (!CPU_COUNT(&cpus)) {
 		sampler->problem = g_strdup("no CPU that capture.cpus names is online");
 		return &sampler->source;
 	}
-	sampler->ring_size = choose_ring_size(&setup->config, count);
-	sampler->memory = snapshot_memory_new(count * sampler->ring_size, &error);
+	sampler->memory = memory_for_samples(&setup->config, sampler->cpus->len);
+	sampler->logs = sample_logs_new(setup, sampler->memory, &error);
 	sampler->problem = error ? g_strdup(error->message) : NULL;
 	return &sampler->source;
 }

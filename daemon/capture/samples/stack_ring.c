@@ -5,11 +5,12 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
+#include "common/base/sysfs.h"
+
 #define BIT(number) (UINT64_C(1) << (number))
 #define WORD sizeof(uint64_t)
 /* A record's size has 16 bits. This allows for a chain of a thousand frames. */
 #define ROOM_BESIDES_STACK (8 * KIB)
-#define RECORDS_TO_ESTIMATE_BY 256
 
 /* A sample has them in the order of their numbers. */
 #ifdef __aarch64__
@@ -70,15 +71,23 @@ static size_t intact_size(const struct stack_ring *ring, uint64_t head)
 	return MIN(-head, size - MIN(spoilt, size));
 }
 
-size_t stack_ring_copy(const struct stack_ring *ring, uint8_t *to, bool *ret_wrapped)
+GByteArray *stack_ring_read(const struct stack_ring *ring, uint64_t *head, bool *ret_lost_some)
 {
-	uint64_t head = head_of(ring);
-	size_t size;
+	const uint64_t newest = head_of(ring), unread = *head - newest;
+	const size_t size = MIN(unread, intact_size(ring, newest));
+	GByteArray *bytes = g_byte_array_set_size(g_byte_array_new(), (unsigned)size);
 
-	copy_from_records(to, ring->event.page, head, intact_size(ring, head));
-	size = intact_size(ring, head);
-	*ret_wrapped = size < -head;
-	return size;
+	if (size)
+		copy_from_records(bytes->data, ring->event.page, newest, size);
+	g_byte_array_set_size(bytes, (unsigned)MIN(size, intact_size(ring, newest)));
+	*head = newest;
+	*ret_lost_some = bytes->len < unread;
+	return bytes;
+}
+
+uint64_t stack_ring_unread(const struct stack_ring *ring, uint64_t head)
+{
+	return head - head_of(ring);
 }
 
 /* Read the start of the next sample at or after *@offset from @head. */
@@ -118,20 +127,10 @@ GBytes *stack_ring_find(const struct stack_ring *ring, int tid, int64_t from_ns,
 		       : NULL;
 }
 
-int64_t stack_ring_reach(const struct stack_ring *ring)
+unsigned kernel_max_frames(void)
 {
-	uint64_t head = head_of(ring);
-	size_t size = intact_size(ring, head), at = 0;
-	struct stack_record newest, record;
-	double ns_per_byte = 0;
-
-	if (size == -head || !peek_sample(ring, head, &at, &newest))
-		return NO_TIME;
-	for (int i = 0; i < RECORDS_TO_ESTIMATE_BY && peek_sample(ring, head, &at, &record); i++) {
-		ns_per_byte = (double)(newest.at_ns - record.at_ns) / (double)MAX(at, 1);
-		at += record.header.size;
-	}
-	return newest.at_ns - (int64_t)(ns_per_byte * (double)size);
+	return (unsigned)sysfs_number(PERF_MAX_STACK_DEPTH,
+				      "/proc/sys/kernel/perf_event_max_stack");
 }
 
 /* The words of a record that have not been read. */
@@ -167,7 +166,7 @@ static uint16_t store_frames(struct words chain, uint64_t wanted_context, GByteA
 	return count;
 }
 
-static void stack_words_store(const void *words, size_t count, GByteArray *to)
+void stack_words_store(const void *words, size_t count, GByteArray *to)
 {
 	const unsigned place = to->len;
 	uint64_t *stored;

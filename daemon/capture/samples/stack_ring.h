@@ -25,15 +25,19 @@ struct stack_record {
 bool stack_ring_open(struct stack_ring *ring, struct perf_event_attr attr, const char *filter,
 		     int cpu, size_t ring_size, uint32_t stack_size, GError **error);
 
-/* Copy the records, newest first; the last may be cut. Returns their size. */
-size_t stack_ring_copy(const struct stack_ring *ring, uint8_t *to, bool *ret_wrapped);
+/* Copy the records that came after *@head, newest first, and move that on; it starts at 0. The
+ * oldest may have been overwritten, and the last one is then cut.
+ */
+GByteArray *stack_ring_read(const struct stack_ring *ring, uint64_t *head, bool *ret_lost_some);
+/* How many bytes have come after @head. */
+uint64_t stack_ring_unread(const struct stack_ring *ring, uint64_t head);
 /* A copy of the oldest sample of thread @tid within these times, or NULL. */
 GBytes *stack_ring_find(const struct stack_ring *ring, int tid, int64_t from_ns, int64_t until_ns);
 
-/* The time of the oldest record, if any has been overwritten; else NO_TIME. An estimate, which
- * reads only the newest records.
- */
-int64_t stack_ring_reach(const struct stack_ring *ring);
+/* The longest chain that the kernel follows. */
+unsigned kernel_max_frames(void);
 
+/* Append @count words of a stack, with 0 for each that cannot be an address. */
+void stack_words_store(const void *words, size_t count, GByteArray *to);
 /* Append the sample in the whole record at @record as a struct stored_sample. */
 void stack_record_store(const void *record, unsigned max_frames, GByteArray *to);

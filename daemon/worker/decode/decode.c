@@ -13,6 +13,7 @@
 #include "daemon/worker/decode/unwind/samples.h"
 #include "daemon/worker/decode/unwind/stacks.h"
 #include "daemon/worker/decode/unwind/taken_stacks.h"
+#include "daemon/worker/decode/unwind/waits.h"
 #include "daemon/worker/formats/branch_list.h"
 
 /* Damage spoils a sync period here and there; a wrong build spoils many of those that it ran in. */
@@ -33,6 +34,7 @@ static const struct source_decoder {
 	  "'",
 	  samples_decode },
 	{ "SELECT 1 FROM stack_orders", stacks_decode },
+	{ "SELECT 1 FROM wait_tiers", waits_decode },
 };
 
 struct stage_job {

@@ -243,7 +243,8 @@ static bool check_bundle(struct bundle *bundle, GError **error)
 	return trial && bundle_copy_tables(bundle->db, trial, bundle->size, error) &&
 	       check_rows(trial, error) &&
 	       check_expansion(bundle, trial,
-			       "SELECT data FROM chunks UNION ALL SELECT data FROM sample_chunks",
+			       "SELECT data FROM chunks UNION ALL SELECT data FROM sample_chunks"
+			       " UNION ALL SELECT data FROM wait_chunks",
 			       "trace", MAX_TRACE_EXPANSION, error) &&
 	       check_trace(trial, error) && unpack_files(bundle, error) &&
 	       check_image_names(bundle, trial, error) &&

@@ -1,9 +1,7 @@
 #include "daemon/worker/decode/unwind/samples.h"
 
-#include <zstd.h>
-
 #include "common/session/samples.h"
-#include "daemon/worker/decode/unwind/unwinder.h"
+#include "daemon/worker/decode/unwind/stack_rows.h"
 
 #define DAMAGED "the samples are damaged"
 
@@ -12,81 +10,45 @@ struct decoder {
 	struct unwinder *unwinder;
 	struct sql_table *rows;
 	GArray *stack;
+	int64_t freeze_ns;
 };
 
-/* A sample has no frames if it is of the kernel alone, and the kernel's were not asked for. */
-static uint32_t stack_id(struct decoder *decoder, const char *cut, GError **error)
+/* The rings were read a moment after the freeze. */
+static bool add_sample(void *context, void *record, sqlite3_stmt *chunk, GError **error)
 {
-	struct session_writer *writer = decoder->writer;
-	const char *marker = cut ?: decoder->stack->len ? NULL : "kernel";
-	uint32_t id = 0;
+	struct decoder *decoder = context;
+	const struct stored_sample *sample = record;
+	const bool at_signal = sample->flags & SAMPLE_AT_SIGNAL;
+	const struct thread_row *thread;
+	const char *cut;
+	uint32_t frame;
 
-	if (marker &&
-	    !(id = writer_frame_id(writer, 0, writer_marker_id(writer, marker), !cut, error)))
-		return 0;
-	for (unsigned i = decoder->stack->len; i-- > 0;) {
-		const struct unwound_frame *frame =
-			&g_array_index(decoder->stack, struct unwound_frame, i);
-
-		id = writer_frame_id(writer, id, writer_function_id(writer, frame->function),
-				     frame->kernel, error);
-		if (!id)
-			break;
-	}
-	return id;
+	if (sample->at_ns > decoder->freeze_ns && !at_signal)
+		return true;
+	thread = writer_thread_seen(decoder->writer, sample->pid, sample->tid, sample->at_ns);
+	cut = unwind(decoder->unwinder, sample, thread->known, decoder->stack);
+	frame = stack_frame_id(decoder->writer, decoder->stack, cut, error);
+	return frame &&
+	       sql_table_add(
+		       decoder->rows, error, column_int("thread_id", thread->id),
+		       column_time("at_ns", session_time(decoder->writer->input, sample->at_ns)),
+		       column_id("cpu", sql_int(chunk, 1, -1)), column_int("frame_id", frame),
+		       column_int("at_signal", at_signal), column_text("cut", cut));
 }
 
-static bool add_sample(struct decoder *decoder, const struct stored_sample *sample, int cpu,
-		       GError **error)
+static bool add_samples(struct session_writer *writer, bool is_arm, int64_t freeze_ns,
+			GError **error)
 {
-	const struct thread_row *thread =
-		writer_thread_seen(decoder->writer, sample->pid, sample->tid, sample->at_ns);
-	const char *cut = unwind(decoder->unwinder, sample, thread->known, decoder->stack);
-	uint32_t frame = stack_id(decoder, cut, error);
-
-	return frame && sql_table_add(decoder->rows, error, column_int("thread_id", thread->id),
-				      column_time("at_ns", session_time(decoder->writer->input,
-									sample->at_ns)),
-				      column_id("cpu", cpu), column_int("frame_id", frame),
-				      column_int("at_signal", !!(sample->flags & SAMPLE_AT_SIGNAL)),
-				      column_text("cut", cut));
-}
-
-static bool add_chunk(struct decoder *decoder, sqlite3_stmt *row, uint8_t *bytes, GError **error)
-{
-	const void *packed = sqlite3_column_blob(row, 1);
-	size_t size = ZSTD_decompress(bytes, RAW_CHUNK_SIZE, packed,
-				      (size_t)sqlite3_column_bytes(row, 1));
-
-	if (ZSTD_isError(size))
-		return fail(error, DAMAGED ": %s", ZSTD_getErrorName(size));
-	for (size_t at = 0; at < size;) {
-		const struct stored_sample *sample = (const void *)(bytes + at);
-
-		if (size - at < sizeof(*sample) || size - at < stored_sample_size(sample) ||
-		    sample->at_ns < 0 || sample->at_ns == TIME_MAX)
-			return fail(error, DAMAGED);
-		if (!add_sample(decoder, sample, sql_int(row, 0, -1), error))
-			return false;
-		at += stored_sample_size(sample);
-	}
-	return true;
-}
-
-static bool add_samples(struct session_writer *writer, bool is_arm, GError **error)
-{
-	g_autoptr(sqlite3_stmt) chunks =
-		sql_query(writer->input->raw, error, "SELECT cpu, data FROM sample_chunks", "");
 	AUTO_TABLE struct sql_table rows = { .db = writer->db, .name = "sample_rows" };
 	AUTO(unwinder) struct unwinder *unwinder = unwinder_new(writer->input, is_arm);
 	g_autoptr(GArray) stack = g_array_new(false, false, sizeof(struct unwound_frame));
-	g_autofree uint8_t *bytes = g_malloc(RAW_CHUNK_SIZE);
-	struct decoder decoder = { writer, unwinder, &rows, stack };
+	struct decoder decoder = { writer, unwinder, &rows, stack, freeze_ns };
 
-	while (chunks && sql_next(chunks))
-		if (!add_chunk(&decoder, chunks, bytes, error))
-			return false;
-	return chunks && sql_done(chunks, error);
+	return stack_chunks_read(writer,
+				 (struct stack_chunks){ "samples",
+							"SELECT data, cpu FROM sample_chunks", 0,
+							add_sample, &decoder },
+				 error);
 }
 
 /* `streams` and `session` describe the most exact source only. */
@@ -128,7 +90,9 @@ bool samples_decode(struct session_writer *writer, GError **error)
 {
 	const struct raw_input *source = writer->input;
 	g_autoptr(sqlite3_stmt) sampling = sql_query(
-		source->raw, error, "SELECT frequency, machine = 'aarch64' FROM sampling", "");
+		source->raw, error,
+		"SELECT frequency, machine = 'aarch64', (SELECT max(until_ns) FROM sample_rings) FROM sampling",
+		"");
 	int frequency;
 
 	if (!sampling)
@@ -140,7 +104,8 @@ bool samples_decode(struct session_writer *writer, GError **error)
 		writer->time_source = "kernel";
 		writer->sample_hz = frequency;
 	}
-	return add_samples(writer, sql_int(sampling, 1, 0), error) &&
+	return add_samples(writer, sql_int(sampling, 1, 0), sql_int64(sampling, 2, TIME_MAX),
+			   error) &&
 	       add_rings(writer, frequency, error);
 }
 
