@@ -6,7 +6,8 @@
 #   frequency: 97       # samples a second on each CPU
 #   sink: auto          # auto, trbe or etr
 #   cpus: all           # or a list: [0-15, 32]
-#   memory: 256M        # for all the rings and one snapshot of them
+#   memory: 256M        # for the trace rings and one snapshot; left unset, it grows with the CPUs
+#   timestamps: auto    # auto, dense, sparse or off
 #   kernel: true
 
 # Counted on every CPU and saved with each session; none by default. `backtrail events` lists them.

@@ -45,6 +45,23 @@ static bool read_mode(const struct node *node, void *target, GError **error)
 	return true;
 }
 
+const char *const timestamp_rate_names[] = { [TIMESTAMPS_AUTO] = "auto",
+					     [TIMESTAMPS_DENSE] = "dense",
+					     [TIMESTAMPS_SPARSE] = "sparse",
+					     [TIMESTAMPS_OFF] = "off",
+					     NULL };
+
+static bool read_timestamps(const struct node *node, void *target, GError **error)
+{
+	static const char *const off[] = { "false", "no", "none", NULL };
+	int rate = TIMESTAMPS_OFF;
+
+	if (!node_is_word(node, off) && !read_choice(node, timestamp_rate_names, &rate, error))
+		return false;
+	*(enum timestamp_rate *)target = (enum timestamp_rate)rate;
+	return true;
+}
+
 static bool read_frequency(const struct node *node, void *target, GError **error)
 {
 	const char *text = node_text(node, error);
@@ -105,6 +122,7 @@ static bool read_capture(const struct node *node, void *target, GError **error)
 		{ "sink", read_sink, offsetof(struct capture_config, sink) },
 		{ "cpus", read_cpus, 0 },
 		{ "memory", read_capture_memory, 0 },
+		{ "timestamps", read_timestamps, offsetof(struct capture_config, timestamps) },
 		{ "kernel", read_bool, offsetof(struct capture_config, kernel) },
 		{ "keep_awake", read_bool, offsetof(struct capture_config, keep_awake) },
 		{ 0 },
@@ -351,6 +369,7 @@ bool capture_config_equal(const struct capture_config *a, const struct capture_c
 {
 	return a->mode == b->mode && a->frequency == b->frequency && a->sink == b->sink &&
 	       a->all_cpus == b->all_cpus && (a->all_cpus || CPU_EQUAL(&a->cpus, &b->cpus)) &&
-	       a->memory == b->memory && a->memory_is_set == b->memory_is_set &&
-	       a->kernel == b->kernel && a->keep_awake == b->keep_awake;
+	       a->memory == b->memory && a->timestamps == b->timestamps &&
+	       a->memory_is_set == b->memory_is_set && a->kernel == b->kernel &&
+	       a->keep_awake == b->keep_awake;
 }

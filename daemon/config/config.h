@@ -13,6 +13,10 @@ enum sink_choice { SINK_AUTO, SINK_TRBE, SINK_ETR };
 
 enum capture_mode { MODE_AUTO, MODE_TRACE, MODE_SAMPLED };
 
+enum timestamp_rate { TIMESTAMPS_AUTO, TIMESTAMPS_DENSE, TIMESTAMPS_SPARSE, TIMESTAMPS_OFF };
+
+extern const char *const timestamp_rate_names[];
+
 struct capture_config {
 	enum capture_mode mode;
 	unsigned frequency; /* of samples, on each CPU */
@@ -21,6 +25,7 @@ struct capture_config {
 	cpu_set_t cpus; /* unless all_cpus */
 	uint64_t memory;
 	bool memory_is_set;
+	enum timestamp_rate timestamps;
 	bool kernel, keep_awake;
 };
 

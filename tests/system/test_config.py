@@ -46,6 +46,7 @@ VALID = {
     "sizes": ("store: {max_size: 1048576, keep_free: 0}\nhistory: {image_quota: 0, max_image_size: 512B}", 2),
     "emoji": ("triggers: {name: \U0001f468\u200d\U0001f3a8, timer: 1h}", 1),
     "cpus": ("capture: {cpus: [0-3, 8, '10, 12']}", 2),
+    **{f"timestamps {rate}": (f"capture: {{timestamps: {rate}}}", 2) for rate in ("auto", "Dense", "sparse", "OFF", "no")},
     "rates": ("limits: {overall: none}\ntriggers: [{timer: 1h, limit: 10 per minute}, {timer: 1s, limit: 1/10m}]", 2),
     **{f"overhead of {share}": (f"triggers:\n- function: {{image: /a, name: f}}\n  max_overhead: {share}", 1)
        for share in ("10%", "10 %", "0.5%", ".5 percent", "100%", "none", "Off")},
@@ -71,6 +72,7 @@ MISTAKES = {
     "no-break space": ("store:\n  max_age:\u00a01d\n  max_size: 1G",
                        "3:11: mapping values are not allowed in this context (line 2 has a no-break space"),
     "repeated name": ("triggers:\n- {name: a, timer: 1h}\n- {name: a, timer: 2h}", "3:10: there is already a rule"),
+    "timestamps": ("capture: {timestamps: often}", "1:23: "),
     "size": ("capture: {memory: lots}", "1:19: memory: "),
     "no unit": ("capture: {memory: 256}", "1:19: memory needs a unit, such as 256M or 256G"),
     "too small": ("capture: {memory: 256B}", "1:19: memory must be at least 64 KiB"),

@@ -15,8 +15,12 @@
 #define CONFIGR_VMID (1u << 7 | 1u << 15)
 #define CONFIGR_TIMESTAMP (1u << 11)
 
-/* Where `timestamp` is an interval and not a flag: every 2^(8 - 1) cycles. */
-#define TIMESTAMP_INTERVAL 8
+/* Where `timestamp` is an interval and not a flag: every 2^(11 - 1) cycles. Timestamps then take
+ * about a hundredth of the trace, so a longer one would gain nothing.
+ */
+#define SPARSE_INTERVAL 11
+/* The least ring that the default of capture.memory is meant to pay for, with its copy. */
+#define DEFAULT_MEMORY_OF_CPU (2 * 4 * MIB)
 /* The most that the page allocator gives in one piece, with 4 KiB pages. */
 #define LARGEST_BLOCK (4 * MIB)
 #define MAX_TOPOLOGY_STEPS 4096
@@ -77,15 +81,19 @@ static void ask_for_thread_ids(const char *sys, struct trace_source *source)
 }
 
 /* The driver paces timestamps with one of the unit's counters, and will not start without. */
-static void ask_for_timestamps(const char *sys, struct trace_source *source)
+static void ask_for_timestamps(const char *sys, enum timestamp_rate wanted,
+			       struct trace_source *source)
 {
 	struct pmu_format format = read_format(sys, "timestamp");
 	uint32_t counters = FIELD(read_register(sys, source->cpu, "trcidr/trcidr5"), 30, 28);
+	const bool sparse = wanted != TIMESTAMPS_DENSE && pmu_format_width(format) > 1;
 
-	if (FIELD(source->unit.idr0, 28, 24) && counters &&
-	    pmu_format_set(format, source->config,
-			   pmu_format_width(format) > 1 ? TIMESTAMP_INTERVAL : 1))
-		source->unit.configr |= CONFIGR_TIMESTAMP;
+	source->timestamps = TIMESTAMPS_OFF;
+	if (wanted == TIMESTAMPS_OFF || !FIELD(source->unit.idr0, 28, 24) || !counters ||
+	    !pmu_format_set(format, source->config, sparse ? SPARSE_INTERVAL : 1))
+		return;
+	source->unit.configr |= CONFIGR_TIMESTAMP;
+	source->timestamps = sparse ? TIMESTAMPS_SPARSE : TIMESTAMPS_DENSE;
 }
 
 static char *link_name(const char *path)
@@ -174,7 +182,7 @@ static void choose_sink(const char *sys, enum sink_choice choice, struct trace_s
 		       (uint64_t)sysfs_number(0, PMU "/sinks/%s", sys, source->sink));
 }
 
-static void describe_source(struct hardware *hardware, enum sink_choice choice,
+static void describe_source(struct hardware *hardware, const struct capture_config *config,
 			    struct trace_source *source)
 {
 	const char *sys = hardware->sys;
@@ -190,8 +198,8 @@ static void describe_source(struct hardware *hardware, enum sink_choice choice,
 		return;
 	}
 	ask_for_thread_ids(sys, source);
-	ask_for_timestamps(sys, source);
-	choose_sink(sys, choice, source);
+	ask_for_timestamps(sys, config->timestamps, source);
+	choose_sink(sys, config->sink, source);
 	if (sysfs_number(-1, PMU "/cpu%d/ts_source", sys, source->cpu) > 1)
 		hardware->timestamps_may_be_counter = false;
 }
@@ -211,7 +219,7 @@ static void find_sources(struct hardware *hardware, const struct capture_config 
 		else if (source.offline)
 			source.problem = g_strdup("the CPU is offline");
 		else
-			describe_source(hardware, config->sink, &source);
+			describe_source(hardware, config, &source);
 		g_array_append_val(hardware->sources, source);
 	}
 }
@@ -223,6 +231,13 @@ static char *common_problem(const struct hardware *hardware)
 			return NULL;
 	return g_strdup(hardware->sources->len ? hardware_source(hardware, 0)->problem
 					       : "sysfs lists no CPUs");
+}
+
+uint64_t trace_budget(const struct capture_config *config, unsigned cpus, uint64_t ram)
+{
+	if (config->memory_is_set)
+		return config->memory;
+	return MAX(config->memory, MIN(cpus * DEFAULT_MEMORY_OF_CPU, ram / 100));
 }
 
 static void source_clear(void *data)

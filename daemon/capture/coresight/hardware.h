@@ -17,7 +17,8 @@ struct trace_source {
 	char *problem; /* why it cannot be traced; the rest is then unset */
 	char *sink;
 	enum strategy strategy;
-	uint64_t config[3]; /* of perf_event_attr: config, config1 and config2 */
+	uint64_t config[3];		/* of perf_event_attr: config, config1 and config2 */
+	enum timestamp_rate timestamps; /* what that gives */
 	struct raw_unit unit;
 	uint64_t sink_limit; /* the memory that all sinks of its kind can expect to get */
 };
@@ -41,3 +42,6 @@ static inline struct trace_source *hardware_source(const struct hardware *hardwa
 }
 
 const char *strategy_name(enum strategy strategy);
+
+/* The memory for the rings of @cpus CPUs and one snapshot, on a machine with @ram bytes. */
+uint64_t trace_budget(const struct capture_config *config, unsigned cpus, uint64_t ram);

@@ -20,6 +20,7 @@ struct tracer {
 	struct capture_config config;
 	struct hardware *hardware;
 	struct ring_setup setup;
+	uint64_t budget;
 	char *problem;	    /* why nothing can be traced */
 	struct ring *rings; /* one for each source, traceable or not */
 	unsigned n_rings, next_check;
@@ -72,12 +73,14 @@ static size_t size_rings(struct tracer *tracer, unsigned cpus)
 {
 	size_t total = 0, etrs = 0;
 
+	tracer->budget = trace_budget(&tracer->config, cpus,
+				      (uint64_t)sysconf(_SC_PHYS_PAGES) * page_size());
 	for (unsigned i = 0; i < tracer->groups->len; i++)
 		etrs += group_at(tracer, i)->strategy == STRATEGY_ETR;
 	for (unsigned i = 0; i < tracer->groups->len; i++) {
 		struct group *group = group_at(tracer, i);
 		const struct ring *first = group->rings->pdata[0];
-		uint64_t share = tracer->config.memory * group->rings->len / cpus;
+		uint64_t share = tracer->budget * group->rings->len / cpus;
 
 		group->asked_size = ring_size_within(share / COPIES(group->strategy));
 		group->wanted_size =
@@ -428,6 +431,8 @@ static void add_ring_status(const struct tracer *tracer, const struct ring *ring
 	json_set_text(row, "reason", ring_problem(tracer, ring));
 	json_set_text(row, "sink", group ? group->sink : NULL);
 	json_set_text(row, "strategy", group ? strategy_name(group->strategy) : NULL);
+	json_set_text(row, "timestamps",
+		      group ? timestamp_rate_names[ring->source->timestamps] : NULL);
 	json_set_count(row, "ring_bytes", group && recording ? group->size : 0);
 	json_set_count(row, "planned_bytes", group ? group->wanted_size : 0);
 	json_set_count(row, "asked_bytes", group ? group->asked_size : 0);
@@ -460,6 +465,7 @@ static json_object *trace_status(struct capture_source *source)
 	json_set_text(status, "reason", reason);
 	json_set_text(status, "mode", TRACE_SOURCE);
 	json_set_bool(status, "kernel", tracer->config.kernel);
+	json_set_count(status, "memory_bytes", tracer->budget);
 	json_set_count(status, "snapshot_bytes", part_size(source));
 	cpus = json_set_array(status, "cpus");
 	for (unsigned i = 0; i < tracer->n_rings; i++) {
