@@ -6,7 +6,6 @@
 #include "client/push/summary.h"
 #include "client/support/backtrace.h"
 #include "client/support/view.h"
-#include "client/views/sampled.h"
 #include "common/session/samples.h"
 #include "common/session/thread_rank.h"
 
@@ -67,7 +66,7 @@ static bool add_sampled(json_object *stack, struct session *session,
 {
 	struct sample sample;
 
-	if (!sampled_find(session, thread, NULL, TIME_MAX, &sample))
+	if (!sample_find(session, thread, NULL, TIME_MAX, &sample))
 		return false;
 	for (uint32_t id = sample.frame; id; id = sample_frame(session, id)->parent)
 		if (!add_frame(stack,

@@ -1,7 +1,6 @@
 #include "client/support/backtrace.h"
 
 #include "client/support/describe.h"
-#include "client/support/table.h"
 #include "common/base/units.h"
 
 #define MAX_JSON_FRAMES 1000
@@ -18,42 +17,14 @@ char *backtrace_when(const struct session *session, const struct session_thread 
 	return g_strdup_printf("at %s", format_time(ns).text);
 }
 
-static char *describe_frame(struct session *session, const struct backtrace_frame *frame,
-			    uint32_t flags)
+char *backtrace_frame_describe(struct session *session, const struct backtrace_frame *frame,
+			       uint32_t flags)
 {
 	if (!frame->id)
 		return gap_describe(&frame->gap);
 	return call_describe(session, frame->call.function_id,
 			     exception_detail(session, frame->id, &frame->call),
 			     frame->call.flags & flags);
-}
-
-void backtrace_print(struct session *session, const GArray *frames, unsigned max_frames)
-{
-	struct table *table =
-		table_with_columns(session->has_times ? ">#|>ENTERED|FUNCTION" : ">#|FUNCTION");
-	unsigned number = 0;
-
-	for (unsigned i = 0; i < MIN(frames->len, max_frames); i++) {
-		const struct backtrace_frame *frame =
-			&g_array_index(frames, struct backtrace_frame, i);
-		g_autofree char *name = describe_frame(session, frame, ~(uint32_t)CALL_NO_EXIT);
-		int64_t start_ns = frame->id ? frame->call.start_ns : frame->gap.from_ns;
-
-		table_row(table, frame->id ? call_style(frame->call.flags) : STYLE_ALERT);
-		table_id(table, frame->id ? (int64_t)number++ : -1);
-		if (session->has_times)
-			table_text(table, format_time(frame->call.flags & CALL_NO_ENTRY ? NO_TIME
-											: start_ns)
-						  .text);
-		table_text(table, name);
-	}
-	table_free(table);
-	if (frames->len > max_frames)
-		say(STYLE_DIM, "... and %s more frames\n",
-		    format_count(frames->len - max_frames).text);
-	else if (!number)
-		say(STYLE_DIM, "No call is known to have been running then.\n");
 }
 
 void backtrace_frame_to_json(json_object *object, struct session *session,
@@ -79,7 +50,7 @@ char *backtrace_describe(struct session *session, const GArray *frames, unsigned
 	for (unsigned i = 0; i < MIN(frames->len, max_frames); i++) {
 		const struct backtrace_frame *frame =
 			&g_array_index(frames, struct backtrace_frame, i);
-		g_autofree char *name = frame->id ? describe_frame(session, frame, 0)
+		g_autofree char *name = frame->id ? backtrace_frame_describe(session, frame, 0)
 						  : g_strconcat("gap: ", frame->gap.reason, NULL);
 
 		g_string_append_printf(text, "%s%s", i ? " < " : "", name);

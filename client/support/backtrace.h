@@ -7,8 +7,9 @@
 char *backtrace_when(const struct session *session, const struct session_thread *thread,
 		     int64_t ns);
 
-/* At most @max_frames of them. */
-void backtrace_print(struct session *session, const GArray *frames, unsigned max_frames);
+/* With the words for those of its flags that are in @flags. */
+char *backtrace_frame_describe(struct session *session, const struct backtrace_frame *frame,
+			       uint32_t flags);
 void backtrace_frame_to_json(json_object *object, struct session *session,
 			     const struct backtrace_frame *frame);
 /* At most a thousand. */

@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/session/recorded_stack.h"
+#include "common/session/thread_rank.h"
+
 #define MAX_INDENT 32
 #define LINE_WIDTH 96
 
@@ -102,14 +105,60 @@ void view_say_scope(const struct view *view)
 		say(STYLE_BOLD, "%u threads\n", view->threads->len);
 }
 
+/* Trace may hold a small part of what the reader takes the answer to cover. */
+static void say_longer_reach(const struct view *view)
+{
+	const struct filter *filter = view->filter;
+	const struct source_reach *samples = &view->session->reach[SOURCE_SAMPLES];
+	int64_t from_ns = TIME_MAX;
+	bool has_samples = false;
+
+	if (view_is_sampled(view) || filter->asked_source ||
+	    !(filter->usable_sources & SOURCE_BIT(SOURCE_SAMPLES)))
+		return;
+	for (unsigned i = 0; i < view->threads->len; i++) {
+		from_ns = MIN(from_ns, view_thread(view, i)->from_ns);
+		has_samples |= view_thread(view, i)->samples > 0;
+	}
+	if (has_samples && from_ns != NO_TIME && from_ns > MAX(filter->since_ns, samples->from_ns))
+		say(STYLE_DIM,
+		    "This is from trace, which begins at %s; `--source samples` reaches back to %s.\n",
+		    format_time(from_ns).text, format_time(samples->from_ns).text);
+}
+
+/* The last samples of a thread that sleeps are easily taken for what it did at the trigger. */
+static void say_what_samples_lack(const struct view *view)
+{
+	const struct session_thread *thread = view->threads->len == 1 ? view_thread(view, 0) : NULL;
+	const int64_t began_ns = view->session->trigger.began_ns;
+	AUTO(recorded_stack)
+	struct recorded_stack *stack = recorded_stack_read(view->session, thread);
+
+	if (!thread || !view_is_sampled(view) || view->filter->until_ns < 0)
+		return;
+	if (recorded_stack_is_asleep(stack) && stack->since_ns < 0)
+		say(STYLE_ALERT,
+		    "It had been waiting since %s, which samples do not show; `stack` says where.\n",
+		    format_time(stack->since_ns).text);
+	if (thread == triggering_thread(view->session) && began_ns != NO_TIME &&
+	    view->filter->since_ns < began_ns)
+		say(STYLE_DIM,
+		    "The slow call began at %s; `--since` leaves out what came before.\n",
+		    format_time(began_ns).text);
+}
+
 void view_say_notes(const struct view *view)
 {
 	const struct filter *filter = view->filter;
 	const char *caveat = times_caveat(view->session, filter->source);
 	unsigned others = filter_count_threads(filter, view->session) - view->threads->len;
 
-	if (caveat)
+	if (caveat && (!filter->spans_sources || view->session->best_source == filter->source))
 		say(STYLE_DIM, "%s\n", caveat);
+	if (!filter->spans_sources) {
+		say_longer_reach(view);
+		say_what_samples_lack(view);
+	}
 	if (others && !filter_chooses_threads(filter) && !filter->function)
 		say(STYLE_DIM, "%u other %s too: use --tid, --comm or --all-threads.\n", others,
 		    others == 1 ? "thread ran" : "threads ran");

@@ -1,4 +1,4 @@
-/* The parts of `show` that say what a session covers, what it lacks, and how to get that. Each
+/* The parts of `show` that say what a session covers. Each
  * prints for people, or adds to @json if that is not NULL.
  */
 #pragma once
@@ -7,4 +7,5 @@
 #include "common/session/session.h"
 
 void show_streams(struct session *session, json_object *json);
-void show_missing(struct session *session, json_object *json);
+/* How far back each source reaches. */
+void show_sources(struct session *session, json_object *json);

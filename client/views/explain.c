@@ -4,6 +4,7 @@
 #include "client/views/explain.h"
 
 #include "client/support/call_tree.h"
+#include "client/views/lock_owner.h"
 #include "client/views/off_cpu.h"
 
 /* In per cent of all the extra: what is worth a row, and what is still the same culprit. */
@@ -210,6 +211,8 @@ static char *summarise(const struct call_comparison *comparison,
 	const struct timed_call *slow = comparison->samples[SLOW],
 				*typical = comparison->samples[TYPICAL];
 	const struct distribution *distribution = comparison->distribution;
+	const bool lasts = call->flags & CALL_NO_EXIT && call_end(call) >= 0;
+	g_autofree char *owner = lasts ? lock_owner_summary(comparison->session, thread) : NULL;
 	g_autofree char *absence = off_cpu_summary(comparison->off_cpu);
 	GString *text = g_string_new(slow->number < 0 ? "A call" : "Call");
 
@@ -230,6 +233,8 @@ static char *summarise(const struct call_comparison *comparison,
 	append_only(text, comparison);
 	if (absence)
 		g_string_append_printf(text, " %s", absence);
+	if (owner)
+		g_string_append_printf(text, " %s", owner);
 	return g_string_free(text, false);
 }
 

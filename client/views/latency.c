@@ -2,6 +2,7 @@
 
 #include "client/support/verbs.h"
 #include "client/views/explain.h"
+#include "client/views/slow_call.h"
 
 #define NO_CALL INT64_MIN
 #define DEFAULT_LINES 5
@@ -11,6 +12,7 @@ struct latency_request {
 	int lines;
 	gint64 call;
 	gboolean explain, kernel;
+	struct fired_call *fired; /* if the session's rule fired for a call of the function */
 };
 
 static void add_row(struct table *table, struct session *session, const struct timed_call *sample)
@@ -85,6 +87,17 @@ static const struct timed_call *find_number(const GArray *samples, int64_t numbe
 	return NULL;
 }
 
+static const struct timed_call *find_id(const struct distribution *distribution, int64_t id)
+{
+	const GArray *const sets[] = { distribution->partial, distribution->whole };
+
+	for (size_t set = 0; set < G_N_ELEMENTS(sets); set++)
+		for (unsigned i = sets[set]->len; i-- > 0;)
+			if (g_array_index(sets[set], struct timed_call, i).id == id)
+				return &g_array_index(sets[set], struct timed_call, i);
+	return NULL;
+}
+
 static uint32_t function_of(struct session *session, const struct timed_call *sample)
 {
 	struct call call;
@@ -108,6 +121,73 @@ static const struct timed_call *choose_typical(struct session *session,
 	return NULL;
 }
 
+/* Its explanation has the keys of any other, so that a script can read either. */
+static void report_fired_call(const struct latency_request *request, json_object *json)
+{
+	const struct fired_call *fired = request->fired;
+	const bool explains = request->explain && request->call == NO_CALL;
+	const bool stands_alone = explains && !fired->entry_is_traced;
+	g_autofree char *summary = fired_call_summary(fired);
+	json_object *explanation;
+
+	if (!json) {
+		if (stands_alone)
+			say_paragraph(STYLE_BOLD, summary);
+		else if (!fired->entry_is_traced)
+			say(STYLE_ALERT,
+			    "\nThe entry of the call that fired the rule is not traced. It took %s%s; --explain accounts for it.\n",
+			    fired->has_ended ? "" : "at least ",
+			    format_duration(fired->until_ns - fired->from_ns).text);
+		if (explains)
+			fired_call_print_parts(fired);
+		return;
+	}
+	fired_call_to_json(json_set_object(json, "slow_call"), fired);
+	if (!stands_alone)
+		return;
+	explanation = json_set_object(json, "explanation");
+	json_set_text(explanation, "summary", summary);
+	fired_call_to_json(json_set_object(explanation, "slow"), fired);
+	json_set(explanation, "typical", NULL);
+	json_set(explanation, "off_cpu_ns", NULL);
+	for (const char *const *key = (const char *const[]){ "extra", "only_in_slow",
+							     "only_in_typical", "off_cpu", NULL };
+	     *key; key++)
+		json_set_array(explanation, *key);
+}
+
+/* No call of the function is in the trace, if there is any trace. */
+static int report_untraced(struct view *view, const struct latency_request *request)
+{
+	const struct session_thread *thread = request->fired->thread;
+	g_autofree char *name = thread ? thread_describe(thread) : NULL;
+	json_object *json = view->command->json ? json_object_new_object() : NULL;
+
+	g_clear_error(&view->error);
+	terminal_begin(view->command);
+	if (json) {
+		json_set_text(json, "function", view->filter->function);
+		json_set_text(json, "measure", "duration_ns");
+		for (const char *const *key =
+			     (const char *const[]){ "calls", "partial_calls", "gaps", NULL };
+		     *key; key++)
+			json_set_count(json, *key, 0);
+		json_set_object(json, "percentiles");
+		json_set_array(json, "histogram");
+		json_set_array(json, "slowest");
+	} else {
+		if (name)
+			say(STYLE_BOLD, "%s\n", name);
+		say(STYLE_PLAIN,
+		    "%s: no call is in the trace, so there is no typical one to compare with\n",
+		    view->filter->function);
+	}
+	report_fired_call(request, json);
+	if (json)
+		json_print(stdout, json);
+	return view_end(view);
+}
+
 static void report(struct view *view, const struct latency_request *request,
 		   const struct distribution *distribution)
 {
@@ -115,6 +195,8 @@ static void report(struct view *view, const struct latency_request *request,
 	const struct timed_call *slow = (struct timed_call *)slowest->data;
 	json_object *json;
 
+	if (request->fired && request->fired->entry_is_traced)
+		slow = find_id(distribution, request->fired->call_id) ?: slow;
 	if (request->call >= 0)
 		slow = find_number(distribution->whole, request->call)
 			       ?: find_number(distribution->partial, request->call);
@@ -127,10 +209,13 @@ static void report(struct view *view, const struct latency_request *request,
 	report_heading(view, distribution, json);
 	distribution_report(distribution, json);
 	report_slowest(view->session, slowest, json);
-	if (request->explain || request->call >= 0)
+	if (request->call >= 0 ||
+	    (request->explain && (!request->fired || request->fired->entry_is_traced)))
 		explain(view->session, distribution, slow,
 			choose_typical(view->session, distribution, slow),
 			view_folds_kernel(view, request->kernel), json);
+	if (request->fired)
+		report_fired_call(request, json);
 	if (json) {
 		json_print(stdout, json);
 		return;
@@ -154,7 +239,23 @@ static struct distribution *read_calls(struct view *view, bool by_time)
 	return view->threads ? distribution_read(view, by_time) : NULL;
 }
 
-static int run(struct view *view, const struct latency_request *request)
+static struct fired_call *find_fired_call(struct view *view)
+{
+	const struct filter *filter = view->filter;
+	AUTO(fired_call) struct fired_call *fired = fired_call_find(view->session);
+
+	if (!fired || !fired_call_is_of(fired, filter->function) || filter->cpus ||
+	    filter->since_ns > fired->until_ns || filter->until_ns < fired->from_ns)
+		return NULL;
+	if (fired->thread ? !filter_takes_pid(filter, fired->thread->pid) ||
+				    !filter_takes_tid(filter, fired->thread->tid) ||
+				    !filter_takes_name(filter, fired->thread)
+			  : filter_chooses_threads(filter))
+		return NULL;
+	return g_steal_pointer(&fired);
+}
+
+static int run(struct view *view, struct latency_request *request)
 {
 	bool by_time = g_strcmp0(request->by, "time") == 0;
 	AUTO(distribution) struct distribution *distribution = NULL;
@@ -170,6 +271,9 @@ static int run(struct view *view, const struct latency_request *request)
 	view->filter->function = view->filter->function ?: g_strdup(view->command->argv[2]);
 	view->filter->usable_sources = SOURCE_BIT(SOURCE_TRACE);
 	view_open(view, FILTER_TRIGGER_OR_ALL);
+	request->fired = view->session ? find_fired_call(view) : NULL;
+	if (request->fired && request->call == NO_CALL && (!view->threads || view_is_sampled(view)))
+		return report_untraced(view, request);
 	if (view->session && view->session->best_source == SOURCE_SAMPLES) {
 		g_clear_error(&view->error);
 		session_check_exact(view->session, &view->error);
@@ -203,6 +307,7 @@ int verb_latency(struct command *command)
 	AUTO_VIEW struct view view = { 0 };
 	int status = view_parse(&view, command, options, 2) ? run(&view, &request) : EXIT_USAGE;
 
+	fired_call_free(request.fired);
 	g_free(request.by);
 	return status;
 }

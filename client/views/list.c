@@ -150,7 +150,7 @@ static void read_process(struct session *session, char **ret_comm, int *ret_pid,
 		"n", session->trigger.tid);
 
 	if (session_next(session, query)) {
-		*ret_instructions = sql_int64(query, 0, 0);
+		*ret_instructions = sql_int64(query, 0, -1);
 		*ret_comm = g_strdup(sql_text(query, 1, session->trigger.process));
 		*ret_pid = sql_int(query, 2, session->trigger.pid);
 	}

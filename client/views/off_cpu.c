@@ -133,7 +133,7 @@ static void find_successors(struct session *session, struct absence *absence)
 		other->thread = other->tid > 0 ? session_thread_by_tid(session, other->tid,
 								       absence->from_ns)
 					       : NULL;
-		if (other->thread)
+		if (other->thread && other->thread->calls)
 			find_occupation(session, absence, other, true);
 	}
 }
@@ -149,9 +149,9 @@ static void find_siblings(const struct off_cpu *study, struct absence *absence)
 			&g_array_index(threads, struct session_thread, i);
 		struct other other = { thread, thread->tid, 0, NULL };
 
-		if (thread == study->thread || thread->pid != study->thread->pid ||
-		    thread->pid <= 0 || thread->from_ns > absence->until_ns ||
-		    thread->until_ns < absence->from_ns)
+		if (thread == study->thread || !thread->calls ||
+		    thread->pid != study->thread->pid || thread->pid <= 0 ||
+		    thread->from_ns > absence->until_ns || thread->until_ns < absence->from_ns)
 			continue;
 		find_occupation(study->session, absence, &other, false);
 		g_array_append_val(absence->siblings, other);
@@ -393,10 +393,10 @@ static void others_to_json(json_object *rows, struct session *session, const GAr
 
 		json_set_id(row, "tid", other->tid);
 		json_set_time(row, "on_cpu_ns", other->ns);
-		if (other->thread) {
+		if (other->thread)
 			thread_to_json(row, other->thread);
+		if (other->stack)
 			backtrace_to_json(json_set_array(row, "stack"), session, other->stack);
-		}
 	}
 }
 

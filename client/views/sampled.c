@@ -1,30 +1,12 @@
 #include "client/views/sampled.h"
 
-#include <limits.h>
-
 #include "common/session/samples.h"
 
 #define TAIL_FRAMES 5
-#define SHOWN_FRAMES 24
 
 static const struct sample *sample_at(const GArray *samples, unsigned index)
 {
 	return &g_array_index(samples, struct sample, index);
-}
-
-/* How many of @samples lead up to @ns. For the trigger, one that was taken at a signal is the last.
- */
-static unsigned count_until(const GArray *samples, int64_t ns)
-{
-	unsigned count = 0;
-
-	for (unsigned i = 0; i < samples->len; i++) {
-		if (ns == TIME_MAX && sample_at(samples, i)->at_signal)
-			return i + 1;
-		if (sample_at(samples, i)->at_ns <= (ns == TIME_MAX ? 0 : ns))
-			count = i + 1;
-	}
-	return count ?: MIN(samples->len, 1);
 }
 
 static const char *frame_name(struct session *session, uint32_t id)
@@ -109,7 +91,7 @@ int sampled_tail(struct view *view, unsigned lines)
 		const struct session_thread *thread = view_thread(view, i);
 		g_autoptr(GArray) samples = samples_read(view->session, thread, view->filter);
 		unsigned end = filter_has_window(view->filter) ? samples->len
-							       : count_until(samples, TIME_MAX);
+							       : samples_until(samples, TIME_MAX);
 
 		if (!view->command->json) {
 			view_say_thread(view, i);
@@ -119,72 +101,6 @@ int sampled_tail(struct view *view, unsigned lines)
 		for (unsigned k = end - MIN(end, lines); k < end; k++)
 			json_stream_add(&view->rows,
 					tail_row(view->session, thread, sample_at(samples, k)));
-	}
-	return view_end_rows(view);
-}
-
-bool sampled_find(struct session *session, const struct session_thread *thread,
-		  const struct filter *filter, int64_t ns, struct sample *ret_sample)
-{
-	g_autoptr(GArray) samples = samples_read(session, thread, filter);
-
-	if (samples->len)
-		*ret_sample = *sample_at(samples, count_until(samples, ns) - 1);
-	return samples->len;
-}
-
-static bool find_sample(const struct view *view, unsigned index, int64_t ns,
-			struct sample *ret_sample)
-{
-	return sampled_find(view->session, view_thread(view, index), view->filter, ns, ret_sample);
-}
-
-/* A thread that sleeps is not sampled, so its last stack may be long out of date. */
-static char *describe_moment(const struct session *session, const struct sample *sample, int64_t ns)
-{
-	bool is_old =
-		time_between(sample->at_ns, ns == TIME_MAX ? 0 : ns) > 2 * sample_period(session);
-
-	if (sample->at_signal)
-		return g_strdup_printf("as it took the signal, at %s",
-				       format_time(sample->at_ns).text);
-	return g_strdup_printf("as sampled at %s%s", format_time(sample->at_ns).text,
-			       is_old ? "; where it went from there is not known" : "");
-}
-
-static void print_frames(struct session *session, uint32_t id, unsigned max_frames)
-{
-	struct table *table = table_with_columns(">#|FUNCTION");
-
-	for (unsigned i = 0; id && i < max_frames; i++, id = sample_frame(session, id)->parent) {
-		table_row(table, frame_style(session, id));
-		table_id(table, i);
-		table_text(table, frame_name(session, id));
-	}
-	table_free(table);
-	if (id)
-		say(STYLE_DIM, "... and %u more frames\n", sample_frame(session, id)->depth);
-}
-
-int sampled_stack(struct view *view, int64_t ns)
-{
-	struct sample sample;
-
-	for (unsigned i = 0; i < view->threads->len && find_sample(view, i, ns, &sample); i++) {
-		g_autofree char *when = describe_moment(view->session, &sample, ns);
-
-		if (!view->command->json) {
-			view_say_thread(view, i);
-			say(STYLE_DIM, "Stack %s:\n", when);
-			print_frames(view->session, sample.frame, UINT_MAX);
-			continue;
-		}
-		for (uint32_t id = sample.frame; id; id = sample_frame(view->session, id)->parent) {
-			json_object *row = view_row(view_thread(view, i));
-
-			sample_to_json(row, view->session, &sample, id);
-			json_stream_add(&view->rows, row);
-		}
 	}
 	return view_end_rows(view);
 }
@@ -227,25 +143,6 @@ void sampled_tree(struct view *view, unsigned index, const struct call_tree *tre
 		table_indented(table, node->level,
 			       session_function(session, node->function_id)->name);
 	}
-}
-
-void sampled_show_stack(const struct view *view, json_object *json)
-{
-	g_autofree char *name = thread_describe(view_thread(view, 0)), *when = NULL;
-	json_object *frames = json ? json_set_array(json, "stack") : NULL;
-	struct sample sample;
-
-	if (!find_sample(view, 0, view->filter->until_ns, &sample))
-		return;
-	if (json) {
-		thread_to_json(json_set_object(json, "thread"), view_thread(view, 0));
-		for (uint32_t id = sample.frame; id; id = sample_frame(view->session, id)->parent)
-			sample_to_json(json_append_object(frames), view->session, &sample, id);
-		return;
-	}
-	when = describe_moment(view->session, &sample, view->filter->until_ns);
-	say(STYLE_BOLD, "\nStack of %s %s\n", name, when);
-	print_frames(view->session, sample.frame, SHOWN_FRAMES);
 }
 
 static void show_rings(struct session *session, json_object *rows)
@@ -299,21 +196,12 @@ static void show_cuts(struct session *session, json_object *counts)
 
 void sampled_show_coverage(struct session *session, json_object *json)
 {
-	const char *warning =
-		session->trigger.tid > 0 && !session_thread_by_tid(session, session->trigger.tid, 0)
-			? "The triggering thread ran too little to be sampled."
-			: NULL;
-
-	if (json) {
+	if (json)
 		json_set_int(json, "sample_hz", session->sample_hz);
-		json_set_text(json, "warning", warning);
-	} else {
+	else
 		say(STYLE_BOLD, "\nCovered, by %d samples a second\n", session->sample_hz);
-	}
 	show_rings(session, json ? json_set_array(json, "streams") : NULL);
 	show_cuts(session, json ? json_set_object(json, "stacks") : NULL);
-	if (!json && warning)
-		say(STYLE_ALERT, "%s\n", warning);
 	if (!json)
 		say(STYLE_DIM, "%s\n", times_caveat(session, SOURCE_SAMPLES));
 }

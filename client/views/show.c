@@ -1,15 +1,15 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "client/support/backtrace.h"
 #include "client/support/counters.h"
 #include "client/support/listing.h"
 #include "client/support/verbs.h"
 #include "client/support/view.h"
 #include "client/views/coverage.h"
+#include "client/views/incident.h"
+#include "client/views/missing.h"
 #include "client/views/sampled.h"
 
-#define MAX_FRAMES 24
 #define MAX_THREADS 6
 
 static void say_heading(const struct listing *listing)
@@ -40,6 +40,9 @@ static void say_trigger(struct session *session, const struct session_trigger *t
 	    trigger->reason ?: "no reason given");
 	if (trigger->tid >= 0)
 		say(STYLE_PLAIN, "\n  in %s", name);
+	else if (trigger->pid > 0)
+		say(STYLE_PLAIN, "\n  about %s (pid %d)", trigger->process ?: "a process",
+		    trigger->pid);
 	if (trigger->tid >= 0 && trigger->cpu >= 0)
 		say(STYLE_PLAIN, " on CPU %d", trigger->cpu);
 	if (first && trigger->event_ns != NO_TIME && trigger->freeze_ns != NO_TIME)
@@ -54,7 +57,9 @@ static void say_trigger(struct session *session, const struct session_trigger *t
 static void show_triggers(struct session *session, json_object *json)
 {
 	g_autoptr(sqlite3_stmt) query = session_query(
-		session, "SELECT rule, reason, tid, cpu, event_ns, freeze_ns FROM triggers", "");
+		session,
+		"SELECT rule, reason, tid, cpu, event_ns, freeze_ns, pid, process FROM triggers",
+		"");
 	json_object *rows = json ? json_set_array(json, "triggers") : NULL;
 
 	for (bool first = true; session_next(session, query); first = false) {
@@ -62,6 +67,7 @@ static void show_triggers(struct session *session, json_object *json)
 			sql_text(query, 0, "?"),      sql_text(query, 1, NULL),
 			sql_int(query, 2, -1),	      sql_int(query, 3, -1),
 			sql_int64(query, 4, NO_TIME), .freeze_ns = sql_int64(query, 5, NO_TIME),
+			.pid = sql_int(query, 6, -1), .process = sql_text(query, 7, NULL),
 		};
 		json_object *row = rows ? json_append_object(rows) : NULL;
 
@@ -71,6 +77,8 @@ static void show_triggers(struct session *session, json_object *json)
 		}
 		json_set_text(row, "rule", trigger.rule);
 		json_set_text(row, "reason", trigger.reason);
+		json_set_id(row, "pid", trigger.pid);
+		json_set_text(row, "process", trigger.process);
 		json_set_id(row, "tid", trigger.tid);
 		json_set_id(row, "cpu", trigger.cpu);
 		json_set_time(row, "event_ns", trigger.event_ns);
@@ -78,82 +86,53 @@ static void show_triggers(struct session *session, json_object *json)
 	}
 }
 
-/* NO_TIME if @thread was on a CPU at @ns, or if that is not known. */
-static int64_t off_cpu_since(struct session *session, const struct session_thread *thread,
-			     int64_t ns)
+static void add_thread_row(struct table *table, const struct session *session,
+			   const struct session_thread *thread)
 {
-	g_autoptr(sqlite3_stmt) query = session_query(
-		session,
-		"SELECT iif(prev_tid = ?1, at_ns, NULL) FROM switches"
-		" WHERE ?1 IN (prev_tid, next_tid) AND at_ns <= ?2 ORDER BY at_ns DESC, rowid DESC LIMIT 1",
-		"il", thread->tid, ns);
+	const bool is_traced = thread->sources & SOURCE_BIT(SOURCE_TRACE);
 
-	return thread->tid > 0 && ns <= thread->until_ns && session_next(session, query)
-		       ? sql_int64(query, 0, NO_TIME)
-		       : NO_TIME;
-}
-
-static void show_stack(const struct view *view, bool kernel, json_object *json)
-{
-	const struct session_thread *thread = view_thread(view, 0);
-	int64_t ns = view->filter->until_ns == TIME_MAX ? default_time(view->session, thread)
-							: view->filter->until_ns;
-	g_autoptr(GArray) frames =
-		backtrace_at(view->session, thread, moment_at(view->session, thread, ns), !kernel);
-	g_autofree char *name = thread_describe(thread), *when = NULL;
-	int64_t left_ns = off_cpu_since(view->session, thread, ns);
-
-	if (json) {
-		json_set_time(json, "off_cpu_since_ns", left_ns);
-		thread_to_json(json_set_object(json, "thread"), thread);
-		backtrace_to_json(json_set_array(json, "stack"), view->session, frames);
-		return;
-	}
-	when = backtrace_when(view->session, thread, ns);
-	say(STYLE_BOLD, "\nStack of %s %s%s%s\n", name, when,
-	    left_ns == NO_TIME ? "" : ", off the CPU since ",
-	    left_ns == NO_TIME ? "" : format_time(left_ns).text);
-	backtrace_print(view->session, frames, MAX_FRAMES);
-}
-
-static void add_thread_row(struct table *table, const struct session_thread *thread, bool sampled)
-{
 	table_row(table, STYLE_PLAIN);
 	table_id(table, thread->tid);
 	table_id(table, thread->pid);
-	table_text(table, format_count(sampled ? thread->samples : thread->instructions).text);
-	if (!sampled)
-		table_text(table, format_count((uint64_t)thread->calls).text);
+	if (session->best_source == SOURCE_TRACE) {
+		table_text(table, is_traced ? format_count(thread->instructions).text : NULL);
+		table_text(table, is_traced ? format_count((uint64_t)thread->calls).text : NULL);
+	}
+	if (session->sample_hz)
+		table_text(table, format_count(thread->samples).text);
 	table_cell(table, "%s%s%s", thread->comm ?: "-", thread->unit ? " in " : "",
 		   thread->unit ?: "");
 }
 
-static void add_thread_json(json_object *row, const struct session_thread *thread, bool sampled)
+static void add_thread_json(json_object *row, const struct session *session,
+			    const struct session_thread *thread)
 {
 	thread_to_json(row, thread);
 	json_set_text(row, "unit", thread->unit);
-	if (sampled) {
+	if (session->sample_hz)
 		json_set_count(row, "samples", thread->samples);
-		return;
+	if (session->best_source == SOURCE_TRACE) {
+		json_set_count(row, "instructions", thread->instructions);
+		json_set_int(row, "calls", thread->calls);
 	}
-	json_set_count(row, "instructions", thread->instructions);
-	json_set_int(row, "calls", thread->calls);
 }
 
 static void show_threads(const struct view *view, json_object *json)
 {
-	const bool sampled = view_is_sampled(view);
-	struct table *table = table_with_columns(sampled ? ">TID|>PID|>SAMPLES|NAME"
-							 : ">TID|>PID|>INSTRUCTIONS|>CALLS|NAME");
+	const struct session *session = view->session;
+	g_autofree char *columns = g_strconcat(
+		">TID|>PID|", session->best_source == SOURCE_TRACE ? ">INSTRUCTIONS|>CALLS|" : "",
+		session->sample_hz ? ">SAMPLES|" : "", "NAME", NULL);
+	struct table *table = table_with_columns(columns);
 	json_object *rows = json ? json_set_array(json, "threads") : NULL;
 
 	if (!json)
 		say(STYLE_BOLD, "\nThreads\n");
 	for (unsigned i = 0; i < view->threads->len; i++) {
 		if (rows)
-			add_thread_json(json_append_object(rows), view_thread(view, i), sampled);
+			add_thread_json(json_append_object(rows), session, view_thread(view, i));
 		else if (i < MAX_THREADS)
-			add_thread_row(table, view_thread(view, i), sampled);
+			add_thread_row(table, session, view_thread(view, i));
 	}
 	table_free(table);
 	if (!json && view->threads->len > MAX_THREADS)
@@ -163,22 +142,26 @@ static void show_threads(const struct view *view, json_object *json)
 
 static void show_decoded(struct view *view, bool kernel, json_object *json)
 {
-	if (json)
-		json_set_text(json, "time_source", view->session->time_source);
-	show_triggers(view->session, json);
-	if (view->threads) {
-		if (view_is_sampled(view))
-			sampled_show_stack(view, json);
-		else
-			show_stack(view, kernel, json);
-		show_threads(view, json);
+	struct session *session = view->session;
+	g_autofree char *missing_subject = incident_missing_subject(session);
+
+	if (json) {
+		json_set_text(json, "time_source", session->time_source);
+		json_set_text(json, "warning", missing_subject);
+	} else if (missing_subject) {
+		say(STYLE_ALERT, "%s\n", missing_subject);
 	}
-	if (view->session->best_source == SOURCE_SAMPLES)
-		sampled_show_coverage(view->session, json);
+	show_triggers(session, json);
+	show_incident(view, !kernel, json);
+	if (view->threads)
+		show_threads(view, json);
+	if (session->best_source == SOURCE_SAMPLES)
+		sampled_show_coverage(session, json);
 	else
-		show_streams(view->session, json);
-	show_counters(view->session, view->filter, json);
-	show_missing(view->session, json);
+		show_streams(session, json);
+	show_sources(session, json);
+	show_counters(session, view->filter, json);
+	show_missing(session, json);
 }
 
 static int show_listing(struct view *view, struct listing *listing, bool kernel)
@@ -217,6 +200,7 @@ int verb_show(struct command *command)
 
 	if (!view_parse(&view, command, options, 1))
 		return EXIT_USAGE;
+	filter_span_sources(view.filter);
 	store = session_locate(command->store, command->argv[1], &id, &view.error);
 	if (store && !(listing = listing_open(store, id)))
 		set_error(&view.error, ENOENT, "session %" PRId64 " was deleted", id);

@@ -1,56 +1,62 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "client/support/backtrace.h"
+#include "client/support/shown_stack.h"
 #include "client/support/verbs.h"
 #include "client/support/view.h"
-#include "client/views/sampled.h"
 
-/* Go back to the entry of the last call that the filter takes. Returns false if there is none. */
-static bool rewind_to_match(const struct view *view, const struct session_thread *thread,
-			    struct moment *moment)
+static void print_frames(const struct shown_stack *stack)
 {
-	struct call_query query = call_query_ids(thread->first_call_id, moment->next_call_id - 1);
-	AUTO_CURSOR struct call_cursor cursor = { 0 };
-	const struct call *call;
-
-	query.backward = true;
-	query.functions = view->filter->functions;
-	cursor = call_cursor_open(view->session, query);
-	while ((call = call_cursor_next(&cursor)) && !filter_takes_cpu(view->filter, call->cpu))
-		;
-	if (!call || (filter_has_window(view->filter) && call_end(call) < view->filter->since_ns))
-		return false;
-	*moment = (struct moment){ call->start_ns, call->start_instruction, cursor.id + 1,
-				   cursor.id };
-	return true;
-}
-
-static void print_stack(struct view *view, unsigned index, int64_t ns, bool fold_kernel)
-{
-	const struct session_thread *thread = view_thread(view, index);
-	struct moment moment = moment_at(view->session, thread, ns);
-	bool rewinds = view->filter->functions || view->filter->cpus;
-	g_autoptr(GArray) frames = NULL;
-
-	if (rewinds && !rewind_to_match(view, thread, &moment))
-		moment = moment_at(view->session, thread, TIME_MIN);
-	frames = backtrace_at(view->session, thread, moment, fold_kernel);
-	if (!view->command->json) {
-		g_autofree char *when = backtrace_when(view->session, thread, ns);
-
-		view_say_thread(view, index);
-		say(STYLE_DIM, "Stack %s:\n", rewinds ? "at the last call that matches" : when);
-		backtrace_print(view->session, frames, UINT_MAX);
+	if (!stack->when) {
+		say(STYLE_ALERT, "Its stack is not known%s%s.\n",
+		    stack->recorded && stack->recorded->missing ? ": " : "",
+		    stack->recorded ? stack->recorded->missing ?: "" : "");
 		return;
 	}
-	for (unsigned i = 0; i < frames->len; i++) {
-		json_object *row = view_row(thread);
+	say(STYLE_DIM, "Stack %s:\n", stack->when);
+	shown_stack_print(stack, UINT_MAX);
+}
 
-		backtrace_frame_to_json(row, view->session,
-					&g_array_index(frames, struct backtrace_frame, i));
+static void print_stack(struct view *view, unsigned index, const struct stack_question *question)
+{
+	const struct filter *filter = view->filter;
+	const bool is_default = question->ns == TIME_MAX && !filter->functions && !filter->cpus &&
+				!filter->asked_source;
+	AUTO(shown_stack)
+	struct shown_stack *stack = shown_stack_find(question, view_thread(view, index));
+	AUTO(shown_stack)
+	struct shown_stack *later =
+		is_default ? shown_stack_taken_later(stack, question->fold_kernel) : NULL;
+
+	if (!view->command->json) {
+		view_say_thread(view, index);
+		print_frames(stack);
+		if (later)
+			print_frames(later);
+		return;
+	}
+	for (unsigned i = 0; i < stack->frames->len; i++) {
+		json_object *row = view_row(stack->thread);
+
+		shown_frame_to_json(row, stack, i);
 		json_stream_add(&view->rows, row);
 	}
+}
+
+/* When the first source that the view may use begins to tell of the thread. */
+static int64_t first_seen(const struct view *view, const struct session_thread *thread)
+{
+	g_autoptr(sqlite3_stmt) query = session_query(
+		view->session,
+		"SELECT min(ns) FROM (SELECT min(at_ns) AS ns FROM sample_rows WHERE thread_id = ?1"
+		" UNION ALL SELECT min(from_ns) FROM wait_rows WHERE thread_id = ?1"
+		" UNION ALL SELECT since_ns FROM thread_stacks WHERE thread_id = ?1)",
+		"l", thread->id);
+	const int64_t ns =
+		session_next(view->session, query) ? sql_int64(query, 0, TIME_MAX) : TIME_MAX;
+
+	return MIN(thread->from_ns,
+		   view->filter->asked_source && !view_is_sampled(view) ? TIME_MAX : ns);
 }
 
 static bool check_time(struct view *view, int64_t ns)
@@ -60,7 +66,7 @@ static bool check_time(struct view *view, int64_t ns)
 	if (!view->session->has_times)
 		return fail(&view->error, "the trace has no times for --at to choose by");
 	for (unsigned i = 0; i < view->threads->len; i++)
-		first = MIN(first, view_thread(view, i)->from_ns);
+		first = MIN(first, first_seen(view, view_thread(view, i)));
 	return ns >= first || fail(&view->error, "the thread's trace begins later, at %s",
 				   format_time(first).text);
 }
@@ -80,17 +86,17 @@ int verb_stack(struct command *command)
 
 	if (!view_parse(&view, command, options, 1))
 		return EXIT_USAGE;
+	filter_span_sources(view.filter);
 	ns = view.filter->until_ns;
 	if (at && !parse_time(at, &ns, &view.error))
 		return command_misused(command, "--at: %s", view.error->message);
 	if (!view_open(&view, FILTER_ONE_THREAD) || (at && !check_time(&view, ns)))
 		return view_end(&view);
 	terminal_begin(command);
-	if (view_is_sampled(&view))
-		return sampled_stack(&view, ns);
 	for (unsigned i = 0; i < view.threads->len; i++)
 		print_stack(&view, i,
-			    ns == TIME_MAX ? default_time(view.session, view_thread(&view, i)) : ns,
-			    view_folds_kernel(&view, kernel));
+			    &(struct stack_question){ view.session, view.filter, ns,
+						      view_folds_kernel(&view, kernel),
+						      .rewinds = true });
 	return view_end_rows(&view);
 }

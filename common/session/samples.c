@@ -31,6 +31,14 @@ const struct sample_frame *sample_frame(struct session *session, uint32_t id)
 	return &g_array_index(read_frames(session), struct sample_frame, id);
 }
 
+bool frame_is_marker(struct session *session, uint32_t id)
+{
+	const struct sample_frame *frame = sample_frame(session, id);
+	const struct session_function *function = session_function(session, frame->function_id);
+
+	return !frame->parent && !function->image && function->name[0] == '[';
+}
+
 bool frame_is_within(struct session *session, uint32_t frame, const GArray *functions)
 {
 	while (frame && !functions_hold(functions, sample_frame(session, frame)->function_id))
@@ -67,6 +75,33 @@ GArray *samples_read(struct session *session, const struct session_thread *threa
 			g_array_append_val(samples, sample);
 	}
 	return samples;
+}
+
+/* One that was taken at a signal is the trigger's own. */
+unsigned samples_until(const GArray *samples, int64_t ns)
+{
+	const struct sample *all = (struct sample *)samples->data;
+	unsigned count = 0;
+
+	for (unsigned i = 0; i < samples->len; i++) {
+		if (ns == TIME_MAX && all[i].at_signal)
+			return i + 1;
+		if (all[i].at_ns <= (ns == TIME_MAX ? 0 : ns))
+			count = i + 1;
+	}
+	return count ?: MIN(samples->len, 1);
+}
+
+bool sample_find(struct session *session, const struct session_thread *thread,
+		 const struct filter *filter, int64_t ns, struct sample *ret_sample)
+{
+	g_autoptr(GArray) samples = samples_read(session, thread, filter);
+
+	if (!samples->len)
+		return false;
+	*ret_sample = g_array_index(samples, struct sample, samples_until(samples, ns) - 1);
+	return ns != TIME_MAX || thread->tid != session->trigger.tid ||
+	       ret_sample->at_ns >= session->trigger.began_ns;
 }
 
 GArray *waits_read(struct session *session, const struct session_thread *thread, int64_t from_ns,

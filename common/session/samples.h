@@ -33,6 +33,8 @@ struct wait {
 
 /* @id comes from a sample, from a wait or from a frame. */
 const struct sample_frame *sample_frame(struct session *session, uint32_t id);
+/* Does it stand for why a stack is cut short, and not for a function? */
+bool frame_is_marker(struct session *session, uint32_t id);
 /* Is @frame, or a caller of it, one of @functions? */
 bool frame_is_within(struct session *session, uint32_t frame, const GArray *functions);
 
@@ -41,6 +43,13 @@ bool frame_is_within(struct session *session, uint32_t frame, const GArray *func
  */
 GArray *samples_read(struct session *session, const struct session_thread *thread,
 		     const struct filter *filter);
+
+/* How many of @samples lead up to @ns, or to the trigger for TIME_MAX; 1 if all are later. */
+unsigned samples_until(const GArray *samples, int64_t ns);
+/* The last of those for @thread. For the trigger of a slow call, one from before it does not count.
+ */
+bool sample_find(struct session *session, const struct session_thread *thread,
+		 const struct filter *filter, int64_t ns, struct sample *ret_sample);
 
 /* The thread's struct wait that reach into these times, oldest first. */
 GArray *waits_read(struct session *session, const struct session_thread *thread, int64_t from_ns,

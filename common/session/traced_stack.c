@@ -29,9 +29,10 @@ int64_t call_folded_into(struct session *session, int64_t id)
 	return entry;
 }
 
-static const char *detail_from(const char *function)
+const char *syscall_of_function(const char *function)
 {
-	static const char *const prefixes[] = { "__arm64_sys_", "__arm64_compat_sys_" };
+	static const char *const prefixes[] = { "__arm64_sys_", "__arm64_compat_sys_", "__x64_sys_",
+						"__se_sys_", "__do_sys_" };
 
 	for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++)
 		if (g_str_has_prefix(function, prefixes[i]))
@@ -48,7 +49,7 @@ const char *exception_detail(struct session *session, int64_t id, const struct c
 		return NULL;
 	cursor = call_cursor_open(session, call_query_ids(id + 1, id + DISPATCH_CALLS));
 	while (!detail && (call = call_cursor_next(&cursor)) && call_parent(cursor.id, call) >= id)
-		detail = detail_from(session_function(session, call->function_id)->name);
+		detail = syscall_of_function(session_function(session, call->function_id)->name);
 	return detail;
 }
 

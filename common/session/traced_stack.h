@@ -11,6 +11,8 @@ bool call_enters_kernel(const struct call *call, const struct call *parent);
 /* The row into which call @id is folded; @id itself if there is none. */
 int64_t call_folded_into(struct session *session, int64_t id);
 
+/* The system call that the kernel's @function serves, or NULL. */
+const char *syscall_of_function(const char *function);
 /* Which system call or fault the exception @id was, such as "futex", if the kernel was traced; else
  * NULL. The text lasts as long as the session.
  */

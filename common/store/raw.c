@@ -52,9 +52,14 @@ bool raw_add_trigger(sqlite3 *raw, const struct raw_trigger *trigger, GError **e
 			   column_time("began_ns", trigger->began_ns));
 }
 
+bool raw_add_process_note(sqlite3 *raw, int pid, const char *text, GError **error)
+{
+	return sql_add_row(raw, "notes", error, column_text("text", text), column_id("pid", pid));
+}
+
 bool raw_add_note(sqlite3 *raw, const char *text, GError **error)
 {
-	return sql_run(raw, error, "INSERT INTO notes VALUES (?)", "s", text);
+	return raw_add_process_note(raw, -1, text, error);
 }
 
 int64_t raw_add_buffer(sqlite3 *raw, const char *name, enum raw_framing framing, GError **error)

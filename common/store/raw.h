@@ -92,6 +92,8 @@ bool raw_add_clock(sqlite3 *raw, const struct raw_clock *clock, GError **error);
 bool raw_add_trigger(sqlite3 *raw, const struct raw_trigger *trigger, GError **error);
 /* Something that the reader of the session should know. `show` prints it; so does import. */
 bool raw_add_note(sqlite3 *raw, const char *text, GError **error);
+/* One that is about a single process. */
+bool raw_add_process_note(sqlite3 *raw, int pid, const char *text, GError **error);
 
 /* These return the new row's id, or 0 on failure. */
 int64_t raw_add_buffer(sqlite3 *raw, const char *name, enum raw_framing framing, GError **error);

@@ -11,7 +11,7 @@ const struct sql_format raw_format = {
 		"CREATE TABLE clock(zero INTEGER, mult INTEGER, shift INTEGER);"
 		"CREATE TABLE triggers(rule TEXT, reason TEXT, tid INTEGER, cpu INTEGER,"
 		" event_ns INTEGER, freeze_ns INTEGER, pid INTEGER, function TEXT, began_ns INTEGER);"
-		"CREATE TABLE notes(text TEXT);"
+		"CREATE TABLE notes(text TEXT, pid INTEGER);"
 
 		"CREATE TABLE buffers(id INTEGER PRIMARY KEY, name TEXT, framing INTEGER);"
 		"CREATE TABLE units(id INTEGER PRIMARY KEY, buffer INTEGER, trace_id INTEGER,"

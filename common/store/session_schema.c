@@ -30,7 +30,8 @@ const struct sql_format session_format = {
 	" began_ns INTEGER);"
 	"CREATE TABLE sources(kind TEXT, cpu INTEGER, from_ns INTEGER, until_ns INTEGER,"
 	" rate INTEGER);"
-	"CREATE TABLE notes(text TEXT);"
+	/* A note with a pid is about that process alone. */
+	"CREATE TABLE notes(text TEXT, pid INTEGER);"
 	"CREATE TABLE streams(id INTEGER PRIMARY KEY, buffer TEXT, trace_id INTEGER,"
 	" cpu INTEGER, from_ns INTEGER, until_ns INTEGER, ranges INTEGER,"
 	" instructions INTEGER, exceptions INTEGER, bytes INTEGER, time_source TEXT);"
@@ -40,6 +41,8 @@ const struct sql_format session_format = {
 	" until_ns INTEGER, first_call_id INTEGER, calls INTEGER);"
 	"CREATE TABLE switches(cpu INTEGER, at_ns INTEGER, prev_tid INTEGER,"
 	" next_tid INTEGER);"
+	/* A CPU's switches are all known within its spans. */
+	"CREATE TABLE switch_spans(cpu INTEGER, from_ns INTEGER, until_ns INTEGER);"
 	"CREATE TABLE mappings(pid INTEGER, start_address INTEGER, end_address INTEGER,"
 	" file_offset INTEGER, path TEXT, build_id TEXT, from_ns INTEGER, until_ns INTEGER);"
 	/* Times for which `mappings` may be wrong. A NULL from_ns is the start of time. */

@@ -51,8 +51,8 @@ enum gap_reason { GAP_NONE, GAP_REASONS(GAP_CONSTANT) N_GAP_REASONS };
 #undef GAP_CONSTANT
 
 /* The notes, less those that an image's `problem` repeats. */
-#define SELECT_OTHER_NOTES                                                                        \
-	"SELECT text FROM notes WHERE text NOT IN (SELECT problem FROM images WHERE problem NOT " \
+#define SELECT_OTHER_NOTES                                                                             \
+	"SELECT text, pid FROM notes WHERE text NOT IN (SELECT problem FROM images WHERE problem NOT " \
 	"NULL)"
 
 const char *gap_reason_name(enum gap_reason reason);

@@ -59,6 +59,22 @@ void jit_code_free(struct jit_code *code)
 	g_free(code);
 }
 
+struct jit_note {
+	int pid; /* or -1 */
+	char text[];
+};
+
+/* Takes @text. */
+static void add_note(struct jit_code *code, int pid, char *text)
+{
+	struct jit_note *note = g_malloc(sizeof(*note) + strlen(text) + 1);
+
+	note->pid = pid;
+	g_stpcpy(note->text, text);
+	g_ptr_array_add(code->notes, note);
+	g_free(text);
+}
+
 static bool try_reading(struct jit_code *code, const char *what, const struct process *process,
 			struct guarded_call call)
 {
@@ -68,11 +84,10 @@ static bool try_reading(struct jit_code *code, const char *what, const struct pr
 	call.deadline_us = code->deadline_us;
 	if (guarded_call_run(call))
 		return true;
-	g_ptr_array_add(
-		code->notes,
-		g_strdup_printf(
-			"The %s could not be read in time; a filesystem may not be answering.",
-			subject));
+	add_note(code, process->pid,
+		 g_strdup_printf(
+			 "The %s could not be read in time; a filesystem may not be answering.",
+			 subject));
 	return false;
 }
 
@@ -94,8 +109,8 @@ static GBytes *read_perf_map(struct jit_code *code, const struct process *proces
 			 (struct guarded_call){ perf_map_read, perf_map_free, .context = map }))
 		return NULL;
 	if (map->cut)
-		g_ptr_array_add(
-			code->notes,
+		add_note(
+			code, process->pid,
 			g_strdup_printf(
 				"The perf map of process %d was not read to its end: the limits are %zu MiB for one, and %zu MiB for all.",
 				process->pid, MAX_PERF_MAP_SIZE / MIB, MAX_PERF_MAPS_SIZE / MIB));
@@ -186,7 +201,7 @@ static void read_dump(struct jit_code *code, const struct process *process,
 	if (reading->dump)
 		g_ptr_array_add(code->dumps, g_steal_pointer(&reading->dump));
 	if (reading->error)
-		g_ptr_array_add(code->notes, g_strdup(reading->error->message));
+		add_note(code, process->pid, g_strdup(reading->error->message));
 	dump_reading_free(reading);
 }
 
@@ -223,8 +238,8 @@ struct jit_code *jit_read(const GPtrArray *processes, uint64_t budget,
 	for (unsigned i = 0; i < processes->len; i++)
 		read_dumps(code, processes->pdata[i]);
 	if (code->over_budget)
-		g_ptr_array_add(
-			code->notes,
+		add_note(
+			code, -1,
 			g_strdup(
 				"Some JIT code was not read: there is more than history.max_jit_size."));
 	return code;
@@ -304,8 +319,11 @@ bool jit_write(const struct jit_code *code, const struct needs *needs,
 				 jitdump_pid(dump), output, &cause, error))
 			return false;
 	}
-	for (unsigned i = 0; i < code->notes->len; i++)
-		if (!raw_add_note(output->raw, code->notes->pdata[i], error))
+	for (unsigned i = 0; i < code->notes->len; i++) {
+		const struct jit_note *note = code->notes->pdata[i];
+
+		if (!raw_add_process_note(output->raw, note->pid, note->text, error))
 			return false;
+	}
 	return true;
 }

@@ -95,7 +95,7 @@ def bundle_of(data: bytes, change: str = "", *values: bytes) -> bytes:
 
 def bundle_seeds() -> Iterator[bytes]:
     live = """UPDATE session SET source = 'trace', origin_ns = 9000;
-        INSERT INTO triggers VALUES ('crash', 'why', 1000, 0, 9000, 9500);
+        INSERT INTO triggers VALUES ('crash', 'why', 1000, 0, 9000, 9500, 1000, 'main', 100);
         INSERT INTO counters VALUES (0, 'cycles', 0, 9000, 100, 9000, 4500);
         INSERT INTO switches VALUES (0, 10, 0, 1000), (0, 9000, 1000, 5);
         INSERT INTO switch_spans VALUES (0, 0, 20000);"""

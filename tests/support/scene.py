@@ -82,7 +82,8 @@ def amend(backtrail: Backtrail, session: int, statement: str, *values: object) -
 
 
 def add_trigger(backtrail: Backtrail, session: int, at_ns: int, rule: str = "slow", reason: str = "it hung") -> None:
-    amend(backtrail, session, "INSERT INTO triggers VALUES (?, ?, ?, 0, ?, ?)", rule, reason, SERVER, at_ns, at_ns + 60)
+    amend(backtrail, session, "INSERT INTO triggers(rule, reason, tid, cpu, event_ns, freeze_ns)"
+          " VALUES (?, ?, ?, 0, ?, ?)", rule, reason, SERVER, at_ns, at_ns + 60)
 
 
 def in_rebuild(backtrail: Backtrail, session: int) -> int:

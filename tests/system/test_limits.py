@@ -129,7 +129,7 @@ def case(name, write, cause, *marks, **caps):
     case("compressed list", holding(lambda: zstd(b"\x0a\x18" + MAGIC + b"\x12\0" * 30 * MIB)), "over 200 times"),
     case("memory of a message", holding(lambda: framed_list(b"\x12\0" * 30 * MIB, 0)), "1 GiB of memory",
          pytest.mark.long, mebibytes=1536, seconds=20),
-    case("value", bundle("INSERT INTO notes VALUES (hex(zeroblob(9 << 20)))"), "too big"),
+    case("value", bundle("INSERT INTO notes(text) VALUES (hex(zeroblob(9 << 20)))"), "too big"),
     case("images", bundle(f"INSERT INTO files SELECT '{'0' * 40}', * FROM CHUNKS"), "images would unpack to over 200"),
     case("trace", bundle("DELETE FROM chunks; INSERT INTO chunks SELECT 1, * FROM CHUNKS;"
                          " UPDATE runs SET size = 40000 << 18"), "trace would unpack to over 1000"),

@@ -83,8 +83,8 @@ static bool write_triggers(const struct session_writer *writer, GError **error)
 
 bool sideband_notes_write(const struct session_writer *writer, GError **error)
 {
-	return copy_rows(writer->db, writer->input, "SELECT text, ? FROM notes",
-			 "INSERT INTO notes VALUES (?)", error);
+	return copy_rows(writer->db, writer->input, "SELECT text, pid, ? FROM notes",
+			 "INSERT INTO notes VALUES (?, ?)", error);
 }
 
 bool sideband_rows_write(const struct session_writer *writer, GError **error)
@@ -103,6 +103,8 @@ bool sideband_rows_write(const struct session_writer *writer, GError **error)
 		       " round(1.0 * count * enabled_ns / running_ns), count), enabled_ns, running_ns,"
 		       " count IS NOT NULL AND running_ns < enabled_ns FROM counters",
 		       "INSERT INTO counters VALUES (?, ?, ?, ?, ?, ?, ?, ?)", error) &&
+	       copy_rows(db, source, "SELECT cpu, from_ns - ?1, until_ns - ?1 FROM switch_spans",
+			 "INSERT INTO switch_spans VALUES (?, ?, ?)", error) &&
 	       history_write_mappings(source->history, db, sideband_origin(source), error) &&
 	       history_write_doubts(source->history, db, sideband_origin(source), error);
 }

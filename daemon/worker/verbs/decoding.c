@@ -87,7 +87,7 @@ static void report_warnings(sqlite3 *db, const char *argument, json_object *warn
 		db, NULL,
 		SELECT_OTHER_NOTES " UNION ALL SELECT DISTINCT"
 				   " iif(instr(problem, path), problem, path || ': ' || problem)"
-				   " FROM images WHERE problem IS NOT NULL",
+				   ", NULL FROM images WHERE problem IS NOT NULL",
 		"");
 	unsigned count = 0;
 

@@ -109,20 +109,24 @@ bool samples_decode(struct session_writer *writer, GError **error)
 	       add_rings(writer, frequency, error);
 }
 
-/* The frame below the marker is the one whose caller was not found. */
+/* Of the trigger's process, if it has one. Below the marker is the frame whose caller was not
+ * found. */
 bool samples_note_cuts(struct session_writer *writer, GError **error)
 {
 	return sql_script(
 		writer->db,
-		"INSERT INTO notes SELECT printf('%,d of %,d stacks are cut short for want of frame"
+		"WITH RECURSIVE own AS (SELECT frame_id, cut FROM sample_rows JOIN threads ON id = thread_id"
+		"  WHERE coalesce(pid = (SELECT pid FROM triggers), 1)),"
+		" used(id) AS (SELECT frame_id FROM own UNION SELECT parent_id FROM frames JOIN used USING (id))"
+		" INSERT INTO notes(text) SELECT printf('%,d of %,d stacks are cut short for want of frame"
 		" pointers, in %s; build with -fno-omit-frame-pointer to see their callers.',"
 		" sum(cut IS '" CUT_NO_FRAME_POINTER "'), count(*),"
 		" (SELECT group_concat(image, ', ') FROM (SELECT last.image FROM frames"
 		"  JOIN frames AS root ON root.id = frames.parent_id"
 		"  JOIN functions AS marker ON marker.id = root.function_id"
 		"  JOIN functions AS last ON last.id = frames.function_id"
-		"  WHERE marker.name = '[" CUT_NO_FRAME_POINTER "]'"
+		"  WHERE frames.id IN used AND marker.name = '[" CUT_NO_FRAME_POINTER "]'"
 		"  GROUP BY 1 ORDER BY count(*) DESC LIMIT 5)))"
-		" FROM sample_rows HAVING sum(cut IS '" CUT_NO_FRAME_POINTER "')",
+		" FROM own HAVING sum(cut IS '" CUT_NO_FRAME_POINTER "')",
 		error);
 }
