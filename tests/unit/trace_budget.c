@@ -1,6 +1,8 @@
 /* What capture.memory is on machines larger than the board. */
 #include "daemon/capture/coresight/hardware.h"
 
+#define GIB (1024 * MIB)
+
 static const struct capture_config unset = { .memory = 256 * MIB };
 
 static void test_small_machine(void)
