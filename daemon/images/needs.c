@@ -108,7 +108,10 @@ static int compare_pages(const void *a, const void *b)
 
 static void sort_pages(UNUSED void *pid, void *runner, UNUSED void *context)
 {
-	g_array_sort(((struct runner *)runner)->pages, compare_pages);
+	GArray *pages = ((struct runner *)runner)->pages;
+
+	if (pages)
+		g_array_sort(pages, compare_pages);
 }
 
 static bool read_samples(struct needs *needs, sqlite3 *raw, GError **error)

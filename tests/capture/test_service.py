@@ -118,6 +118,7 @@ def test_the_unit_records_with_every_rule_armed(boot):
     assert [cpu["state"] for cpu in status["cpus"]] == ["recording"] * 2 and status["realtime"]
     assert [rule["state"] for rule in status["triggers"][:5]] == ["armed"] * 5
     assert status["triggers"][0]["reason"] is None, "the crash rule has no BPF"
+    assert {"samples", "waits"} <= {source["kind"] for source in status["sources"] if source["recording"]}
     assert boot.output("store") == "750 root backtrail\n"
     assert boot.output("result") == "Result=success\n"
     assert [line for line in boot.kernel_complaints if "Call trace:" not in line] == []  # that is the OOM report

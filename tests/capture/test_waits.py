@@ -19,12 +19,12 @@ step snapshot backtrail trigger
 """
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
+@pytest.fixture(scope="module", params=["6.12", pytest.param("6.1", marks=pytest.mark.long)])
+def run(request, tmp_path_factory):
     board = Board(tmp_path_factory.mktemp("waits"))
     board.compile("sleepy", SLEEPY, "-fomit-frame-pointer")
-    board.run(SCRIPT)
-    assert not board.kernel_complaints
+    board.run(SCRIPT, "--kernel", request.param)
+    assert not board.kernel_complaints and "CRITICAL" not in board.daemon_log
     board.backtrail.run("decode", 1)
     return SleepyRun(board.backtrail, 1, board.read("roles"))
 

@@ -206,5 +206,6 @@ def test_samples_reach_further_than_their_ring(daemon, tmp_path, seconds):
     daemon.start(capture={**SAMPLED, "cpus": cpu, **({} if seconds > 60 else {"memory": "512K"})})
     subprocess.run(["timeout", str(seconds), "taskset", "-c", str(cpu), tmp_path / "busy", "work", "1000000"])
     session, kept = daemon.trigger(), min(seconds, 60)
-    assert -70e9 < daemon.backtrail.value(session, "SELECT min(from_ns) FROM sources WHERE kind = 'samples'") < -kept * 1e9
+    from_ns = daemon.backtrail.value(session, "SELECT min(from_ns) FROM sources WHERE kind = 'samples'")
+    assert -70e9 < from_ns < -kept * 1e9
     assert daemon.backtrail.value(session, "SELECT count(*) FROM samples") > 0.7 * 97 * kept

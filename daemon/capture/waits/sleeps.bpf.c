@@ -106,18 +106,25 @@ static __always_inline bool sleeps_here_often(struct sleeper *sleeper,
 	return known & place;
 }
 
+/* The compiler would rearrange the sums into some whose bounds an older verifier cannot follow. */
+static __always_inline __u64 as_it_is(__u64 number)
+{
+	asm volatile("" : "+r"(number));
+	return number;
+}
+
 /* A read fails as a whole, and slowly. The stack may end with any page, and a large buffer on it
  * may have pages that were never touched. So it is read in parts that each lie within a page.
  * Returns the end of the last that could be read.
  */
 static __always_inline __u32 copy_words(struct sleep_stack *stack, const unsigned parts)
 {
-	const __u64 sp = stack->sp, first = STACK_PART - (sp & (STACK_PART - 1));
+	const __u64 sp = stack->sp, first = STACK_PART - as_it_is(sp & (STACK_PART - 1));
 	__u64 end = 0, bad_page = 0;
 
 #pragma unroll
 	for (__u64 i = 0; i < parts; i++) {
-		const __u64 at = i ? first + (i - 1) * STACK_PART : 0,
+		const __u64 at = i ? as_it_is(first + (i - 1) * STACK_PART) : 0,
 			    size = i ? STACK_PART : first;
 		const __u64 page = (sp + at) / SMALLEST_PAGE;
 		void *to = (void *)stack->words + at;
