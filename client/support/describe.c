@@ -110,7 +110,7 @@ void call_to_json(json_object *object, struct session *session, int64_t id, cons
 	function_to_json(object, session, call->function_id, exception_detail(session, id, call));
 	json_set_int(object, "depth", call->depth);
 	json_set_id(object, "cpu", call->cpu);
-	json_set_time(object, "start_ns", call->start_ns);
+	json_set_time(object, "start_ns", call_shown_start(call));
 	json_set_time(object, "duration_ns", call_duration(call));
 	json_set_time(object, "on_cpu_ns", call_on_cpu(call));
 	json_set_count(object, "instructions", call->instructions);

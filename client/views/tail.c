@@ -9,8 +9,9 @@
 #include "common/session/gap.h"
 
 #define DEFAULT_LINES 40
-/* Of the calls that the first line is inside, this many are shown above it. */
+/* Of the calls that the first line is inside, this many are shown above it, and the outermost. */
 #define MAX_CALLERS 16
+#define OUTERMOST_CALLERS 4
 
 struct tail_line {
 	int64_t id;
@@ -64,11 +65,11 @@ static void collect_callers(struct tail *tail)
 	} else if (tail->fold_kernel) {
 		line.id = call_folded_into(session, line.id);
 	}
-	for (; tail->callers < MAX_CALLERS && call_get(session, line.id, &line.call);
-	     tail->callers++) {
-		g_array_append_val(tail->lines, line);
-		line.id = call_parent(line.id, &line.call);
-	}
+	for (; call_get(session, line.id, &line.call); line.id = call_parent(line.id, &line.call))
+		if (tail->callers < MAX_CALLERS || line.call.depth < OUTERMOST_CALLERS) {
+			g_array_append_val(tail->lines, line);
+			tail->callers++;
+		}
 }
 
 static void start_row(struct tail *tail, enum style style, int64_t start_ns, int64_t duration_ns)
@@ -95,7 +96,7 @@ static void print_call(struct tail *tail, const struct tail_line *line, bool is_
 	}
 	name = call_describe(session, call->function_id, exception_detail(session, line->id, call),
 			     call->flags);
-	start_row(tail, is_caller ? STYLE_DIM : call_style(call->flags), call->start_ns,
+	start_row(tail, is_caller ? STYLE_DIM : call_style(call->flags), call_shown_start(call),
 		  call_duration(call));
 	table_text(tail->table, format_count(call->instructions).text);
 	table_id(tail->table, call->cpu);
@@ -195,11 +196,11 @@ static void print_lines(struct tail *tail)
 	AUTO_GAPS struct gap_reader gaps =
 		gap_reader_open(tail->view->session, tail->thread, start, tail->until.instruction);
 
-	if (tail->callers && lines[tail->lines->len - 1].call.depth)
-		print_ellipsis(tail, 0);
 	for (unsigned i = tail->lines->len; i-- > 0; before = &lines[i]) {
 		if (i < calls)
 			print_gaps(tail, &gaps, lines[i].id, before);
+		else if (before && before->call.depth + 1 < lines[i].call.depth)
+			print_ellipsis(tail, 0);
 		print_call(tail, &lines[i], i >= calls);
 		if (i == calls && calls && lines[i].id + 1 < lines[i - 1].id)
 			print_ellipsis(tail, lines[i].call.depth + 1 - tail->min_depth);
@@ -226,7 +227,8 @@ static void print_thread(struct view *view, unsigned index, unsigned count, bool
 			view->session->has_times ? ">TIME|>DURATION|>INSTRUCTIONS|>CPU|FUNCTION"
 						 : ">INSTRUCTIONS|>CPU|FUNCTION");
 	}
-	for (unsigned i = 0; i < lines->len; i++)
+	/* The outermost callers of a deep stack are not indented, or all would be far in. */
+	for (unsigned i = 0; i < lines->len - tail.callers + MIN(tail.callers, MAX_CALLERS); i++)
 		tail.min_depth =
 			MIN(tail.min_depth, g_array_index(lines, struct tail_line, i).call.depth);
 	print_lines(&tail);

@@ -57,6 +57,12 @@ static inline int64_t call_on_cpu(const struct call *call)
 	return call->start_ns == NO_TIME ? NO_TIME : call->on_cpu_ns;
 }
 
+/* As it is shown. The row of a caller from the stack starts with its trace, but it did not. */
+static inline int64_t call_shown_start(const struct call *call)
+{
+	return call->flags & CALL_FROM_STACK ? NO_TIME : call->start_ns;
+}
+
 static inline int64_t call_end(const struct call *call)
 {
 	return call->start_ns == NO_TIME ? NO_TIME : time_add(call->start_ns, call->duration_ns);

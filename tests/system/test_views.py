@@ -303,7 +303,7 @@ def test_recursion_a_hundred_thousand_deep(backtrail, tmp_path):
     assert backtrail.json("top", 1, "--function", "dive", "--since", 0)[0]["calls"] == 100000
     for view, *rest in (["show"], ["tail"], ["latency", "dive", "--explain"], ["export", "--format", "folded"]):
         assert len(backtrail.run(view, 1, *rest).stdout) < 1_000_000, view
-    assert backtrail.run("tail", 1).stdout.splitlines()[2].strip() == "...", "for the callers that are left out"
+    assert backtrail.run("tail", 1).stdout.splitlines()[6].strip() == "...", "for the callers that are left out"
     assert max(map(len, backtrail.run("tree", 1).stdout.splitlines())) < 200
 
 

@@ -1,59 +1,20 @@
 """Calls that last through a wrap. Stretches are cut out of generated traces, whose clock counts instructions."""
 
 import random
-import re
 from collections import Counter
 
 import pytest
 
 from support.call_tree import BRIDGED, NO_ENTRY, NO_EXIT, TAIL, CallTree, assert_totals_agree, assert_well_nested
+from support.cut_trace import CALLS, OPTIONS, TIMESTAMP_EVERY, CutTrace
 from support.generated import compile_static, generate, random_trace
 from support.perf_data import COLLISION, RAW, SYNC, TRUNCATED, Recording, unit
 from support.programs import TOP
 
-TIMESTAMP_EVERY = 200
-OPTIONS = f"ts={TIMESTAMP_EVERY},sync=128"
-CALLS = "SELECT id, parent_id, function, flags, start_ns, start_ns + duration_ns AS end_ns FROM calls"
 
-
-def timestamp(period):
-    """That of a sync period's start."""
-    return sum((byte & 0x7F) << 7 * index for index, byte in enumerate(re.search(
-        rb"\x85.{8}\xb0.{4}\x02(.{8})", period, re.DOTALL)[1]))
-
-
-class Trace:
-    """A trace as its sync periods, and its calls as they are decoded from all of it."""
-
-    def __init__(self, backtrail, generated):
-        self.backtrail, self.generated = backtrail, generated
-        self.periods = [SYNC + rest for rest in generated.trace.read_bytes().split(SYNC)[1:]]
-        self.times = [timestamp(period) - timestamp(self.periods[0]) for period in self.periods]
-        self.calls = backtrail.sql(backtrail.import_(generated.perf_data, "--symfs", generated.symfs), CALLS)
-
-    def period_at(self, ns):
-        return sum(time <= ns for time in self.times) - 1
-
-    def within(self, function, share, number=0):
-        """The period at this share of a call's length."""
-        call = [call for call in self.calls if call["function"] == function][number]
-        return self.period_at(call["start_ns"] + share * (call["end_ns"] - call["start_ns"]))
-
-    def load(self, *lost, first=0, last=None, loss=COLLISION):
-        """Import the periods from `first` to before `last`, with a wrap in place of each that is `lost`."""
-        recording, offset, start = Recording(), 0, first
-        recording.info(unit())
-        recording.program(self.generated.symfs / "program")
-        for end in [*sorted(lost), last or len(self.periods)]:
-            data = b"".join(self.periods[start:end])
-            if start != first:  # a restarted sink writes no sync point
-                data = self.periods[start - 1][-9:] + data
-            data += b"\x70" * (-len(data) % 8)
-            recording.run(data, offset, RAW | (loss if end in lost else 0), cpu=-1)
-            offset, start = offset + len(data), end + 1
-        path = self.backtrail.store.parent / "wrapped.data"
-        path.write_bytes(recording.as_file())
-        session = self.backtrail.import_(path, "--symfs", self.generated.symfs)
+class Trace(CutTrace):
+    def load(self, *lost, first=0, **options):
+        session = self.cut(*lost, first=first, **options)
         assert_well_nested(self.backtrail, session)
         assert_totals_agree(self.backtrail, session)
         self.assert_true_to_the_whole(session, first)

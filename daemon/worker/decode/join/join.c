@@ -5,6 +5,7 @@
 #include "daemon/worker/decode/join/transfer.h"
 #include "daemon/worker/decode/join/wrap.h"
 #include "daemon/worker/decode/switches.h"
+#include "daemon/worker/decode/unwind/taken_stacks.h"
 
 /* The join is one thread, and more than these cannot keep it busier. */
 #define MAX_THREADS 8
@@ -333,6 +334,15 @@ static bool merge(struct join *join, GError **error)
 	}
 }
 
+/* Would the trace have shown any code that the thread ran after its last, until @ns? */
+static bool is_traced_until(const struct join *join, const struct traced_thread *thread, int64_t ns)
+{
+	const int64_t last = thread->stack.now.ns;
+
+	return ns <= last || (ns <= coverage_end(join->coverage) &&
+			      !coverage_check(join->coverage, thread->tid, last, ns));
+}
+
 /* A thread that sleeps at the freeze is still in its calls, and they last until then. */
 static void finish_thread(struct join *join, struct traced_thread *thread)
 {
@@ -340,6 +350,9 @@ static void finish_thread(struct join *join, struct traced_thread *thread)
 	struct stack *stack = &thread->stack;
 	enum gap_reason reason = take_thread_loss(join, thread);
 
+	if (thread->link.taken && !reason &&
+	    is_traced_until(join, thread, thread->link.taken->since_ns))
+		stack_link_try_at_end(&thread->link, stack, thread->piece->stream);
 	if (stack->timed && stream_has_real_times(thread->piece->stream) && thread->known &&
 	    thread->known->exit_ns > end && end > stack->now.ns &&
 	    thread->piece->run->raw.tid < 0) {

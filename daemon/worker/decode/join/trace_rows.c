@@ -2,6 +2,7 @@
 
 #include "daemon/worker/decode/follow/clock.h"
 #include "daemon/worker/decode/join/join.h"
+#include "daemon/worker/decode/unwind/taken_stacks.h"
 
 /* A live stream covers its runs, also where the CPU was idle; an imported one its timestamps. */
 static bool write_stream(struct session_writer *writer, const struct stream *stream,
@@ -103,6 +104,9 @@ add_thread(struct session_writer *writer, const struct traced_thread *thread, in
 	row->instructions = thread->stack.now.instruction;
 	row->first_call_id = first_call_id;
 	row->calls = rows_next(&thread->stack.rows);
+	if (thread->link.row >= 0)
+		taken_stacks_find(writer->input->stacks, thread->tid, thread->known)->call_id =
+			first_call_id + thread->link.row;
 	return row;
 }
 

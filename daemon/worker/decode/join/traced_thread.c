@@ -2,6 +2,7 @@
 
 #include "daemon/worker/decode/join/nonlocal.h"
 #include "daemon/worker/decode/join/wrap.h"
+#include "daemon/worker/decode/unwind/taken_stacks.h"
 
 struct traced_thread *traced_thread_new(struct stack_world *world, int tid,
 					const struct history_thread *known,
@@ -15,6 +16,8 @@ struct traced_thread *traced_thread_new(struct stack_world *world, int tid,
 	thread->first_ns = NO_TIME;
 	thread->gaps = g_array_new(false, false, sizeof(struct open_gap));
 	thread->slices = g_array_new(false, false, sizeof(struct thread_slice));
+	thread->link.taken = taken_stacks_find(world->source->stacks, tid, known);
+	thread->link.row = -1;
 	stack_init(&thread->stack, world);
 	return thread;
 }
@@ -67,9 +70,11 @@ void traced_thread_close_gap(struct traced_thread *thread)
 	thread->gap_is_open = false;
 }
 
-void traced_thread_renumber(struct traced_thread *thread, UNUSED int64_t first, unsigned first_gap,
+void traced_thread_renumber(struct traced_thread *thread, int64_t first, unsigned first_gap,
 			    int64_t count)
 {
+	if (thread->link.row >= first)
+		thread->link.row += count;
 	for (unsigned i = first_gap; count && i < thread->gaps->len; i++)
 		g_array_index(thread->gaps, struct open_gap, i).next_row += count;
 }
@@ -83,6 +88,7 @@ static void end_segment(struct traced_thread *thread, uint32_t flags, bool hold)
 
 	if (!stack->depth)
 		return;
+	stack_link_settle(&thread->link, stack);
 	held = hold ? wrap_hold(thread) : NULL;
 	stack_pop_to(stack, 0, flags);
 	if (!thread->held || !wrap_bridge(thread, flags, held)) {

@@ -1,7 +1,7 @@
 /* A traced thread in the second pass: its stack, its gaps, and what it did last. */
 #pragma once
 
-#include "daemon/worker/decode/join/stack.h"
+#include "daemon/worker/decode/join/stack_link.h"
 
 struct open_gap {
 	int64_t stream;
@@ -32,6 +32,7 @@ struct traced_thread {
 	const struct history_thread *known;
 	const struct stream *home; /* of a thread that its id does not tell apart, such as idle */
 	struct stack stack;
+	struct stack_link link;
 	int64_t first_ns;
 
 	GArray *gaps, *slices;

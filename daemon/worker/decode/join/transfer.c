@@ -481,6 +481,8 @@ static void take_exception_return(struct traced_thread *thread, const struct flo
 		return_from_unseen_exception(thread, place);
 		return;
 	}
+	if (thread->link.taken && to_user)
+		stack_link_try(&thread->link, stack, thread->piece->stream, depth);
 	exception = stack->frames[depth - 1];
 	stack_pop_to(stack, depth - 1, 0);
 	if (resumes(exception.return_address, place->address))

@@ -156,9 +156,9 @@ static bool add_frames(struct stack_loading *loading, struct taken_stack *stack,
 		unwind_whole(loading->unwinder, &whole, address_space_of(loading, stack), frames);
 	for (unsigned i = 0; i < frames->len; i++) {
 		const struct unwound_frame *frame = &g_array_index(frames, struct unwound_frame, i);
-		const struct taken_frame taken = { frame->address, frame->is_exact,
-						   frame->is_signal, frame->function,
-						   frame->offset };
+		const struct taken_frame taken = { frame->address,   frame->is_exact,
+						   frame->is_signal, frame->is_guess,
+						   frame->function,  frame->offset };
 
 		g_array_append_val(stack->frames, taken);
 	}

@@ -17,6 +17,7 @@ struct taken_frame {
 	bool is_exact;
 	/* The code that a signal's handler returns to. The next frame is the one interrupted. */
 	bool is_signal;
+	bool is_guess;		   /* no unwind table led to it from the frame before */
 	struct function *function; /* a `body`: without bounds, all such code of its image */
 	uint64_t offset;	   /* of `address` in the function's image, if it has one */
 };

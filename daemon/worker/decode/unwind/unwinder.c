@@ -45,6 +45,7 @@ struct frame_cursor {
 	bool is_exact;		     /* the pc is no return address */
 	bool is_at_signal, has_more; /* than the chain or the parts hold */
 	bool chain_is_lost, unchecked, has_ended;
+	bool is_guess;	  /* the last step was one of those that make it `unchecked` */
 	bool lacked_word; /* in the last step */
 };
 
@@ -279,7 +280,7 @@ static bool step_whole(const struct unwinder *unwinder, struct frame_cursor *cur
 		return follow_table(unwinder, cursor, site);
 	if (site->function->role == ROLE_STUB && cursor->is_exact)
 		return follow_rule(cursor, &entry);
-	cursor->unchecked = true;
+	cursor->unchecked = cursor->is_guess = true;
 	if (!is_in_bare_leaf(unwinder, cursor, site))
 		return follow_record(unwinder, cursor);
 	cursor->pc = cursor->lr;
@@ -291,14 +292,14 @@ static bool step(const struct unwinder *unwinder, struct frame_cursor *cursor, s
 {
 	const struct frame_rule entry = frame_rule_at_entry(unwinder->has_link_register);
 
-	cursor->lacked_word = false;
+	cursor->lacked_word = cursor->is_guess = false;
 	if (site->rule.kind == FRAME_SIGNAL)
 		return leave_handler(unwinder, cursor);
 	if (cursor->others && site != &unwinder->nowhere)
 		return step_whole(unwinder, cursor, site);
 	if (site->rule.kind != FRAME_UNKNOWN)
 		return site->rule.kind == FRAME_SIMPLE && follow_rule(cursor, &site->rule);
-	cursor->unchecked = true;
+	cursor->unchecked = cursor->is_guess = true;
 	/* A crash outside all code is most likely a call through a bad pointer. */
 	if (site == &unwinder->nowhere)
 		return cursor->is_at_signal && follow_rule(cursor, &entry);
@@ -370,10 +371,13 @@ static struct unwound_frame frame_at(const struct frame_cursor *cursor, const st
 {
 	const bool is_signal = site->rule.kind == FRAME_SIGNAL;
 
-	return (struct unwound_frame){
-		site->function, false,	    cursor->is_exact,
-		is_signal,	cursor->pc, site->offset + !(cursor->is_exact || is_signal)
-	};
+	return (struct unwound_frame){ site->function,
+				       false,
+				       cursor->is_exact,
+				       is_signal,
+				       cursor->is_guess,
+				       cursor->pc,
+				       site->offset + !(cursor->is_exact || is_signal) };
 }
 
 static const char *unwind_user(struct unwinder *unwinder, struct frame_cursor *cursor,

@@ -19,7 +19,7 @@ struct unwound_frame {
 	struct function *function;
 	bool kernel;
 	/* Of a frame in user space, as struct taken_frame has them. */
-	bool is_exact, is_signal;
+	bool is_exact, is_signal, is_guess;
 	uint64_t address, offset;
 };
 
