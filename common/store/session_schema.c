@@ -91,12 +91,13 @@ const struct sql_format session_format = {
 	" JOIN functions ON functions.id = function_id;"
 
 	/* The threads of the trigger's process. One has run no code of its own between since_ns
-	 * and at_ns. `missing` says why it has no rows, and `cut` why they end early.
+	 * and at_ns. `missing` says why it has no rows, and `cut` why they end early. If the trace
+	 * holds its fault, that came after fault_instruction others, at fault_offset in its image.
 	 */
 	"CREATE TABLE thread_stacks(thread_id INTEGER, at_ns INTEGER, since_ns INTEGER,"
 	" state TEXT, cut TEXT, missing TEXT, syscall TEXT, mutex_address INTEGER,"
 	" owner_tid INTEGER, signal INTEGER, fault TEXT, fault_address INTEGER,"
-	" call_id INTEGER);"
+	" fault_instruction INTEGER, fault_offset INTEGER, call_id INTEGER);"
 	"CREATE TABLE stack_rows(thread_id INTEGER, depth INTEGER, function_id INTEGER,"
 	" address INTEGER, file TEXT, line INTEGER, inlined INTEGER);"
 	"CREATE INDEX stacks_by_thread ON stack_rows(thread_id, depth);"

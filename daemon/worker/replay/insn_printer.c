@@ -38,6 +38,7 @@ struct insn {
 	bool bounded, ends_range;
 	uint32_t word;
 	char *function, *text;
+	const char *fault; /* why it did not complete, or NULL */
 };
 
 struct insn_printer *insn_printer_new(bool json, GError **error)
@@ -120,7 +121,7 @@ static char *name_function(const struct replay_image *image, uint64_t offset, st
 
 static bool is_conditional(const struct insn *insn)
 {
-	return insn->range->a64 && a64_classify(insn->word, false).conditional;
+	return !insn->fault && insn->range->a64 && a64_classify(insn->word, false).conditional;
 }
 
 static void add_frame(json_object *object, const struct source_frame *frame)
@@ -136,11 +137,14 @@ static void print_object(struct insn_printer *printer, const struct insn *insn)
 	g_autofree char *word = g_strdup_printf("%08x", insn->word);
 	json_object *object = json_object_new_object(), *inlined;
 
-	json_set_text(object, "kind", "instruction");
+	json_set_text(object, "kind", insn->fault ? "fault" : "instruction");
 	json_set_id(object, "tid", printer->thread->tid);
 	json_set_id(object, "cpu", range->cpu);
 	json_set_time(object, "time_ns", range->time_ns);
-	json_set_count(object, "number", insn->number);
+	if (insn->fault)
+		json_set_text(object, "fault", insn->fault);
+	else
+		json_set_count(object, "number", insn->number);
 	json_set_address(object, "address", insn->address);
 	json_set_text(object, "image", range->image->path);
 	json_set_address(object, "file_offset", insn->offset);
@@ -207,6 +211,8 @@ static char *remark(const struct insn *insn)
 	struct insn target;
 	g_autofree char *name = NULL;
 
+	if (insn->fault)
+		return g_strconcat("  ; faulted: ", insn->fault, NULL);
 	if (is_conditional(insn))
 		return g_strdup(insn->ends_range && range->taken ? "  ; taken" : "  ; not taken");
 	if (!insn->ends_range || !range->target || offset >= range->image->size)
@@ -224,13 +230,13 @@ static void print_text(struct insn_printer *printer, const struct insn *insn, bo
 	int64_t ns = insn->range->time_ns;
 
 	print_headings(printer, insn);
-	say(STYLE_PLAIN, "    %*s%12" PRIx64 "  %8s  %s%s\n", ns == NO_TIME ? 0 : -16,
-	    dated && ns != NO_TIME ? format_time(ns).text : "", insn->address, word ?: "",
-	    insn->text, comment ?: "");
+	say(insn->fault ? STYLE_ALERT : STYLE_PLAIN, "    %*s%12" PRIx64 "  %8s  %s%s\n",
+	    ns == NO_TIME ? 0 : -16, dated && ns != NO_TIME ? format_time(ns).text : "",
+	    insn->address, word ?: "", insn->text, comment ?: "");
 }
 
 static void print_insn(struct insn_printer *printer, const struct replay_range *range,
-		       uint32_t index, char *text, bool dated)
+		       uint32_t index, char *text, bool dated, const char *fault)
 {
 	uint64_t distance = range->a64 ? (uint64_t)index * A64_SIZE : 0;
 	struct insn insn = {
@@ -239,6 +245,7 @@ static void print_insn(struct insn_printer *printer, const struct replay_range *
 		.offset = range->offset + distance,
 		.number = range->start_instruction + index,
 		.ends_range = index + 1 == range->instructions,
+		.fault = fault,
 	};
 	g_autofree char *function = name_function(range->image, insn.offset, &insn);
 	g_autofree char *own_text = NULL;
@@ -263,11 +270,39 @@ void insn_print_range(struct insn_printer *printer, const struct replay_range *r
 	if (!range->a64) {
 		g_autofree char *text = g_strdup_printf("(%u of A32 or T32 code)", until - from);
 
-		print_insn(printer, range, from, text, true);
+		print_insn(printer, range, from, text, true, NULL);
 		return;
 	}
 	for (uint32_t i = from; i < until; i++)
-		print_insn(printer, range, i, NULL, i == from);
+		print_insn(printer, range, i, NULL, i == from, NULL);
+}
+
+static void print_fault_without_code(struct insn_printer *printer, const struct replay_fault *fault)
+{
+	json_object *object;
+
+	if (!printer->json) {
+		say(STYLE_ALERT, "--- faulted at 0x%" PRIx64 ": %s\n", fault->range.start,
+		    fault->cause);
+		return;
+	}
+	object = json_object_new_object();
+	json_set_text(object, "kind", "fault");
+	json_set_id(object, "tid", printer->thread->tid);
+	json_set_id(object, "cpu", fault->range.cpu);
+	json_set_time(object, "time_ns", fault->range.time_ns);
+	json_set_text(object, "fault", fault->cause);
+	json_set_address(object, "address", fault->range.start);
+	json_stream_add(&printer->stream, object);
+}
+
+void insn_print_fault(struct insn_printer *printer, const struct replay_fault *fault)
+{
+	print_gap_lines(printer);
+	if (fault->range.image)
+		print_insn(printer, &fault->range, 0, NULL, false, fault->cause);
+	else
+		print_fault_without_code(printer, fault);
 }
 
 static void print_gap_object(struct insn_printer *printer, const struct replay_gap *gap)

@@ -13,6 +13,7 @@ void insn_print_thread(struct insn_printer *printer, const struct session_thread
 /* Instructions [@from, @until) of @range, counted from its start. */
 void insn_print_range(struct insn_printer *printer, const struct replay_range *range, uint32_t from,
 		      uint32_t until);
+void insn_print_fault(struct insn_printer *printer, const struct replay_fault *fault);
 /* In text, the gaps between two instructions take one line for each reason. @gap's texts must last
  * until the next instruction, thread or the end.
  */

@@ -88,6 +88,15 @@ void replay_free(struct replay *replay)
 	g_free(replay);
 }
 
+const struct replay_image *replay_image(struct replay *replay, int64_t id)
+{
+	struct image *image = images_find(replay->source->images, id);
+
+	if (image)
+		images_open(replay->source->images, image);
+	return image && image->public.bytes ? &image->public : NULL;
+}
+
 static struct replay_range range_of(step_t step, const struct stream *stream)
 {
 	const struct block *block = step_block(step);

@@ -24,6 +24,9 @@ struct replay *replay_open(const struct store *store, int64_t id, GError **error
 void replay_free(struct replay *replay);
 DEFINE_AUTO(replay)
 
+/* The row @id of `images`; NULL if its bytes are not available. */
+const struct replay_image *replay_image(struct replay *replay, int64_t id);
+
 /* One stream's ranges or packets in order; with @stream 0, each stream's in turn. */
 bool replay_stream(struct replay *replay, int64_t stream, replay_range_fn *take, void *context,
 		   GError **error);

@@ -24,6 +24,8 @@ struct insn_listing {
 	uint64_t to_skip, left, counted;
 	GArray *early_gaps; /* those met before any instruction was shown */
 	bool follows_shown, skips_kernel;
+	struct replay_fault fault;
+	bool fault_is_due, ends_at_fault;
 };
 
 static char *function_key(int64_t image, uint64_t offset)
@@ -55,8 +57,8 @@ static bool passes_filter(const struct insn_listing *listing, const struct repla
 	if (!filter_takes_cpu(listing->filter, range->cpu) ||
 	    (listing->skips_kernel && range->kernel))
 		return false;
-	if (!listing->functions)
-		return true;
+	if (!listing->functions || !range->image)
+		return !listing->functions;
 	symbols_find(range->image->symbols, range->offset, &symbol);
 	key = function_key(range->image->id, symbol.entry);
 	return g_hash_table_contains(listing->functions, key);
@@ -82,16 +84,6 @@ static bool count_range(void *context, const struct replay_range *range)
 	return true;
 }
 
-static void show_gap(void *context, const struct replay_gap *gap)
-{
-	struct insn_listing *listing = context;
-
-	if (listing->follows_shown)
-		insn_print_gap(listing->printer, gap);
-	else
-		g_array_append_val(listing->early_gaps, *gap);
-}
-
 static void show_early_gaps(struct insn_listing *listing, uint64_t from)
 {
 	for (unsigned i = 0; i < listing->early_gaps->len; i++) {
@@ -104,12 +96,44 @@ static void show_early_gaps(struct insn_listing *listing, uint64_t from)
 	g_array_set_size(listing->early_gaps, 0);
 }
 
+/* If it came before the thread's instruction @next, and lies in what is shown. */
+static void show_fault_before(struct insn_listing *listing, uint64_t next)
+{
+	const uint64_t at = listing->fault.range.start_instruction;
+
+	if (!listing->fault_is_due || at > next)
+		return;
+	listing->fault_is_due = false;
+	if (listing->to_skip || at < listing->from)
+		return;
+	show_early_gaps(listing, at);
+	listing->follows_shown = true;
+	insn_print_fault(listing->printer, &listing->fault);
+}
+
+/* Where the code of the fault is known, a gap at the same place came after it. */
+static void show_gap(void *context, const struct replay_gap *gap)
+{
+	struct insn_listing *listing = context;
+
+	if (listing->fault.range.image) {
+		show_fault_before(listing, gap->at_instruction);
+		if (listing->ends_at_fault && gap->at_instruction == listing->until)
+			return;
+	}
+	if (listing->follows_shown)
+		insn_print_gap(listing->printer, gap);
+	else
+		g_array_append_val(listing->early_gaps, *gap);
+}
+
 static bool show_range(void *context, const struct replay_range *range)
 {
 	struct insn_listing *listing = context;
 	uint64_t first, count = wanted_part(listing, range, &first);
 	uint64_t skipped = MIN(count, listing->to_skip);
 
+	show_fault_before(listing, range->start_instruction);
 	listing->to_skip -= skipped;
 	first += skipped;
 	count = MIN(count - skipped, listing->left);
@@ -167,6 +191,10 @@ static void choose_window(struct insn_listing *listing, const struct session_thr
 	    trigger->event_ns != NO_TIME && thread->from_ns != NO_TIME &&
 	    thread->from_ns < trigger->event_ns)
 		until = moment_at(listing->session, thread, trigger->event_ns);
+	listing->ends_at_fault = listing->fault_is_due && !filter_has_window(listing->filter) &&
+				 listing->limit != UNLIMITED && !listing->with_kernel;
+	if (listing->ends_at_fault)
+		until.instruction = listing->fault.range.start_instruction;
 	listing->until = MIN(until.instruction, thread->instructions);
 	listing->from = MIN(from.instruction, listing->until);
 	listing->skips_kernel = !listing->with_kernel && !listing->functions &&
@@ -178,6 +206,10 @@ static bool list_thread(struct insn_listing *listing, const struct session_threa
 {
 	g_autoptr(GArray) early_gaps = g_array_new(false, false, sizeof(struct replay_gap));
 
+	listing->fault.range.image = NULL;
+	listing->fault_is_due =
+		replay_find_fault(listing->replay, listing->session, thread->id, &listing->fault) &&
+		passes_filter(listing, &listing->fault.range);
 	choose_window(listing, thread);
 	listing->to_skip = 0;
 	if (listing->limit != UNLIMITED && !listing->from_start &&
@@ -192,6 +224,8 @@ static bool list_thread(struct insn_listing *listing, const struct session_threa
 			      (struct history_visitor){ show_range, show_gap, listing }, error))
 		return false;
 	show_early_gaps(listing, 0);
+	if (listing->left || !listing->from_start)
+		show_fault_before(listing, listing->until);
 	return true;
 }
 

@@ -87,8 +87,13 @@ static bool try_exception(struct stack_link *link, const struct stack *stack,
 	unsigned outer;
 
 	if (!is_at(taken_at(link->taken, 0), exception->return_address) ||
-	    !spans_moment(link->taken, stack, stream, exception->entry.ns, until) ||
-	    !(outer = compare_frames(link->taken, stack, depth - 1)))
+	    !spans_moment(link->taken, stack, stream, exception->entry.ns, until))
+		return false;
+	/* This holds also if the program has overwritten its stack. */
+	link->taken->is_fault_traced = link->taken->is_at_fault;
+	link->taken->fault_instruction = exception->entry.instruction;
+	outer = compare_frames(link->taken, stack, depth - 1);
+	if (!outer)
 		return false;
 	link->matches++;
 	link->row = exception->row;

@@ -122,6 +122,14 @@ static bool add_thread(struct stack_output *output, const struct taken_stack *st
 			     column_text("fault", stack->fault),
 			     column_int_if("fault_address", stack->has_fault_address,
 					   (int64_t)stack->fault_address),
+			     column_int_if("fault_instruction", stack->is_fault_traced,
+					   (int64_t)stack->fault_instruction),
+			     column_int_if("fault_offset", stack->is_fault_traced,
+					   stack->is_fault_traced
+						   ? (int64_t)g_array_index(stack->frames,
+									    struct taken_frame, 0)
+							     .offset
+						   : 0),
 			     column_reference("call_id", stack->call_id)) &&
 	       (!is_sample || add_sample(writer, id, stack, error));
 }

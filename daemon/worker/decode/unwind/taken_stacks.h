@@ -33,7 +33,10 @@ struct taken_stack {
 	 * main() and start_thread() are left out.
 	 */
 	const char *cut;
-	int64_t call_id; /* for the join to set: thread_stacks.call_id, or 0 */
+	/* For the join to set, as in `thread_stacks`. */
+	int64_t call_id; /* or 0 */
+	bool is_fault_traced;
+	uint64_t fault_instruction;
 
 	/* As in `thread_stacks`. What is not known is 0, or -1 for an id. */
 	char *missing, *syscall, *fault;
