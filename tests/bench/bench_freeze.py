@@ -16,17 +16,17 @@ ROUNDS = 1000
 RULE = {"tracepoint": {"name": "syscalls:sys_enter_getpgid", "filter": "pid == 4242424"}, "limit": "none"}
 
 
-def measure(daemon: Daemon, first: int) -> tuple[list[int], list[int]]:
+def measure(daemon: Daemon, first: int, rounds: int = ROUNDS, sleepers: int = 0) -> tuple[list[int], list[int]]:
     freezes, wakeups = [], []
-    with subprocess.Popen([f"{daemon.backtrail.programs}/tests/bench/freeze_load", str(ROUNDS)], text=True,
-                          stdin=subprocess.PIPE, stdout=subprocess.PIPE) as load:
+    with subprocess.Popen([f"{daemon.backtrail.programs}/tests/bench/freeze_load", str(rounds), str(sleepers)],
+                          text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as load:
         assert load.stdout
         for session, line in enumerate(load.stdout, start=first):
             (trigger,) = daemon.triggers(session)
             wakeups.append(int(line))
             freezes.append(trigger["freeze_ns"] - trigger["event_ns"])
             print(file=load.stdin, flush=True)
-    assert len(freezes) == ROUNDS
+    assert len(freezes) == rounds
     return freezes, wakeups
 
 

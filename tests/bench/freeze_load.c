@@ -1,8 +1,8 @@
-/* Usage: freeze_load ROUNDS
+/* Usage: freeze_load ROUNDS SLEEPERS
  *
- * Keeps every CPU busy. In each round it wakes a bare real-time thread and prints how long that
- * took, in nanoseconds; then it makes one call of getpgid(), for a rule to fire on, and waits for a
- * line on standard input.
+ * Keeps every CPU busy, and has SLEEPERS more threads that sleep. In each round it wakes a bare
+ * real-time thread and prints how long that took, in nanoseconds; then it makes one call of
+ * getpgid(), for a rule to fire on, and waits for a line on standard input.
  */
 #include <pthread.h>
 #include <sys/eventfd.h>
@@ -40,6 +40,13 @@ static void *spin(UNUSED void *context)
 	return NULL;
 }
 
+static void *rest(UNUSED void *context)
+{
+	for (;;)
+		pause();
+	return NULL;
+}
+
 static void spin_for(int64_t ns)
 {
 	for (int64_t end = now() + ns; now() < end;)
@@ -53,9 +60,12 @@ int main(int argc, char **argv)
 	char line[8];
 
 	wakeup = eventfd(0, 0);
-	if (argc != 2 || pthread_create(&thread, NULL, sleep_and_wake, NULL) != 0 ||
+	if (argc != 3 || pthread_create(&thread, NULL, sleep_and_wake, NULL) != 0 ||
 	    pthread_setschedparam(thread, SCHED_FIFO, &priority) != 0)
 		return 1;
+	for (int64_t i = g_ascii_strtoll(argv[2], NULL, 10); i > 0; i--)
+		if (pthread_create(&thread, NULL, rest, NULL) != 0)
+			return 1;
 	for (unsigned i = 0; i < g_get_num_processors(); i++)
 		pthread_create(&thread, NULL, spin, NULL);
 	for (int64_t round = g_ascii_strtoll(argv[1], NULL, 10); round > 0; round--) {
