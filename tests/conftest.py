@@ -6,6 +6,7 @@ import pytest
 
 from support.programs import SHARED, Backtrail, build
 
+pytest.register_assert_rewrite("support.thread_stacks")
 pytest_plugins = ["support.daemon_fixtures", "support.crashes", "support.fault_rig"]
 
 

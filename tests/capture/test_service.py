@@ -7,6 +7,7 @@ import pytest
 
 from support.board import Board
 from support.programs import TOP
+from support.thread_stacks import SOURCE, by_role, check_frames, check_waits, printed_addresses, read_threads
 
 pytestmark = pytest.mark.long
 
@@ -14,6 +15,7 @@ MS = 1_000_000
 SAVED = "5f0c8a1e7b6d4c39a2e41d93b07f6c58"
 CONFIG = """
 capture: {memory: 32M}  # so that a wrap seldom falls into the calls that are checked
+store: {max_size: none}
 metrics: {file: /var/lib/prometheus/node-exporter/backtrail.prom}
 triggers:
   - {name: crash, signal: segv, unit: shop}
@@ -26,6 +28,7 @@ triggers:
 """
 SCRIPT = """
 cp service /usr/bin/shop
+cp threads /usr/bin
 cp full /usr/bin/price
 chown nobody /usr/bin/price  # a lease on the file of another needs CAP_LEASE
 cp backtrail.yaml /etc/backtrail
@@ -65,11 +68,17 @@ saved 5
 service crowd -p CPUQuota=20% /bin/sh -c 'for i in 1 2 3; do while :; do :; done & done; wait'
 saved 6
 systemctl stop crowd slow
+service pool -p DynamicUser=yes -p StandardOutput=file:$results/pool /bin/sh -c 'sleep 1000 | /usr/bin/threads stay'
+await grep -q ready $results/pool
+backtrail trigger --pid "$(pidof threads)"
+saved 7
+systemctl stop pool
 step metrics cat /var/lib/prometheus/node-exporter/backtrail.prom
 
 echo 'store: {max_age: 1 fortnight}' >/etc/backtrail/backtrail.yaml
 step bad-reload systemctl reload backtrail
-echo '{capture: {memory: 256K, kernel: false}, triggers: {name: only, timer: 1d}}' >/etc/backtrail/backtrail.yaml
+echo '{capture: {memory: 256K, kernel: false}, store: {max_size: none}, triggers: {name: only, timer: 1d}}' \
+    >/etc/backtrail/backtrail.yaml
 systemctl reload backtrail || { journalctl -u backtrail; exit 1; }
 await status_has '"name":"only"'
 mv /tmp/libexec /usr/local/libexec/backtrail
@@ -89,9 +98,10 @@ def boot(tmp_path_factory):
     board.compile("service", TOP / "tests/workloads/daemon/service.c")
     board.compile("full", TOP / "tests/workloads/daemon/price.c")
     board.compile("discounted", TOP / "tests/workloads/daemon/price.c", "-DDISCOUNT")
+    board.compile("threads", SOURCE, "-O2", "-fomit-frame-pointer")
     (board.files / "backtrail.yaml").write_text(CONFIG)
     board.run(SCRIPT, "--systemd")
-    for session in range(1, 7):
+    for session in range(1, 8):
         board.backtrail.run("decode", session)
     return board
 
@@ -144,6 +154,16 @@ def test_a_crash_ends_with_the_faulting_function_under_its_callers(boot):
     assert re.search(r"parse_header.*\n.*handle_crash.*\n.*main", boot.backtrail.run("show", 1).stdout)
 
 
+def test_the_stacks_of_another_service_are_taken_from_within_the_unit(boot):
+    threads = by_role(read_threads(boot.backtrail, 7))
+    check_frames(threads)
+    check_waits(threads, printed_addresses(boot.read("pool")))
+    (crashed,), (slow,) = (read_threads(boot.backtrail, session) for session in (1, 2))
+    assert crashed["fault"] == "read of unmapped memory"
+    assert crashed["own"][-3:] == ["parse_header", "handle_crash", "main"]
+    assert (slow["own"][:2], slow["own"][-1], slow["cut"]) == (["wait_for_disk", "handle_request"], "main", None)
+
+
 def test_the_kernel_is_readable_from_within_the_unit(boot):
     assert boot.backtrail.value(1, "SELECT total(calls) FROM functions WHERE name = 'do_page_fault'") > 0
     assert boot.backtrail.value(1, "SELECT count(*) FROM gaps WHERE reason = 'missing-image'") == 0
@@ -178,7 +198,7 @@ def test_a_rule_on_the_system(boot, session, rule, reason):
 def test_the_journal_has_an_entry_for_each_session(boot):
     saved = [(int(entry["BACKTRAIL_SESSION"]), entry["BACKTRAIL_RULE"])
              for entry in journal(boot) if entry.get("MESSAGE_ID") == SAVED]
-    assert saved == list(enumerate(["crash", "slow", "failure", "complaint", "oom", "squeeze", "manual"], start=1))
+    assert saved == list(enumerate(["crash", "slow", "failure", "complaint", "oom", "squeeze", "manual", "manual"], 1))
     assert not any("nobody" in entry["MESSAGE"] for entry in journal(boot))
 
 
