@@ -66,7 +66,7 @@ static sqlite3_stmt *select_rows(const struct export_job *job, const char *relat
 		add_window(sql, job->filter, "from_ns", "until_ns");
 	} else if (strcmp(relation, "threads") == 0) {
 		add_threads(sql, job, "id");
-	} else if (strcmp(relation, "gaps") == 0 || strcmp(relation, "stacks") == 0) {
+	} else if (strcmp(relation, "gaps") == 0 || g_str_has_suffix(relation, "stacks")) {
 		add_threads(sql, job, "thread_id");
 	} else if (strcmp(relation, "switches") == 0) {
 		add_window(sql, job->filter, "at_ns", "at_ns");
