@@ -11,16 +11,14 @@ static int64_t counters_start(const struct export_job *job)
 		       : TIME_MAX;
 }
 
-struct axis axis_new(const struct export_job *job)
+struct axis axis_new(const struct export_job *job, const GArray *tracks)
 {
 	struct axis axis = { .origin = counters_start(job) };
 
-	for (unsigned i = 0; i < job->threads->len; i++) {
-		const struct session_thread *thread = job->threads->pdata[i];
-
-		if (thread->from_ns != NO_TIME) {
+	for (unsigned i = 0; i < tracks->len; i++) {
+		if (track_at(tracks, i)->from_ns != NO_TIME) {
 			axis.is_time = true;
-			axis.origin = MIN(axis.origin, MAX(thread->from_ns, job->filter->since_ns));
+			axis.origin = MIN(axis.origin, track_at(tracks, i)->from_ns);
 		}
 	}
 	if (!axis.is_time)

@@ -3,16 +3,15 @@
  */
 #pragma once
 
-#include "client/export/export.h"
-#include "common/session/gap.h"
+#include "client/export/tracks.h"
 
 struct axis {
 	bool is_time;
 	int64_t origin; /* the earliest time that is exported; no position is negative */
-	uint64_t last;	/* of the thread that is being written; start each with 0 */
+	uint64_t last;	/* of the track that is being written; start each with 0 */
 };
 
-struct axis axis_new(const struct export_job *job);
+struct axis axis_new(const struct export_job *job, const GArray *tracks);
 
 /* Positions, which never go back. What has no time stays at the last. */
 uint64_t axis_enter(struct axis *axis, const struct call *call);

@@ -152,8 +152,10 @@ int verb_export(struct command *command)
 	    (command->json && !(format->traits & PRINTS_JSON) &&
 	     !output_leaves_room_for_json(request.output, format->name, &view.error)))
 		return command_misused(command, "%s", view.error->message);
-	if (format->kind == EXPORT_NDJSON || format->kind == EXPORT_SQLITE)
+	if (format->kind != EXPORT_FOLDED)
 		filter_span_sources(view.filter);
+	else if (g_strcmp0(request.weight, "instructions") == 0)
+		view.filter->usable_sources = SOURCE_BIT(SOURCE_TRACE);
 	if (view_open_or_counts(&view, FILTER_ALL_THREADS))
 		write_export(&view, format, &request);
 	else if (view.session)

@@ -161,8 +161,13 @@ bool export_folded(struct export_job *job, GError **error)
 	if (folder.cut_short)
 		log_warning("what lies below %d frames is counted as [deeper]", MAX_FRAMES);
 	if (job->filter->source == SOURCE_SAMPLES)
-		log_warning("the session is sampled, so the weights are %s",
+		log_warning("%s, so the weights are %s",
+			    job->session->best_source == SOURCE_SAMPLES ? "the session is sampled"
+									: "this is from samples",
 			    job->by_time ? "estimates" : "numbers of samples");
+	else if (job->session->sample_hz && !job->filter->asked_source)
+		log_warning(
+			"this is from trace alone; `--source samples` gives the samples, which reach further back");
 	warn_gap_count(folder.gaps);
 	return true;
 }

@@ -2,17 +2,16 @@
  *
  * The calls are varints, compressed and in base64. Each record starts with its kind:
  *
- *   THREAD  three zeros
+ *   THREAD  three zeros. It starts a track, of which a thread has one for each source.
  *   ENTER   position, less the last; index of the name; flags
- *   LEAVE   position, less the last; instructions; nanoseconds off the CPU
+ *   LEAVE   position, less the last; instructions, as tracks.h has them; nanoseconds off the CPU
  *   GAP     position, less the last; length; index of the description
- *   OFF_CPU position; length; index of the thread. These come after all threads.
+ *   OFF_CPU position; length; index of the track. These come after all tracks.
  */
 #include <zlib.h>
 
 #include "client/export/axis.h"
 #include "client/support/counters.h"
-#include "client/support/walk.h"
 #include "common/session/thread_rank.h"
 
 #define BLOCK_SIZE (64 * KIB)
@@ -31,6 +30,8 @@ enum record { RECORD_THREAD, RECORD_ENTER, RECORD_LEAVE, RECORD_GAP, RECORD_OFF_
 
 struct page {
 	struct export_job *job;
+	const GArray *tracks;
+	enum source_kind source; /* of the one that is being written */
 	struct axis axis;
 	uint64_t written; /* the last position that was */
 	uint64_t classes[N_CLASSES], min_length, left_out;
@@ -117,14 +118,15 @@ static void enter(void *context, struct walk_frame *frame, const struct walk_fra
 	g_autofree char *detailed = NULL;
 	const char *name, *detail;
 
-	if ((parent && !parent->data) || axis_length(&page->axis, call) < page->min_length) {
+	if ((parent && !parent->data) ||
+	    (page->source == SOURCE_TRACE && axis_length(&page->axis, call) < page->min_length)) {
 		page->left_out++;
 		return;
 	}
 	frame->data = page;
 	page->job->items++;
 	name = session_function(page->job->session, call->function_id)->name;
-	if ((detail = exception_detail(page->job->session, frame->id, call)))
+	if ((detail = frame->detail ?: exception_detail(page->job->session, frame->id, call)))
 		detailed = g_strjoin(" ", name, detail, NULL);
 	write_record(page, RECORD_ENTER, axis_enter(&page->axis, call),
 		     index_of(page, detailed ?: name), call->flags);
@@ -151,14 +153,6 @@ static void write_gap(void *context, const struct gap *gap, UNUSED const struct 
 	write_record(page, RECORD_GAP, from, until - MIN(from, until), index_of(page, text));
 }
 
-static void walk_thread(struct page *page, unsigned index, const struct walk_visitor *visitor)
-{
-	const struct export_job *job = page->job;
-
-	walk_run(&(struct walk){ job->session, job->threads->pdata[index], job->filter,
-				 .visitor = visitor, .context = page });
-}
-
 /* A caller is never shorter than its callee, so what is kept is still a tree. */
 static void choose_min_length(struct page *page)
 {
@@ -171,8 +165,9 @@ static void choose_min_length(struct page *page)
 		calls += (uint64_t)((struct session_thread *)job->threads->pdata[i])->calls;
 	if (calls <= job->max_calls)
 		return;
-	for (unsigned i = 0; i < job->threads->len; i++)
-		walk_thread(page, i, &visitor);
+	for (unsigned i = 0; i < page->tracks->len; i++)
+		if (track_at(page->tracks, i)->source == SOURCE_TRACE)
+			track_walk(job, track_at(page->tracks, i), &visitor, page);
 	for (class = N_CLASSES, calls = 0;
 	     class && (!calls || calls + page->classes[class - 1] <= job->max_calls);)
 		calls += page->classes[--class];
@@ -182,7 +177,7 @@ static void choose_min_length(struct page *page)
 
 static void write_absence(struct page *page, unsigned index, int64_t from_ns, int64_t until_ns)
 {
-	const struct session_thread *thread = page->job->threads->pdata[index];
+	const struct session_thread *thread = track_at(page->tracks, index)->thread;
 	const struct filter *filter = page->job->filter;
 	uint64_t from, until;
 
@@ -192,6 +187,16 @@ static void write_absence(struct page *page, unsigned index, int64_t from_ns, in
 		       &until) &&
 	    until > from)
 		write_record(page, RECORD_OFF_CPU, from, until - from, index);
+}
+
+/* The thread's track of the main source, if it has one. */
+static bool find_track(const struct page *page, int64_t thread_id, unsigned *ret_index)
+{
+	for (*ret_index = 0; *ret_index < page->tracks->len; ++*ret_index)
+		if (track_at(page->tracks, *ret_index)->thread->id == thread_id &&
+		    track_at(page->tracks, *ret_index)->source == page->job->filter->source)
+			return true;
+	return false;
 }
 
 /* One pass over the switches, which have no index by thread. */
@@ -213,9 +218,7 @@ static void write_absences(struct page *page)
 	while (session_next(job->session, query)) {
 		if (thread_id != sql_int64(query, 0, 0)) {
 			thread_id = sql_int64(query, 0, 0);
-			is_exported =
-				g_ptr_array_find((GPtrArray *)job->threads,
-						 session_thread(job->session, thread_id), &index);
+			is_exported = find_track(page, thread_id, &index);
 		}
 		if (is_exported)
 			write_absence(page, index, sql_int64(query, 1, TIME_MAX),
@@ -230,10 +233,11 @@ static void write_calls(struct page *page)
 	if (deflateInit(&page->deflater, Z_BEST_SPEED) != Z_OK)
 		out_of_memory();
 	fputs("<script id=\"calls\" type=\"application/octet-stream\">", page->job->output->stream);
-	for (unsigned i = 0; i < page->job->threads->len; i++) {
+	for (unsigned i = 0; i < page->tracks->len; i++) {
 		page->axis.last = page->written = 0;
+		page->source = track_at(page->tracks, i)->source;
 		write_record(page, RECORD_THREAD, 0, 0, 0);
-		walk_thread(page, i, &visitor);
+		track_walk(page->job, track_at(page->tracks, i), &visitor, page);
 	}
 	write_absences(page);
 	drain(page, Z_FINISH);
@@ -256,15 +260,15 @@ static void describe_session(json_object *about, const struct page *page)
 			    ? (int64_t)position
 			    : -1);
 	json_set_bool(about, "startsWithTriggering",
-		      page->job->threads->len && page->job->threads->pdata[0] ==
-							 triggering_thread(page->job->session));
+		      page->tracks->len && track_at(page->tracks, 0)->thread ==
+						   triggering_thread(page->job->session));
 	json_set_bool(about, "startsWithKernel",
 		      page->job->threads->len &&
 			      (page->job->filter->source == SOURCE_SAMPLES ||
 			       filter_names_kernel(page->job->filter, page->job->session,
 						   page->job->threads->pdata[0])));
 	json_set_text(about, "caveat", times_caveat(session, page->job->filter->source));
-	json_set_bool(about, "sampled", page->job->filter->source == SOURCE_SAMPLES);
+	json_set_text(about, "source", source_kind_name(page->job->filter->source));
 	json_set_bool(about, "isTime", page->axis.is_time);
 	json_set_int(about, "origin", page->axis.origin);
 	json_set_count(about, "leftOut", page->left_out);
@@ -307,10 +311,12 @@ static void write_description(const struct page *page)
 	describe_session(about, page);
 	describe_counters(json_set_array(about, "counters"), page);
 	json_set(about, "texts", json_object_get(page->texts));
-	for (unsigned i = 0; i < page->job->threads->len; i++) {
-		g_autofree char *name = thread_describe(page->job->threads->pdata[i]);
+	for (unsigned i = 0; i < page->tracks->len; i++) {
+		g_autofree char *name = track_describe(page->job, track_at(page->tracks, i));
+		json_object *track = json_append_object(threads);
 
-		json_object_array_add(threads, json_text(name));
+		json_set_text(track, "title", name);
+		json_set_text(track, "source", source_kind_name(track_at(page->tracks, i)->source));
 	}
 	for (unsigned bit = 0; flag_name(bit); bit++)
 		json_object_array_add(flags, json_text(flag_name(bit)));
@@ -327,8 +333,10 @@ bool export_html(struct export_job *job, UNUSED GError **error)
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_autoptr(json_object) texts = json_object_new_array();
 	g_autoptr(GByteArray) pending = g_byte_array_new();
+	g_autoptr(GArray) tracks = tracks_list(job);
 	struct page page = { .job = job,
-			     .axis = axis_new(job),
+			     .tracks = tracks,
+			     .axis = axis_new(job, tracks),
 			     .pending = pending,
 			     .indexes = indexes,
 			     .texts = texts };

@@ -1,12 +1,17 @@
 // The calls in memory, and questions about them. A thread has a lane for each depth; the calls of a
-// lane do not overlap, so any position is found by binary search.
+// lane do not overlap, so any position is found by binary search. What is called a thread here is one
+// source's track of it; only the rows of trace are real calls.
 "use strict";
 
 const about = JSON.parse(document.getElementById("about").textContent);
 const [THREAD, ENTER, LEAVE, GAP, OFF_CPU] = [0, 1, 2, 3, 4];
 const flagBit = name => 1 << about.flags.indexOf(name);
-const KERNEL = flagBit("kernel"), EXCEPTION = flagBit("exception");
+const KERNEL = flagBit("kernel"), EXCEPTION = flagBit("exception"), FROM_STACK = flagBit("from-stack");
 const OPEN_THREADS = 8;
+// Samples tell where a thread was, and not how often it went there. Rows of two kinds are never added up.
+const NOUNS = { trace: "call", samples: "span", waits: "wait frame", stacks: "stack frame" };
+const nounOf = (thread, flags) => NOUNS[flags & FROM_STACK ? "stacks" : thread.source];
+const addTo = (tally, noun, number = 1) => tally[noun] = (tally[noun] ?? 0) + number;
 
 async function unpack() {
   const element = document.getElementById("calls");
@@ -37,15 +42,17 @@ function forEachRecord(bytes, take) {
 }
 
 // Without the kernel, what it did is part of the call by which the thread entered it. Returns how
-// many calls that hides.
+// many rows of the main source that hides.
 function forEachShownRecord(bytes, withKernel, take) {
   const [USER, IN_KERNEL, FOLDS, HIDDEN] = [0, 1, 2, 3], stack = [];
-  let hidden = 0;
+  let hidden = 0, index = 0, isMain;
   forEachRecord(bytes, (kind, position, first, second) => {
-    if (kind === ENTER) {
+    if (kind === THREAD) {
+      isMain = about.threads[index++].source === about.source;
+    } else if (kind === ENTER) {
       const caller = stack[stack.length - 1];
       if (!(second & KERNEL)) stack.push(USER);
-      else if (caller >= FOLDS) return stack.push(HIDDEN), hidden++;
+      else if (caller >= FOLDS) return stack.push(HIDDEN), hidden += isMain;
       else stack.push(!withKernel && (second & EXCEPTION || caller === USER) ? FOLDS : IN_KERNEL);
     } else if (kind === LEAVE && stack.pop() === HIDDEN) {
       return;
@@ -70,7 +77,7 @@ function allocateThreads(bytes, withKernel) {
     for (const count of perLane) lanes.push(lanes[lanes.length - 1] + count);
     const rows = lanes[perLane.length];
     return {
-      title: about.threads[index], lanes, depth: perLane.length, lanesInView: perLane.length,
+      ...about.threads[index], counts: {}, lanes, depth: perLane.length, lanesInView: perLane.length,
       collapsed: index >= OPEN_THREADS, gaps: [], absences: { start: [], end: [] },
       start: new Float64Array(rows), end: new Float64Array(rows), instructions: new Float64Array(rows),
       offCpu: new Float64Array(rows), name: new Uint32Array(rows), flags: new Uint16Array(rows),
@@ -93,7 +100,7 @@ function findPath(paths, parent, name, flags) {
 
 function loadModel(bytes, withKernel) {
   const paths = [{ id: 0, name: -1, flags: 0, parent: null, children: null }];
-  const model = { threads: allocateThreads(bytes, withKernel), paths, end: about.trigger || 1, calls: 0 };
+  const model = { threads: allocateThreads(bytes, withKernel), paths, end: about.trigger || 1, counts: {} };
   let index = 0, thread, free, path = paths[0], top = -1, depth = 0;
   model.hidden = forEachShownRecord(bytes, withKernel, (kind, position, first, second) => {
     if (kind === THREAD) {
@@ -108,7 +115,7 @@ function loadModel(bytes, withKernel) {
       thread.path[row] = path.id;
       thread.parent[row] = top;
       top = row;
-      model.calls++;
+      addTo(thread.counts, nounOf(thread, second));
     } else if (kind === LEAVE) {
       thread.end[top] = position;
       thread.instructions[top] = first;
@@ -124,6 +131,8 @@ function loadModel(bytes, withKernel) {
     }
     if (position > model.end) model.end = position;
   });
+  for (const { counts } of model.threads)
+    for (const noun in counts) addTo(model.counts, noun, counts[noun]);
   return model;
 }
 
@@ -137,25 +146,26 @@ function lowerBound(column, low, high, value) {
   return low;
 }
 
-// For each thread the rows whose name matches; and the slowest of them, slowest first.
+// For each thread the rows whose name matches; and the slowest of them, by source and then slowest first.
 function search(model, query) {
   const wanted = query.toLowerCase();
   const exact = about.texts.includes(query);
   const names = Uint8Array.from(about.texts, text => exact ? text === query : text.toLowerCase().includes(wanted));
-  const found = { names, count: 0, slowest: [], rows: new Map() };
-  const kept = 200;
-  const prune = () => found.slowest.sort((a, b) => b.length - a.length).splice(kept);
-  let floor = -1;
+  const found = { names, counts: {}, slowest: [], rows: new Map() };
+  const kept = 200, rank = ({ thread }) => Object.keys(NOUNS).indexOf(thread.source), floors = {};
+  const prune = () => found.slowest.sort((a, b) => rank(a) - rank(b) || b.length - a.length).splice(kept);
   for (const thread of model.threads) {
     const rows = [];
     for (let row = 0; row < thread.name.length; row++) {
       if (!names[thread.name[row]]) continue;
       const length = thread.end[row] - thread.start[row];
       rows.push(row);
-      if (length > floor && found.slowest.push({ thread, row, length }) > 2 * kept) floor = prune()[0].length;
+      addTo(found.counts, nounOf(thread, thread.flags[row]));
+      if (length <= floors[thread.source] || found.slowest.push({ thread, row, length }) <= 2 * kept) continue;
+      const [dropped] = prune();
+      floors[dropped.thread.source] = dropped.length;
     }
     found.rows.set(thread, rows);
-    found.count += rows.length;
   }
   prune();
   return found;
@@ -176,16 +186,17 @@ function lanesWithin(thread, from, until) {
   return lane;
 }
 
-// For each path, how much of a range its calls take, and how many they are.
+// For each path, how much of a range its calls take, and how many they are. The threads have one source.
 function buildFlame(model, threads, from, until) {
   const flame = { sizes: new Float64Array(model.paths.length), calls: new Uint32Array(model.paths.length), depth: 0 };
+  flame.noun = NOUNS[threads[0]?.source];
   const { sizes, calls } = flame;
   for (const thread of threads) {
     const { start, end, path } = thread, depth = lanesWithin(thread, from, until);
     for (let lane = 0; lane < depth; lane++) {
       for (let [row, last] = rowsWithin(thread, lane, from, until); row < last; row++) {
         sizes[path[row]] += Math.min(end[row], until) - Math.max(start[row], from);
-        calls[path[row]]++;
+        if (!(thread.flags[row] & FROM_STACK)) calls[path[row]]++;
       }
     }
     flame.depth = Math.max(flame.depth, depth);

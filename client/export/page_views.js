@@ -2,12 +2,13 @@
 // the page only through textContent and fillText.
 const ROW = 17, RULER = 22, HEADING = 22, MIN_SPAN = 8;
 const COUNTER_ROW = 34;
-// Samples tell where a thread was, and not how often it went there.
-const CALL = about.sampled ? "span" : "call";
+const CALL = NOUNS[about.source];
 const NO_CODE = flagBit("no-code");
 const byId = id => document.getElementById(id);
 const count = number => Math.round(number).toLocaleString("en-US");
 const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const countedAll = (counts, otherwise) => Object.values(NOUNS).filter(noun => counts[noun])
+  .map(noun => counted(counts[noun], noun)).join(", ") || counted(0, otherwise);
 const state = {
   model: null, from: 0, until: 1, found: null, visited: 0, selected: null, flame: null, focus: null, boxes: [],
   anchor: null, // the thread that stays in place when others change their height
@@ -79,6 +80,10 @@ function drawLane(pen, thread, lane, y, scale) {
     const [left, width] = pixelSpan(thread.start[row], thread.end[row], scale);
     const name = thread.name[row];
     drawBox(pen, left, y, width, colorOf(name, thread.flags[row]), about.texts[name]);
+    if (thread.source === "stacks" && width < 200) {
+      pen.fillStyle = "#586577";
+      pen.fillText(about.texts[name], left - 4 - pen.measureText(about.texts[name]).width, y + ROW / 2);
+    }
     const next = lowerBound(thread.end, row + 1, last, state.from + (left + width) * scale);
     merged += next - row - 1;
     row = next;
@@ -141,7 +146,7 @@ function drawThread(pen, thread, top, scale) {
   pen.fillRect(0, top, timeline.clientWidth, HEADING - 1);
   pen.fillStyle = "#1c2430";
   const gaps = thread.gaps.length ? `, ${counted(thread.gaps.length, "gap")} in red` : "";
-  const title = `${thread.collapsed ? "\u25b8" : "\u25be"} ${thread.title}: ${counted(thread.name.length, CALL)}${gaps}`;
+  const title = `${thread.collapsed ? "\u25b8" : "\u25be"} ${thread.title}: ${countedAll(thread.counts, NOUNS[thread.source])}${gaps}`;
   pen.fillText(title, 8, top + 9);
   thread.titleWidth = title.length * pen.letterWidth;
   for (let lane = firstLane; lane < lastLane; lane++) {
@@ -202,14 +207,17 @@ function drawTimeline() {
   if (about.counters.length) drawCounters(perPixel());
   const pen = beginDrawing(timeline, threads.reduce((sum, thread) => sum + threadHeight(thread), RULER));
   const scale = perPixel();
-  let top = RULER - timeline.scrollTop, merged = 0;
+  const merged = {};
+  let top = RULER - timeline.scrollTop;
   for (const thread of threads) {
-    if (top < timeline.clientHeight && top + threadHeight(thread) > 0) merged += drawThread(pen, thread, top, scale);
+    if (top < timeline.clientHeight && top + threadHeight(thread) > 0)
+      addTo(merged, NOUNS[thread.source], drawThread(pen, thread, top, scale));
     top += threadHeight(thread);
   }
   drawRuler(pen, scale);
   byId("range").textContent = `${positionText(state.from, scale)} to ${positionText(state.until, scale)} (${lengthText(state.until - state.from)})`;
-  byId("merged").textContent = merged ? `Too narrow to draw: ${counted(merged, CALL)}. Zoom in to see all.` : "";
+  byId("merged").textContent = Object.values(merged).some(Boolean)
+    ? `Too narrow to draw: ${countedAll(merged)}. Zoom in to see all.` : "";
 }
 
 const flame = byId("flame");
@@ -242,7 +250,8 @@ function drawFlame() {
 
 function rebuildFlame() {
   const chosen = byId("flame-thread").value, { threads } = state.model;
-  state.flame = buildFlame(state.model, chosen === "" ? threads : [threads[chosen]], state.from, state.until);
+  const taken = threads[chosen] ? [threads[chosen]] : threads.filter(({ source }) => source === (chosen || about.source));
+  state.flame = buildFlame(state.model, taken, state.from, state.until);
   state.focus = state.model.paths[0];
   drawFlame();
   flame.scrollTop = (trunkHeight() - 2) * ROW;
@@ -328,8 +337,13 @@ function hitTimeline(event) {
 function describe({ thread, row, gap }) {
   if (gap) return `${gap.text} from ${positionText(gap.start)}, for ${lengthText(gap.end - gap.start)}`;
   if (row === undefined) return "";
-  const parts = [`from ${positionText(thread.start[row])}`, `${count(thread.instructions[row])} ${about.sampled ? "samples" : "instructions"}`];
-  if (about.isTime) parts.unshift(lengthText(thread.end[row] - thread.start[row]));
+  const measure = thread.instructions[row], length = lengthText(thread.end[row] - thread.start[row]);
+  if (thread.source === "stacks")
+    return `${about.texts[thread.name[row]]}: on the stack at ${positionText(thread.end[row])}`;
+  const parts = [thread.flags[row] & FROM_STACK ? "entered before the trace" : `from ${positionText(thread.start[row])}`];
+  if (thread.source !== "waits") parts.push(`${count(measure)} ${thread.source === "samples" ? "samples" : "instructions"}`);
+  else parts.push(measure ? `waiting until tid ${measure} woke it` : "waiting");
+  if (about.isTime) parts.unshift(thread.flags[row] & FROM_STACK ? `at least ${length}` : length);
   if (thread.offCpu[row]) parts.push(`${lengthText(thread.offCpu[row])} off the CPU`);
   parts.push(...about.flags.filter((name, bit) => thread.flags[row] & 1 << bit));
   return `${about.texts[thread.name[row]]}: ${parts.join(", ")}`;
@@ -401,7 +415,8 @@ function listenToFlame() {
   const hit = ({ offsetX, offsetY }) =>
     state.boxes.find(({ x, y, size }) => offsetX >= x && offsetX < x + size && offsetY >= y && offsetY < y + ROW)?.node;
   const text = node => node?.parent
-    ? `${about.texts[node.name]}: ${lengthText(state.flame.sizes[node.id])} in ${counted(state.flame.calls[node.id], CALL)}, `
+    ? `${about.texts[node.name]}: ${lengthText(state.flame.sizes[node.id])}`
+      + `${state.flame.calls[node.id] ? ` in ${counted(state.flame.calls[node.id], state.flame.noun)}` : ""}, `
       + `${(100 * state.flame.sizes[node.id] / state.flame.sizes[0]).toFixed(1)}%`
     : "";
   canvas.onpointermove = event => showTip(event, text(hit(event)));
@@ -420,7 +435,7 @@ function runSearch() {
   state.found = query ? search(state.model, query) : null;
   state.visited = 0;
   byId("matches").textContent = query
-    ? counted(state.found.count, CALL) + (state.model.hidden && !state.found.count ? " outside the kernel" : "") : "";
+    ? countedAll(state.found.counts, CALL) + (state.model.hidden && !state.found.slowest.length ? " outside the kernel" : "") : "";
   redraw();
   drawFlame();
 }
@@ -457,7 +472,8 @@ function listenToControls() {
 function introduce() {
   const { model } = state;
   const known = [
-    about.rule && `${about.rule}: ${about.reason ?? "no reason given"}`, counted(model.calls + model.hidden, CALL),
+    about.rule && `${about.rule}: ${about.reason ?? "no reason given"}`,
+    countedAll({ ...model.counts, [CALL]: (model.counts[CALL] ?? 0) + model.hidden }, CALL),
     about.host, about.wallTime,
   ];
   const leftOut = about.leftOut
@@ -467,7 +483,9 @@ function introduce() {
   byId("subtitle").textContent = byId("subtitle").title = known.filter(Boolean).join(" \u00b7 ");
   byId("notice").textContent = [leftOut, about.caveat].filter(Boolean).join(" ");
   byId("kernel-choice").hidden = !model.hidden && !about.startsWithKernel;
-  about.threads.forEach((title, index) => byId("flame-thread").add(new Option(title, index)));
+  for (const source of new Set(about.threads.map(thread => thread.source)))
+    if (source !== about.source) byId("flame-thread").add(new Option(`All threads, ${source}`, source));
+  about.threads.forEach(({ title }, index) => byId("flame-thread").add(new Option(title, index)));
 }
 
 function switchKernel(bytes) {

@@ -1,10 +1,9 @@
-/* Each thread is a track of nested slices, with its gaps as instants. Each CPU is a track of the
- * threads that it ran.
+/* Each thread is a track of nested slices, with its gaps as instants, and has a track beneath it
+ * for each further source. Each CPU is a track of the threads that it ran.
  */
 #include "client/export/axis.h"
 #include "client/export/perfetto.pb-c.h"
 #include "client/support/counters.h"
-#include "client/support/walk.h"
 #include "common/session/samples.h"
 
 #define SEQUENCE_ID 1
@@ -19,7 +18,8 @@ enum track_kind {
 	TRACK_CPU,
 	TRACK_TRIGGER,
 	TRACK_COUNTER,
-	TRACK_NOTE
+	TRACK_NOTE,
+	TRACK_SOURCE
 };
 enum annotation {
 	NOTE_INSTRUCTIONS = 1,
@@ -27,6 +27,8 @@ enum annotation {
 	NOTE_DURATION,
 	NOTE_DETAIL,
 	NOTE_SESSION_TIME,
+	NOTE_SAMPLES,
+	NOTE_WAKER,
 	N_NOTES
 };
 
@@ -35,7 +37,8 @@ struct perfetto_writer {
 	struct axis axis;
 	uint64_t track;
 	GByteArray *buffer;
-	GHashTable *named; /* the ids of the functions whose names have been written */
+	GHashTable *named;	   /* the ids of the functions whose names have been written */
+	const struct track *drawn; /* the one that is being written, if it is a thread's */
 };
 
 static uint64_t track_id(enum track_kind kind, int64_t number)
@@ -87,6 +90,9 @@ static void write_track(struct perfetto_writer *writer, uint64_t id, const char 
 	track.name = (char *)name;
 	track.process = process;
 	track.thread = thread;
+	track.has_parent_uuid = writer->drawn && (id & TRACK_KIND_MASK) == TRACK_SOURCE;
+	if (track.has_parent_uuid)
+		track.parent_uuid = track_id(TRACK_THREAD, writer->drawn->thread->id);
 	track.counter = (id & TRACK_KIND_MASK) == TRACK_COUNTER ? &counter : NULL;
 	packet.track = &track;
 	write_packet(writer, &packet);
@@ -152,16 +158,29 @@ static char *describe_flags(uint32_t flags)
 	return g_string_free(text, false);
 }
 
+/* What the frame's source tells of it beside its times. Returns false if there is nothing. */
+static bool note_measure(enum source_kind source, const struct walk_frame *frame, const char *place,
+			 Perfetto__Annotation *ret_note)
+{
+	static const enum annotation names[N_SOURCE_KINDS] = {
+		[SOURCE_TRACE] = NOTE_INSTRUCTIONS,
+		[SOURCE_SAMPLES] = NOTE_SAMPLES,
+		[SOURCE_WAITS] = NOTE_WAKER,
+		[SOURCE_STACKS] = NOTE_DETAIL,
+	};
+
+	*ret_note = note(names[source], (int64_t)frame->call.instructions, place);
+	return source == SOURCE_TRACE || frame->call.instructions || place;
+}
+
 static void enter(void *context, struct walk_frame *frame, UNUSED const struct walk_frame *parent)
 {
 	struct perfetto_writer *writer = context;
 	const struct call *call = &frame->call;
 	g_autofree char *words =
 		call->flags & ~(uint32_t)CALL_KERNEL ? describe_flags(call->flags) : NULL;
-	Perfetto__Annotation instructions =
-		note(NOTE_INSTRUCTIONS, (int64_t)call->instructions, NULL);
-	Perfetto__Annotation flags = note(NOTE_FLAGS, 0, words),
-			     *notes[] = { &instructions, &flags };
+	g_autofree char *place = frame->detail ? g_utf8_make_valid(frame->detail, -1) : NULL;
+	Perfetto__Annotation measure, flags = note(NOTE_FLAGS, 0, words), *notes[2];
 	Perfetto__Event event = PERFETTO__EVENT__INIT;
 
 	if (g_hash_table_add(writer->named, GUINT_TO_POINTER(call->function_id)))
@@ -169,7 +188,10 @@ static void enter(void *context, struct walk_frame *frame, UNUSED const struct w
 		       session_function(writer->job->session, call->function_id)->name, false);
 	event.has_name_id = true;
 	event.name_id = call->function_id;
-	event.n_annotations = words ? 2 : 1;
+	if (note_measure(writer->drawn->source, frame, place, &measure))
+		notes[event.n_annotations++] = &measure;
+	if (words)
+		notes[event.n_annotations++] = &flags;
 	event.annotations = notes;
 	write_event(writer, axis_enter(&writer->axis, call), PERFETTO__EVENT__TYPE__BEGIN, &event);
 	writer->job->items++;
@@ -195,7 +217,6 @@ static void write_gap(void *context, const struct gap *gap, UNUSED const struct 
 /* Perfetto would merge the idle threads, and those that have no id, into one track. */
 static void write_thread(struct perfetto_writer *writer, const struct session_thread *thread)
 {
-	static const struct walk_visitor visitor = { enter, leave, write_gap };
 	g_autofree char *described = thread_describe(thread);
 	g_autofree char *name =
 		g_utf8_make_valid(thread->tid > 0 && thread->comm ? thread->comm : described, -1);
@@ -209,9 +230,27 @@ static void write_thread(struct perfetto_writer *writer, const struct session_th
 		write_track(writer, track_id(TRACK_PROCESS, thread->tid), NULL, &process, NULL);
 	write_track(writer, track_id(TRACK_THREAD, thread->id), thread->tid > 0 ? NULL : name, NULL,
 		    thread->tid > 0 ? &identity : NULL);
+}
+
+/* The export's main source goes on the thread's own track. */
+static void write_source(struct perfetto_writer *writer, const struct track *track)
+{
+	static const struct walk_visitor visitor = { enter, leave, write_gap };
+	g_autofree char *described = track_describe(writer->job, track);
+	g_autofree char *name = g_utf8_make_valid(described, -1);
+	const bool is_new = !writer->drawn || writer->drawn->thread != track->thread;
+
+	writer->drawn = track;
+	if (is_new)
+		write_thread(writer, track->thread);
+	writer->track = track_id(TRACK_THREAD, track->thread->id);
+	if (track->source != writer->job->filter->source)
+		write_track(
+			writer,
+			track_id(TRACK_SOURCE, track->thread->id * N_SOURCE_KINDS + track->source),
+			name, NULL, NULL);
 	writer->axis.last = 0;
-	walk_run(&(struct walk){ writer->job->session, thread, writer->job->filter,
-				 .visitor = &visitor, .context = writer });
+	track_walk(writer->job, track, &visitor, writer);
 }
 
 static void write_turn(struct perfetto_writer *writer, int tid, const char *comm, uint64_t from,
@@ -318,27 +357,28 @@ static void write_sampled_note(struct perfetto_writer *writer)
 
 bool export_perfetto(struct export_job *job, UNUSED GError **error)
 {
-	static const char *const note_names[N_NOTES] = { NULL,	   "instructions",
-							 "flags",  "duration_ns",
-							 "detail", "session_time_ns" };
+	static const char *const note_names[N_NOTES] = { NULL,	    "instructions",
+							 "flags",   "duration_ns",
+							 "detail",  "session_time_ns",
+							 "samples", "waker_tid" };
 	g_autoptr(GHashTable) named = g_hash_table_new(NULL, NULL);
 	g_autoptr(GByteArray) buffer = g_byte_array_new();
-	struct perfetto_writer writer = { job, axis_new(job), 0, buffer, named };
+	g_autoptr(GArray) tracks = tracks_list(job);
+	struct perfetto_writer writer = { job, axis_new(job, tracks), 0, buffer, named, NULL };
 
 	for (unsigned id = NOTE_INSTRUCTIONS; id < N_NOTES; id++)
-		intern(&writer, id,
-		       id == NOTE_INSTRUCTIONS && job->filter->source == SOURCE_SAMPLES
-			       ? "samples"
-			       : note_names[id],
-		       true);
-	for (unsigned i = 0; i < job->threads->len; i++)
-		write_thread(&writer, job->threads->pdata[i]);
+		intern(&writer, id, note_names[id], true);
+	for (unsigned i = 0; i < tracks->len; i++)
+		write_source(&writer, track_at(tracks, i));
 	write_switches(&writer);
 	write_triggers(&writer);
 	write_counters(&writer);
 	if (job->filter->source == SOURCE_SAMPLES) {
 		write_sampled_note(&writer);
-		log_warning("the session is sampled, so slices are runs of samples, and not calls");
+		log_warning("%s slices are runs of samples, and not calls",
+			    job->session->best_source == SOURCE_SAMPLES
+				    ? "the session is sampled, so"
+				    : "on the threads' own tracks,");
 	}
 	if (!writer.axis.is_time)
 		log_warning("the trace has no times, so each instruction is drawn as 1 ns");

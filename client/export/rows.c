@@ -77,19 +77,24 @@ static sqlite3_stmt *select_rows(const struct export_job *job, const char *relat
 	return session_query(job->session, sql->str, "");
 }
 
+static bool has_rows(const struct export_job *job, const char *relation)
+{
+	g_autoptr(sqlite3_stmt) rows = select_rows(job, relation);
+
+	return session_next(job->session, rows);
+}
+
 static bool prepare(struct export_job *job, GError **error)
 {
-	g_autoptr(sqlite3_stmt) rows = NULL;
-
 	sqlite3_create_function(job->session->db, "takes_cpu", 1, SQLITE_UTF8, (void *)job->filter,
 				takes_cpu, NULL, NULL);
 	if (!calls_table_add(job->session, error))
 		return false;
-	rows = select_rows(job, job->relation				? job->relation
-				: job->filter->source == SOURCE_SAMPLES ? "samples"
-				: job->threads->len			? "calls"
-									: "functions");
-	job->items = session_next(job->session, rows);
+	if (job->relation || !job->threads->len)
+		job->items = has_rows(job, job->relation ?: "functions");
+	else
+		job->items = has_rows(job, "calls") || has_rows(job, "samples") ||
+			     has_rows(job, "waits") || has_rows(job, "stacks");
 	return true;
 }
 

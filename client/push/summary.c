@@ -84,8 +84,7 @@ static void add_identity(json_object *row, struct session *session)
 	json_set_int(row, "time", unix_time(session, &raw));
 	json_set(row, "source", summary_text(session->source));
 	json_set(row, "time_source", summary_text(session->time_source));
-	json_set_int(row, "sample_hz",
-		     session->best_source == SOURCE_SAMPLES ? session->sample_hz : 0);
+	json_set_int(row, "sample_hz", session->sample_hz);
 	json_set_int(row, "instructions", MAX(sql_int64(query, 2, 0), 0));
 }
 

@@ -6,6 +6,7 @@
 #include "client/push/summary.h"
 #include "client/support/backtrace.h"
 #include "client/support/view.h"
+#include "common/session/recorded_stack.h"
 #include "common/session/samples.h"
 #include "common/session/thread_rank.h"
 
@@ -76,6 +77,51 @@ static bool add_sampled(json_object *stack, struct session *session,
 	return sample.at_signal;
 }
 
+/* Inlined functions are left out, as trace and samples have none, so that all hosts' stacks are
+ * alike. */
+static void add_taken(json_object *stack, struct session *session,
+		      const struct recorded_stack *taken)
+{
+	g_autofree char *cut = taken->cut ? g_strdup_printf("[%s]", taken->cut) : NULL;
+
+	for (unsigned depth = 0; depth < taken->frames->len; depth++) {
+		const struct recorded_frame *frame = recorded_frame_at(taken, depth);
+
+		if (!frame->inlined &&
+		    !add_frame(stack, session_function(session, frame->function_id)->name))
+			return;
+	}
+	if (cut)
+		add_frame(stack, cut);
+}
+
+static bool is_traced_at_event(struct session *session, const struct session_thread *thread)
+{
+	const int64_t ns = default_time(session, thread);
+
+	return thread->sources & SOURCE_BIT(SOURCE_TRACE) && ns != TIME_MAX &&
+	       moment_at(session, thread, ns).running;
+}
+
+/* Trace comes first, since a program can overwrite its stack. Returns as add_traced() does. */
+static bool add_best(json_object *stack, struct session *session,
+		     const struct session_thread *thread)
+{
+	AUTO(recorded_stack) struct recorded_stack *taken = recorded_stack_read(session, thread);
+	const bool has_taken = taken && taken->frames->len;
+	const bool is_taken_at_event =
+		has_taken && (taken->since_ns <= 0 || g_strcmp0(taken->state, "signal") == 0);
+	const bool is_traced = thread->sources & SOURCE_BIT(SOURCE_TRACE);
+
+	if (has_taken && !is_traced_at_event(session, thread) &&
+	    (is_taken_at_event || session->trigger.began_ns != NO_TIME ||
+	     !(is_traced || thread->samples))) {
+		add_taken(stack, session, taken);
+		return is_taken_at_event;
+	}
+	return is_traced ? add_traced(stack, session, thread) : add_sampled(stack, session, thread);
+}
+
 void summary_add_stack(json_object *row, struct session *session)
 {
 	g_autofree char *signal_name = signal_of(&session->trigger);
@@ -83,9 +129,7 @@ void summary_add_stack(json_object *row, struct session *session)
 	const struct session_thread *thread =
 		triggering || signal_name ? triggering : busiest_thread(session);
 	json_object *stack = json_set_array(row, "stack");
-	bool at_event = thread && (!(thread->sources & SOURCE_BIT(SOURCE_TRACE))
-					   ? add_sampled(stack, session, thread)
-					   : add_traced(stack, session, thread));
+	bool at_event = thread && add_best(stack, session, thread);
 	const char *source = !triggering ? "other-thread" : at_event ? "trigger" : "other-time";
 
 	json_set_text(row, "stack_source", json_object_array_length(stack) ? source : "unknown");
