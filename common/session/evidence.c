@@ -235,6 +235,13 @@ static const char *sources_in_words(const struct session *session, unsigned sour
 				: "the trace";
 }
 
+/* A call that was open throughout is in the trace only if the thread's stack could be joined. */
+static bool is_only_on_stacks(const struct thread_search *search, unsigned sources)
+{
+	return search->filter->functions && !(sources & SOURCE_BIT(SOURCE_STACKS)) &&
+	       (has_match(*search, SOURCE_STACKS) || has_match(*search, SOURCE_WAITS));
+}
+
 static void explain_obstacle(const struct thread_search *search, unsigned sources, GError **error)
 {
 	static const char *const causes[NO_OBSTACLE] = {
@@ -258,6 +265,10 @@ static void explain_obstacle(const struct thread_search *search, unsigned source
 			"%s is not in %s%s; --tid, --comm or --all-threads shows others", subject,
 			sources_in_words(session, sources),
 			obstacle == BY_WINDOW ? " between --since and --until" : "");
+	else if (is_only_on_stacks(search, sources))
+		cause = g_strdup_printf(
+			"a thread was in the function, but that call is not in %s; `backtrail stack --function` shows it",
+			sources_in_words(session, sources));
 	else if (obstacle == BY_SOURCE)
 		cause = g_strdup_printf("no thread that matches is in %s",
 					sources_in_words(session, sources));

@@ -106,9 +106,9 @@ static const char *other_causes(struct session *session)
 	g_autoptr(sqlite3_stmt) query =
 		session_query(session, "SELECT 1 FROM images WHERE problem IS NOT NULL", "");
 
-	return session_next(session, query)
-		       ? "it may have been inlined, or be in code that `backtrail show` lists as missing"
-		       : "it may have been inlined, and `backtrail top` lists those that did";
+	if (session_next(session, query))
+		return "it may have been inlined, or be in code that `backtrail show` lists as missing";
+	return "it may have been inlined, or running throughout; `backtrail top` lists those that were seen";
 }
 
 GArray *session_find_functions(struct session *session, const char *name, GError **error)
@@ -130,7 +130,7 @@ GArray *session_find_functions(struct session *session, const char *name, GError
 	cause = missing || similar ? missing : other_causes(session);
 	if (session_check(session, error))
 		set_error(error, ENOENT, "no function '%s' %s in %s%s%s%s", name,
-			  missing ? "is known" : "ran",
+			  missing ? "is known" : "was seen",
 			  session_name(session->store, session->id).text, cause ? "; " : "",
 			  cause ?: "", similar ?: "");
 	return NULL;
