@@ -85,6 +85,13 @@ static const char *why_empty(const struct view *view, const struct export_reques
 			    : "no instruction could be decoded; `backtrail show` says why";
 }
 
+/* A timeline draws every source, so a long window does not put samples in the place of trace. */
+static void choose_main_source(const struct view *view)
+{
+	if (view->filter->spans_sources && !view->filter->asked_source)
+		view->filter->source = view->session->best_source;
+}
+
 static void write_export(struct view *view, const struct export_format *format,
 			 const struct export_request *request)
 {
@@ -106,6 +113,7 @@ static void write_export(struct view *view, const struct export_format *format,
 		.max_calls = (uint64_t)request->max_calls,
 	};
 
+	choose_main_source(view);
 	if (!output || !writers[format->kind](&job, &view->error) || view->session->error)
 		return;
 	if (!job.items)

@@ -42,17 +42,18 @@ function forEachRecord(bytes, take) {
 }
 
 // Without the kernel, what it did is part of the call by which the thread entered it. Returns how
-// many rows of the main source that hides.
+// many rows of each kind that hides.
 function forEachShownRecord(bytes, withKernel, take) {
   const [USER, IN_KERNEL, FOLDS, HIDDEN] = [0, 1, 2, 3], stack = [];
-  let hidden = 0, index = 0, isMain;
+  const hidden = {};
+  let index = 0, thread;
   forEachRecord(bytes, (kind, position, first, second) => {
     if (kind === THREAD) {
-      isMain = about.threads[index++].source === about.source;
+      thread = about.threads[index++];
     } else if (kind === ENTER) {
       const caller = stack[stack.length - 1];
       if (!(second & KERNEL)) stack.push(USER);
-      else if (caller >= FOLDS) return stack.push(HIDDEN), hidden += isMain;
+      else if (caller >= FOLDS) return stack.push(HIDDEN), addTo(hidden, nounOf(thread, second));
       else stack.push(!withKernel && (second & EXCEPTION || caller === USER) ? FOLDS : IN_KERNEL);
     } else if (kind === LEAVE && stack.pop() === HIDDEN) {
       return;
@@ -102,7 +103,7 @@ function loadModel(bytes, withKernel) {
   const paths = [{ id: 0, name: -1, flags: 0, parent: null, children: null }];
   const model = { threads: allocateThreads(bytes, withKernel), paths, end: about.trigger || 1, counts: {} };
   let index = 0, thread, free, path = paths[0], top = -1, depth = 0;
-  model.hidden = forEachShownRecord(bytes, withKernel, (kind, position, first, second) => {
+  const hidden = forEachShownRecord(bytes, withKernel, (kind, position, first, second) => {
     if (kind === THREAD) {
       thread = model.threads[index++];
       free = thread.lanes.slice();
@@ -131,7 +132,8 @@ function loadModel(bytes, withKernel) {
     }
     if (position > model.end) model.end = position;
   });
-  for (const { counts } of model.threads)
+  model.hidesKernel = Object.keys(hidden).length > 0;
+  for (const counts of [hidden, ...model.threads.map(thread => thread.counts)])
     for (const noun in counts) addTo(model.counts, noun, counts[noun]);
   return model;
 }

@@ -435,7 +435,7 @@ function runSearch() {
   state.found = query ? search(state.model, query) : null;
   state.visited = 0;
   byId("matches").textContent = query
-    ? countedAll(state.found.counts, CALL) + (state.model.hidden && !state.found.slowest.length ? " outside the kernel" : "") : "";
+    ? countedAll(state.found.counts, CALL) + (state.model.hidesKernel && !state.found.slowest.length ? " outside the kernel" : "") : "";
   redraw();
   drawFlame();
 }
@@ -472,8 +472,7 @@ function listenToControls() {
 function introduce() {
   const { model } = state;
   const known = [
-    about.rule && `${about.rule}: ${about.reason ?? "no reason given"}`,
-    countedAll({ ...model.counts, [CALL]: (model.counts[CALL] ?? 0) + model.hidden }, CALL),
+    about.rule && `${about.rule}: ${about.reason ?? "no reason given"}`, countedAll(model.counts, CALL),
     about.host, about.wallTime,
   ];
   const leftOut = about.leftOut
@@ -482,7 +481,7 @@ function introduce() {
   document.title = byId("title").textContent = `Backtrail ${about.name}`;
   byId("subtitle").textContent = byId("subtitle").title = known.filter(Boolean).join(" \u00b7 ");
   byId("notice").textContent = [leftOut, about.caveat].filter(Boolean).join(" ");
-  byId("kernel-choice").hidden = !model.hidden && !about.startsWithKernel;
+  byId("kernel-choice").hidden = !model.hidesKernel && !about.startsWithKernel;
   for (const source of new Set(about.threads.map(thread => thread.source)))
     if (source !== about.source) byId("flame-thread").add(new Option(`All threads, ${source}`, source));
   about.threads.forEach(({ title }, index) => byId("flame-thread").add(new Option(title, index)));
@@ -503,7 +502,7 @@ function showStart() {
   const [first] = state.model.threads, { end } = state.model;
   const earliest = state.model.threads.reduce((least, thread) => Math.min(least, thread.start[0] ?? end), end);
   const from = about.startsWithTriggering && first.depth ? first.start[0] : about.counters.length ? earliest : 0;
-  byId("flame-thread").value = about.startsWithTriggering ? "0" : "";
+  byId("flame-thread").value = about.startsWithTriggering || !state.model.counts[CALL] ? "0" : "";
   setRange(from - (end - from) / 100, end + (end - from) / 100);
   settle();
 }

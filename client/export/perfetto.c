@@ -380,7 +380,7 @@ bool export_perfetto(struct export_job *job, UNUSED GError **error)
 				    ? "the session is sampled, so"
 				    : "on the threads' own tracks,");
 	}
-	if (!writer.axis.is_time)
+	if (job->items && !writer.axis.is_time)
 		log_warning("the trace has no times, so each instruction is drawn as 1 ns");
 	return true;
 }

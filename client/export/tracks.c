@@ -7,7 +7,6 @@ static struct filter filter_for(const struct export_job *job, enum source_kind s
 {
 	struct filter filter = *job->filter;
 
-	filter.spans_sources = false;
 	filter.asked_source = source_kind_name(source);
 	filter.source = source;
 	return filter;

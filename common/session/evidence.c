@@ -158,7 +158,7 @@ static enum obstacle find_obstacle(const struct thread_search *search, unsigned 
 	if (!filter_takes_name(filter, thread))
 		return BY_NAME;
 	for (int kind = 0; kind < N_SOURCE_KINDS && obstacle != NO_OBSTACLE; kind++)
-		if (sources & thread->sources & SOURCE_BIT(kind)) {
+		if (finders[kind] && sources & thread->sources & SOURCE_BIT(kind)) {
 			enum obstacle found = finders[kind](filter, search->session, thread);
 
 			obstacle = MAX(obstacle, found);

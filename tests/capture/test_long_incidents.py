@@ -72,6 +72,8 @@ def test_a_crash_has_all_its_frames(board):
     assert 0 < rows < 6000 / 10
     for view in "tail", "tree":
         assert "main" in client.run(view, DEEP).stdout
+    assert client.run("insns", DEEP).stdout.endswith("; faulted: write to unmapped memory\n")
+    assert client.json("insns", DEEP)[-1]["text"].startswith("str w")
 
 
 def test_a_waiter_and_the_owner_of_its_mutex(board):

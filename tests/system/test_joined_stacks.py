@@ -1,5 +1,6 @@
 """Joining a thread's stack with its trace. The program writes its own stacks, and its trace is cut at both ends."""
 
+import signal
 import sqlite3
 import struct
 import subprocess
@@ -17,6 +18,7 @@ from support.programs import TOP
 TID = 1000
 SHALLOW, DEEP = range(2)  # the program's two stacks
 TRUE_STACKS = ["main shallow descend descend step take_stack", "main deep " + "descend " * 25 + "step take_stack"]
+ILLEGAL_OPCODE = (signal.SIGILL, 1)
 HEADER = struct.Struct("<256sQQ")
 
 
@@ -40,7 +42,7 @@ class TakenTrace(CutTrace):
             words, data = data[HEADER.size:][:size], data[HEADER.size + size:]
         return registers, pc, words
 
-    def join(self, number, first, last, *lost, at=None, still_for=0):
+    def join(self, number, first, last, *lost, at=None, fault=(None, None)):
         """Decode a part of the trace, with a stack that is said to be from the time `at`."""
         session, (registers, pc, words) = self.cut(*lost, first=first, last=last), self.stack(number)
         at = (self.moments[number] if at is None else at) + self.first_tick
@@ -49,8 +51,8 @@ class TakenTrace(CutTrace):
                               "UPDATE changes SET at_ns = NULL, since_ns = NULL;"
                               f"UPDATE runs SET from_ns = 0, until_ns = {self.times[last] + self.first_tick}")
             raw.execute("INSERT INTO stack_orders VALUES (?1, ?1, ?2, 1, NULL)", (TID, at))
-            raw.execute("INSERT INTO stack_threads(pid, tid, at_ns, arrived_ns, left_ns, state, machine, pc, registers)"
-                        " VALUES (?1, ?1, ?2, 1, ?3, 2, 'aarch64', ?4, ?5)", (TID, at + still_for, at, pc, registers))
+            raw.execute("INSERT INTO stack_threads(pid, tid, at_ns, state, machine, pc, registers, signal, signal_code)"
+                        " VALUES (?1, ?1, ?2, 0, 'aarch64', ?3, ?4, ?5, ?6)", (TID, at, pc, registers, *fault))
             raw.execute("INSERT INTO stack_words VALUES (?, ?, ?)", (
                 TID, *struct.unpack("<Q", registers[-8:]),
                 subprocess.run(["zstd", "-c"], input=words, stdout=subprocess.PIPE, check=True).stdout))
@@ -81,8 +83,8 @@ def test_callers_that_never_return_come_from_the_stack(backtrail, trace, number)
     assert tree.stack(tree.calls[tree.call_id]) == TRUE_STACKS[number] + " [syscall]"
     assert tree.from_stack == TRUE_STACKS[number].split()[:-2]
     assert {call["flags"] for call in tree.named("descend")} == {FROM_STACK | NO_ENTRY | NO_EXIT}
-    assert backtrail.sql(tree.session, "SELECT calls, self_instructions FROM functions"
-                                       " WHERE name IN ('main', 'descend')") == [{"calls": 0, "self_instructions": 0}] * 2
+    assert backtrail.sql(tree.session, """SELECT calls, self_instructions AS own FROM functions
+                                          WHERE name IN ('main', 'descend')""") == [{"calls": 0, "own": 0}] * 2
 
 
 def test_callers_that_return_later_are_not_added_twice(trace):
@@ -135,3 +137,20 @@ def test_the_views_and_exports_reach_main(backtrail, trace, tmp_path):
     assert all(line.startswith("program;main;deep;descend;")
                for line in backtrail.run("export", session, "--format", "folded").stdout.splitlines())
     assert root.name == "main" and "from-stack" in root.notes["flags"]
+
+
+@pytest.mark.parametrize("number", [SHALLOW, DEEP], ids=["joined", "disagreeing"])
+def test_the_instructions_end_with_the_one_that_faulted(backtrail, trace, number):
+    """The stack claims that the return after the system call faulted, and a handler let it go on."""
+    session = trace.join(number, 0, trace.around(SHALLOW)[1], at=trace.moments[SHALLOW], fault=ILLEGAL_OPCODE).session
+    *retired, fault = backtrail.json("insns", session, "-n", 3)
+    everything = backtrail.json("insns", session, "-n", 0)
+
+    assert [row["kind"] for row in retired] == ["instruction"] * 3 and retired[-1]["text"] == "svc #0"
+    assert (fault["kind"], fault["text"], fault["function"]) == ("fault", "ret", "take_stack") and "number" not in fault
+    assert int(fault["address"], 16) == trace.stack(number)[1]
+    assert backtrail.run("insns", session).stdout.endswith("ret  ; faulted: illegal instruction\n")
+    assert everything[everything.index(fault) - 1] == retired[-1]
+    assert len(everything) - 1 == backtrail.value(session, "SELECT instructions FROM threads")
+    for options in ["--function", "hot"], ["--until", f"{trace.moments[SHALLOW] - 500}ns"], ["--since", 0]:
+        assert "faulted" not in backtrail.run("insns", session, *options).stdout
