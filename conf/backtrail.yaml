@@ -2,7 +2,7 @@
 # Check it with `backtraild --check-config`, and apply it with `systemctl reload backtrail`.
 
 # capture:
-#   mode: auto          # trace, sampled, or auto: samples where there is no trace hardware
+#   mode: auto          # trace, sampled (samples and waits), or auto: all that the machine can do
 #   frequency: 97       # samples a second on each CPU
 #   sink: auto          # auto, trbe or etr
 #   cpus: all           # or a list: [0-15, 32]

@@ -11,6 +11,7 @@ struct metric {
 };
 
 #define BY_CPU "cpu", "cpu"
+#define BY_SOURCE "source", "kind"
 #define BY_RULE "rule", "name"
 #define PLAIN NULL, NULL, NULL
 
@@ -25,6 +26,10 @@ static const struct metric metrics[] = {
 	  BY_CPU, NULL },
 	{ "ring_restarts_total", "cpus", "restarts", "Restarts of a sink that stopped.", BY_CPU,
 	  NULL },
+	{ "source_recording", "sources", "state", "Whether the source is being recorded.",
+	  BY_SOURCE, "recording" },
+	{ "source_covers_seconds", "sources", "covers_ns", "How far back it is complete.",
+	  BY_SOURCE, NULL },
 	{ "rule_armed", "triggers", "state", "Whether the rule can fire.", BY_RULE, "armed" },
 	{ "rule_events_total", "triggers", "events", "Events that the rule saw.", BY_RULE, NULL },
 	{ "rule_sessions_total", "triggers", "sessions", "Freezes that it caused.", BY_RULE, NULL },

@@ -159,6 +159,14 @@ def test_too_little_memory_is_said(daemon):
     assert "has no waits" in daemon.backtrail.run("show", daemon.trigger()).stdout
 
 
+def test_each_source_has_metrics(daemon):
+    daemon.start(capture={**SAMPLED, "memory": "1M"})
+    metrics = daemon.socket.with_name("backtrail.prom")
+    lines = eventually(lambda: metrics.exists() and metrics.read_text()).splitlines()
+    assert {'backtrail_source_recording{source="samples"} 1', 'backtrail_source_recording{source="waits"} 0'} <= {*lines}
+    assert any(line.startswith('backtrail_source_covers_seconds{source="samples"}') for line in lines)
+
+
 def test_ids_are_those_of_the_daemons_namespace(backtrail, sleepy, tmp_path):
     if not may_trace():
         pytest.skip("the daemon needs root and perf events")
