@@ -139,6 +139,14 @@ def test_a_flood_of_short_waits_leaves_the_long_ones(daemon, sleepy):
     assert source(daemon, "waits")["max_bytes"] + source(daemon, "samples")["max_bytes"] <= 4 * MIB
 
 
+def test_threads_that_end_make_room_for_others(daemon, sleepy):
+    """The tables hold about 900 threads, and the stacks of an eighth of them."""
+    daemon.start(capture={**SAMPLED, "memory": "4M"}, history=HISTORY)
+    for _ in range(5):
+        subprocess.run([sleepy, "chatter", "400", "5"], check=True)
+    record(daemon, sleepy).check_a_lock_names_its_waker()
+
+
 def test_a_pause_forgets_and_a_resume_starts_again(daemon, sleepy):
     daemon.start(capture=SAMPLED, history=HISTORY)
     assert "Waits    sleeps of 10 ms or more, back" in daemon.backtrail.run("status").stdout

@@ -21,7 +21,9 @@
 struct x86_registers {
 	__u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di;
 	__s64 system_call;
-	__u64 ip, cs, flags, sp;
+	__u64 ip;
+	__u16 cs;
+	__u64 flags, sp;
 };
 
 struct arm64_last_registers {

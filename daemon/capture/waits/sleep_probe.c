@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #define N_PROGRAMS 2
-/* What the kernel adds to each entry of a table, with its key and its bucket. */
-#define ENTRY_OVERHEAD 88
+/* A thread's entry in the hash table with its bucket, and its slot in a queue. */
+#define SLEEPER_OVERHEAD 104
 /* A thread whose stack finds no room still has its waits recorded. */
 #define SLEEPERS_PER_STACK 8
 #define SLEEPERS_AT_ONCE 256
@@ -37,9 +37,9 @@ static size_t ring_size(size_t memory)
 
 static unsigned max_stacks(size_t memory)
 {
-	return (unsigned)((memory - ring_size(memory)) /
-			  (sizeof(struct sleep_stack) + ENTRY_OVERHEAD +
-			   SLEEPERS_PER_STACK * (sizeof(struct sleeper) + ENTRY_OVERHEAD)));
+	return (unsigned)((memory - ring_size(memory) - N_SLOT_HINTS * sizeof(uint64_t)) /
+			  (sizeof(struct sleep_stack) + sizeof(uint32_t) +
+			   SLEEPERS_PER_STACK * (sizeof(struct sleeper) + SLEEPER_OVERHEAD)));
 }
 
 static struct bpf_map *map_named(const struct sleep_probe *probe, const char *name)
@@ -61,9 +61,28 @@ static int take_ended(void *context, void *record, UNUSED size_t size)
 	return --probe->records_left ? 0 : -EAGAIN;
 }
 
+static bool set_size(struct sleep_probe *probe, const char *name, size_t size)
+{
+	return bpf_map__set_max_entries(map_named(probe, name), (uint32_t)size) == 0;
+}
+
+static bool free_slot(const struct sleep_probe *probe, const char *queue, uint32_t slot)
+{
+	return bpf_map_update_elem(map_fd(probe, queue), NULL, &slot, BPF_ANY) == 0;
+}
+
+static bool free_all_slots(const struct sleep_probe *probe, const char *queue)
+{
+	for (uint32_t slot = 0; slot < bpf_map__max_entries(map_named(probe, queue)); slot++)
+		if (!free_slot(probe, queue, slot))
+			return false;
+	return true;
+}
+
 static bool configure(struct sleep_probe *probe)
 {
-	const unsigned stacks = max_stacks(probe->setup.memory);
+	const unsigned stacks = max_stacks(probe->setup.memory),
+		       sleepers = stacks * SLEEPERS_PER_STACK;
 	struct sleep_settings settings = { .own_pid = (uint32_t)getpid(),
 					   .wants_kernel_frames = probe->setup.kernel_frames };
 	struct stat namespace;
@@ -76,11 +95,11 @@ static bool configure(struct sleep_probe *probe)
 #endif
 	return bpf_map__set_initial_value(map_named(probe, ".rodata"), &settings,
 					  sizeof(settings)) == 0 &&
-	       bpf_map__set_max_entries(map_named(probe, "ended"),
-					(uint32_t)ring_size(probe->setup.memory)) == 0 &&
-	       bpf_map__set_max_entries(map_named(probe, "stacks"), stacks) == 0 &&
-	       bpf_map__set_max_entries(map_named(probe, "sleepers"),
-					stacks * SLEEPERS_PER_STACK) == 0;
+	       set_size(probe, "ended", ring_size(probe->setup.memory)) &&
+	       set_size(probe, "stacks", stacks) && set_size(probe, "free_stacks", stacks) &&
+	       set_size(probe, "sleepers", sleepers) &&
+	       set_size(probe, "free_sleepers", sleepers) &&
+	       set_size(probe, "slots_by_task", sleepers);
 }
 
 struct sleep_probe *sleep_probe_load(struct sleep_probe_setup setup, GError **error)
@@ -91,7 +110,8 @@ struct sleep_probe *sleep_probe_load(struct sleep_probe_setup setup, GError **er
 	probe->setup = setup;
 	libbpf_set_print(NULL);
 	probe->object = bpf_object__open_mem(sleeps_object, size, NULL);
-	if (probe->object && configure(probe) && bpf_object__load(probe->object) == 0)
+	if (probe->object && configure(probe) && bpf_object__load(probe->object) == 0 &&
+	    free_all_slots(probe, "free_stacks") && free_all_slots(probe, "free_sleepers"))
 		probe->ring = ring_buffer__new(sleep_probe_fd(probe), take_ended, probe, NULL);
 	if (!probe->ring) {
 		set_error_errno(error,
@@ -113,31 +133,36 @@ void sleep_probe_free(struct sleep_probe *probe)
 	g_free(probe);
 }
 
-typedef void sleeper_fn(struct sleep_probe *probe, uint64_t key, const struct sleeper *sleeper,
+typedef void sleeper_fn(struct sleep_probe *probe, uint32_t slot, const struct sleeper *sleeper,
 			int64_t began_by_ns);
 
 static void for_each_sleeper(struct sleep_probe *probe, sleeper_fn *visit, int64_t began_by_ns)
 {
 	struct sleeper sleepers[SLEEPERS_AT_ONCE];
-	uint64_t keys[SLEEPERS_AT_ONCE], place;
+	uint32_t slots[SLEEPERS_AT_ONCE], place;
 
 	for (void *from = NULL;; from = &place) {
 		uint32_t count = SLEEPERS_AT_ONCE;
 		const int result = bpf_map_lookup_batch(map_fd(probe, "sleepers"), from, &place,
-							keys, sleepers, &count, NULL);
+							slots, sleepers, &count, NULL);
 
 		for (uint32_t i = 0; (result == 0 || result == -ENOENT) && i < count; i++)
-			visit(probe, keys[i], &sleepers[i], began_by_ns);
+			if (sleepers[i].task)
+				visit(probe, slots[i], &sleepers[i], began_by_ns);
 		if (result < 0)
 			return;
 	}
 }
 
-static void forget(struct sleep_probe *probe, uint64_t key, UNUSED const struct sleeper *sleeper,
+static void forget(struct sleep_probe *probe, uint32_t slot, const struct sleeper *sleeper,
 		   UNUSED int64_t began_by_ns)
 {
-	bpf_map_delete_elem(map_fd(probe, "sleepers"), &key);
-	bpf_map_delete_elem(map_fd(probe, "stacks"), &key);
+	if (bpf_map_delete_elem(map_fd(probe, "slots_by_task"), &sleeper->task) < 0)
+		return;
+	bpf_map_update_elem(map_fd(probe, "sleepers"), &slot, &(struct sleeper){ 0 }, BPF_ANY);
+	free_slot(probe, "free_sleepers", slot);
+	if (sleeper->stack_slot != NO_SLOT)
+		free_slot(probe, "free_stacks", sleeper->stack_slot);
 }
 
 /* The wakes are watched first, or a sleep could seem to go on for ever. */
@@ -176,7 +201,7 @@ void sleep_probe_read_ended(struct sleep_probe *probe)
 }
 
 /* The stack is whole if the thread is in the same sleep once it has been copied. */
-static void take_sleeping(struct sleep_probe *probe, uint64_t key, const struct sleeper *sleeper,
+static void take_sleeping(struct sleep_probe *probe, uint32_t slot, const struct sleeper *sleeper,
 			  int64_t began_by_ns)
 {
 	struct sleep_record record = { .sleeper = *sleeper };
@@ -184,8 +209,8 @@ static void take_sleeping(struct sleep_probe *probe, uint64_t key, const struct 
 
 	if (!sleeper->from_ns || sleeper->from_ns > began_by_ns)
 		return;
-	bpf_map_lookup_elem(map_fd(probe, "stacks"), &key, &record.stack);
-	if (bpf_map_lookup_elem(map_fd(probe, "sleepers"), &key, &after) == 0 &&
+	bpf_map_lookup_elem(map_fd(probe, "stacks"), &sleeper->stack_slot, &record.stack);
+	if (bpf_map_lookup_elem(map_fd(probe, "sleepers"), &slot, &after) == 0 &&
 	    after.from_ns == sleeper->from_ns)
 		probe->setup.take(probe->setup.context, &record);
 }

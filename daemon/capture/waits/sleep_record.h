@@ -10,6 +10,9 @@
 #define SHORTEST_WAIT_NS 10000000LL
 #define TIER_RATIO 10
 
+#define N_SLOT_HINTS 8192
+#define NO_SLOT 0xffffffffU
+
 #define SLEEP_KERNEL_FRAMES 24
 #define SLEEP_USER_FRAMES 64
 /* Enough to get past a buffer for a path. The waits of the lowest tier are many, and keep less. */
@@ -37,8 +40,9 @@ struct sleep_losses {
 	__s64 too_many_threads_ns;	/* as it began */
 };
 
-/* A thread that has slept. Its key is the address of its task. */
+/* A thread that has slept. */
 struct sleeper {
+	__u64 task;    /* its address; 0 if this slot is free */
 	__s64 from_ns; /* 0 while it does not sleep */
 	__u64 run_ns;  /* its CPU time until then */
 	__s32 pid, tid, host_tid;
@@ -47,6 +51,8 @@ struct sleeper {
 	/* A bit for each place at which it has slept since then. */
 	__s64 places_since_ns;
 	__u64 places;
+	__u32 stack_slot;
+	__u32 asked_for_stack; /* when, in units of about a second */
 };
 
 /* A thread's user stack as it last went to sleep. The sizes are in bytes. */

@@ -3,6 +3,10 @@
  * Nobody knows beforehand which sleep will be long, and a waker cannot read another process's
  * memory. So the top of the user stack is copied at every sleep, and all that costs more is left to
  * the end of a long one. Nothing is allocated, since the scheduler's locks are held.
+ *
+ * Calls into the kernel are most of the cost. A lookup in an array needs none, so threads have
+ * slots in arrays, and the hash table that finds a thread's slot is asked only where a hint was
+ * wrong.
  */
 #include <linux/bpf.h>
 #include <stdbool.h>
@@ -27,7 +31,14 @@ char licence[] SEC("license") = "GPL";
 const volatile struct sleep_settings settings = { 0 };
 struct sleep_losses losses;
 
-/* The daemon sets the sizes of these three. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, N_SLOT_HINTS);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(__u32));
+} slot_hints SEC(".maps");
+
+/* The daemon sets the sizes of the rest, and fills the queues. */
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 } ended SEC(".maps");
@@ -35,17 +46,27 @@ struct {
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(key_size, sizeof(__u64));
+	__uint(value_size, sizeof(__u32));
+} slots_by_task SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(key_size, sizeof(__u32));
 	__uint(value_size, sizeof(struct sleeper));
 } sleepers SEC(".maps");
 
 struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(key_size, sizeof(__u64));
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(key_size, sizeof(__u32));
 	__uint(value_size, sizeof(struct sleep_stack));
 } stacks SEC(".maps");
 
-/* Zeros, for a new entry of either table. */
-const struct sleep_stack empty_stack SEC(".rodata.empty") = { 0 };
+struct {
+	__uint(type, BPF_MAP_TYPE_QUEUE);
+	__uint(value_size, sizeof(__u32));
+} free_sleepers SEC(".maps"), free_stacks SEC(".maps");
+
+const char zeros[STACK_PART] SEC(".rodata.zeros") = { 0 };
 
 /* The current thread's id or its process's; 0 if it is outside the daemon's namespace. */
 __noinline int id_in_namespace(int of_process)
@@ -79,18 +100,15 @@ struct user_registers {
 static __always_inline struct user_registers registers_of(struct task_struct *task)
 {
 	const void *saved = (const void *)bpf_task_pt_regs(task);
-	struct arm64_last_registers arm64;
-	struct x86_registers x86;
+	const volatile struct arm64_last_registers *arm64 = saved + ARM64_LAST_REGISTERS_AT;
+	const volatile struct x86_registers *x86 = saved;
 
-	if (settings.is_arm64) {
-		bpf_probe_read_kernel(&arm64, sizeof(arm64), saved + ARM64_LAST_REGISTERS_AT);
-		return (struct user_registers){ arm64.pc,	   arm64.sp,
-						arm64.fp,	   arm64.lr,
-						arm64.system_call, arm64.pstate & ARM64_MODE32 };
-	}
-	bpf_probe_read_kernel(&x86, sizeof(x86), saved);
+	if (settings.is_arm64)
+		return (struct user_registers){ arm64->pc,	    arm64->sp,
+						arm64->fp,	    arm64->lr,
+						arm64->system_call, arm64->pstate & ARM64_MODE32 };
 	return (struct user_registers){
-		x86.ip, x86.sp, x86.bp, 0, (int)x86.system_call, (__u16)x86.cs == X86_USER32_CS
+		x86->ip, x86->sp, x86->bp, 0, (int)x86->system_call, x86->cs == X86_USER32_CS
 	};
 }
 
@@ -130,7 +148,7 @@ static __always_inline __u32 copy_words(struct sleep_stack *stack, const unsigne
 		void *to = (void *)stack->words + at;
 
 		if (page == bad_page)
-			bpf_probe_read_kernel(to, (__u32)size, empty_stack.words);
+			bpf_probe_read_kernel(to, (__u32)size, zeros);
 		else if (bpf_probe_read_user(to, (__u32)size, (const void *)(sp + at)) == 0)
 			end = at + size;
 		else
@@ -165,26 +183,77 @@ static __always_inline void copy_stack(void *context, struct sleep_stack *stack,
 	stack->frames_size = frames_size > 0 ? (__u32)frames_size : sizeof(stack->frames[0]);
 }
 
-static __always_inline void *find_or_add(void *map, const __u64 *key)
+static __always_inline void *in_slot(void *array, __u32 slot)
 {
-	void *value = bpf_map_lookup_elem(map, key);
-
-	if (value || bpf_map_update_elem(map, key, &empty_stack, BPF_NOEXIST) < 0)
-		return value;
-	return bpf_map_lookup_elem(map, key);
+	return bpf_map_lookup_elem(array, &slot);
 }
 
 static __always_inline struct sleeper *find_sleeper(struct task_struct *task)
 {
 	const __u64 key = (__u64)task;
+	__u32 *hint = in_slot(&slot_hints, (__u32)task->pid % N_SLOT_HINTS), *slot;
+	struct sleeper *sleeper;
 
-	return task->flags & PF_KTHREAD ? NULL : bpf_map_lookup_elem(&sleepers, &key);
+	if (!hint || task->flags & PF_KTHREAD)
+		return NULL;
+	sleeper = in_slot(&sleepers, *hint);
+	if (sleeper && sleeper->task == key)
+		return sleeper;
+	slot = bpf_map_lookup_elem(&slots_by_task, &key);
+	if (!slot)
+		return NULL;
+	*hint = *slot;
+	return in_slot(&sleepers, *slot);
+}
+
+static __always_inline struct sleeper *add_sleeper(struct task_struct *task)
+{
+	const __u64 key = (__u64)task;
+	__u32 slot = NO_SLOT;
+	struct sleeper *sleeper;
+
+	if (bpf_map_pop_elem(&free_sleepers, &slot) != 0)
+		return NULL;
+	sleeper = in_slot(&sleepers, slot);
+	if (!sleeper || bpf_map_update_elem(&slots_by_task, &key, &slot, BPF_NOEXIST) != 0) {
+		bpf_map_push_elem(&free_sleepers, &slot, 0);
+		return NULL;
+	}
+	*sleeper = (struct sleeper){ key, .stack_slot = NO_SLOT };
+	return sleeper;
+}
+
+static __always_inline void remove_sleeper(struct sleeper *sleeper)
+{
+	const __u64 key = sleeper->task;
+	const __u32 *found = bpf_map_lookup_elem(&slots_by_task, &key);
+	const __u32 slot = found ? *found : NO_SLOT, stack_slot = sleeper->stack_slot;
+
+	if (!found || bpf_map_delete_elem(&slots_by_task, &key) != 0)
+		return;
+	sleeper->task = 0;
+	if (stack_slot != NO_SLOT)
+		bpf_map_push_elem(&free_stacks, &stack_slot, 0);
+	bpf_map_push_elem(&free_sleepers, &slot, 0);
+}
+
+/* All CPUs share the queue's lock, so a thread that got nothing does not soon ask again. */
+static __always_inline struct sleep_stack *find_or_add_stack(struct sleeper *sleeper, __s64 now)
+{
+	const __u32 second = (__u32)(now >> 30) + 1;
+	__u32 slot = NO_SLOT;
+
+	if (sleeper->stack_slot == NO_SLOT && sleeper->asked_for_stack != second) {
+		sleeper->asked_for_stack = second;
+		if (bpf_map_pop_elem(&free_stacks, &slot) == 0)
+			sleeper->stack_slot = slot;
+	}
+	return in_slot(&stacks, sleeper->stack_slot);
 }
 
 static __always_inline void begin_sleep(void *context, struct task_struct *task,
 					struct sleeper *sleeper)
 {
-	const __u64 key = (__u64)task;
 	const __s64 now = (__s64)bpf_ktime_get_ns();
 	struct user_registers user;
 	struct sleep_stack *stack;
@@ -205,7 +274,7 @@ static __always_inline void begin_sleep(void *context, struct task_struct *task,
 	sleeper->system_call = user.is_32_bit || user.system_call != (__s16)user.system_call
 				       ? -1
 				       : (__s16)user.system_call;
-	stack = user.is_32_bit ? NULL : find_or_add(&stacks, &key);
+	stack = user.is_32_bit ? NULL : find_or_add_stack(sleeper, now);
 	if (stack) {
 		stack->from_ns = now;
 		copy_stack(context, stack, &user, sleeps_here_often(sleeper, &user, now));
@@ -248,7 +317,7 @@ static __always_inline void report_sized(struct task_struct *task, const struct 
 					 __s64 now, int waker_tid, bool has_same_kernel_stack,
 					 const bool is_short)
 {
-	const __u64 key = (__u64)task, quarter = bpf_ringbuf_query(&ended, BPF_RB_RING_SIZE) / 4;
+	const __u64 quarter = bpf_ringbuf_query(&ended, BPF_RB_RING_SIZE) / 4;
 	const __u64 used = bpf_ringbuf_query(&ended, BPF_RB_AVAIL_DATA);
 	const unsigned tier = wait_tier(now - sleeper->from_ns);
 	const __u32 spared = is_short ? SLEEP_STACK_SIZE - SHORT_WAIT_STACK_SIZE : 0;
@@ -271,7 +340,7 @@ static __always_inline void report_sized(struct task_struct *task, const struct 
 					  sizeof(record->kernel_frames), 0);
 	record->kernel_frames_size = size > 0 ? (__u32)size : 0;
 	record->stack.from_ns = 0;
-	stack = bpf_map_lookup_elem(&stacks, &key);
+	stack = in_slot(&stacks, sleeper->stack_slot);
 	if (stack)
 		bpf_probe_read_kernel(&record->stack, sizeof(record->stack) - spared, stack);
 	if (record->stack.words_size > SLEEP_STACK_SIZE - spared)
@@ -329,7 +398,6 @@ SEC("tp_btf/sched_switch")
 int BPF_PROG(on_switch, bool preempted, struct task_struct *previous, struct task_struct *next)
 {
 	const unsigned state = previous->__state;
-	const __u64 key = (__u64)previous;
 	struct sleeper *sleeper = find_sleeper(next);
 
 	if (sleeper) {
@@ -342,11 +410,9 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct *previous, struct tas
 	if (preempted || state == TASK_RUNNING || state == TASK_WAKING ||
 	    previous->flags & PF_KTHREAD)
 		return 0;
-	if (state != TASK_DEAD) {
-		begin_sleep(ctx, previous, sleeper ?: find_or_add(&sleepers, &key));
-		return 0;
-	}
-	bpf_map_delete_elem(&sleepers, &key);
-	bpf_map_delete_elem(&stacks, &key);
+	if (state != TASK_DEAD)
+		begin_sleep(ctx, previous, sleeper ?: add_sleeper(previous));
+	else if (sleeper)
+		remove_sleeper(sleeper);
 	return 0;
 }
