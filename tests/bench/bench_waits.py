@@ -42,13 +42,14 @@ def round_trip_us(daemon: Optional[Daemon], capture: dict[str, str]) -> float:
 def switching(ours: Daemon, scratch: Path) -> None:
     other = os.environ.get("BACKTRAIL_PEER")
     peer = Daemon(Backtrail(Path(other) if other else ours.backtrail.programs, scratch / "peer"))
-    setups = {"alone": (None, {}), "peer": (peer, {} if other else {"mode": "trace"}), "ours": (ours, {})}
+    setups: dict[str, tuple[Optional[Daemon], dict[str, str]]] = {
+        "alone": (None, {}), "peer": (peer, {} if other else {"mode": "trace"}), "ours": (ours, {})}
     names = list(setups)
     runs: dict[str, list[float]] = {name: [] for name in names}
     for number in range(ROUNDS):
         for name in names[number % len(names):] + names[:number % len(names)]:
             runs[name].append(round_trip_us(*setups[name]))
-    print(f"perf bench sched pipe on one CPU, median of {ROUNDS} interleaved rounds; the peer is {other or 'mode: trace'}")
+    print(f"perf bench sched pipe on one CPU, median of {ROUNDS} interleaved rounds; peer: {other or 'mode: trace'}")
     print("  a round trip: " + ", ".join(f"{name} {statistics.median(runs[name]):.2f} us" for name in names))
     for name, base, target in ("peer", "alone", ""), ("ours", "alone", ""), ("ours", "peer", "  target at most 1.10"):
         low, median, high = statistics.quantiles((a / b for a, b in zip(runs[name], runs[base])), n=4)
@@ -79,7 +80,8 @@ def busy(daemon: Daemon, scratch: Path) -> None:
     for name, source in ("sleepy", SLEEPY), ("busy", TOP / "tests/workloads/sampled/busy.c"):
         subprocess.run(["gcc", "-O2", "-pthread", source, "-o", scratch / name], check=True)
     daemon.start(history={"max_image_size": "4M", "max_jit_size": 0})
-    commands = [[f"{scratch}/sleepy", "chatter", str(SLEEPERS), "1000000"], *[[f"{scratch}/busy", "work", "1000000"]] * cpus]
+    commands = [[f"{scratch}/sleepy", "chatter", str(SLEEPERS), "1000000"],
+                *[[f"{scratch}/busy", "work", "1000000"]] * cpus]
     loads = [subprocess.Popen(command) for command in commands]
     try:
         share = share_of_a_core(daemon, BUSY_S)
@@ -97,7 +99,8 @@ def busy(daemon: Daemon, scratch: Path) -> None:
     print(f"  the daemon: {share:.2%} of a core; {resident / MIB:.0f} MiB resident")
     for kind in "samples", "waits":
         reach_ns = client.value(session, f"SELECT max(from_ns) FROM sources WHERE kind = '{kind}'")
-        print(f"  {client.value(session, f'SELECT count(*) FROM {kind}'):,} {kind}, complete for {-reach_ns / 1e9:.0f} s")
+        count = client.value(session, f"SELECT count(*) FROM {kind}")
+        print(f"  {count:,} {kind}, complete for {-reach_ns / 1e9:.0f} s")
     sizes = [f"ID.{end} {(client.store / f'{session}.{end}').stat().st_size / MIB:.1f} MiB" for end in ("raw", "db")]
     print(f"  {', '.join(sizes)}; decoding takes {decode_s:.2f} s of CPU time")
 

@@ -40,4 +40,6 @@ def test_a_cpu_that_comes_back_erases_no_samples(run):
     rows = run.client.sql(1, "SELECT kind, cpu FROM sources ORDER BY cpu")
     assert [row["cpu"] for row in rows if row["kind"] == "samples"] == [0, 1, 1]
     assert {"trace", "waits"} <= {row["kind"] for row in rows}
-    assert run.client.value(1, f"SELECT count(*) FROM samples WHERE tid = {run.tids['spinner']} AND function = 'spin'")
+    before = run.client.sql(1, "SELECT DISTINCT cpu FROM samples WHERE at_ns <"
+                               " (SELECT max(from_ns) FROM sources WHERE kind = 'samples') ORDER BY cpu")
+    assert [row["cpu"] for row in before] == [0, 1]

@@ -171,7 +171,8 @@ def test_each_source_has_metrics(daemon):
     daemon.start(capture={**SAMPLED, "memory": "1M"})
     metrics = daemon.socket.with_name("backtrail.prom")
     lines = eventually(lambda: metrics.exists() and metrics.read_text()).splitlines()
-    assert {'backtrail_source_recording{source="samples"} 1', 'backtrail_source_recording{source="waits"} 0'} <= {*lines}
+    assert 'backtrail_source_recording{source="samples"} 1' in lines
+    assert 'backtrail_source_recording{source="waits"} 0' in lines
     assert any(line.startswith('backtrail_source_covers_seconds{source="samples"}') for line in lines)
 
 
