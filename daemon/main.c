@@ -42,6 +42,8 @@ static bool parse_arguments(int argc, char **argv, struct arguments *arguments, 
 static void keep_to_capture(struct config *config)
 {
 	g_ptr_array_set_size(config->rules, 0);
+	/* It would leave out doctor's own calls. */
+	config->capture.scope = (struct scope_config){ SCOPE_IS_HOST };
 	g_free(config->metrics_file);
 	config->metrics_file = g_strdup("");
 	config->history.image_quota = config->history.max_jit_size = 0;

@@ -258,6 +258,8 @@ static void print_recent_sources(json_object *sources)
 void status_print(json_object *status)
 {
 	status_print_headline(status);
+	if (member(status, "scope"))
+		print_line("Trace is held to %s", text_of(status, "scope"));
 	print_cpus(member(status, "cpus"));
 	print_recent_sources(member(status, "sources"));
 	print_rules(status);

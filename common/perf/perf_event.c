@@ -23,16 +23,29 @@ static bool map_ring(struct perf_event *event, size_t ring_size, GError **error)
 	return true;
 }
 
-int perf_event_open_fd(struct perf_event_attr *attr, int pid, int cpu, int leader)
+int perf_event_open_for(struct perf_event_attr *attr, struct perf_target target, int leader)
 {
 	attr->size = sizeof(*attr);
-	return (int)syscall(SYS_perf_event_open, attr, pid, cpu, leader, PERF_FLAG_FD_CLOEXEC);
+	return (int)syscall(SYS_perf_event_open, attr, target.pid, target.cpu, leader,
+			    PERF_FLAG_FD_CLOEXEC | (target.is_cgroup ? PERF_FLAG_PID_CGROUP : 0));
+}
+
+int perf_event_open_fd(struct perf_event_attr *attr, int pid, int cpu, int leader)
+{
+	return perf_event_open_for(attr, (struct perf_target){ pid, cpu, false }, leader);
 }
 
 bool perf_event_open(struct perf_event *event, struct perf_event_attr *attr, int pid, int cpu,
 		     size_t ring_size, GError **error)
 {
-	*event = (struct perf_event){ .fd = perf_event_open_fd(attr, pid, cpu, -1) };
+	return perf_event_open_at(event, attr, (struct perf_target){ pid, cpu, false }, ring_size,
+				  error);
+}
+
+bool perf_event_open_at(struct perf_event *event, struct perf_event_attr *attr,
+			struct perf_target target, size_t ring_size, GError **error)
+{
+	*event = (struct perf_event){ .fd = perf_event_open_for(attr, target, -1) };
 	if (event->fd < 0 && (errno == EACCES || errno == EPERM))
 		return fail_errno(error, "perf events need root, or CAP_PERFMON and CAP_SYS_ADMIN");
 	if (event->fd < 0)

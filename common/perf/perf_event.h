@@ -27,6 +27,17 @@ int perf_event_open_fd(struct perf_event_attr *attr, int pid, int cpu, int leade
  */
 bool perf_event_open(struct perf_event *event, struct perf_event_attr *attr, int pid, int cpu,
 		     size_t ring_size, GError **error);
+
+/* The same two for a target that may be a cgroup. `pid` is then a descriptor of its directory. */
+struct perf_target {
+	int pid, cpu;
+	bool is_cgroup;
+};
+
+int perf_event_open_for(struct perf_event_attr *attr, struct perf_target target, int leader);
+bool perf_event_open_at(struct perf_event *event, struct perf_event_attr *attr,
+			struct perf_target target, size_t ring_size, GError **error);
+
 void perf_event_close(struct perf_event *event);
 
 /* Copy the oldest record, if there is one. It stays in the ring until perf_event_consume(). */

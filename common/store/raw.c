@@ -57,6 +57,20 @@ bool raw_add_process_note(sqlite3 *raw, int pid, const char *text, GError **erro
 	return sql_add_row(raw, "notes", error, column_text("text", text), column_id("pid", pid));
 }
 
+bool raw_add_pause(sqlite3 *raw, const struct raw_pause *pause, GError **error)
+{
+	return sql_add_row(
+		raw, "pauses", error, column_id("cpu", pause->cpu),
+		column_time("from_ns", pause->from_ns),
+		column_time("until_ns", pause->until_ns == TIME_MAX ? NO_TIME : pause->until_ns),
+		column_id("tid", pause->tid));
+}
+
+bool raw_add_scope(sqlite3 *raw, const char *path, bool has_kernel, GError **error)
+{
+	return sql_run(raw, error, "INSERT INTO scope VALUES (?, ?)", "si", path, has_kernel);
+}
+
 bool raw_add_note(sqlite3 *raw, const char *text, GError **error)
 {
 	return raw_add_process_note(raw, -1, text, error);

@@ -74,6 +74,13 @@ struct raw_run {
 	enum raw_loss loss;
 };
 
+/* A time within a run in which a CPU's trace unit stood still. */
+struct raw_pause {
+	int cpu;
+	int64_t from_ns, until_ns; /* until_ns is TIME_MAX if it lasted until the freeze */
+	int tid;		   /* whose event began it, or -1 */
+};
+
 struct raw_trigger {
 	const char *rule, *reason;
 	int tid, cpu; /* -1 if none */
@@ -90,6 +97,9 @@ bool raw_add_session(sqlite3 *raw, const struct raw_session *session, GError **e
 /* Only if the trace's timestamps may be the CPU's counter. Decode checks that they are. */
 bool raw_add_clock(sqlite3 *raw, const struct raw_clock *clock, GError **error);
 bool raw_add_trigger(sqlite3 *raw, const struct raw_trigger *trigger, GError **error);
+bool raw_add_pause(sqlite3 *raw, const struct raw_pause *pause, GError **error);
+/* Trace was held to the cgroup @path, and those below it. */
+bool raw_add_scope(sqlite3 *raw, const char *path, bool has_kernel, GError **error);
 /* Something that the reader of the session should know. `show` prints it; so does import. */
 bool raw_add_note(sqlite3 *raw, const char *text, GError **error);
 /* One that is about a single process. */

@@ -22,6 +22,8 @@ const struct sql_format raw_format = {
 		" tid INTEGER, from_ns INTEGER, until_ns INTEGER, loss INTEGER, size INTEGER);"
 		"CREATE TABLE chunks(run INTEGER, number INTEGER, data BLOB,"
 		" PRIMARY KEY(run, number));"
+		"CREATE TABLE scope(cgroup TEXT, has_kernel INTEGER);"
+		"CREATE TABLE pauses(cpu INTEGER, from_ns INTEGER, until_ns INTEGER, tid INTEGER);"
 
 		/* A branch list: `count` times, the `length` branch outcomes in `atoms`
 		 * followed this address of an ELF file.

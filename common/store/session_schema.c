@@ -23,7 +23,7 @@ const struct sql_format session_format = {
 		 */
 	"CREATE TABLE session(id INTEGER, host TEXT, boot_id TEXT, wall_time TEXT,"
 	" source TEXT, schema_version INTEGER, decoder_version TEXT, engine TEXT,"
-	" time_source TEXT, origin TEXT, origin_ns INTEGER, sample_hz INTEGER);"
+	" time_source TEXT, origin TEXT, origin_ns INTEGER, sample_hz INTEGER, scope TEXT);"
 	/* `function` is that of a function rule, and began_ns is when its slow call began. */
 	"CREATE TABLE triggers(rule TEXT, reason TEXT, tid INTEGER, cpu INTEGER,"
 	" event_ns INTEGER, freeze_ns INTEGER, pid INTEGER, process TEXT, function TEXT,"

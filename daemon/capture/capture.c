@@ -123,6 +123,11 @@ void capture_cpu_changed(struct capture *capture, int cpu, bool online)
 	FOR_EACH_SOURCE(capture, cpu_changed, cpu, online);
 }
 
+void capture_scope_changed(struct capture *capture, const struct scope_place *place)
+{
+	FOR_EACH_SOURCE(capture, scope_changed, place);
+}
+
 static const char *source_shortage(const struct capture_source *source)
 {
 	return source && source->operations->shortage ? source->operations->shortage(source) : NULL;
@@ -151,9 +156,9 @@ unsigned capture_outdated(const struct capture *capture, const struct hardware *
 	return kinds;
 }
 
-void capture_freeze(struct capture *capture, int cpu)
+void capture_freeze(struct capture *capture, int cpu, int pid)
 {
-	FOR_EACH_SOURCE(capture, freeze, cpu);
+	FOR_EACH_SOURCE(capture, freeze, cpu, pid);
 }
 
 struct snapshot *capture_collect(struct capture *capture, enum snapshot_place place)
@@ -211,6 +216,12 @@ json_object *capture_status(struct capture *capture)
 
 		if (status)
 			add_summary(summaries, kind, status);
+		/* Nothing is wrong with trace that waits for its scope. */
+		if (first &&
+		    g_strcmp0(json_object_get_string(json_object_object_get(first, "state")),
+			      "waiting") == 0 &&
+		    json_object_get_boolean(json_object_object_get(status, "recording")))
+			json_set_bool(first, "recording", true);
 		first = first ?: g_steal_pointer(&status);
 	}
 	if (capture->why_not_trace)

@@ -24,10 +24,11 @@ void capture_free(struct capture *capture);
 void capture_set_paused(struct capture *capture, bool paused);
 void capture_retry(struct capture *capture);
 void capture_cpu_changed(struct capture *capture, int cpu, bool online);
+void capture_scope_changed(struct capture *capture, const struct scope_place *place);
 /* The kinds that should be made anew. */
 unsigned capture_outdated(const struct capture *capture, const struct hardware *found);
 
-void capture_freeze(struct capture *capture, int cpu);
+void capture_freeze(struct capture *capture, int cpu, int pid);
 /* No other snapshot may be in the reserve, if this one is. */
 struct snapshot *capture_collect(struct capture *capture, enum snapshot_place place);
 struct snapshot_sizes capture_snapshot_sizes(const struct capture *capture);

@@ -6,15 +6,20 @@
 #pragma once
 
 #include "common/base/json.h"
+#include "daemon/capture/scope_watch.h"
 #include "daemon/capture/snapshot.h"
 #include "daemon/config/config.h"
-#include "daemon/runtime/thread.h"
+#include "daemon/runtime/crew.h"
 
 struct capture_setup {
 	const char *sys; /* where sysfs is */
 	struct capture_config config;
 	struct thread *thread;		   /* the freeze thread */
+	struct crew *crew;		   /* which that leads */
+	const struct scope_place *scope;   /* as it is now; NULL if the configuration has none */
 	int64_t (*now)(const void *clock); /* on the clock of perf records */
+	/* Add the CPUs that are running the process @pid. It never waits. */
+	void (*find_cpus)(const void *clock, int pid, cpu_set_t *cpus);
 	const void *clock;
 	const char *problem; /* why nothing may be recorded, or NULL */
 };
@@ -36,13 +41,15 @@ struct source_operations {
 	/* Every few seconds: try again what failed. */
 	void (*retry)(struct capture_source *source);
 	void (*cpu_changed)(struct capture_source *source, int cpu, bool online);
+	void (*scope_changed)(struct capture_source *source, const struct scope_place *place);
 	/* Could a new source record more than this one, now that the hardware is as @found? */
 	bool (*is_outdated)(const struct capture_source *source, const struct hardware *found);
 	/* Why it got no memory, or NULL. */
 	const char *(*shortage)(const struct capture_source *source);
 
-	/* Stop what would overwrite itself, on @cpu first unless it is -1. `collect` follows. */
-	void (*freeze)(struct capture_source *source, int cpu);
+	/* Stop what would overwrite itself, first on @cpu and wherever the process @pid runs,
+	 * unless they are -1. `collect` follows. */
+	void (*freeze)(struct capture_source *source, int cpu, int pid);
 	/* Add a part to @snapshot, and go on recording. */
 	void (*collect)(struct capture_source *source, struct snapshot *snapshot);
 	/* The most that such a part takes. */

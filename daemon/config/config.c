@@ -122,6 +122,7 @@ static bool read_capture(const struct node *node, void *target, GError **error)
 		{ "sink", read_sink, offsetof(struct capture_config, sink) },
 		{ "cpus", read_cpus, 0 },
 		{ "memory", read_capture_memory, 0 },
+		{ "scope", read_scope, offsetof(struct capture_config, scope) },
 		{ "timestamps", read_timestamps, offsetof(struct capture_config, timestamps) },
 		{ "kernel", read_bool, offsetof(struct capture_config, kernel) },
 		{ "keep_awake", read_bool, offsetof(struct capture_config, keep_awake) },
@@ -370,6 +371,7 @@ bool capture_config_equal(const struct capture_config *a, const struct capture_c
 	return a->mode == b->mode && a->frequency == b->frequency && a->sink == b->sink &&
 	       a->all_cpus == b->all_cpus && (a->all_cpus || CPU_EQUAL(&a->cpus, &b->cpus)) &&
 	       a->memory == b->memory && a->timestamps == b->timestamps &&
+	       a->scope.kind == b->scope.kind && strcmp(a->scope.name, b->scope.name) == 0 &&
 	       a->memory_is_set == b->memory_is_set && a->kernel == b->kernel &&
 	       a->keep_awake == b->keep_awake;
 }

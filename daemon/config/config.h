@@ -17,6 +17,12 @@ enum timestamp_rate { TIMESTAMPS_AUTO, TIMESTAMPS_DENSE, TIMESTAMPS_SPARSE, TIME
 
 extern const char *const timestamp_rate_names[];
 
+/* What trace is held to. */
+struct scope_config {
+	enum scope_kind { SCOPE_IS_HOST, SCOPE_IS_UNIT, SCOPE_IS_CGROUP } kind;
+	char name[1024]; /* a unit's, with its suffix, or a path from the hierarchy's root */
+};
+
 struct capture_config {
 	enum capture_mode mode;
 	unsigned frequency; /* of samples, on each CPU */
@@ -26,6 +32,7 @@ struct capture_config {
 	uint64_t memory;
 	bool memory_is_set;
 	enum timestamp_rate timestamps;
+	struct scope_config scope;
 	bool kernel, keep_awake;
 };
 

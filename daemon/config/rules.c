@@ -391,30 +391,12 @@ static bool check_overhead(const struct node *node, GError **error)
 	       fail_at(&beside, error, "max_overhead is given twice in this rule");
 }
 
-/* As systemctl does, "nginx" means "nginx.service". */
-static void complete_unit_names(GStrv names)
+static void complete_each(GStrv texts, char *(*complete)(const char *text))
 {
-	static const char *const suffixes = "\\.(service|scope|slice|socket|mount|swap|timer|path|"
-					    "target|device|automount)$|\\*$";
+	for (; texts && *texts; texts++) {
+		g_autofree char *text = *texts;
 
-	for (; names && *names; names++) {
-		g_autofree char *name = *names;
-
-		*names = g_strconcat(
-			name, g_regex_match_simple(suffixes, name, 0, 0) ? "" : ".service", NULL);
-	}
-}
-
-/* "/sys/fs/cgroup/a/" and "a" are "/a". */
-static void complete_cgroup_paths(GStrv paths)
-{
-	static const char mount[] = "/sys/fs/cgroup/";
-
-	for (; paths && *paths; paths++) {
-		g_autofree char *path = *paths;
-
-		*paths = g_canonicalize_filename(
-			g_str_has_prefix(path, mount) ? path + strlen(mount) : path, "/");
+		*texts = complete(text);
 	}
 }
 
@@ -429,9 +411,9 @@ static bool read_rule(const struct node *given, void *target, GError **error)
 	if (!read_mapping(&node, rule_keys, rule, error) || !find_kind(&node, rule, error) ||
 	    !check_narrowing(&node, rule, error) || !check_overhead(&node, error))
 		return false;
-	complete_unit_names(rule->units);
-	complete_unit_names(rule->failed_units);
-	complete_cgroup_paths(rule->cgroups);
+	complete_each(rule->units, unit_name_complete);
+	complete_each(rule->failed_units, unit_name_complete);
+	complete_each(rule->cgroups, cgroup_path_complete);
 	rule->fingerprint = node_fingerprint(&node);
 	*(struct rule_config **)target = g_steal_pointer(&rule);
 	return true;

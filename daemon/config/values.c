@@ -182,3 +182,20 @@ bool read_rate(const struct node *node, void *target, GError **error)
 		       "%s takes a count of at most %d and a period, such as 3/h or 1/10m, not '%s'",
 		       node->key, MAX_RATE_COUNT, text);
 }
+
+char *unit_name_complete(const char *name)
+{
+	static const char *const suffixes = "\\.(service|scope|slice|socket|mount|swap|timer|path|"
+					    "target|device|automount)$|\\*$";
+
+	return g_strconcat(name, g_regex_match_simple(suffixes, name, 0, 0) ? "" : ".service",
+			   NULL);
+}
+
+char *cgroup_path_complete(const char *path)
+{
+	static const char mount[] = "/sys/fs/cgroup/";
+
+	return g_canonicalize_filename(g_str_has_prefix(path, mount) ? path + strlen(mount) : path,
+				       "/");
+}

@@ -13,10 +13,16 @@ read_fn read_duration; /* int64_t */
 read_fn read_rate;     /* struct rate */
 read_fn read_share;    /* double: a percentage above 0, as a fraction */
 read_fn read_counters; /* struct counters_config */
+read_fn read_scope;    /* struct scope_config */
 read_fn read_rules;    /* GPtrArray * of struct rule_config, which is added to */
 
 /* Whether it is "none", "never", "unlimited" or the like. */
 bool node_is_none(const struct node *node);
+
+/* As systemctl does, "nginx" means "nginx.service". */
+char *unit_name_complete(const char *name);
+/* "/sys/fs/cgroup/a/" and "a" are "/a". */
+char *cgroup_path_complete(const char *path);
 
 /* The index of the value among @choices. */
 bool read_choice(const struct node *node, const char *const *choices, int *ret_index,

@@ -52,6 +52,11 @@ int64_t tracker_now(const struct tracker *tracker)
 	return perf_clock_now(&tracker->clock);
 }
 
+void tracker_find_cpus(const struct tracker *tracker, int pid, cpu_set_t *cpus)
+{
+	feed_find_cpus(tracker->feed, pid, cpus);
+}
+
 int64_t tracker_time_of_monotonic(const struct tracker *tracker, int64_t monotonic_ns)
 {
 	return monotonic_ns + time_namespace_offset() +

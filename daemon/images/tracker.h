@@ -51,6 +51,10 @@ int64_t tracker_now(const struct tracker *tracker);
 /* A recent time of the host's CLOCK_MONOTONIC on that clock. From any thread; takes no lock. */
 int64_t tracker_time_of_monotonic(const struct tracker *tracker, int64_t monotonic_ns);
 
+/* Add the CPUs that are running the process @pid. From any thread; rather than wait, it adds none.
+ */
+void tracker_find_cpus(const struct tracker *tracker, int pid, cpu_set_t *cpus);
+
 /* Like thread_facts_read(), but also knows threads that ended in the last few seconds. */
 struct thread_facts *tracker_describe(struct tracker *tracker, int tid);
 

@@ -43,6 +43,7 @@ struct thread {
 static struct mailbox main_mailbox = { .fd = -1 };
 static sd_event_source *main_source;
 static atomic_uint unfinished_jobs;
+static _Thread_local struct thread *this_thread;
 
 static void mailbox_put(struct mailbox *mailbox, struct job *job)
 {
@@ -152,6 +153,7 @@ static void *thread_main(void *context)
 {
 	struct thread *thread = context;
 
+	this_thread = thread;
 	while (!thread->ending) {
 		struct epoll_event event;
 
@@ -215,16 +217,12 @@ void thread_free(struct thread *thread)
 	g_free(thread);
 }
 
-/* The program itself is locked whole. Of the libraries, only the pages that get used are. */
-static void lock_memory(const struct thread *thread)
+static void lock_stack(const struct thread *thread)
 {
-	extern char __executable_start[], etext[];
 	pthread_attr_t attributes;
 	size_t size;
 	void *stack;
 
-	mlockall(MCL_CURRENT | MCL_ONFAULT);
-	mlock(__executable_start, (uintptr_t)etext - (uintptr_t)__executable_start);
 	if (pthread_getattr_np(thread->id, &attributes) != 0)
 		return;
 	if (pthread_attr_getstack(&attributes, &stack, &size) == 0)
@@ -232,13 +230,23 @@ static void lock_memory(const struct thread *thread)
 	pthread_attr_destroy(&attributes);
 }
 
-bool thread_make_realtime(struct thread *thread, GError **error)
+bool thread_join_realtime(struct thread *thread)
 {
 	const struct sched_param priority = { .sched_priority = REALTIME_PRIORITY };
 
-	lock_memory(thread);
+	lock_stack(thread);
 	errno = pthread_setschedparam(thread->id, SCHED_FIFO, &priority);
-	return errno == 0 || fail_errno(error, "cannot get real-time priority");
+	return errno == 0;
+}
+
+/* The program itself is locked whole. Of the libraries, only the pages that get used are. */
+bool thread_make_realtime(struct thread *thread, GError **error)
+{
+	extern char __executable_start[], etext[];
+
+	mlockall(MCL_CURRENT | MCL_ONFAULT);
+	mlock(__executable_start, (uintptr_t)etext - (uintptr_t)__executable_start);
+	return thread_join_realtime(thread) || fail_errno(error, "cannot get real-time priority");
 }
 
 void thread_make_urgent(struct thread *thread)
@@ -247,8 +255,9 @@ void thread_make_urgent(struct thread *thread)
 			      &(struct sched_param){ sched_get_priority_min(SCHED_FIFO) });
 }
 
-void thread_visit(struct thread *thread, int cpu)
+void thread_visit(int cpu)
 {
+	struct thread *thread = this_thread;
 	cpu_set_t set = thread->home;
 
 	if (cpu >= 0) {

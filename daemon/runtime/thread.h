@@ -34,12 +34,14 @@ void thread_call(struct thread *thread, job_fn *work, void *context);
 
 /* Put @thread ahead of all ordinary work, and keep its code and stack in memory. */
 bool thread_make_realtime(struct thread *thread, GError **error);
+/* The same for a further thread, whose code is in memory already. */
+bool thread_join_realtime(struct thread *thread);
 
 /* Put @thread ahead of ordinary work if that is allowed, but after all other real-time work. */
 void thread_make_urgent(struct thread *thread);
 
-/* Move the calling thread, which is @thread, to @cpu, or let it go with -1. */
-void thread_visit(struct thread *thread, int cpu);
+/* Move the calling thread, which is not the main one, to @cpu, or let it go with -1. */
+void thread_visit(int cpu);
 /* From another thread, now and then: release @thread if a busy CPU has kept it since last time. */
 void thread_rescue(struct thread *thread);
 

@@ -66,6 +66,7 @@ struct feed {
 	struct feed_reader reader;
 	struct cpu_feed *cpus;
 	int n_cpus;
+	GMutex switch_rings; /* held to replace one, and by other threads to read them */
 	struct feed_counts counts;
 
 	GByteArray *bytes;
@@ -322,6 +323,13 @@ static void close_cpu(struct feed *feed, struct cpu_feed *cpu)
 	g_clear_pointer(&cpu->ring, record_ring_free);
 }
 
+static bool open_switches(struct feed *feed, int number, GError **error)
+{
+	g_autoptr(GMutexLocker) locker UNUSED = g_mutex_locker_new(&feed->switch_rings);
+
+	return switch_ring_open(&feed->cpus[number].switches, number, feed->clock, error);
+}
+
 static bool open_cpu(struct feed *feed, int number, GError **error)
 {
 	const struct perf_event_attr build_ids = { .sample_type = build_id_layout.sample_type,
@@ -343,7 +351,7 @@ static bool open_cpu(struct feed *feed, int number, GError **error)
 	int result;
 
 	if (!ring || !record_ring_share(ring, build_ids, number, &cpu->build_id_event, error) ||
-	    !switch_ring_open(&cpu->switches, number, feed->clock, error))
+	    !open_switches(feed, number, error))
 		return false;
 	result = sd_event_add_io(feed->loop, &cpu->source, ring->fd, EPOLLIN, on_records, feed);
 	if (result < 0)
@@ -481,4 +489,15 @@ GPtrArray *feed_copy_switches(const struct feed *feed)
 			g_ptr_array_add(copies,
 					switch_ring_copy(&feed->cpus[i].switches, feed->clock));
 	return copies;
+}
+
+void feed_find_cpus(struct feed *feed, int pid, cpu_set_t *cpus)
+{
+	if (!g_mutex_trylock(&feed->switch_rings))
+		return;
+	for (int i = 0; i < feed->n_cpus; i++)
+		if (feed->cpus[i].switches.ring &&
+		    switch_ring_last_pid(&feed->cpus[i].switches) == pid)
+			CPU_SET((size_t)i, cpus);
+	g_mutex_unlock(&feed->switch_rings);
 }

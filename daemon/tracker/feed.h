@@ -1,6 +1,7 @@
 /* The sideband records of all CPUs, as one stream in time order. */
 #pragma once
 
+#include <sched.h>
 #include <systemd/sd-event.h>
 
 #include "common/history/writer.h"
@@ -38,3 +39,6 @@ struct feed_counts feed_counts(const struct feed *feed);
 
 /* A struct switch_copy of each CPU's switch records, which may go to another thread. */
 GPtrArray *feed_copy_switches(const struct feed *feed);
+
+/* As tracker_find_cpus(). */
+void feed_find_cpus(struct feed *feed, int pid, cpu_set_t *cpus);

@@ -17,6 +17,17 @@ bool switch_ring_open(struct switch_ring *switches, int cpu, const struct perf_c
 	return true;
 }
 
+int switch_ring_last_pid(const struct switch_ring *switches)
+{
+	uint8_t bytes[RECORD_SIZE];
+	struct sideband record;
+
+	record_ring_copy(switches->ring, record_ring_head(switches->ring), bytes, RECORD_SIZE);
+	return sideband_parse(&ring_layout, bytes, RECORD_SIZE, &record) == SIDEBAND_SWITCH
+		       ? record.pid
+		       : -1;
+}
+
 /* The ring is not paused, which would lose records. What it overwrote meanwhile is left out. */
 struct switch_copy *switch_ring_copy(const struct switch_ring *switches,
 				     const struct perf_clock *clock)

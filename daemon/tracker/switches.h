@@ -22,6 +22,8 @@ struct switch_copy {
 /* Replaces the ring that @switches had. */
 bool switch_ring_open(struct switch_ring *switches, int cpu, const struct perf_clock *clock,
 		      GError **error);
+/* The process in the newest record, which is the one that runs; -1 if there is none. */
+int switch_ring_last_pid(const struct switch_ring *switches);
 struct switch_copy *switch_ring_copy(const struct switch_ring *switches,
 				     const struct perf_clock *clock);
 

@@ -89,11 +89,11 @@ static void discard(struct backlog *backlog, unsigned index)
 				g_ptr_array_steal_index(backlog->frozen, index));
 }
 
-static int64_t freeze(const struct backlog *backlog, int cpu)
+static int64_t freeze(const struct backlog *backlog, int cpu, int pid)
 {
 	int64_t now = now_ns();
 
-	backlog->target.freeze(backlog->target.context, cpu);
+	backlog->target.freeze(backlog->target.context, cpu, pid);
 	return now;
 }
 
@@ -156,7 +156,7 @@ static struct incident *incident_for(const struct claim *claim)
 
 static enum claim_outcome freeze_for(struct backlog *backlog, const struct claim *claim)
 {
-	const int64_t freeze_ns = freeze(backlog, claim->cpu);
+	const int64_t freeze_ns = freeze(backlog, claim->cpu, claim->pid);
 	struct incident *incident = incident_for(claim);
 
 	enter(backlog, incident, collect(backlog, incident), freeze_ns);
@@ -316,7 +316,7 @@ void backlog_release(struct backlog *backlog, struct incident *incident)
 	if (!backlog->waiting->len || !room(backlog, BUT_PROVISIONAL) ||
 	    (current_incident(backlog) && !has_waiting_crash(backlog)))
 		return;
-	freeze_ns = freeze(backlog, -1);
+	freeze_ns = freeze(backlog, -1, -1);
 	snapshot = collect(backlog, incident_at(backlog->waiting, 0));
 	for (unsigned i = 0; i < backlog->waiting->len; i++)
 		enter(backlog, incident_at(backlog->waiting, i),
@@ -332,7 +332,7 @@ bool backlog_add_provisional(struct backlog *backlog, struct crash_identity faul
 
 	if (backlog->frozen->len >= MAX_INCIDENTS || (!covering && !room(backlog, BUT_PROVISIONAL)))
 		return false;
-	freeze_ns = covering ? covering->freeze_ns : freeze(backlog, cpu);
+	freeze_ns = covering ? covering->freeze_ns : freeze(backlog, cpu, fault.pid);
 	incident = g_new0(struct incident, 1);
 	incident->kind = INCIDENT_PROVISIONAL;
 	incident->crash = fault;

@@ -11,8 +11,9 @@
 
 /* What is frozen, and where incidents go. */
 struct freeze_target {
-	/* Stop recording, on @cpu first unless it is -1. `collect` must follow. */
-	void (*freeze)(void *context, int cpu);
+	/* Stop recording, first on @cpu and for the process @pid, unless they are -1. `collect`
+	 * must follow. */
+	void (*freeze)(void *context, int cpu, int pid);
 	struct snapshot *(*collect)(void *context, enum snapshot_place place);
 	struct snapshot_sizes (*sizes)(void *context);
 	/* Take the rest of what @incident needs from the time of its freeze. */
@@ -35,7 +36,7 @@ struct claim {
 		NEEDS_LATER_FREEZE,
 		NEEDS_OWN_SESSION,
 	} need;
-	int cpu;
+	int cpu, pid;
 	int64_t at_ns;
 	struct crash_identity crash; /* with NEEDS_OWN_SESSION */
 	bool limited;

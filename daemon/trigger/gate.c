@@ -199,6 +199,7 @@ static struct claim claim_for(struct firing *firing)
 	struct claim claim = {
 		.need = rule->ticket ? NEEDS_LATER_FREEZE : NEEDS_ANY_SESSION,
 		.cpu = event->cpu,
+		.pid = event->pid,
 		.at_ns = event->at_ns,
 		.limited = !rule->ticket,
 		.make_trigger = make_trigger,
@@ -337,7 +338,8 @@ static struct trigger take_trigger(void *context)
 
 const char *gate_request(struct gate *gate, struct trigger *trigger, bool limited)
 {
-	const struct claim claim = { NEEDS_LATER_FREEZE, .cpu = -1, .limited = limited,
+	const struct claim claim = { NEEDS_LATER_FREEZE,	   .cpu = -1,
+				     .pid = trigger->pid,	   .limited = limited,
 				     .make_trigger = take_trigger, .context = trigger };
 	const char *refusal = limited ? overall_refusal(gate, now_ns()) : NULL;
 	enum claim_outcome outcome;

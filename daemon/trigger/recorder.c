@@ -19,6 +19,7 @@
 struct recorder {
 	struct recorder_options options;
 	struct thread *freezer, *setup;
+	struct crew *crew;
 	struct counters *counters;
 
 	/* The main thread's. */
@@ -30,6 +31,7 @@ struct recorder {
 	/* The setup thread's. */
 	struct rules *rules;
 	struct config *config;
+	struct scope_watch *scope;   /* or NULL */
 	atomic_bool short_of_memory; /* the capture is not what `config` asks for */
 
 	/* The freeze thread's. The setup thread, which has the capture swapped, may read that
@@ -59,12 +61,12 @@ static void send_reply(struct reply *reply)
 	g_free(reply->note);
 }
 
-static void freeze(void *context, int cpu)
+static void freeze(void *context, int cpu, int pid)
 {
 	struct recorder *recorder = context;
 
 	if (recorder->capture)
-		capture_freeze(recorder->capture, cpu);
+		capture_freeze(recorder->capture, cpu, pid);
 }
 
 static struct snapshot *collect(void *context, enum snapshot_place place)
@@ -168,15 +170,44 @@ static int64_t perf_now(const void *tracker)
 	return tracker_now(tracker);
 }
 
+static void find_cpus(const void *tracker, int pid, cpu_set_t *cpus)
+{
+	tracker_find_cpus(tracker, pid, cpus);
+}
+
+/* The setup thread waits meanwhile. */
+static void move_scope(void *context)
+{
+	struct recorder *recorder = context;
+
+	if (recorder->capture && recorder->scope)
+		capture_scope_changed(recorder->capture, scope_watch_place(recorder->scope));
+}
+
+static void scope_changed(void *context)
+{
+	thread_call(((struct recorder *)context)->freezer, move_scope, context);
+}
+
 /* A capture that has memory does not give way to one that got none. */
 static bool rebuild_capture(struct recorder *recorder, const struct config *config, unsigned kinds,
 			    GError **error)
 {
+	const bool has_new_scope = kinds & SOURCE_BIT(SOURCE_TRACE);
+	AUTO(scope_watch)
+	struct scope_watch *scope =
+		has_new_scope && config->capture.scope.kind != SCOPE_IS_HOST
+			? scope_watch_new(&config->capture.scope, recorder->setup, scope_changed,
+					  recorder)
+			: NULL;
 	const struct capture_setup setup = {
 		.sys = "/sys",
 		.config = config->capture,
 		.thread = recorder->freezer,
+		.crew = recorder->crew,
+		.scope = scope ? scope_watch_place(scope) : NULL,
 		.now = perf_now,
+		.find_cpus = find_cpus,
 		.clock = recorder->options.tracker,
 		.problem = recorder->options.history_problem,
 	};
@@ -189,6 +220,10 @@ static bool rebuild_capture(struct recorder *recorder, const struct config *conf
 		return false;
 	}
 	recorder->short_of_memory = shortage;
+	if (has_new_scope) {
+		scope_watch_free(recorder->scope);
+		recorder->scope = g_steal_pointer(&scope);
+	}
 	thread_call(recorder->freezer, swap_capture, &(struct capture_swap){ recorder, capture });
 	return true;
 }
@@ -553,6 +588,7 @@ static void beat(void *context)
 	struct recorder *recorder = context;
 
 	thread_rescue(recorder->freezer);
+	crew_rescue(recorder->crew);
 	if (!recorder->beating)
 		thread_run(recorder->freezer, retry_capture, beat_returned, recorder);
 	recorder->beating = true;
@@ -588,7 +624,8 @@ struct recorder *recorder_new(const struct recorder_options *options, GError **e
 	recorder->resume_at = TIME_MAX;
 	recorder->freezer = thread_new("freeze", error);
 	recorder->setup = recorder->freezer ? thread_new("setup", error) : NULL;
-	recorder->counters = recorder->setup ? counters_new(error) : NULL;
+	recorder->crew = recorder->setup ? crew_new(error) : NULL;
+	recorder->counters = recorder->crew ? counters_new(error) : NULL;
 	if (!recorder->counters) {
 		recorder_free(recorder);
 		return NULL;
@@ -606,6 +643,7 @@ static void stop(void *context)
 	struct recorder *recorder = context;
 
 	thread_call(recorder->freezer, swap_capture, &(struct capture_swap){ recorder, NULL });
+	g_clear_pointer(&recorder->scope, scope_watch_free);
 	g_clear_pointer(&recorder->rules, rules_free);
 }
 
@@ -625,6 +663,7 @@ void recorder_free(struct recorder *recorder)
 		return;
 	thread_free(recorder->setup);
 	thread_free(recorder->freezer);
+	crew_free(recorder->crew);
 	counters_free(recorder->counters);
 	gate_clear(&recorder->gate);
 	config_free(recorder->config);

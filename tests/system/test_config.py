@@ -47,6 +47,9 @@ VALID = {
     "emoji": ("triggers: {name: \U0001f468\u200d\U0001f3a8, timer: 1h}", 1),
     "cpus": ("capture: {cpus: [0-3, 8, '10, 12']}", 2),
     **{f"timestamps {rate}": (f"capture: {{timestamps: {rate}}}", 2) for rate in ("auto", "Dense", "sparse", "OFF", "no")},
+    "unit scope": ("capture: {Scope: {Unit: nginx}}", 2),
+    "cgroup scope": ("capture:\n  scope:\n    cgroup: /sys/fs/cgroup/kubepods.slice/", 2),
+    "no scope": ("capture: {scope: none}", 2),
     "rates": ("limits: {overall: none}\ntriggers: [{timer: 1h, limit: 10 per minute}, {timer: 1s, limit: 1/10m}]", 2),
     **{f"overhead of {share}": (f"triggers:\n- function: {{image: /a, name: f}}\n  max_overhead: {share}", 1)
        for share in ("10%", "10 %", "0.5%", ".5 percent", "100%", "none", "Off")},
@@ -73,6 +76,12 @@ MISTAKES = {
                        "3:11: mapping values are not allowed in this context (line 2 has a no-break space"),
     "repeated name": ("triggers:\n- {name: a, timer: 1h}\n- {name: a, timer: 2h}", "3:10: there is already a rule"),
     "timestamps": ("capture: {timestamps: often}", "1:23: "),
+    **{f"scope of {scope}": (f"capture: {{scope: {scope}}}",
+                             f"1:{column}: a scope is one unit or cgroup, since a CPU has one trace event;"
+                             " put several units in a slice")
+       for scope, column in (("[{unit: a}, {unit: b}]", 18), ("{unit: [a, b]}", 25), ("{unit: 'a, b'}", 25),
+                             ("{cgroup: /a*}", 27), ("{unit: a, cgroup: /b}", 36))},
+    "bare scope": ("capture: {scope: nginx}", "1:18: scope takes {unit: NAME} or {cgroup: PATH}"),
     "size": ("capture: {memory: lots}", "1:19: memory: "),
     "no unit": ("capture: {memory: 256}", "1:19: memory needs a unit, such as 256M or 256G"),
     "too small": ("capture: {memory: 256B}", "1:19: memory must be at least 64 KiB"),

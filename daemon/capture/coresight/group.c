@@ -1,5 +1,7 @@
 #include "daemon/capture/coresight/group.h"
 
+#include "daemon/capture/coresight/etr_runs.h"
+
 #define ETR_RELEASE_US 30000
 /* What the driver takes for any smaller ring. */
 #define ETR_LEAST_BUFFER MIB
@@ -105,7 +107,9 @@ void group_tend(struct group *group)
 	for (unsigned i = 0; i < group->rings->len && has_collector(group); i++) {
 		struct ring *ring = ring_at(group, i);
 
-		if (is_due(ring) && ring_open(ring, page_size()) == OPEN_DONE)
+		if (is_due(ring) &&
+		    ring_open(ring, ring->setup->is_scoped ? group->size : page_size()) ==
+			    OPEN_DONE)
 			ring_start(ring);
 	}
 }
@@ -115,6 +119,13 @@ void group_close(struct group *group)
 	for (unsigned i = 0; i < group->rings->len; i++)
 		ring_close(ring_at(group, i));
 	group->collector = NULL;
+}
+
+/* While the collector runs, no other CPU can be an ETR's last. */
+bool group_lets_stop(const struct group *group, const struct ring *ring)
+{
+	return group->strategy != STRATEGY_ETR ||
+	       (ring != group->collector && !ring->setup->is_scoped);
 }
 
 /* One at a time: two CPUs that stop together can each take the other for the last. */
@@ -127,85 +138,63 @@ void group_disable(struct group *group)
 		ring_disable(group->collector);
 }
 
-/* The hardware writes straight into the ring, so the copy comes before the start. */
-static void collect_trbe(struct group *group, struct trace_part *trace)
+bool group_prepare_collection(struct group *group, struct trace_part *trace)
 {
-	struct ring *ring = ring_at(group, 0);
-	struct trace_buffer *buffer;
-	struct raw_unit unit;
+	const bool is_etr = group->strategy == STRATEGY_ETR;
 
-	if (!ring->aux)
-		return;
-	ring_settle(ring, RAW_LOSS_SNAPSHOT);
-	unit = ring_unit(ring);
-	buffer = trace_part_add_buffer(trace, group->sink, RAW_UNFRAMED);
-	g_array_append_val(buffer->units, unit);
-	ring_copy(ring, trace, buffer);
-	if (ring->state == RING_RECORDING)
-		ring_start(ring);
-}
-
-static bool last_etr_run(const struct group *group, struct ring_run *ret_run)
-{
-	const struct ring *collector = group->collector;
-	struct ring_run run = collector->log.runs[(collector->log.count - 1) % RUN_LOG_SIZE];
-
-	if (collector->log.count == collector->logged_runs)
+	if (is_etr ? !has_collector(group) : !ring_at(group, 0)->aux)
 		return false;
-	if (run.end - run.start >= group->size)
-		run.loss = RAW_LOSS_OVERWRITTEN;
-	run.start = run.end - MIN(run.end - run.start, collector->size);
-	*ret_run = run;
+	group->trace = trace;
+	group->buffer =
+		trace_part_add_buffer(trace, group->sink, is_etr ? RAW_FRAMES : RAW_UNFRAMED);
 	return true;
 }
 
-/* The copy comes first here too: a start that fails takes the collector's ring away. */
-static void collect_etr(struct group *group, struct trace_part *trace)
+/* The copy comes before the start: a TRBE writes straight into the ring, and a start that fails
+ * takes the ring away. It is made on the ring's own CPU, which has that memory nearest and must
+ * start it.
+ */
+void group_collect(struct group *group)
 {
-	struct ring *collector = group->collector;
-	struct trace_buffer *buffer;
-	struct ring_run run;
+	struct ring *own = group->strategy == STRATEGY_ETR ? group->collector : ring_at(group, 0);
 
-	if (!has_collector(group))
-		return;
-	buffer = trace_part_add_buffer(trace, group->sink, RAW_FRAMES);
+	if (own->state == RING_RECORDING)
+		thread_visit(own->source->cpu);
 	for (unsigned i = 0; i < group->rings->len; i++)
 		if (ring_at(group, i)->aux) {
-			struct raw_unit unit = ring_unit(ring_at(group, i));
+			struct raw_unit unit;
 
 			ring_settle(ring_at(group, i), RAW_LOSS_SNAPSHOT);
-			g_array_append_val(buffer->units, unit);
+			unit = ring_unit(ring_at(group, i));
+			g_array_append_val(group->buffer->units, unit);
 		}
-	if (last_etr_run(group, &run))
-		trace_part_add_run(trace, buffer, run, collector->aux, collector->size);
-	/* The ETR is now empty, so only this snapshot has what led up to an event meanwhile. */
-	trace->emptied_ns = now_ns();
-	if (!ring_start(collector))
-		return;
-	for (unsigned i = 0; i < group->rings->len; i++)
-		if (ring_at(group, i) != collector && ring_at(group, i)->state == RING_RECORDING)
-			ring_start(ring_at(group, i));
+	if (group->strategy == STRATEGY_ETR) {
+		etr_runs_copy(group, group->trace, group->buffer);
+		group->emptied_ns = now_ns();
+	} else {
+		ring_copy(own, group->trace, group->buffer);
+	}
+	if (own->state == RING_RECORDING)
+		ring_start(own);
 }
 
-void group_collect(struct group *group, struct trace_part *trace)
-{
-	if (group->strategy == STRATEGY_ETR)
-		collect_etr(group, trace);
-	else
-		collect_trbe(group, trace);
-}
-
-int64_t group_coverage(const struct group *group)
+static struct reach etr_reach(const struct group *group)
 {
 	const struct ring *ring = group->collector;
-	int64_t running;
+	const uint64_t handed_over = etr_runs_size(group);
+	struct reach reach = { ring_now(ring) - ring->started_ns, handed_over >= group->size };
 
+	if (reach.is_full)
+		reach.ns = (int64_t)((double)reach.ns * (double)group->size / (double)handed_over);
+	if (etr_has_wrapped(group->sys, group->sink))
+		return (struct reach){ MIN(reach.ns, etr_gauge_time(&group->gauge, group->size)),
+				       true };
+	return reach;
+}
+
+struct reach group_reach(const struct group *group)
+{
 	if (!has_collector(group))
-		return 0;
-	if (group->strategy != STRATEGY_ETR)
-		return ring_coverage(ring);
-	running = ring->setup->now(ring->setup->clock) - ring->log.from_ns;
-	if (!etr_has_wrapped(group->sys, group->sink))
-		return running;
-	return MIN(running, etr_gauge_time(&group->gauge, group->size));
+		return (struct reach){ 0 };
+	return group->strategy == STRATEGY_ETR ? etr_reach(group) : ring_reach(group->collector);
 }

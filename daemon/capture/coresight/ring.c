@@ -9,6 +9,12 @@
 #include "common/base/units.h"
 
 #define RECORDS_SIZE (16 * KIB)
+/* Under a scope there is a record for each switch out, and the thread is woken when half are used.
+ */
+#define SCOPED_RECORDS_SIZE (256 * KIB)
+#define RUNS_IN_LOG 128
+/* Under a scope an ETR's trace comes in runs as short as a turn on a CPU. */
+#define BYTES_PER_SHORT_RUN 256
 #define MAX_RECENT_RESTARTS 200
 #define BUSY_RETRY_NS NS_PER_S
 #define MAX_RETRY_SHIFT 6
@@ -30,7 +36,7 @@ const char *ring_state_name(enum ring_state state)
 	return names[state];
 }
 
-static int64_t ring_now(const struct ring *ring)
+int64_t ring_now(const struct ring *ring)
 {
 	return ring->setup->now(ring->setup->clock);
 }
@@ -40,7 +46,7 @@ static bool is_writable(const struct ring *ring)
 	return ring->source->strategy == STRATEGY_TRBE_WRITABLE;
 }
 
-static uint64_t ring_head(const struct ring *ring)
+uint64_t ring_head(const struct ring *ring)
 {
 	return __atomic_load_n(&ring->event.page->aux_head, __ATOMIC_ACQUIRE);
 }
@@ -59,6 +65,7 @@ void ring_close(struct ring *ring)
 	}
 	ring->aux = NULL;
 	perf_event_close(&ring->event);
+	run_log_reset(&ring->log, 0);
 	g_clear_pointer(&ring->problem, g_free);
 	ring->state = RING_CLOSED;
 	ring->retry_at = 0;
@@ -103,6 +110,31 @@ static void ring_ready(void *ring, uint32_t events)
 		ring_service(ring);
 }
 
+static bool open_event(struct ring *ring, struct perf_event_attr *attr, GError **error)
+{
+	const struct ring_setup *setup = ring->setup;
+	const struct perf_target target = { setup->scope.fd, ring->source->cpu, setup->is_scoped };
+
+	if (perf_event_open_at(&ring->event, attr, target,
+			       setup->is_scoped ? SCOPED_RECORDS_SIZE : RECORDS_SIZE, error))
+		return true;
+	if (setup->is_scoped && (*error)->code == ENOENT) {
+		g_clear_error(error);
+		set_error(
+			error, ENOENT,
+			"perf events cannot be held to %s: perf_event is bound to cgroup v1, or nothing has yet been written to the root's cgroup.subtree_control",
+			setup->scope.path);
+	}
+	return false;
+}
+
+static unsigned runs_in_log(const struct ring *ring)
+{
+	if (ring->setup->is_scoped && ring->source->strategy == STRATEGY_ETR)
+		return (unsigned)MAX(ring->size / BYTES_PER_SHORT_RUN, RUNS_IN_LOG);
+	return RUNS_IN_LOG;
+}
+
 enum open_result ring_open(struct ring *ring, size_t size)
 {
 	struct perf_event_attr attr = {
@@ -121,8 +153,7 @@ enum open_result ring_open(struct ring *ring, size_t size)
 	g_autoptr(GError) error = NULL;
 
 	ring_close(ring);
-	if (!perf_event_open(&ring->event, &attr, -1, ring->source->cpu, RECORDS_SIZE, &error) ||
-	    !map_aux(ring, size, &error)) {
+	if (!open_event(ring, &attr, &error) || !map_aux(ring, size, &error)) {
 		if (error->code == EBUSY)
 			ring_fail(
 				ring, RING_BUSY,
@@ -133,13 +164,20 @@ enum open_result ring_open(struct ring *ring, size_t size)
 	}
 	/* Kernels that do not report the id derive it from the CPU. */
 	ring->trace_id = 0x10 + 2 * ring->source->cpu;
-	ring->log = (struct run_log){ 0 };
+	run_log_reset(&ring->log, runs_in_log(ring));
 	ring->valid_from = ring->time_running = 0;
 	ring->watch = (struct watch){
 		.fd = ring->event.fd, .events = EPOLLIN, .ready = ring_ready, .context = ring
 	};
 	watch_start(&ring->watch, ring->setup->thread);
 	return OPEN_DONE;
+}
+
+static void note_halt(struct ring *ring)
+{
+	ring->halted = true;
+	ring->log.loss = RAW_LOSS_TRUNCATED;
+	ring->log.goes_on = false;
 }
 
 static void take_aux_record(struct ring *ring, const struct aux_record *aux)
@@ -151,18 +189,23 @@ static void take_aux_record(struct ring *ring, const struct aux_record *aux)
 	 * Without it, nothing tells which of the ring's bytes are new.
 	 */
 	if (ring->source->strategy != STRATEGY_ETR && aux->size > ring->size) {
-		ring->log = (struct run_log){ 0 };
+		run_log_reset(&ring->log, ring->log.room);
 		ring->logged_runs = 0;
 		ring->halted = true;
 		return;
 	}
-	if (aux->size)
+	if (aux->size) {
 		run_log_add(&ring->log, start, start + aux->size, (int64_t)aux->time,
 			    RAW_LOSS_WRAP);
+		/* The scope's threads have left the CPU. Only padding comes before their next turn.
+		 */
+		ring->log.goes_on = ring->setup->is_scoped &&
+				    ring->source->strategy != STRATEGY_ETR &&
+				    !(aux->flags & PERF_AUX_FLAG_COLLISION);
+	}
 	if (!truncated)
 		return;
-	ring->halted = true;
-	ring->log.loss = RAW_LOSS_TRUNCATED;
+	note_halt(ring);
 	/* After a fault the bytes from the head to the ring's end may have been written over. */
 	if (!is_writable(ring))
 		ring->valid_from = MAX(ring->valid_from, start - start % ring->size);
@@ -183,8 +226,7 @@ static void take_record(struct ring *ring, const union perf_record *record)
 	case PERF_RECORD_LOST:
 		/* Bytes without a record are left out, and one of the records may have been a halt.
 		 */
-		ring->halted = true;
-		ring->log.loss = RAW_LOSS_TRUNCATED;
+		note_halt(ring);
 		break;
 	default:
 		break;
@@ -222,11 +264,13 @@ static bool read_time_running(const struct ring *ring, uint64_t *ret_time)
 	return true;
 }
 
+/* Under a scope the event's time stands still while the scope is idle. */
 bool ring_is_alive(struct ring *ring)
 {
 	uint64_t before = ring->time_running;
 
-	return read_time_running(ring, &ring->time_running) && ring->time_running != before;
+	return read_time_running(ring, &ring->time_running) &&
+	       (ring->setup->is_scoped || ring->time_running != before);
 }
 
 /* The driver leaves out thread ids unless the task on the CPU is in the root PID namespace, so the
@@ -235,10 +279,13 @@ bool ring_is_alive(struct ring *ring)
  */
 bool ring_start(struct ring *ring)
 {
-	thread_visit(ring->setup->thread, ring->source->cpu);
+	thread_visit(ring->source->cpu);
 	ring->halted = false;
 	ring->logged_runs = ring->log.count;
-	ring->log.from_ns = ring_now(ring);
+	ring->loss_before_start = ring->log.loss;
+	ring->started_head = ring_head(ring);
+	ring->started_ns = ring->log.from_ns = ring_now(ring);
+	ring->stopped_ns = NO_TIME;
 	if (ioctl(ring->event.fd, PERF_EVENT_IOC_ENABLE, 0) < 0 ||
 	    !read_time_running(ring, &ring->time_running)) {
 		ring_fail(
@@ -261,17 +308,23 @@ bool ring_start(struct ring *ring)
 
 void ring_disable(struct ring *ring)
 {
-	if (ring->state == RING_RECORDING)
-		ioctl(ring->event.fd, PERF_EVENT_IOC_DISABLE, 0);
+	if (ring->state != RING_RECORDING || ring->stopped_ns != NO_TIME)
+		return;
+	ring->stopped_ns = ring_now(ring);
+	ioctl(ring->event.fd, PERF_EVENT_IOC_DISABLE, 0);
 }
 
 void ring_settle(struct ring *ring, enum raw_loss loss)
 {
 	drain(ring);
-	/* An idle CPU wrote nothing and has no record, but it was watched all that time. */
-	if (ring->state == RING_RECORDING && !ring->halted && ring->log.count == ring->logged_runs)
-		run_log_add(&ring->log, ring_head(ring), ring_head(ring), ring_now(ring), loss);
+	/* An idle CPU, or one that the scope has left, has no record. But it was watched until now.
+	 */
+	if (ring->state == RING_RECORDING && !ring->halted &&
+	    (ring->log.count == ring->logged_runs ||
+	     (ring->setup->is_scoped && ring->log.from_ns < ring->stopped_ns)))
+		run_log_add(&ring->log, ring_head(ring), ring_head(ring), ring->stopped_ns, loss);
 	ring->log.loss = ring->halted ? RAW_LOSS_TRUNCATED : loss;
+	ring->log.goes_on = false;
 }
 
 /* A halted event may still look enabled, and then ignores a plain enable. */
@@ -285,7 +338,7 @@ static void restart(struct ring *ring)
 	ring_disable(ring);
 	ring_settle(ring, RAW_LOSS_TRUNCATED);
 	ring_start(ring);
-	thread_visit(ring->setup->thread, -1);
+	thread_visit(-1);
 }
 
 void ring_service(struct ring *ring)
@@ -296,7 +349,7 @@ void ring_service(struct ring *ring)
 }
 
 /* The CPUs that need a writable ring may also write into the page after their limit. */
-static uint64_t oldest_position(const struct ring *ring)
+uint64_t ring_oldest(const struct ring *ring)
 {
 	uint64_t kept = ring->size - (is_writable(ring) ? page_size() : 0), head = ring_head(ring);
 
@@ -305,11 +358,11 @@ static uint64_t oldest_position(const struct ring *ring)
 
 void ring_copy(struct ring *ring, struct trace_part *trace, struct trace_buffer *buffer)
 {
-	struct ring_run runs[RUN_LOG_SIZE];
-	unsigned count = run_log_since(&ring->log, oldest_position(ring), runs);
+	const uint64_t oldest = ring_oldest(ring);
 
-	for (unsigned i = 0; i < count; i++)
-		trace_part_add_run(trace, buffer, runs[i], ring->aux, ring->size);
+	for (uint64_t i = run_log_first(&ring->log, oldest); i < ring->log.count; i++)
+		trace_part_add_run(trace, buffer, run_log_get(&ring->log, i, oldest), ring->aux,
+				   ring->size);
 }
 
 struct raw_unit ring_unit(const struct ring *ring)
@@ -341,13 +394,24 @@ bool ring_read_clock(const struct ring *ring, struct raw_clock *ret_clock)
 /* The head is published only when a run ends. Once the ring has wrapped, the run in progress is
  * taken to eat the oldest bytes as fast as they were written.
  */
-int64_t ring_coverage(const struct ring *ring)
+struct reach ring_reach(const struct ring *ring)
 {
-	struct ring_run runs[RUN_LOG_SIZE];
-	uint64_t oldest = oldest_position(ring);
-	unsigned count = run_log_since(&ring->log, oldest, runs);
-	int64_t current = ring->state == RING_RECORDING ? ring_now(ring) - ring->log.from_ns : 0;
-	int64_t ended = count ? runs[count - 1].until_ns - runs[0].from_ns : 0;
+	const struct run_log *log = &ring->log;
+	const uint64_t oldest = ring_oldest(ring), first = run_log_first(log, oldest);
+	const int64_t current = ring->state == RING_RECORDING ? ring_now(ring) - log->from_ns : 0;
+	const bool is_full = ring_head(ring) >= ring->size;
+	int64_t ended = 0;
 
-	return ring_head(ring) >= ring->size ? MAX(ended, current) : ended + current;
+	if (first < log->count) {
+		const struct ring_run whole = run_log_get(log, first, 0);
+		const double left = whole.start < oldest ? (double)(whole.end - oldest) /
+								   (double)(whole.end - whole.start)
+							 : 1;
+
+		ended = run_log_get(log, log->count - 1, oldest).until_ns - whole.until_ns +
+			(int64_t)(left * (double)(whole.until_ns - whole.from_ns));
+	}
+	/* A scope that has left the CPU is eating nothing. */
+	return (struct reach){ is_full && !log->goes_on ? MAX(ended, current) : ended + current,
+			       is_full };
 }

@@ -1,4 +1,5 @@
-/* One CPU's trace event, with its AUX ring. Everything here runs on the freeze thread.
+/* One CPU's trace event, with its AUX ring. Everything here runs on the freeze thread, or on one of
+ * its crew while it waits.
  *
  *                 open, start             disable, start
  *     CLOSED ---------------> RECORDING <----------------> (stopped, within one call of the owner)
@@ -11,7 +12,7 @@
 #include "common/perf/perf_event.h"
 #include "daemon/capture/coresight/hardware.h"
 #include "daemon/capture/coresight/trace_part.h"
-#include "daemon/runtime/thread.h"
+#include "daemon/capture/scope_watch.h"
 
 enum ring_state {
 	RING_CLOSED,
@@ -21,11 +22,18 @@ enum ring_state {
 	RING_FAILED,
 };
 
+struct reach {
+	int64_t ns;   /* about how far back the trace goes */
+	bool is_full; /* so that it will go no further */
+};
+
 /* What all rings share. */
 struct ring_setup {
 	struct thread *thread;
 	uint32_t pmu_type;
 	bool kernel;
+	bool is_scoped; /* the kernel runs the events only while the scope's threads run */
+	struct scope_place scope;
 	int64_t (*now)(const void *clock); /* on the clock of perf records */
 	const void *clock;
 };
@@ -44,9 +52,12 @@ struct ring {
 	size_t size;
 	int trace_id;
 	struct run_log log;
-	uint64_t logged_runs; /* log.count at the last start */
-	uint64_t valid_from;  /* older positions cannot be trusted */
-	bool halted;	      /* the kernel has stopped the trace */
+	uint64_t logged_runs;		/* log.count at the last start */
+	int64_t started_ns, stopped_ns; /* the second is NO_TIME until ring_disable() */
+	uint64_t started_head;
+	enum raw_loss loss_before_start;
+	uint64_t valid_from; /* older positions cannot be trusted */
+	bool halted;	     /* the kernel has stopped the trace */
 	uint64_t time_running;
 	uint64_t restarts;
 	unsigned recent_restarts;
@@ -65,7 +76,7 @@ enum open_result {
 enum open_result ring_open(struct ring *ring, size_t size);
 /* Start it from its own CPU, where the thread is left. On failure it is FAILED. */
 bool ring_start(struct ring *ring);
-/* Stop the hardware, and do nothing else. */
+/* Stop the hardware, unless that is done, and do nothing else. */
 void ring_disable(struct ring *ring);
 /* After ring_disable(): complete the log. The next run will follow @loss. */
 void ring_settle(struct ring *ring, enum raw_loss loss);
@@ -80,10 +91,14 @@ bool ring_is_alive(struct ring *ring);
 
 /* While it is not being written: copy the runs that it holds. */
 void ring_copy(struct ring *ring, struct trace_part *trace, struct trace_buffer *buffer);
+/* The positions between which it holds trace. */
+uint64_t ring_oldest(const struct ring *ring);
+uint64_t ring_head(const struct ring *ring);
+int64_t ring_now(const struct ring *ring);
 struct raw_unit ring_unit(const struct ring *ring);
 /* How perf time follows from the CPU's counter, if the kernel says. */
 bool ring_read_clock(const struct ring *ring, struct raw_clock *ret_clock);
-/* About how far back a TRBE's trace reaches. */
-int64_t ring_coverage(const struct ring *ring);
+/* Of a TRBE. */
+struct reach ring_reach(const struct ring *ring);
 
 const char *ring_state_name(enum ring_state state);

@@ -9,29 +9,30 @@
 
 #include "common/store/raw.h"
 
-/* Older runs are forgotten, and count as overwritten. */
-#define RUN_LOG_SIZE 128
-
 struct ring_run {
 	uint64_t start, end;
 	int64_t from_ns, until_ns;
 	enum raw_loss loss;
 };
 
-/* All zeros is an empty log. */
 struct run_log {
-	struct ring_run runs[RUN_LOG_SIZE];
+	struct ring_run *runs;
+	unsigned room; /* older runs are forgotten, and count as overwritten */
 	uint64_t count;
 	/* Of the run that is being written. */
 	int64_t from_ns;
 	enum raw_loss loss;
+	bool goes_on; /* it is more of the last one: nothing that is traced ran between them */
 };
+
+/* Make it empty, with this much room. It may be all zeros. */
+void run_log_reset(struct run_log *log, unsigned room);
 
 /* The current run has ended. The next begins at once, after @next_loss. */
 void run_log_add(struct run_log *log, uint64_t start, uint64_t end, int64_t until_ns,
 		 enum raw_loss next_loss);
 
-/* Put in @runs, oldest first, what is left of the runs if the bytes before @oldest are gone. It has
- * room for RUN_LOG_SIZE. Returns their number.
- */
-unsigned run_log_since(const struct run_log *log, uint64_t oldest, struct ring_run *runs);
+/* The number of the oldest run of which something is left if the bytes before @oldest are gone. */
+uint64_t run_log_first(const struct run_log *log, uint64_t oldest);
+/* What is left of that run, or of a later one. */
+struct ring_run run_log_get(const struct run_log *log, uint64_t number, uint64_t oldest);

@@ -5,14 +5,12 @@
 #include <unistd.h>
 
 #include "common/base/sysfs.h"
-#include "daemon/capture/coresight/group.h"
+#include "daemon/capture/coresight/freeze.h"
 #include "daemon/runtime/log.h"
 
 #define TICK_NS (2 * NS_PER_S)
 /* Each check interrupts a CPU, and a freeze waits for it. */
 #define CHECKS_PER_TICK 4
-/* A ring and its copy in the snapshot; an ETR also has the driver's buffer. */
-#define COPIES(strategy) ((strategy) == STRATEGY_ETR ? 3 : 2)
 #define MAX_RING_SIZE (1024 * MIB)
 
 struct tracer {
@@ -25,6 +23,8 @@ struct tracer {
 	struct ring *rings; /* one for each source, traceable or not */
 	unsigned n_rings, next_check;
 	GPtrArray *groups;
+	struct freeze_plan freeze;
+	char *scope_path; /* of the cgroup whose trace the rings hold */
 	struct group *group_of_cpu[CPU_SETSIZE];
 	struct snapshot_memory *memory;
 	struct timer tick, gauge;
@@ -68,6 +68,15 @@ static size_t ring_size_within(uint64_t bytes)
 	return (size_t)1 << (g_bit_storage(CLAMP(bytes, group_min_size(), MAX_RING_SIZE)) - 1);
 }
 
+/* A ring and its copy in the snapshot. An ETR also has the driver's buffer, and under a scope a
+ * ring for each CPU. */
+static unsigned count_copies(const struct tracer *tracer, const struct group *group)
+{
+	if (group->strategy != STRATEGY_ETR)
+		return 2;
+	return 2 + (tracer->setup.is_scoped ? group->rings->len : 1);
+}
+
 /* Every CPU has an equal share of the budget, and a ring is a power of two. Returns their sum. */
 static size_t size_rings(struct tracer *tracer, unsigned cpus)
 {
@@ -82,7 +91,7 @@ static size_t size_rings(struct tracer *tracer, unsigned cpus)
 		const struct ring *first = group->rings->pdata[0];
 		uint64_t share = tracer->budget * group->rings->len / cpus;
 
-		group->asked_size = ring_size_within(share / COPIES(group->strategy));
+		group->asked_size = ring_size_within(share / count_copies(tracer, group));
 		group->wanted_size =
 			MIN(group->asked_size,
 			    ring_size_within(first->source->sink_limit / MAX(etrs, 1)));
@@ -110,6 +119,7 @@ static void plan(struct tracer *tracer)
 	}
 	if (!traceable)
 		return;
+	crew_prepare(tracer->freeze.crew, traceable);
 	tracer->memory = snapshot_memory_new(size_rings(tracer, traceable), &error);
 	if (tracer->memory)
 		return;
@@ -127,7 +137,7 @@ static const char *ring_problem(const struct tracer *tracer, const struct ring *
 		return "the CPU is offline";
 	if (tracer->paused)
 		return "paused";
-	return ring->source->problem ?: tracer->problem ?: ring->problem ?: "not started";
+	return ring->source->problem ?: tracer->problem ?: tracer->setup.scope.absence ?: ring->problem ?: "not started";
 }
 
 static unsigned count_recording(const struct tracer *tracer)
@@ -167,12 +177,19 @@ static char *tracer_reason(const struct tracer *tracer)
 			       ring->source->cpu, ring_problem(tracer, ring));
 }
 
+static bool is_waiting(const struct tracer *tracer)
+{
+	return tracer->setup.scope.absence && !tracer->problem && !count_recording(tracer);
+}
+
 static void report(struct tracer *tracer)
 {
 	g_autofree char *reason = tracer_reason(tracer), *text = NULL;
 
 	if (tracer->paused)
 		text = g_strdup("tracing is paused");
+	else if (reason && is_waiting(tracer))
+		text = g_strconcat("tracing nothing yet: ", reason, NULL);
 	else if (reason)
 		text = g_strconcat(count_recording(tracer) ? "" : "not tracing: ", reason, NULL);
 	else
@@ -187,9 +204,10 @@ static void report(struct tracer *tracer)
 
 static void tend(struct tracer *tracer)
 {
-	for (unsigned i = 0; i < tracer->groups->len && !tracer->paused; i++)
+	for (unsigned i = 0;
+	     i < tracer->groups->len && !tracer->paused && !tracer->setup.scope.absence; i++)
 		group_tend(group_at(tracer, i));
-	thread_visit(tracer->setup.thread, -1);
+	thread_visit(-1);
 	report(tracer);
 }
 
@@ -208,19 +226,20 @@ static void mark_offline(struct ring *ring)
 /* Hotplug notices can be lost, and a CPU that went away took its event with it. */
 static void check_ring(struct tracer *tracer, struct ring *ring)
 {
+	const bool is_alive = ring->state == RING_RECORDING && ring_is_alive(ring);
 	cpu_set_t online;
 
-	if (ring->state == RING_RECORDING && ring_is_alive(ring)) {
+	if (is_alive)
 		ring->failures = 0;
-		return;
-	}
-	if (ring->state != RING_RECORDING && ring->state != RING_OFFLINE)
+	/* Under a scope an event that has lost its CPU looks like an idle one. */
+	if (is_alive ? !tracer->setup.is_scoped
+		     : ring->state != RING_RECORDING && ring->state != RING_OFFLINE)
 		return;
 	online = cpus_in_state(tracer->hardware->sys, "online");
-	if (cpu_in(ring->source->cpu, &online))
-		ring_close(ring);
-	else
+	if (!cpu_in(ring->source->cpu, &online))
 		mark_offline(ring);
+	else if (!is_alive)
+		ring_close(ring);
 }
 
 static void service_rings(struct tracer *tracer)
@@ -307,6 +326,8 @@ static void tracer_free(struct capture_source *source)
 	g_free(tracer->rings);
 	snapshot_memory_free(tracer->memory);
 	hardware_free(tracer->hardware);
+	scope_place_clear(&tracer->setup.scope);
+	g_free(tracer->scope_path);
 	g_free(tracer->problem);
 	g_free(tracer->reported);
 	g_free(tracer);
@@ -349,6 +370,28 @@ static void cpu_changed(struct capture_source *source, int cpu, bool online)
 	tend(tracer);
 }
 
+static void take_scope(struct tracer *tracer, const struct scope_place *place)
+{
+	scope_place_clear(&tracer->setup.scope);
+	tracer->setup.scope = scope_place_copy(place);
+	if (!place->path)
+		return;
+	g_free(tracer->scope_path);
+	tracer->scope_path = g_strdup(place->path);
+}
+
+/* An event belongs to its cgroup for good. The trace of one that has gone stays until there is
+ * another. */
+static void scope_changed(struct capture_source *source, const struct scope_place *place)
+{
+	struct tracer *tracer = (struct tracer *)source;
+
+	take_scope(tracer, place);
+	for (unsigned i = 0; i < tracer->groups->len && place->path; i++)
+		group_close(group_at(tracer, i));
+	tend(tracer);
+}
+
 static const char *shortage(const struct capture_source *source)
 {
 	const struct tracer *tracer = (const struct tracer *)source;
@@ -371,16 +414,9 @@ static bool is_outdated(const struct capture_source *self, const struct hardware
 	return false;
 }
 
-static void freeze(struct capture_source *source, int cpu)
+static void freeze(struct capture_source *source, int cpu, int pid)
 {
-	struct tracer *tracer = (struct tracer *)source;
-	struct group *first = cpu >= 0 && cpu < CPU_SETSIZE ? tracer->group_of_cpu[cpu] : NULL;
-
-	if (first)
-		group_disable(first);
-	for (unsigned i = 0; i < tracer->groups->len; i++)
-		if (group_at(tracer, i) != first)
-			group_disable(group_at(tracer, i));
+	freeze_stop(&((struct tracer *)source)->freeze, cpu, pid);
 }
 
 static void read_clock(const struct tracer *tracer, struct snapshot *snapshot)
@@ -395,15 +431,18 @@ static void collect(struct capture_source *source, struct snapshot *snapshot)
 	struct tracer *tracer = (struct tracer *)source;
 	struct trace_part *trace = trace_part_new(snapshot, tracer->memory);
 	g_autofree char *reason = tracer_reason(tracer);
+	int64_t emptied_ns;
 
 	read_clock(tracer, snapshot);
-	for (unsigned i = 0; i < tracer->groups->len; i++)
-		group_collect(group_at(tracer, i), trace);
+	/* An ETR is then empty, so only this snapshot has what led up to an event meanwhile. */
+	emptied_ns = freeze_collect(&tracer->freeze, trace);
+	snapshot->best_until_ns = MAX(snapshot->best_until_ns, emptied_ns);
 	service_rings(tracer);
 	tend(tracer);
-	snapshot->best_until_ns = MAX(snapshot->best_until_ns, trace->emptied_ns);
 	if (trace->buffers->len) {
 		trace->part.session_source = TRACE_SOURCE;
+		trace->scope = g_strdup(tracer->scope_path);
+		trace->has_kernel = tracer->config.kernel;
 		trace->part.kernel = tracer->config.kernel ? NEEDS_KERNEL_TEXT : NEEDS_NO_KERNEL;
 	}
 	if (reason)
@@ -425,9 +464,10 @@ static void add_ring_status(const struct tracer *tracer, const struct ring *ring
 
 	json_set_int(row, "cpu", ring->source->cpu);
 	json_set_text(row, "state",
-		      !group	       ? "unavailable"
-		      : tracer->paused ? "paused"
-				       : ring_state_name(ring->state));
+		      !group		   ? "unavailable"
+		      : tracer->paused	   ? "paused"
+		      : is_waiting(tracer) ? "waiting"
+					   : ring_state_name(ring->state));
 	json_set_text(row, "reason", ring_problem(tracer, ring));
 	json_set_text(row, "sink", group ? group->sink : NULL);
 	json_set_text(row, "strategy", group ? strategy_name(group->strategy) : NULL);
@@ -447,6 +487,8 @@ static const char *overall_state(const struct tracer *tracer)
 		return "paused";
 	if (tracer->problem)
 		return "unavailable";
+	if (is_waiting(tracer))
+		return "waiting";
 	return count_recording(tracer) ? "recording" : ring_state_name(idle->state);
 }
 
@@ -456,7 +498,8 @@ static json_object *trace_status(struct capture_source *source)
 	json_object *status = json_object_new_object(), *cpus;
 	const struct group *measured = NULL;
 	g_autofree char *reason = NULL;
-	int64_t coverage = 0;
+	struct reach reach = { 0 };
+	int64_t shortest_ns = TIME_MAX;
 
 	service_rings(tracer);
 	reason = tracer_reason(tracer);
@@ -465,6 +508,8 @@ static json_object *trace_status(struct capture_source *source)
 	json_set_text(status, "reason", reason);
 	json_set_text(status, "mode", TRACE_SOURCE);
 	json_set_bool(status, "kernel", tracer->config.kernel);
+	json_set_text(status, "scope", tracer->setup.is_scoped ? tracer->config.scope.name : NULL);
+	json_set_text(status, "scope_cgroup", tracer->setup.scope.path);
 	json_set_count(status, "memory_bytes", tracer->budget);
 	json_set_count(status, "snapshot_bytes", part_size(source));
 	cpus = json_set_array(status, "cpus");
@@ -474,10 +519,13 @@ static json_object *trace_status(struct capture_source *source)
 		json_object *row = json_append_object(cpus);
 
 		if (group && group != measured)
-			coverage = group_coverage(measured = group);
+			reach = group_reach(measured = group);
 		add_ring_status(tracer, ring, row);
-		json_set_time(row, "covers_ns", ring->state == RING_RECORDING ? coverage : NO_TIME);
+		json_set_time(row, "covers_ns", ring->state == RING_RECORDING ? reach.ns : NO_TIME);
+		if (ring->state == RING_RECORDING && reach.is_full)
+			shortest_ns = MIN(shortest_ns, reach.ns);
 	}
+	json_set_time(status, "reach_ns", shortest_ns == TIME_MAX ? NO_TIME : shortest_ns);
 	return status;
 }
 
@@ -487,6 +535,7 @@ static const struct source_operations operations = {
 	.free = tracer_free,
 	.set_paused = set_paused,
 	.cpu_changed = cpu_changed,
+	.scope_changed = scope_changed,
 	.is_outdated = is_outdated,
 	.shortage = shortage,
 	.freeze = freeze,
@@ -504,9 +553,18 @@ struct capture_source *trace_source_new(const struct capture_setup *setup)
 	tracer->config = setup->config;
 	tracer->hardware = hardware_discover(setup->sys, &setup->config);
 	tracer->problem = g_strdup(tracer->hardware->problem ?: setup->problem);
-	tracer->setup = (struct ring_setup){ setup->thread, tracer->hardware->pmu_type,
-					     setup->config.kernel, setup->now, setup->clock };
+	tracer->setup = (struct ring_setup){ .thread = setup->thread,
+					     .pmu_type = tracer->hardware->pmu_type,
+					     .kernel = setup->config.kernel,
+					     .is_scoped = setup->scope,
+					     .scope.fd = -1,
+					     .now = setup->now,
+					     .clock = setup->clock };
+	if (setup->scope)
+		take_scope(tracer, setup->scope);
 	tracer->groups = g_ptr_array_new_with_free_func(group_free);
+	tracer->freeze = (struct freeze_plan){ setup->crew, setup->find_cpus, setup->clock,
+					       .groups = tracer->groups };
 	tracer->awake_fd = -1;
 	if (!tracer->problem && (!timer_open(&tracer->tick, tick, tracer, &error) ||
 				 !timer_open(&tracer->gauge, end_gauging, tracer, &error)))

@@ -30,18 +30,27 @@ struct trace_buffer *trace_part_add_buffer(struct trace_part *trace, const char 
 	return buffer;
 }
 
+size_t trace_part_claim(struct trace_part *trace, size_t size)
+{
+	const size_t at = __atomic_fetch_add(&trace->part.used, size, __ATOMIC_RELAXED);
+
+	g_assert(at + size <= trace->part.memory->size);
+	return at;
+}
+
 void trace_part_add_run(struct trace_part *trace, struct trace_buffer *buffer, struct ring_run run,
 			const uint8_t *ring, size_t ring_size)
 {
 	const size_t size = run.end - run.start;
+	size_t at;
 
 	if (!trace->part.memory)
 		return;
-	g_assert(size <= ring_size && size <= trace->part.memory->size - trace->part.used);
-	copy_from_ring(trace->part.memory->bytes + trace->part.used, ring, ring_size, run.start,
-		       size);
-	run.start = trace->part.used;
-	run.end = trace->part.used += size;
+	g_assert(size <= ring_size);
+	at = trace_part_claim(trace, size);
+	copy_from_ring(trace->part.memory->bytes + at, ring, ring_size, run.start, size);
+	run.start = at;
+	run.end = at + size;
 	g_array_append_val(buffer->runs, run);
 }
 
@@ -86,12 +95,13 @@ static bool write_part(const struct snapshot_part *part, sqlite3 *raw, GError **
 	for (unsigned i = 0; i < trace->buffers->len; i++)
 		if (!write_buffer(trace, trace->buffers->pdata[i], raw, error))
 			return false;
-	return true;
+	return !trace->scope || raw_add_scope(raw, trace->scope, trace->has_kernel, error);
 }
 
 static void clear_part(struct snapshot_part *part)
 {
 	g_ptr_array_unref(((struct trace_part *)part)->buffers);
+	g_free(((struct trace_part *)part)->scope);
 }
 
 struct trace_part *trace_part_new(struct snapshot *snapshot, struct snapshot_memory *reserve)

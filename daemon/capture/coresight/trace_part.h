@@ -14,7 +14,8 @@ struct trace_buffer {
 struct trace_part {
 	struct snapshot_part part;
 	GPtrArray *buffers;
-	int64_t emptied_ns; /* the now_ns() at which the last ETR was emptied, or 0 */
+	char *scope; /* the path of the cgroup that trace was held to, or NULL */
+	bool has_kernel;
 };
 
 /* Add an empty one to @snapshot, with room for as much as @reserve, which may be NULL. */
@@ -22,6 +23,8 @@ struct trace_part *trace_part_new(struct snapshot *snapshot, struct snapshot_mem
 
 struct trace_buffer *trace_part_add_buffer(struct trace_part *trace, const char *sink,
 					   enum raw_framing framing);
+/* Take @size bytes of the part's memory, which it must have. Threads may do so at the same time. */
+size_t trace_part_claim(struct trace_part *trace, size_t size);
 /* Copy @run out of the @ring_size bytes at @ring. */
 void trace_part_add_run(struct trace_part *trace, struct trace_buffer *buffer, struct ring_run run,
 			const uint8_t *ring, size_t ring_size);

@@ -124,8 +124,8 @@ static bool attempt(void *context, struct verdicts *verdicts, GError **error)
 			return false;
 	if (reject_wrong_builds(source, verdicts))
 		return true;
-	return session_writer_finish(writer, error) && samples_note_cuts(writer, error) &&
-	       sql_finish(g_steal_pointer(&db), error);
+	return session_writer_finish(writer, error) && sideband_scope_note(writer, error) &&
+	       samples_note_cuts(writer, error) && sql_finish(g_steal_pointer(&db), error);
 }
 
 bool decode_stage(const char *directory, const struct decode_options *options, GError **error)

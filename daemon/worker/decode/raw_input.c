@@ -10,6 +10,8 @@
 #include "daemon/worker/decode/unwind/taken_stacks.h"
 #include "daemon/worker/model/images.h"
 
+#define SAME_EVENT_NS (20 * NS_PER_MS)
+
 static bool load_session(struct raw_input *source, GError **error)
 {
 	g_autoptr(sqlite3_stmt) query =
@@ -112,6 +114,44 @@ static bool load_runs(struct raw_input *source, GError **error)
 	return sql_done(query, error);
 }
 
+/* The kernel pauses for an event a moment before or after it takes the event's time; they count as
+ * one moment. Older files lack the table.
+ */
+static bool load_pauses(struct raw_input *source, GError **error)
+{
+	g_autoptr(sqlite3_stmt) query =
+		sql_query(source->raw, NULL,
+			  "SELECT cpu, coalesce((SELECT min(event_ns) FROM triggers AS t"
+			  " WHERE until_ns IS NULL AND t.tid = p.tid AND t.cpu = p.cpu"
+			  " AND event_ns BETWEEN from_ns AND from_ns + ?), from_ns), until_ns"
+			  " FROM pauses AS p ORDER BY from_ns",
+			  "l", (int64_t)SAME_EVENT_NS);
+
+	while (query && sql_next(query)) {
+		const struct raw_pause pause = {
+			.cpu = sql_int(query, 0, -1),
+			.from_ns = MAX(sql_int64(query, 1, TIME_MIN), TIME_MIN),
+			.until_ns = MAX(sql_int64(query, 2, TIME_MAX), TIME_MIN),
+		};
+
+		g_array_append_val(source->pauses, pause);
+	}
+	return !query || sql_done(query, error);
+}
+
+/* Older files lack the table. */
+static bool load_scope(struct raw_input *source, GError **error)
+{
+	g_autoptr(sqlite3_stmt) query =
+		sql_query(source->raw, NULL, "SELECT cgroup, has_kernel FROM scope", "");
+
+	if (!query || !sql_next(query))
+		return !query || sql_done(query, error);
+	source->scope = g_strdup(sql_text(query, 0, "/"));
+	source->scope_shows_every_turn = sql_int(query, 1, 0);
+	return true;
+}
+
 static bool open_spool(struct raw_input *source, const char *directory, GError **error)
 {
 	source->spool = open_nameless(directory);
@@ -128,11 +168,12 @@ struct raw_input *raw_input_open(const char *raw_path, const char *scratch_direc
 	source->spool = -1;
 	source->origin_ns = NO_TIME;
 	source->runs = g_array_new(false, false, sizeof(struct run));
+	source->pauses = g_array_new(false, false, sizeof(struct raw_pause));
 	source->streams = g_ptr_array_new_with_free_func(stream_free);
 	source->untimed_threads = g_hash_table_new(NULL, NULL);
 	source->raw = sql_open(raw_path, &raw_format, error);
 	if (!source->raw || !load_session(source, error) || !load_streams(source, error) ||
-	    !load_runs(source, error))
+	    !load_runs(source, error) || !load_pauses(source, error) || !load_scope(source, error))
 		return NULL;
 	source->history = history_load(source->raw, error);
 	source->switches = source->history ? switches_load(source->raw, error) : NULL;
@@ -151,6 +192,8 @@ void raw_input_free(struct raw_input *source)
 	g_hash_table_unref(source->untimed_threads);
 	g_ptr_array_unref(source->streams);
 	g_array_unref(source->runs);
+	g_array_unref(source->pauses);
+	g_free(source->scope);
 	sqlite3_close_v2(source->raw);
 	close_fd(&source->spool);
 	g_free(source);

@@ -52,8 +52,11 @@ struct raw_input {
 	sqlite3 *raw;
 	int64_t trigger_ns; /* or NO_TIME */
 	bool ordinal_times, bare_metal, has_clock;
+	char *scope;		     /* the cgroup that trace was held to, or NULL */
+	bool scope_shows_every_turn; /* since the kernel was traced too */
 	struct raw_clock clock;
 	GArray *runs;	    /* struct run */
+	GArray *pauses;	    /* struct raw_pause, without its thread */
 	GPtrArray *streams; /* struct stream */
 	struct history *history;
 	struct switches *switches;

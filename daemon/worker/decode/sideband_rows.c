@@ -40,9 +40,9 @@ static bool write_session(const struct session_writer *writer, GError **error)
 		       error) &&
 	       sql_run(writer->db, error,
 		       "UPDATE session SET schema_version = ?, decoder_version = ?, engine = ?,"
-		       " time_source = ?, sample_hz = nullif(?, 0)",
-		       "isssi", session_format.version, version, writer->engine,
-		       writer->time_source, writer->sample_hz);
+		       " time_source = ?, sample_hz = nullif(?, 0), scope = ?",
+		       "isssis", session_format.version, version, writer->engine,
+		       writer->time_source, writer->sample_hz, writer->input->scope);
 }
 
 static bool write_trigger(const struct session_writer *writer, sqlite3_stmt *row, GError **error)
@@ -85,6 +85,20 @@ bool sideband_notes_write(const struct session_writer *writer, GError **error)
 {
 	return copy_rows(writer->db, writer->input, "SELECT text, pid, ? FROM notes",
 			 "INSERT INTO notes VALUES (?, ?)", error);
+}
+
+/* A thread's cgroup may have been read before it was moved, so its trace counts for more. */
+bool sideband_scope_note(const struct session_writer *writer, GError **error)
+{
+	return sql_run(
+		writer->db, error,
+		"INSERT INTO notes(text) SELECT coalesce((SELECT"
+		" printf('pid %d has no trace, since it is outside capture.scope, which holds trace to %s', pid, scope)"
+		" FROM threads WHERE pid = (SELECT pid FROM triggers LIMIT 1) GROUP BY pid"
+		" HAVING total(instructions) = 0 AND min(instr(cgroup || '/', scope || '/') != 1)),"
+		" 'capture.scope holds trace to ' || scope || ', so threads outside it have none')"
+		" FROM session WHERE scope NOT NULL",
+		"");
 }
 
 bool sideband_rows_write(const struct session_writer *writer, GError **error)

@@ -7,3 +7,5 @@
 bool sideband_notes_write(const struct session_writer *writer, GError **error);
 /* The session, its triggers, switches, counters and mappings. */
 bool sideband_rows_write(const struct session_writer *writer, GError **error);
+/* When the threads are written: say whom a scope kept out of the trace. */
+bool sideband_scope_note(const struct session_writer *writer, GError **error);

@@ -68,7 +68,6 @@ void walker_begin(struct walker *walker, const struct piece *piece, const GArray
 	blocks_prepare(&walker->blocks, unit_traces_waits(&piece->stream->unit));
 	walker->piece = piece;
 	walker->moment = (const struct clock_moment *)moments->data;
-	walker->traced_tid = -1;
 	walker->privileged = walker->in_guest = walker->context_is_newer_than_time = false;
 	walker->space = NULL;
 	walker_sync(walker);
@@ -124,8 +123,10 @@ void walker_context(struct walker *walker, const struct packet *context)
 	walker->context_is_stale = walker->context_is_newer_than_time = true;
 }
 
+/* Trace that was started again may have lost its thread ids: a container's task was running. */
 void walker_sync(struct walker *walker)
 {
+	walker->traced_tid = -1;
 	g_ptr_array_set_size(walker->period_images, 0);
 	walker->period_has_mismatch = false;
 	forget_regions(walker);

@@ -21,6 +21,7 @@ struct coverage {
 	GArray *blind;	    /* `latest` is the end of the part that switch records do not cover */
 	GArray *endless;    /* blind too; apart, or no search of the others could stop early */
 	int64_t end;
+	bool misses_turns;
 };
 
 static GArray *spans_new(void)
@@ -73,11 +74,18 @@ void coverage_add_loss(struct coverage *coverage, const struct stream *stream, i
 		add_span(coverage, stream->unit.cpu, from, until, reason);
 }
 
+bool piece_follows_clean_stop(const struct piece *piece)
+{
+	return piece->loss == GAP_SNAPSHOT && piece->number &&
+	       piece->stream->framing == RAW_UNFRAMED && stream_has_real_times(piece->stream);
+}
+
 int64_t piece_covered_from(const struct piece *piece)
 {
 	const struct piece *later = piece;
 
-	if (piece->loss == GAP_NONE && piece->stream->time_source != TIME_TICKS)
+	if ((piece->loss == GAP_NONE && piece->stream->time_source != TIME_TICKS) ||
+	    piece_follows_clean_stop(piece))
 		return piece->run->raw.from_ns;
 	while (later && later->first_ns == NO_TIME)
 		later = stream_piece(piece->stream, later->number + 1);
@@ -157,6 +165,36 @@ static int64_t find_end(const struct raw_input *source)
 	return end;
 }
 
+/* A CPU that stayed paused until the freeze ended its trace there. */
+static void add_pauses(struct coverage *coverage)
+{
+	const struct raw_input *source = coverage->source;
+
+	for (unsigned i = 0; i < source->pauses->len; i++) {
+		const struct raw_pause *pause = &g_array_index(source->pauses, struct raw_pause, i);
+
+		add_span(coverage, pause->cpu, pause->from_ns, pause->until_ns, GAP_UNSEEN);
+		if (pause->until_ns == TIME_MAX && pause->from_ns >= source->trigger_ns)
+			coverage->end = MIN(coverage->end, pause->from_ns);
+	}
+}
+
+/* A thread may leave a scope for a while, and an ETR's driver can lose the trace of two CPUs that
+ * stop at the same moment. Nothing records either, but the thread then has a turn without trace.
+ * Where the kernel is not traced, so has one that never reaches user space; that is put up with
+ * only on an ETR.
+ */
+static bool may_miss_turns(const struct raw_input *source)
+{
+	bool has_etr = false;
+
+	for (unsigned i = 0; i < source->streams->len; i++)
+		has_etr |=
+			((const struct stream *)source->streams->pdata[i])->framing != RAW_UNFRAMED;
+	return source->scope && source->time_source == TIME_COUNTER &&
+	       (has_etr || source->scope_shows_every_turn);
+}
+
 struct coverage *coverage_new(const struct raw_input *source)
 {
 	struct coverage *coverage = g_new0(struct coverage, 1);
@@ -166,14 +204,17 @@ struct coverage *coverage_new(const struct raw_input *source)
 	coverage->blind = spans_new();
 	coverage->endless = spans_new();
 	coverage->end = find_end(source);
+	coverage->misses_turns = may_miss_turns(source);
 	for (unsigned i = 0; i < source->streams->len; i++) {
 		const struct piece *first = stream_piece(source->streams->pdata[i], 0);
 
 		if (first)
 			add_span_before(coverage, first, TIME_MIN);
 	}
-	if (switches_apply(source))
+	if (switches_apply(source)) {
 		add_silent_cpus(coverage);
+		add_pauses(coverage);
+	}
 	return coverage;
 }
 
@@ -241,6 +282,8 @@ enum gap_reason coverage_check(const struct coverage *coverage, int tid, int64_t
 		int64_t start = MAX(from, turn->from_ns), end = MIN(until, turn->until_ns);
 
 		reason = check_spans(source, own, surely_ran, tid, start, end) ?: reason;
+		if (coverage->misses_turns && turn->from_ns > from && turn->until_ns < until)
+			reason = reason ?: GAP_UNSEEN;
 		on_cpu = time_add(on_cpu, time_between(start, end));
 	}
 	if (is_loss(reason) || on_cpu >= time_between(from, until))

@@ -23,5 +23,9 @@ enum gap_reason coverage_check(const struct coverage *coverage, int tid, int64_t
 /* The time up to which every CPU was traced, or NO_TIME. */
 int64_t coverage_end(const struct coverage *coverage);
 
+/* Was its CPU off only between two runs of its own, for a snapshot? Then an idle time, or one in
+ * which only threads outside the scope ran, is no part of the loss.
+ */
+bool piece_follows_clean_stop(const struct piece *piece);
 /* When the trace of @piece, which is not continued, begins; TIME_MAX if that is unknown. */
 int64_t piece_covered_from(const struct piece *piece);

@@ -2,6 +2,7 @@
 
 #include "daemon/worker/decode/follow/estimate.h"
 #include "daemon/worker/decode/join/coverage.h"
+#include "daemon/worker/decode/join/scheduler.h"
 #include "daemon/worker/decode/join/transfer.h"
 #include "daemon/worker/decode/join/wrap.h"
 #include "daemon/worker/decode/switches.h"
@@ -175,14 +176,40 @@ static void bridge(struct join *join, struct stream_lane *lane, struct traced_th
 		thread->first_ns = slice->time;
 }
 
+/* A piece that is cut at a restart leaves the Trace On to the piece before. */
+static bool trace_starts_at(const struct stream_lane *lane, const struct flow_event *slice)
+{
+	const struct fed_piece *fed = lane_piece(lane);
+
+	return slice->after_trace_on ||
+	       (slice == fed->events.items && fed->piece->continued && !lane->running);
+}
+
+static bool trace_stops_at(const struct fed_piece *fed, const struct flow_event *end)
+{
+	if (end + 1 == fed->events.items + fed->events.count)
+		return !end->still_running || !fed->piece->continues;
+	return end[1].kind == EVENT_SLICE && end[1].after_trace_on;
+}
+
 static const struct flow_event *join_slice(struct join *join, struct stream_lane *lane,
 					   const struct flow_event *slice)
 {
-	struct traced_thread *thread = find_thread(join, lane_piece(lane)->piece->stream, slice);
-	const struct flow_event *end;
+	const struct fed_piece *fed = lane_piece(lane);
+	const bool is_cpu_wide = fed->piece->run->raw.tid < 0;
+	const struct flow_event *end =
+		is_cpu_wide && trace_starts_at(lane, slice) ? scheduler_skip_prelude(slice) : NULL;
+	struct traced_thread *thread;
 
+	if (end) {
+		lane->running = NULL;
+		return end;
+	}
+	thread = find_thread(join, fed->piece->stream, slice);
 	bridge(join, lane, thread, slice);
 	end = transfer_slice(thread, slice);
+	if (is_cpu_wide && trace_stops_at(fed, end))
+		scheduler_park(thread);
 	traced_thread_add_slice(thread, slice->instruction, end->instruction - slice->instruction,
 				slice->time);
 	thread->losses_seen = lane->losses;
@@ -213,11 +240,15 @@ static void enter_piece(struct join *join, struct stream_lane *lane)
 
 	lane->next = 0;
 	lane->order = MAX(lane->order, piece->order);
-	if (piece->loss != GAP_NONE) {
-		note_loss(join, lane, piece, piece->loss);
+	if (piece->loss == GAP_NONE)
+		return;
+	note_loss(join, lane, piece, piece->loss);
+	if (piece_follows_clean_stop(piece))
+		add_stream_gap(join, piece->stream, piece[-1].run->raw.until_ns,
+			       piece->run->raw.from_ns, piece->loss);
+	else
 		add_stream_gap(join, piece->stream, lane->totals.last_ns, piece->first_ns,
 			       piece->loss);
-	}
 }
 
 static void leave_piece(struct join *join, struct stream_lane *lane)

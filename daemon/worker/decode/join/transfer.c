@@ -11,6 +11,7 @@
 
 #include "daemon/worker/decode/follow/a64.h"
 #include "daemon/worker/decode/join/nonlocal.h"
+#include "daemon/worker/decode/join/scheduler.h"
 #include "daemon/worker/decode/join/wrap.h"
 
 #define MAX_DEPTH (1 << 19)
@@ -309,6 +310,7 @@ enum odd_return {
 	RETURN_SWITCHES_STACK,	/* from swapcontext() or the like */
 	RETURN_ENDS_HANDLER,	/* to the trampoline, which no call precedes */
 	RETURN_TO_MISSING_CODE, /* which made the call unseen */
+	RETURN_TO_SCHEDULER,	/* likewise, since the trace was off */
 	RETURN_TO_OLDER_CALLER, /* than the trace */
 	RETURN_UNEXPLAINED,
 };
@@ -328,6 +330,9 @@ static enum odd_return classify_return(struct stack *stack, const struct flow_ev
 		return RETURN_ENDS_HANDLER;
 	if (!head->return_address && head[-1].flags & CALL_NO_CODE && place->flags & PLACE_NO_CODE)
 		return RETURN_TO_MISSING_CODE;
+	if (!head->return_address && head[-1].function == place->function &&
+	    function_is_scheduler(place->function))
+		return RETURN_TO_SCHEDULER;
 	return RETURN_UNEXPLAINED;
 }
 
@@ -366,6 +371,7 @@ static void take_odd_return(struct traced_thread *thread, const struct flow_even
 		return_to_trampoline(thread, place, stack->frames[depth - 1].resume_address);
 		break;
 	case RETURN_TO_MISSING_CODE:
+	case RETURN_TO_SCHEDULER:
 		stack_pop_to(stack, depth - 1, 0);
 		break;
 	case RETURN_TO_OLDER_CALLER:

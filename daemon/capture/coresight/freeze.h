@@ -1,0 +1,21 @@
+/* Stops and collects all the sinks at once, with the freeze thread's crew. */
+#pragma once
+
+#include "daemon/capture/capture_source.h"
+#include "daemon/capture/coresight/group.h"
+
+struct freeze_plan {
+	struct crew *crew;
+	void (*find_cpus)(const void *context, int pid, cpu_set_t *cpus);
+	const void *context;
+	GPtrArray *groups;
+	void *items[CPU_SETSIZE]; /* for the crew */
+};
+
+/* The rings of @cpu, and then of the CPUs that run the process @pid, are the first that may stop.
+ */
+void freeze_stop(struct freeze_plan *plan, int cpu, int pid);
+/* Copy each sink's trace to @trace and start it again. Returns the now_ns() at which the last ETR
+ * was emptied, or 0.
+ */
+int64_t freeze_collect(struct freeze_plan *plan, struct trace_part *trace);

@@ -1,0 +1,122 @@
+"""Trace that is held to a unit or cgroup, beside a neighbour that would overwrite it."""
+
+import pytest
+
+from support.board import Board
+from support.programs import TOP
+from support.truth import match_backwards, read_truth, user_ranges
+
+# More turns on each CPU than a ring has room to log.
+NAPS = 300
+SERVICE = "/system.slice/shop.service"
+SCRIPT = f"""
+remove_worker
+unit=/sys/fs/cgroup{SERVICE}
+inside() {{ sh -c 'echo $$ >$0/cgroup.procs && exec "$@"' "$@"; }}
+recording() {{ status_has '"state":"recording","reason":null,"mode"'; }}
+rules='triggers: [{{application: true, limit: none}}]'
+# The neighbour writes more trace than the rings hold, and then triggers.
+number=0
+incident() {{
+    step $1-naps inside $2 ./naps $3
+    ./wander 150000 $1 >$results/$1-neighbour
+    number=$((number + 1))
+    await_session $number
+    step $1 echo $number
+}}
+echo +pids >/sys/fs/cgroup/cgroup.subtree_control
+
+start_daemon "{{capture: {{scope: {{unit: shop}}, kernel: false, memory: 1M, sink: trbe}}, $rules}}"
+step waiting backtrail status --json
+mkdir -p $unit/below
+await recording
+incident started $unit/below {NAPS}
+rmdir $unit/below $unit
+await status_has '"scope_cgroup":null'
+step stopped backtrail trigger
+number=$((number + 1))
+mkdir $unit
+await status_has '"scope_cgroup":"'
+incident restarted $unit 20
+inside $unit ./wander 150000 >/dev/null
+step status backtrail status
+
+reload_daemon "{{capture: {{scope: {{cgroup: {SERVICE}}}, kernel: false, memory: 1M, sink: etr}}, $rules}}"
+incident etr $unit {NAPS}
+inside $unit ./wander 150000 >/dev/null
+incident etr-wrapped $unit 20
+"""
+WITH_KERNEL = f"""
+reload_daemon "{{capture: {{scope: {{unit: system.slice}}, memory: 32M, sink: trbe}}, $rules}}"
+incident kernel $unit {NAPS}
+reload_daemon "{{capture: {{scope: {{unit: system.slice}}, memory: 32M, sink: etr}}, $rules}}"
+incident kernel-etr $unit {NAPS}
+"""
+INCIDENTS = {"started": NAPS, "restarted": 20, "etr": NAPS, "etr-wrapped": 20, "kernel": NAPS, "kernel-etr": NAPS}
+
+
+@pytest.fixture(scope="module", params=["", pytest.param("--n2", marks=pytest.mark.long),
+                                        pytest.param("--kernel newest", marks=pytest.mark.long)])
+def boot(request, tmp_path_factory):
+    board = Board(tmp_path_factory.mktemp("scope"))
+    for name in ("naps", "wander"):
+        board.compile(name, TOP / f"tests/workloads/daemon/{name}.c", "-static")
+    script = SCRIPT + WITH_KERNEL
+    # On an N2 each turn takes a page of the ring.
+    board.run(script.replace("1M, sink: trbe", "8M, sink: trbe") if request.param == "--n2" else script,
+              "--truth", board.truth, "--truth-tail", 100_000, *request.param.split())
+    for name in [*INCIDENTS, "stopped"]:
+        board.backtrail.run("decode", board.session(name))
+    return board
+
+
+@pytest.mark.parametrize("name", INCIDENTS)
+def test_the_scope_keeps_all_its_calls_across_its_sleeps(boot, name):
+    session, tid = boot.session(name), int(boot.output(f"{name}-naps"))
+    calls = boot.backtrail.sql(session, "SELECT callers.id, callers.function, count(*) AS steps FROM calls"
+                                        " LEFT JOIN calls AS callers ON callers.id = calls.parent_id"
+                                        f" WHERE calls.function = 'step' AND calls.tid = {tid} GROUP BY 1")
+    assert [(call["function"], call["steps"]) for call in calls] == [("serve", INCIDENTS[name])]
+
+
+def test_the_path_is_the_one_that_ran(boot):
+    spells = read_truth(boot.truth)
+    for name in ("started", "etr"):
+        tid = boot.output(f"{name}-naps").strip()
+        for cpu, lines in user_ranges(boot.backtrail, boot.session(name)).items():
+            # The shell, before it became the workload, lies elsewhere.
+            own = [line for line in lines if line.startswith(f"{tid} 4")]
+            truth = [line for spell in spells[cpu] for line in spell.text.splitlines(True)
+                     if line.startswith(f"{tid} 4")]
+            assert len(own) > NAPS and match_backwards(own, "\n" + "".join(truth)) == [0]
+
+
+@pytest.mark.parametrize("name", INCIDENTS)
+def test_a_thread_outside_is_explained_and_is_no_loss(boot, name):
+    session, tids = boot.session(name), ",".join(boot.read(f"{name}-neighbour").split())
+    assert boot.backtrail.value(session, f"SELECT total(instructions) FROM threads WHERE tid IN ({tids})") == 0
+    assert boot.backtrail.sql(session, "SELECT * FROM gaps WHERE tid IN (SELECT tid FROM threads"
+                                       " WHERE comm = 'wander' AND cgroup = '/')") == []
+    assert "has no trace, since it is outside capture.scope" in boot.backtrail.run("show", session).stdout
+
+
+def test_trace_waits_for_its_unit_while_samples_go_on(boot):
+    status = boot.json("waiting")
+    assert (status["state"], status["scope"]) == ("waiting", "shop.service")
+    assert "shop.service to start" in status["reason"]
+    assert "Trace is held to shop.service" in boot.output("status")
+
+
+def test_the_trace_of_a_unit_that_has_stopped_is_kept(boot):
+    session = boot.session("stopped")
+    assert boot.backtrail.value(session, "SELECT count(*) FROM calls WHERE function = 'step'") == NAPS
+    assert boot.backtrail.value(session, "SELECT scope FROM session") == SERVICE
+
+
+def test_an_etr_that_the_scope_has_filled_says_so(boot):
+    assert [boot.backtrail.value(boot.session(name), "SELECT count(*) > 0 FROM gaps WHERE reason = 'overwritten'")
+            for name in ("etr", "etr-wrapped")] == [0, 1]
+
+
+def test_the_kernel_logs_no_warning(boot):
+    assert boot.kernel_complaints == []
