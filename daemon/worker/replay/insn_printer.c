@@ -11,7 +11,7 @@
 
 /* The first gap with some reason, and how many had it. */
 struct gap_line {
-	struct replay_gap gap;
+	struct gap gap;
 	uint64_t count;
 };
 
@@ -76,7 +76,7 @@ static void print_gap_lines(struct insn_printer *printer)
 	for (unsigned i = 0; i < printer->gap_lines->len; i++) {
 		const struct gap_line *line =
 			&g_array_index(printer->gap_lines, struct gap_line, i);
-		const struct replay_gap *gap = &line->gap;
+		const struct gap *gap = &line->gap;
 		g_autofree char *address =
 			gap->address ? g_strdup_printf(" at 0x%" PRIx64, gap->address) : NULL;
 
@@ -305,7 +305,7 @@ void insn_print_fault(struct insn_printer *printer, const struct replay_fault *f
 		print_fault_without_code(printer, fault);
 }
 
-static void print_gap_object(struct insn_printer *printer, const struct replay_gap *gap)
+static void print_gap_object(struct insn_printer *printer, const struct gap *gap)
 {
 	json_object *object = json_object_new_object();
 
@@ -319,7 +319,7 @@ static void print_gap_object(struct insn_printer *printer, const struct replay_g
 	json_stream_add(&printer->stream, object);
 }
 
-void insn_print_gap(struct insn_printer *printer, const struct replay_gap *gap)
+void insn_print_gap(struct insn_printer *printer, const struct gap *gap)
 {
 	forget_place(printer);
 	if (printer->json) {

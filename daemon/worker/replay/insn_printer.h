@@ -17,5 +17,5 @@ void insn_print_fault(struct insn_printer *printer, const struct replay_fault *f
 /* In text, the gaps between two instructions take one line for each reason. @gap's texts must last
  * until the next instruction, thread or the end.
  */
-void insn_print_gap(struct insn_printer *printer, const struct replay_gap *gap);
+void insn_print_gap(struct insn_printer *printer, const struct gap *gap);
 void insn_print_end(struct insn_printer *printer);

@@ -3,30 +3,18 @@
 #include "daemon/worker/decode/follow/a64.h"
 
 struct gap_merge {
-	struct session *session;
 	struct history_visitor visitor;
 	uint64_t from;
-	sqlite3_stmt *gaps; /* at the next one, if has_gap */
-	bool has_gap, stopped;
+	struct gap_reader *gaps;
+	bool stopped;
 };
 
 static void pass_gaps_up_to(struct gap_merge *merge, uint64_t instruction)
 {
-	sqlite3_stmt *row = merge->gaps;
+	struct gap_reader *gaps = merge->gaps;
 
-	for (; merge->has_gap && (uint64_t)sql_int64(row, 0, 0) <= instruction;
-	     merge->has_gap = session_next(merge->session, row)) {
-		const struct replay_gap gap = {
-			.at_instruction = (uint64_t)sql_int64(row, 0, 0),
-			.reason = session_text(merge->session, row, 1) ?: "",
-			.image = session_text(merge->session, row, 2),
-			.from_ns = sql_int64(row, 3, NO_TIME),
-			.until_ns = sql_int64(row, 4, NO_TIME),
-			.address = (uint64_t)sql_int64(row, 5, 0),
-		};
-
-		merge->visitor.take_gap(merge->visitor.context, &gap);
-	}
+	for (; gaps->has_gap && gaps->gap.at_instruction <= instruction; gap_reader_next(gaps))
+		merge->visitor.take_gap(merge->visitor.context, &gaps->gap);
 }
 
 static bool pass_range(void *context, const struct replay_range *range)
@@ -38,19 +26,13 @@ static bool pass_range(void *context, const struct replay_range *range)
 	return !merge->stopped;
 }
 
-bool replay_with_gaps(struct replay *replay, struct session *session, int64_t thread_id,
+bool replay_with_gaps(struct replay *replay, struct session *session, const struct session_thread *thread,
 		      uint64_t from, uint64_t until, struct history_visitor visitor, GError **error)
 {
-	g_autoptr(sqlite3_stmt) gaps = session_query(
-		session,
-		"SELECT at_instruction, reason, path, from_ns, until_ns, address FROM gaps"
-		" LEFT JOIN images ON images.id = image_id WHERE thread_id = ? AND at_instruction >= ?"
-		" ORDER BY at_instruction, gaps.rowid",
-		"ll", thread_id, from);
-	struct gap_merge merge = { session, visitor, from, gaps,
-				   .has_gap = session_next(session, gaps) };
+	AUTO_GAPS struct gap_reader gaps = gap_reader_open(session, thread, from, UINT64_MAX);
+	struct gap_merge merge = { visitor, from, .gaps = &gaps };
 
-	if (!replay_thread(replay, thread_id, from, until, pass_range, &merge, error))
+	if (!replay_thread(replay, thread->id, from, until, pass_range, &merge, error))
 		return false;
 	if (!merge.stopped)
 		pass_gaps_up_to(&merge, until);

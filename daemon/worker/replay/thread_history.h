@@ -1,16 +1,8 @@
 /* A thread's ranges with its gaps between them, in the order in which the thread met them. */
 #pragma once
 
-#include "common/session/session.h"
+#include "common/session/gap.h"
 #include "daemon/worker/replay/replay.h"
-
-/* Its texts last as long as the session. */
-struct replay_gap {
-	uint64_t at_instruction;    /* the first after it, on the thread's own count */
-	const char *reason, *image; /* the image may be NULL */
-	int64_t from_ns, until_ns;
-	uint64_t address; /* or 0 */
-};
 
 /* An instruction that raised a signal. It did not complete, so no range of the trace holds it. */
 struct replay_fault {
@@ -24,11 +16,11 @@ bool replay_find_fault(struct replay *replay, struct session *session, int64_t t
 
 struct history_visitor {
 	replay_range_fn *take_range; /* no gap follows once it has returned false */
-	void (*take_gap)(void *context, const struct replay_gap *gap);
+	void (*take_gap)(void *context, const struct gap *gap);
 	void *context;
 };
 
 /* As replay_thread(), with the gaps from @from to @until, both included. */
-bool replay_with_gaps(struct replay *replay, struct session *session, int64_t thread_id,
+bool replay_with_gaps(struct replay *replay, struct session *session, const struct session_thread *thread,
 		      uint64_t from, uint64_t until, struct history_visitor visitor,
 		      GError **error);

@@ -87,8 +87,8 @@ static bool count_range(void *context, const struct replay_range *range)
 static void show_early_gaps(struct insn_listing *listing, uint64_t from)
 {
 	for (unsigned i = 0; i < listing->early_gaps->len; i++) {
-		const struct replay_gap *gap =
-			&g_array_index(listing->early_gaps, struct replay_gap, i);
+		const struct gap *gap =
+			&g_array_index(listing->early_gaps, struct gap, i);
 
 		if (gap->at_instruction >= from)
 			insn_print_gap(listing->printer, gap);
@@ -112,7 +112,7 @@ static void show_fault_before(struct insn_listing *listing, uint64_t next)
 }
 
 /* Where the code of the fault is known, a gap at the same place came after it. */
-static void show_gap(void *context, const struct replay_gap *gap)
+static void show_gap(void *context, const struct gap *gap)
 {
 	struct insn_listing *listing = context;
 
@@ -204,7 +204,7 @@ static void choose_window(struct insn_listing *listing, const struct session_thr
 static bool list_thread(struct insn_listing *listing, const struct session_thread *thread,
 			GError **error)
 {
-	g_autoptr(GArray) early_gaps = g_array_new(false, false, sizeof(struct replay_gap));
+	g_autoptr(GArray) early_gaps = g_array_new(false, false, sizeof(struct gap));
 
 	listing->fault.range.image = NULL;
 	listing->fault_is_due =
@@ -219,7 +219,7 @@ static bool list_thread(struct insn_listing *listing, const struct session_threa
 	listing->left = listing->limit;
 	listing->follows_shown = false;
 	insn_print_thread(listing->printer, thread);
-	if (!replay_with_gaps(listing->replay, listing->session, thread->id, listing->from,
+	if (!replay_with_gaps(listing->replay, listing->session, thread, listing->from,
 			      listing->until,
 			      (struct history_visitor){ show_range, show_gap, listing }, error))
 		return false;
