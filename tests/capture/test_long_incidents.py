@@ -7,6 +7,7 @@ import pytest
 
 from support import incidents
 from support.board import Board
+from support.programs import TOP
 
 DEEP, LOCK, KEYS, SLEEP, LATE, SCOPED_SLEEP = range(1, 7)
 RULES = incidents.rules(Path("/tmp/work/lock"), Path("/tmp/work/redis-server"))
@@ -16,13 +17,15 @@ ask() {{ redis-cli -s socket "$@" >/dev/null; }}
 mkdir -p /sys/fs/cgroup && mount -t cgroup2 none /sys/fs/cgroup 2>/dev/null || true
 echo +pids >/sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/cache
+# The kernel lowers this by itself where interrupts are slow, and then reports a pause before each sample.
+echo 100 >/proc/sys/kernel/perf_event_max_sample_rate
 cp /usr/bin/redis-check-rdb redis-server
 taskset 1 ./lock &
 waiter=$!
 taskset 1 ./redis-server --port 0 --unixsocket socket --save '' --enable-debug-command yes >/dev/null &
 echo $! >/sys/fs/cgroup/cache/cgroup.procs
 await test -S socket
-ask debug populate 1500 {incidents.KEY_PREFIX}
+ask debug populate 150 {incidents.KEY_PREFIX}
 start_daemon '{json.dumps({"capture": CAPTURE, "triggers": RULES})}'
 await status_has '"images_pending":0'
 remove_worker
@@ -51,7 +54,8 @@ sleep_beside_hog {SCOPED_SLEEP}
 def board(tmp_path_factory):
     board = Board(tmp_path_factory.mktemp("long-incidents"))
     for source in "deep.c", "lock.cc", "hog.c", "late.c":
-        board.compile(Path(source).stem, incidents.WORKLOADS / source, "-O2", "-fomit-frame-pointer")
+        board.compile(Path(source).stem, incidents.WORKLOADS / source, "-O2", "-fomit-frame-pointer",
+                      f"-ffile-prefix-map={TOP}=.")
     board.run(SCRIPT, "--sink", "trbe", "--timestamps", 1)
     for session in range(DEEP, SCOPED_SLEEP + 1):
         board.backtrail.run("decode", session)
@@ -85,6 +89,7 @@ def test_redis_in_a_long_keys(board):
     incidents.check_keys(client, KEYS)
     parts = client.json("show", KEYS)["slow_call"]["parts"]
 
+    assert "could not be sampled" not in client.value(KEYS, "SELECT reason FROM triggers")
     assert traced_ns(client, KEYS) < incidents.THRESHOLD_NS / 10
     assert [part["stack"][-1] for part in parts if part["rests_on"] == "trace"] == ["keysCommand"]
 
@@ -121,4 +126,4 @@ def test_one_session_holds_every_source_and_loses_none(board):
     assert traced["total_instructions"] > 0 and sampled["total_samples"] > 10
     assert traced["function_id"] == sampled["function_id"]
     assert client.value(KEYS, "SELECT count(*) FROM threads JOIN triggers USING (tid)") == 1
-    assert client.json("top", KEYS, "--since", "-900ms")[0]["sampled"]
+    assert client.json("top", KEYS, "--since", "-900ms")[0]["total_samples"]

@@ -38,17 +38,31 @@ bool running_stack_request(struct perf_event *event, int tid)
 	return false;
 }
 
-/* The first record is at the start of the ring. */
+/* The ring never wraps. Where the kernel allows one sample a tick, a notice of that comes first. */
+static const struct running_sample *find_sample(const struct perf_event *event)
+{
+	const char *data = (const char *)event->page + event->page->data_offset;
+	const uint64_t head = __atomic_load_n(&event->page->data_head, __ATOMIC_ACQUIRE);
+
+	for (uint64_t at = 0; at + sizeof(struct running_sample) <= head;) {
+		const struct perf_event_header *header = (const void *)(data + at);
+
+		if (header->type == PERF_RECORD_SAMPLE)
+			return header->size == sizeof(struct running_sample) ? (const void *)header
+									     : NULL;
+		at += header->size;
+	}
+	return NULL;
+}
+
 struct stack_copy *running_stack_take(const struct perf_event *event,
 				      const struct thread_look *earlier)
 {
-	const struct running_sample *sample =
-		(const void *)((const char *)event->page + event->page->data_offset);
+	const struct running_sample *sample = find_sample(event);
 	struct thread_look look = { earlier->facts, { 0 } };
 	struct stack_copy *copy;
 
-	if (!__atomic_load_n(&event->page->data_head, __ATOMIC_ACQUIRE) ||
-	    sample->header.type != PERF_RECORD_SAMPLE || sample->header.size != sizeof(*sample))
+	if (!sample)
 		return NULL;
 	look.facts.at_ns = sample->at_ns;
 	look.facts.flags = LOOK_ON_CPU | (sample->size == COPY_SIZE ? LOOK_CUT : 0);
