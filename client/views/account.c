@@ -88,10 +88,18 @@ static void add_recorded_wait(struct accounting *accounting)
 	AUTO(recorded_stack)
 	struct recorded_stack *stack = recorded_stack_read(account->session, account->thread);
 	struct account_part part = { PART_WAITING, SOURCE_STACKS, .count = 1, .other_tid = -1 };
+	g_autoptr(GArray) same = NULL;
 
 	if (!recorded_stack_is_asleep(stack))
 		return;
 	claim(accounting->left, (struct interval){ stack->since_ns, stack->at_ns }, &part);
+	/* The waits have it too, by other readings of the clock. */
+	same = waits_read(account->session, account->thread, stack->at_ns, stack->at_ns);
+	if (same->len)
+		claim(accounting->left,
+		      (struct interval){ g_array_index(same, struct wait, 0).from_ns,
+					 stack->at_ns },
+		      &part);
 	part.path = path_of_recorded(account->session, stack, accounting->outer);
 	add_part(accounting, part);
 }

@@ -194,13 +194,32 @@ static bool has_match(struct thread_search search, enum source_kind kind)
 }
 
 /* How much of the window the source reaches over. */
-static int64_t overlap(const struct filter *filter, const struct source_reach *reach)
+static int64_t overlap(const struct filter *filter, struct source_reach reach)
 {
-	if (reach->from_ns == NO_TIME || reach->until_ns == NO_TIME)
+	if (reach.from_ns == NO_TIME || reach.until_ns == NO_TIME)
 		return 0;
-	return MAX(time_between(MAX(filter->since_ns, reach->from_ns),
-				MIN(filter->until_ns, reach->until_ns)),
+	return MAX(time_between(MAX(filter->since_ns, reach.from_ns),
+				MIN(filter->until_ns, reach.until_ns)),
 		   0);
+}
+
+/* An idle CPU's ring reaches far back, which says nothing of the threads that ran elsewhere. */
+static struct source_reach trace_reach(struct thread_search search)
+{
+	g_autoptr(GPtrArray) threads = matching_threads(&search, SOURCE_BIT(SOURCE_TRACE));
+	struct source_reach reach = search.session->reach[SOURCE_TRACE];
+
+	for (unsigned i = 0; i < threads->len; i++) {
+		const struct session_thread *thread = threads->pdata[i];
+		g_autoptr(sqlite3_stmt) query = session_query(
+			search.session,
+			"SELECT max(from_ns) FROM streams WHERE id IN (SELECT stream FROM slices WHERE thread_id = ?)",
+			"l", thread->id);
+
+		if (session_next(search.session, query))
+			reach.from_ns = MAX(reach.from_ns, sql_int64(query, 0, NO_TIME));
+	}
+	return reach;
 }
 
 /* Trace, unless it has nothing that matches, or --since asks for much more than it holds. */
@@ -218,8 +237,8 @@ static enum source_kind choose_source(struct thread_search search, unsigned sour
 	if (!has_match(search, SOURCE_TRACE))
 		return SOURCE_SAMPLES;
 	return filter->since_ns != TIME_MIN &&
-			       overlap(filter, &session->reach[SOURCE_TRACE]) <
-				       overlap(filter, &session->reach[SOURCE_SAMPLES]) / 2
+			       overlap(filter, trace_reach(search)) <
+				       overlap(filter, session->reach[SOURCE_SAMPLES]) / 2
 		       ? SOURCE_SAMPLES
 		       : SOURCE_TRACE;
 }

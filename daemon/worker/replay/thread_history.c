@@ -26,8 +26,9 @@ static bool pass_range(void *context, const struct replay_range *range)
 	return !merge->stopped;
 }
 
-bool replay_with_gaps(struct replay *replay, struct session *session, const struct session_thread *thread,
-		      uint64_t from, uint64_t until, struct history_visitor visitor, GError **error)
+bool replay_with_gaps(struct replay *replay, struct session *session,
+		      const struct session_thread *thread, uint64_t from, uint64_t until,
+		      struct history_visitor visitor, GError **error)
 {
 	AUTO_GAPS struct gap_reader gaps = gap_reader_open(session, thread, from, UINT64_MAX);
 	struct gap_merge merge = { visitor, from, .gaps = &gaps };

@@ -21,6 +21,6 @@ struct history_visitor {
 };
 
 /* As replay_thread(), with the gaps from @from to @until, both included. */
-bool replay_with_gaps(struct replay *replay, struct session *session, const struct session_thread *thread,
-		      uint64_t from, uint64_t until, struct history_visitor visitor,
-		      GError **error);
+bool replay_with_gaps(struct replay *replay, struct session *session,
+		      const struct session_thread *thread, uint64_t from, uint64_t until,
+		      struct history_visitor visitor, GError **error);

@@ -87,8 +87,7 @@ static bool count_range(void *context, const struct replay_range *range)
 static void show_early_gaps(struct insn_listing *listing, uint64_t from)
 {
 	for (unsigned i = 0; i < listing->early_gaps->len; i++) {
-		const struct gap *gap =
-			&g_array_index(listing->early_gaps, struct gap, i);
+		const struct gap *gap = &g_array_index(listing->early_gaps, struct gap, i);
 
 		if (gap->at_instruction >= from)
 			insn_print_gap(listing->printer, gap);
