@@ -70,7 +70,8 @@ static bool is_same_function(struct session *session, uint32_t a, uint32_t b)
 				      *y = session_function(session, b);
 
 	return a == b || (g_strcmp0(x->image, y->image) == 0 &&
-			  (g_str_has_suffix(x->name, "+?") || g_str_has_suffix(y->name, "+?")));
+			  (g_str_has_suffix(x->name, "+?") || g_str_has_suffix(y->name, "+?") ||
+			   strcmp(x->name, "[unknown]") == 0));
 }
 
 /* The depth, from @first on, of the frame that is @call; or UINT_MAX. */

@@ -65,7 +65,7 @@ def test_a_crash_through_a_bad_function_pointer(client):
 
     assert re.search(rf"SIGSEGV in shop.* 0x\w*00{b'door'[::-1].hex()} .* take_payment .* handle_request", shown)
     assert re.search(r"parse_order .* copy_note .* take_payment \(unfinished\)", calls)
-    assert re.search(r"order->on_paid\(order\);.* blr x\d+$", instructions)
+    assert re.search(r"order->on_paid\(order\);.* blr x\d+ --- faulted at 0x\w+: jump to [a-z ]+$", instructions)
 
 
 def test_a_rare_slow_path(client):

@@ -381,7 +381,7 @@ static void finish_thread(struct join *join, struct traced_thread *thread)
 	struct stack *stack = &thread->stack;
 	enum gap_reason reason = take_thread_loss(join, thread);
 
-	if (thread->link.taken && !reason &&
+	if (thread->link.taken && !reason && stack->timed &&
 	    is_traced_until(join, thread, thread->link.taken->since_ns))
 		stack_link_try_at_end(&thread->link, stack, thread->piece->stream);
 	if (stack->timed && stream_has_real_times(thread->piece->stream) && thread->known &&
