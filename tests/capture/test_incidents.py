@@ -1,7 +1,6 @@
-"""The four incidents of docs/tutorial.md, planted on the board and explained with the tutorial's own commands."""
+"""Four incidents that fit in the ring, planted on the board and explained from the trace."""
 
 import re
-import shlex
 
 import pytest
 
@@ -10,7 +9,6 @@ from support.board import Board
 from support.browser import Browser
 from support.programs import TOP
 
-TUTORIAL = (TOP / "docs/tutorial.md").read_text()
 CRASH, SLOW, LOCK, PREEMPT = 1, 2, 3, 4
 PLANTED = 40
 # Each incident starts with empty rings, so that none has the gap of a wrap in its middle.
@@ -44,12 +42,13 @@ def client(tmp_path_factory):
     return board.backtrail
 
 
-def follow_tutorial(client, heading):
-    """What the commands under a heading print, each with its spaces evened out."""
-    (section,) = (part for part in TUTORIAL.split("\n## ") if part.startswith(heading))
-    commands = re.findall(r"^    \$ backtrail (.*)", section, re.M)
-    assert 1 <= len(commands) <= 3
-    return [" ".join(client.run(*shlex.split(command), cwd=TOP).stdout.split()) for command in commands]
+def printed(client, *arguments):
+    """With its spaces evened out."""
+    return " ".join(client.run(*arguments, cwd=TOP).stdout.split())
+
+
+def explanation_of(client, session):
+    return printed(client, "latency", session, "handle_request", "--explain")
 
 
 def explained(client, session):
@@ -61,7 +60,8 @@ def names(rows):
 
 
 def test_a_crash_through_a_bad_function_pointer(client):
-    shown, instructions, calls = follow_tutorial(client, "A crash")
+    shown, instructions = printed(client, "show", CRASH), printed(client, "insns", CRASH, "-n", 3)
+    calls = printed(client, "tail", CRASH, "-n", 16)
 
     assert re.search(rf"SIGSEGV in shop.* 0x\w*00{b'door'[::-1].hex()} .* take_payment .* handle_request", shown)
     assert re.search(r"parse_order .* copy_note .* take_payment \(unfinished\)", calls)
@@ -69,13 +69,14 @@ def test_a_crash_through_a_bad_function_pointer(client):
 
 
 def test_a_rare_slow_path(client):
-    explanation, *_ = follow_tutorial(client, "A rare slow path")
+    explanation = explanation_of(client, SLOW)
     assert re.search(rf"Call {PLANTED} of handle_request took at least .* went to find_price, mostly in reload_prices"
                      r".* Unlike the typical call, it called reload_prices", explanation)
 
 
 def test_a_lock_held_by_another_thread(client):
-    explanation, holder = follow_tutorial(client, "A lock")
+    explanation = explanation_of(client, LOCK)
+    holder = printed(client, "tree", LOCK, "--function", "write_stock_report", "--depth", 2)
 
     assert re.search(r"went to reserve_stock.* waiting in \[syscall\] futex .* pthread_mutex_lock .* "
                      r"while reporter \(.*\) ran format_row < write_stock_report", explanation)
@@ -83,7 +84,7 @@ def test_a_lock_held_by_another_thread(client):
 
 
 def test_a_request_that_was_preempted(client):
-    explanation, *_ = follow_tutorial(client, "A request that was preempted")
+    explanation = explanation_of(client, PREEMPT)
     absence = explained(client, PREEMPT)["off_cpu"][0]
 
     assert re.search(r"It was off the CPU for .*, preempted by backup", explanation)
@@ -93,7 +94,6 @@ def test_a_request_that_was_preempted(client):
 
 
 def test_the_sessions_are_searched_together(client):
-    follow_tutorial(client, "Has it happened before")
     assert [row["id"] for row in client.json("list", "--function", "reload_prices", "--comm", "shop")] == [SLOW]
 
 

@@ -21,7 +21,10 @@ def commands(checkout, root):
 
 
 def test_the_demo_finds_the_stall(root, commands):
-    assert "ask_backend > reconnect > back_off" in " ".join(root.run(commands["demo"]).split())
+    shown = " ".join(root.run(commands["demo"]).split())
+
+    assert re.search(r"sampled in [^;]*load_catalogue", shown) and re.search(r"waiting in [^;]*back_off", shown)
+    assert re.search(r"exact, in [^;]*load_catalogue", shown)
 
 
 def test_the_check_passes(root, commands):

@@ -1,6 +1,6 @@
 /* Usage: shop crash|slow|lock|preempt
  *
- * A small service with the tutorial's four incidents. Each strikes request number PLANTED, counting
+ * A small service with four incidents. Each strikes request number PLANTED, counting
  * from 0; a stall lasts for STALL_MS.
  */
 #define _GNU_SOURCE
