@@ -1,8 +1,11 @@
 #include "client/support/shown_frame.h"
 
+#include <string.h>
+
 #include "client/support/describe.h"
 #include "client/support/table.h"
 #include "common/base/units.h"
+#include "common/session/samples.h"
 
 #define MAX_JSON_FRAMES 1000
 #define OUTERMOST_FRAMES 6
@@ -83,7 +86,11 @@ void shown_stack_print(const struct shown_stack *shown, unsigned max_frames)
 	}
 	table_free(table);
 	if (shown->source == SOURCE_STACKS && shown->recorded->cut)
-		say(STYLE_ALERT, "Its outer frames are not known (%s).\n", shown->recorded->cut);
+		say(STYLE_ALERT, "%s (%s).\n",
+		    strcmp(shown->recorded->cut, CUT_UNCHECKED) == 0
+			    ? "A caller may be left out"
+			    : "Its outer frames are not known",
+		    shown->recorded->cut);
 	if (!number && shown->source == SOURCE_TRACE)
 		say(STYLE_DIM, "No call is known to have been running then.\n");
 }

@@ -246,6 +246,12 @@ static bool is_of_the_trigger(const struct shown_stack *shown)
 		shown->thread == triggering_thread(shown->session));
 }
 
+/* As when the program has overwritten its stack, which cannot mislead the trace. */
+static bool trace_knows_better(const struct shown_stack *shown)
+{
+	return shown->recorded->cut && !shown->recorded->call_id;
+}
+
 static bool may_use(const struct shown_stack *shown, const struct filter *filter,
 		    enum source_kind kind)
 {
@@ -277,7 +283,8 @@ struct shown_stack *shown_stack_find(const struct stack_question *question,
 	struct sample sample;
 
 	if (recorded_answers(shown, question) &&
-	    (!is_traced_then || (!rewinds && is_of_the_trigger(shown)))) {
+	    (!is_traced_then ||
+	     (!rewinds && is_of_the_trigger(shown) && !trace_knows_better(shown)))) {
 		forget_frames(shown);
 		use_recorded(shown, question->fold_kernel);
 	} else if (is_traced_then ||

@@ -14,6 +14,7 @@ from support.call_tree import (BRIDGED, FROM_STACK, NO_ENTRY, NO_EXIT, CallTree,
 from support.cut_trace import OPTIONS, CutTrace
 from support.generated import compile_static, generate
 from support.programs import TOP
+from support.scene import amend
 
 TID = 1000
 SHALLOW, DEEP = range(2)  # the program's two stacks
@@ -113,6 +114,17 @@ def test_a_stack_that_disagrees_is_not_joined(trace):
     for first, last in ((0, trace.around(SHALLOW)[1]), (trace.around(SHALLOW)[0], trace.within("shallow", 0.95))):
         tree = trace.join(DEEP, first, last, at=trace.moments[SHALLOW])
         assert tree.call_id is None and not tree.from_stack
+
+
+def test_the_trace_comes_before_a_broken_stack_that_disagrees(backtrail, trace):
+    session = trace.join(DEEP, 0, trace.around(SHALLOW)[1], at=trace.moments[SHALLOW]).session
+    amend(backtrail, session, "UPDATE thread_stacks SET state = 'signal', cut = 'cut short: unknown code'")
+    amend(backtrail, session,
+          "INSERT INTO triggers(rule, tid, event_ns) SELECT 'crash', tid, at_ns FROM stacks LIMIT 1")
+    report = backtrail.json("show", session)
+
+    assert "shallow" in [frame.get("function") for frame in report["stack"]]
+    assert "deep" in [frame.get("function") for frame in report["later_stack"]]
 
 
 def test_a_stack_from_after_the_trace_is_not_joined(trace):
