@@ -1,11 +1,10 @@
 #include "client/views/account.h"
 
+#include "client/support/shared_path.h"
 #include "common/session/calls.h"
 #include "common/session/samples.h"
 
 #define MAX_SAMPLED_PARTS 5
-/* In per cent of a part's samples: what a callee needs to be named too. */
-#define CALLEE_SHARE 60
 /* Samples are never quite evenly spaced, so this many periods without one are no hole. */
 #define SLACK_PERIODS 2
 /* A short turn on a CPU is sampled by chance. This many standard deviations are chance too. */
@@ -93,9 +92,9 @@ static void add_recorded_wait(struct accounting *accounting)
 	if (!recorded_stack_is_asleep(stack))
 		return;
 	claim(accounting->left, (struct interval){ stack->since_ns, stack->at_ns }, &part);
-	/* The waits have it too, by other readings of the clock. */
+	/* The waits have it too, by other readings of the clock, unless it began after they end. */
 	same = waits_read(account->session, account->thread, stack->at_ns, stack->at_ns);
-	if (same->len)
+	if (same->len && stack->since_ns <= account->session->reach[SOURCE_WAITS].until_ns)
 		claim(accounting->left,
 		      (struct interval){ g_array_index(same, struct wait, 0).from_ns,
 					 stack->at_ns },
@@ -209,10 +208,10 @@ static void add_trace(struct accounting *accounting)
 	add_part(accounting, part);
 }
 
-/* How many of @samples have a function, and a frame of it. */
 struct function_tally {
-	unsigned samples, last_sample, distance; /* from the innermost frame, summed */
-	uint32_t frame;
+	uint32_t function_id;
+	unsigned samples, last_sample;
+	unsigned as_outermost; /* the samples in which no caller of it is known */
 };
 
 static GHashTable *tally_functions(const struct accounting *accounting, const GArray *samples)
@@ -221,66 +220,81 @@ static GHashTable *tally_functions(const struct accounting *accounting, const GA
 	struct session *session = accounting->account->session;
 
 	for (unsigned i = 0; i < samples->len; i++) {
-		unsigned distance = 0;
+		struct function_tally *tally = NULL;
 
 		for (uint32_t id = g_array_index(samples, struct sample, i).frame; id;
-		     id = sample_frame(session, id)->parent, distance++) {
+		     id = sample_frame(session, id)->parent) {
 			const struct sample_frame *frame = sample_frame(session, id);
-			struct function_tally *tally =
-				g_hash_table_lookup(tallies, GUINT_TO_POINTER(frame->function_id));
+			void *key = GUINT_TO_POINTER(frame->function_id);
 
 			if (accounting->outer &&
 			    functions_hold(accounting->outer, frame->function_id))
 				break;
-			if (frame->kernel || frame_is_marker(session, id) ||
-			    (tally && tally->last_sample == i))
+			if (frame->kernel || frame_is_marker(session, id))
 				continue;
-			if (!tally)
-				g_hash_table_insert(tallies, GUINT_TO_POINTER(frame->function_id),
+			if (!(tally = g_hash_table_lookup(tallies, key)))
+				g_hash_table_insert(tallies, key,
 						    tally = g_new0(struct function_tally, 1));
-			if (!tally->frame ||
-			    frame->depth > sample_frame(session, tally->frame)->depth)
-				tally->frame = id;
-			tally->samples++;
+			tally->function_id = frame->function_id;
+			tally->samples += !tally->samples || tally->last_sample != i;
 			tally->last_sample = i;
-			tally->distance += distance;
 		}
+		if (tally)
+			tally->as_outermost++;
 	}
 	return tallies;
 }
 
-/* Of the functions that have @least samples, the commonest or else the innermost. 0 if none has. */
-static uint32_t choose_frame(const struct accounting *accounting, const GArray *samples,
-			     unsigned least, bool innermost)
+static int compare_tallies(const struct function_tally *a, const struct function_tally *b)
+{
+	if (a->samples != b->samples)
+		return COMPARE(a->samples, b->samples);
+	return COMPARE(a->as_outermost, b->as_outermost) ?: COMPARE(b->function_id, a->function_id);
+}
+
+/* The commonest of the functions that are outermost in a sample, or 0. A function that is only
+ * ever called by those, such as memcpy, would lump its callers together.
+ */
+static uint32_t choose_function(const struct accounting *accounting, const GArray *samples)
 {
 	g_autoptr(GHashTable) tallies = tally_functions(accounting, samples);
 	const struct function_tally *best = NULL, *tally;
 	GHashTableIter iterator;
 
 	g_hash_table_iter_init(&iterator, tallies);
-	while (g_hash_table_iter_next(&iterator, NULL, (void **)&tally)) {
-		const int by_count = best ? COMPARE(tally->samples, best->samples) : 1;
-		const int by_depth = best ? COMPARE((uint64_t)best->distance * tally->samples,
-						    (uint64_t)tally->distance * best->samples)
-					  : 1;
-
-		if (tally->samples >= least && ((innermost ? by_depth ?: by_count : by_count ?: -by_depth) ?: COMPARE(best->frame, tally->frame)) > 0)
+	while (g_hash_table_iter_next(&iterator, NULL, (void **)&tally))
+		if (tally->as_outermost && (!best || compare_tallies(tally, best) > 0))
 			best = tally;
-	}
-	return best ? best->frame : 0;
+	return best ? best->function_id : 0;
 }
 
-/* Move out those that are within the function of @frame, or all if that is 0. */
-static GArray *take_samples(struct session *session, GArray *samples, uint32_t frame)
+/* Is @function_id on the stack of @frame, and called by the outer function if that is there too? */
+static bool is_in_function(const struct accounting *accounting, uint32_t frame,
+			   uint32_t function_id)
 {
-	g_autoptr(GArray) function = g_array_new(false, false, sizeof(uint32_t));
+	struct session *session = accounting->account->session;
+
+	for (; frame; frame = sample_frame(session, frame)->parent) {
+		const uint32_t own = sample_frame(session, frame)->function_id;
+
+		if (own == function_id)
+			return true;
+		if (accounting->outer && functions_hold(accounting->outer, own))
+			break;
+	}
+	return false;
+}
+
+/* Move out those that are within the function, or all if that is 0. */
+static GArray *take_samples(const struct accounting *accounting, GArray *samples,
+			    uint32_t function_id)
+{
 	GArray *taken = g_array_new(false, false, sizeof(struct sample));
 	struct sample *all = (struct sample *)samples->data;
 	unsigned kept = 0;
 
-	g_array_append_val(function, sample_frame(session, frame)->function_id);
 	for (unsigned i = 0; i < samples->len; i++)
-		if (!frame || frame_is_within(session, all[i].frame, function))
+		if (!function_id || is_in_function(accounting, all[i].frame, function_id))
 			g_array_append_val(taken, all[i]);
 		else
 			all[kept++] = all[i];
@@ -291,7 +305,7 @@ static GArray *take_samples(struct session *session, GArray *samples, uint32_t f
 /* The path of what is left when no callee of the outer function has any. */
 static GPtrArray *path_of_rest(const struct accounting *accounting, const GArray *samples)
 {
-	bool is_own = accounting->outer && !choose_frame(accounting, samples, 1, false);
+	bool is_own = accounting->outer && !choose_function(accounting, samples);
 
 	for (unsigned i = 0; is_own && i < samples->len; i++)
 		is_own = frame_is_within(accounting->account->session,
@@ -308,10 +322,9 @@ static void add_sampled_parts(struct accounting *accounting, GArray *samples, in
 	for (unsigned parts = 1; samples->len; parts++) {
 		const unsigned all = samples->len;
 		const uint32_t common =
-			parts < MAX_SAMPLED_PARTS ? choose_frame(accounting, samples, 1, false) : 0;
-		g_autoptr(GArray) own = take_samples(session, samples, common);
+			parts < MAX_SAMPLED_PARTS ? choose_function(accounting, samples) : 0;
+		g_autoptr(GArray) own = take_samples(accounting, samples, common);
 		const struct sample *taken = (struct sample *)own->data;
-		const unsigned most = (own->len * CALLEE_SHARE + 99) / 100;
 		const struct account_part part = {
 			PART_SAMPLED,
 			SOURCE_SAMPLES,
@@ -319,8 +332,7 @@ static void add_sampled_parts(struct accounting *accounting, GArray *samples, in
 			taken->at_ns,
 			taken[own->len - 1].at_ns,
 			own->len,
-			common ? path_of_frame(session, choose_frame(accounting, own, most, true),
-					       accounting->outer)
+			common ? path_of_samples(session, own, common, accounting->outer, true)
 			       : path_of_rest(accounting, own),
 			-1,
 		};

@@ -1,7 +1,7 @@
 /* Where a stretch of a thread's time went, part by part.
  *
  * Each moment goes to one part only, so the parts add up to the whole. It goes to the first source
- * that covers it: a wait, the trace, a context switch, the samples. What none covers is unknown.
+ * that covers it: a wait, a context switch, the trace, the samples. What none covers is unknown.
  */
 #pragma once
 

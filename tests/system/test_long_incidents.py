@@ -1,6 +1,7 @@
 """Long incidents on a machine without trace, in programs that ran before the daemon."""
 
 import shutil
+import sqlite3
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
@@ -105,3 +106,66 @@ def test_a_trigger_names_its_subject(recorded):
     assert [row["id"] for row in client.json("list", "--process", "redis-server")] == [
         recorded.keys, recorded.sleep, recorded.named]
     assert "there is no process" in recorded.unknown_pid
+
+
+class Edited:
+    """A copy of the session of the lock, changed into what no program brings about reliably."""
+
+    def __init__(self, recorded, directory):
+        self.client, self.id = Backtrail(recorded.client.programs, directory), recorded.lock
+        self.db = sqlite3.connect(shutil.copyfile(recorded.client.store / f"{self.id}.db", directory / f"{self.id}.db"),
+                                  isolation_level=None)
+        shutil.copy(recorded.client.store / f"{self.id}.raw", directory)
+        self.waiter, self.owner, self.bystander = (
+            self.value("SELECT id FROM threads JOIN thread_stacks ON id = thread_id WHERE comm = ?", name)
+            for name in ("lock", "checkpointer", "metrics"))
+        self.period = 10 ** 9 // self.value("SELECT sample_hz FROM session")
+
+    def value(self, query, *arguments):
+        row = self.db.execute(query, arguments).fetchone()
+        return row and row[0]
+
+    def keep_only_threads(self):
+        self.db.executescript("DELETE FROM sample_rows; DELETE FROM wait_rows; DELETE FROM switches;"
+                              "DELETE FROM thread_stacks")
+
+    def frame(self, path):
+        frame = 0
+        for name in path.split():
+            function = (self.value("SELECT id FROM functions WHERE name = ?", name)
+                        or self.db.execute("INSERT INTO functions(name) VALUES (?)", (name,)).lastrowid)
+            frame = self.db.execute("INSERT INTO frames VALUES (NULL, ?, ?, 0)", (frame, function)).lastrowid
+        return frame
+
+    def sample(self, from_ms, count, path, periods_apart=1):
+        """Samples of the waiter, whose path is given outermost first."""
+        frame = self.frame(path)
+        self.db.executemany("INSERT INTO sample_rows VALUES (?, ?, 0, ?, 0, NULL)", [
+            (self.waiter, from_ms * 10 ** 6 + i * periods_apart * self.period, frame) for i in range(count)])
+
+    def show(self):
+        return self.client.json("show", self.id)
+
+
+@pytest.fixture
+def edited(recorded, tmp_path):
+    session = Edited(recorded, tmp_path)
+    yield session
+    session.db.close()
+
+
+def test_a_shared_callee_is_charged_to_each_of_its_callers(edited):
+    edited.keep_only_threads()
+    edited.sample(-990, 10, "main handle_request parse tokens copy")
+    edited.sample(-880, 80, "main handle_request render copy")
+
+    assert [(part["count"], part["stack"]) for part in edited.show()["slow_call"]["parts"] if part["count"]] == [
+        (80, ["copy", "render"]), (10, ["copy", "tokens", "parse"])]
+
+
+def test_stacks_that_are_cut_short_take_the_callers_on_which_the_others_agree(edited):
+    edited.keep_only_threads()
+    edited.sample(-990, 5, "main handle_request scan match match")
+    edited.sample(-930, 85, "[cut] match match")
+
+    assert edited.show()["slow_call"]["parts"][0]["stack"] == ["match", "match", "scan"]
