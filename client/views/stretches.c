@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 
+#include "client/support/shared_path.h"
 #include "client/support/view.h"
 #include "client/views/account_text.h"
 #include "common/session/samples.h"
@@ -20,7 +21,7 @@
 #define LATEST_ROWS 2
 #define MAX_NAMES 8
 
-/* The longest of those at one place. */
+/* The longest of those at one place, in any thread: a pool of idle threads takes one row. */
 struct stretch {
 	const struct session_thread *thread;
 	int64_t from_ns, until_ns;
@@ -53,23 +54,19 @@ static struct stretch *stretch_at(const GArray *stretches, unsigned index)
 	return &g_array_index(stretches, struct stretch, index);
 }
 
-static void add_stretch(GArray *stretches, struct stretch new)
+/* @places holds the longest at each place so far. */
+static void add_stretch(GHashTable *places, struct stretch new)
 {
+	void *place = GSIZE_TO_POINTER(2 * (size_t) new.frame + !new.samples);
+	struct stretch *known;
+
 	if (length_of(&new) < LEAST_NS)
 		return;
-	new.count = 1;
-	for (unsigned i = stretches->len;
-	     i-- > 0 && stretch_at(stretches, i)->thread == new.thread;) {
-		struct stretch *known = stretch_at(stretches, i);
-
-		if (known->frame != new.frame || !known->samples != !new.samples)
-			continue;
-		new.count = ++known->count;
-		if (length_of(&new) >= length_of(known))
-			*known = new;
-		return;
-	}
-	g_array_append_val(stretches, new);
+	if (!(known = g_hash_table_lookup(places, place)))
+		g_hash_table_insert(places, place, known = g_new0(struct stretch, 1));
+	new.count = ++known->count;
+	if (length_of(&new) >= length_of(known))
+		*known = new;
 }
 
 static struct open_run *run_at(const GArray *runs, unsigned index)
@@ -127,7 +124,7 @@ static void extend_runs(struct run_finder *finder, unsigned index)
 	}
 }
 
-static void add_thread(GArray *stretches, struct session *session,
+static void add_thread(GHashTable *places, struct session *session,
 		       const struct session_thread *thread)
 {
 	g_autoptr(GArray) waits = waits_read(session, thread, TIME_MIN, 0);
@@ -156,13 +153,12 @@ static void add_thread(GArray *stretches, struct session *session,
 	for (unsigned i = 0; i < closed->len; i++) {
 		const struct open_run *run = run_at(closed, i);
 
-		add_stretch(stretches,
-			    (struct stretch){ thread, finder.samples[run->first].at_ns,
-					      finder.samples[run->last].at_ns, run->frame,
-					      samples_in(run), .waker_tid = -1 });
+		add_stretch(places, (struct stretch){ thread, finder.samples[run->first].at_ns,
+						      finder.samples[run->last].at_ns, run->frame,
+						      samples_in(run), .waker_tid = -1 });
 	}
 	for (unsigned i = 0; i < waits->len; i++)
-		add_stretch(stretches,
+		add_stretch(places,
 			    (struct stretch){ thread, wait[i].from_ns, MIN(wait[i].until_ns, 0),
 					      wait[i].frame, .waker_tid = wait[i].waker_tid });
 }
@@ -183,11 +179,17 @@ static GArray *find_stretches(struct session *session)
 {
 	GArray *stretches = g_array_new(false, false, sizeof(struct stretch));
 	const GArray *threads = session_threads(session);
+	g_autoptr(GHashTable) places = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	GHashTableIter iterator;
+	void *longest;
 
 	for (unsigned i = 0; i < threads->len; i++)
 		if (thread_is_subject(session, &g_array_index(threads, struct session_thread, i)))
-			add_thread(stretches, session,
+			add_thread(places, session,
 				   &g_array_index(threads, struct session_thread, i));
+	g_hash_table_iter_init(&iterator, places);
+	while (g_hash_table_iter_next(&iterator, NULL, &longest))
+		g_array_append_vals(stretches, longest, 1);
 	g_array_sort(stretches, compare_by_end);
 	if (stretches->len > MAX_ROWS) {
 		qsort(stretch_at(stretches, LATEST_ROWS), stretches->len - LATEST_ROWS,
@@ -198,15 +200,39 @@ static GArray *find_stretches(struct session *session)
 	return stretches;
 }
 
+static GPtrArray *path_of_stretch(struct session *session, const struct stretch *stretch)
+{
+	const struct filter window = { .since_ns = stretch->from_ns,
+				       .until_ns = stretch->until_ns };
+	g_autoptr(GArray) samples = NULL;
+
+	if (!stretch->samples)
+		return path_of_frame(session, stretch->frame, NULL);
+	samples = samples_read(session, stretch->thread, &window);
+	return path_of_samples(session, samples, sample_frame(session, stretch->frame)->function_id,
+			       NULL, false);
+}
+
+/* A thread that naps or is preempted all the time has far fewer samples than periods. */
+static char *describe_sparseness(struct session *session, const struct stretch *stretch)
+{
+	const int64_t sampled_ns = stretch->samples ? stretch->samples * sample_period(session) : 0;
+
+	if (!sampled_ns || sampled_ns >= length_of(stretch) / 2)
+		return NULL;
+	return g_strdup_printf("on and off, for about %s, ", format_duration(sampled_ns).text);
+}
+
 static char *describe_stretch(struct session *session, const struct stretch *stretch)
 {
-	g_autoptr(GPtrArray) path = path_of_frame(session, stretch->frame, NULL);
+	g_autoptr(GPtrArray) path = path_of_stretch(session, stretch);
 	g_autofree char *where = path_describe(path, MAX_NAMES, 0);
 	g_autofree char *waker = stretch->waker_tid > 0 ? tid_describe(session, stretch->waker_tid,
 								       stretch->until_ns)
 							: NULL;
+	g_autofree char *sparse = describe_sparseness(session, stretch);
 
-	return g_strconcat(stretch->samples ? "running" : "waiting", " in ", where,
+	return g_strconcat(sparse ?: "", stretch->samples ? "running" : "waiting", " in ", where,
 			   waker ? ", woken by " : "", waker, NULL);
 }
 
@@ -240,7 +266,7 @@ static void print_stretches(struct session *session, const GArray *stretches)
 static void stretch_to_json(json_object *row, struct session *session,
 			    const struct stretch *stretch)
 {
-	g_autoptr(GPtrArray) path = path_of_frame(session, stretch->frame, NULL);
+	g_autoptr(GPtrArray) path = path_of_stretch(session, stretch);
 
 	thread_to_json(row, stretch->thread);
 	json_set_text(row, "rests_on",

@@ -169,3 +169,27 @@ def test_stacks_that_are_cut_short_take_the_callers_on_which_the_others_agree(ed
     edited.sample(-930, 85, "[cut] match match")
 
     assert edited.show()["slow_call"]["parts"][0]["stack"] == ["match", "match", "scan"]
+
+
+def test_a_stretch_names_only_the_callers_that_its_samples_share(edited):
+    edited.keep_only_threads()
+    edited.db.execute("UPDATE triggers SET began_ns = NULL")
+    edited.sample(-9000, 20, "main poll_lightly", periods_apart=8)
+    edited.sample(-990, 40, "main parse copy")
+    edited.sample(-570, 40, "main render copy")
+
+    assert max(edited.show()["stretches"], key=lambda row: row["samples"])["stack"] == ["copy", "..."]
+    text = incidents.shown(edited.client, edited.id)
+    assert "on and off, for about 206 ms, running in poll_lightly" in text and text.count("on and off") == 1
+
+
+def test_idle_threads_do_not_crowd_out_a_stall(edited):
+    edited.keep_only_threads()
+    edited.db.execute("UPDATE triggers SET began_ns = NULL, tid = NULL")
+    edited.sample(-990, 40, "main stall")
+    idle = edited.frame("idle")
+    for tid in range(10):
+        thread = edited.db.execute("INSERT INTO threads(tid, pid) SELECT ?, pid FROM triggers", (10 ** 7 + tid,))
+        edited.db.execute("INSERT INTO wait_rows VALUES (?, -5e9, NULL, ?, NULL, NULL)", (thread.lastrowid, idle))
+
+    assert [(row["function"], row["count"]) for row in edited.show()["stretches"]] == [("idle", 10), ("stall", 1)]
