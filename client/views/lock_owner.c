@@ -17,8 +17,19 @@ struct lock_link {
 struct lock_chain {
 	struct lock_link links[MAX_OWNERS];
 	unsigned length;
-	bool is_deadlock; /* the last owner is the waiter, or an earlier owner */
+	bool is_deadlock;   /* the last owner is the waiter, or an earlier owner */
+	bool changed_hands; /* the last owner's stack shows that it no longer was that */
 };
+
+/* The stacks are not of one instant, so threads that take turns at a mutex can name one another. */
+static bool names_another_owner(const struct lock_chain *chain, const struct recorded_stack *stack)
+{
+	for (unsigned i = 0; i < chain->length; i++)
+		if (chain->links[i].mutex_address == stack->mutex_address &&
+		    chain->links[i].tid != stack->owner_tid)
+			return true;
+	return false;
+}
 
 static struct lock_chain follow_owners(struct session *session, const struct session_thread *waiter)
 {
@@ -31,6 +42,9 @@ static struct lock_chain follow_owners(struct session *session, const struct ses
 
 		if (!stack || stack->owner_tid <= 0)
 			break;
+		chain.changed_hands = names_another_owner(&chain, stack);
+		if (chain.changed_hands)
+			break;
 		thread = session_thread_by_tid(session, stack->owner_tid, stack->at_ns);
 		chain.is_deadlock = thread == waiter;
 		for (unsigned i = 0; i < chain.length; i++)
@@ -42,6 +56,13 @@ static struct lock_chain follow_owners(struct session *session, const struct ses
 	return chain;
 }
 
+static const char *state_in_words(const struct recorded_stack *stack)
+{
+	if (recorded_stack_is_asleep(stack))
+		return "waiting";
+	return g_strcmp0(stack->state, "runnable") == 0 ? "waiting for a CPU," : "busy";
+}
+
 static void append_doing(GString *text, struct session *session, const struct lock_link *link)
 {
 	AUTO(recorded_stack)
@@ -51,8 +72,8 @@ static void append_doing(GString *text, struct session *session, const struct lo
 	g_autofree char *where = path ? path_describe(path, MAX_NAMES, 0) : NULL;
 
 	if (where)
-		g_string_append_printf(text, " That thread is %s in %s.",
-				       recorded_stack_is_asleep(stack) ? "waiting" : "busy", where);
+		g_string_append_printf(text, " That thread is %s in %s%s", state_in_words(stack),
+				       where, g_str_has_suffix(where, "...") ? "" : ".");
 }
 
 char *lock_owner_summary(struct session *session, const struct session_thread *thread)
@@ -70,7 +91,9 @@ char *lock_owner_summary(struct session *session, const struct session_thread *t
 				       i ? ", which waits" : "", name);
 	}
 	g_string_append(text, chain.is_deadlock ? ": a deadlock." : ".");
-	if (!chain.is_deadlock)
+	if (chain.changed_hands)
+		g_string_append(text, " A mutex changed hands while the stacks were taken.");
+	else if (!chain.is_deadlock)
 		append_doing(text, session, &chain.links[chain.length - 1]);
 	return g_string_free(text, false);
 }

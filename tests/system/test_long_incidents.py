@@ -193,3 +193,19 @@ def test_idle_threads_do_not_crowd_out_a_stall(edited):
         edited.db.execute("INSERT INTO wait_rows VALUES (?, -5e9, NULL, ?, NULL, NULL)", (thread.lastrowid, idle))
 
     assert [(row["function"], row["count"]) for row in edited.show()["stretches"]] == [("idle", 10), ("stall", 1)]
+
+
+@pytest.mark.parametrize("mutexes", [1, 2])
+def test_threads_that_take_turns_at_one_mutex_are_no_deadlock(edited, mutexes):
+    edited.db.execute("UPDATE thread_stacks SET (mutex_address, owner_tid) = (SELECT mutex_address + ?, tid"
+                      " FROM thread_stacks JOIN threads ON id = thread_id WHERE id = ?) WHERE thread_id = ?",
+                      (64 * (mutexes - 1), edited.waiter, edited.owner))
+    report = edited.show()
+
+    assert report["deadlock"] == ("a deadlock" in report["slow_call"]["summary"]) == (mutexes == 2)
+
+
+def test_an_owner_without_a_cpu_is_not_called_busy(edited):
+    edited.db.execute("UPDATE thread_stacks SET state = 'runnable' WHERE thread_id = ?", (edited.owner,))
+
+    assert "That thread is waiting for a CPU" in edited.show()["slow_call"]["summary"]
