@@ -182,17 +182,18 @@ static void add_sibling(struct table *table, json_object *rows, struct session *
 	table_cell(table, "%s%s", where ? "" : "not known: ", where ?: stack->missing ?: "it has no frames");
 }
 
-/* The rest of the process, whose stacks were taken too. */
+/* The rest of the process of the first that was @shown, whose stacks were taken too. */
 static void show_siblings(const struct view *view, const GPtrArray *shown, json_object *json)
 {
 	struct table *table = table_with_columns(">TID|NAME|STATE|>SINCE|WHERE");
 	json_object *rows = json ? json_set_array(json, "other_stacks") : NULL;
+	const struct session_thread *first = shown->pdata[0];
 	unsigned count = 0;
 
 	for (unsigned i = 0; view->threads && i < view->threads->len; i++) {
 		const struct session_thread *thread = view_thread(view, i);
 
-		if (!(thread->sources & SOURCE_BIT(SOURCE_STACKS)) ||
+		if (!(thread->sources & SOURCE_BIT(SOURCE_STACKS)) || thread->pid != first->pid ||
 		    g_ptr_array_find((GPtrArray *)shown, thread, NULL))
 			continue;
 		if (!count++ && !json)

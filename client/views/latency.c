@@ -255,6 +255,14 @@ static struct fired_call *find_fired_call(struct view *view)
 	return g_steal_pointer(&fired);
 }
 
+/* The view may also have failed for a reason that says nothing of the trace. */
+static bool lacks_traced_calls(const struct view *view)
+{
+	return view->session->best_source != SOURCE_TRACE ||
+	       (view->threads ? view_is_sampled(view)
+			      : g_error_matches(view->error, BACKTRAIL_ERROR, ENOENT));
+}
+
 static int run(struct view *view, struct latency_request *request)
 {
 	bool by_time = g_strcmp0(request->by, "time") == 0;
@@ -272,7 +280,7 @@ static int run(struct view *view, struct latency_request *request)
 	view->filter->usable_sources = SOURCE_BIT(SOURCE_TRACE);
 	view_open(view, FILTER_TRIGGER_OR_ALL);
 	request->fired = view->session ? find_fired_call(view) : NULL;
-	if (request->fired && request->call == NO_CALL && (!view->threads || view_is_sampled(view)))
+	if (request->fired && request->call == NO_CALL && lacks_traced_calls(view))
 		return report_untraced(view, request);
 	if (view->session && view->session->best_source == SOURCE_SAMPLES) {
 		g_clear_error(&view->error);

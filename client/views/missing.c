@@ -73,11 +73,14 @@ struct missing_report {
 	uint64_t other_gaps, other_images, other_notes;
 };
 
-/* A gap of a stream bears on the threads that ran in that stream, and on the trigger's CPU. */
-#define SELECT_GAP_COUNTS                                                                   \
-	"SELECT reason, count(*), total(?1 IS NULL OR iif(thread_id IS NULL,"               \
-	" stream IN (SELECT id FROM streams WHERE cpu = ?2 UNION SELECT stream FROM slices" \
-	"  WHERE thread_id IN (SELECT id FROM threads WHERE pid = ?1)),"                    \
+/* A gap of a stream bears on the threads that ran in that stream, or were sampled on its CPU, and
+ * on the trigger's CPU.
+ */
+#define SELECT_GAP_COUNTS                                                                               \
+	"SELECT reason, count(*), total(?1 IS NULL OR iif(thread_id IS NULL,"                           \
+	" stream IN (SELECT id FROM streams WHERE cpu = ?2 OR cpu IN (SELECT cpu FROM sample_rows"      \
+	"  WHERE thread_id IN (SELECT id FROM threads WHERE pid = ?1)) UNION SELECT stream FROM slices" \
+	"  WHERE thread_id IN (SELECT id FROM threads WHERE pid = ?1)),"                                \
 	" thread_id IN (SELECT id FROM threads WHERE pid = ?1))) FROM gaps GROUP BY 1 ORDER BY 3 DESC, 2 DESC"
 
 static void show_gaps(struct missing_report *report, json_object *rows)

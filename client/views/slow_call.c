@@ -8,13 +8,15 @@
 #include "common/base/units.h"
 #include "common/session/thread_rank.h"
 
-/* The probes report an entry a moment after the trace has it, and by another reading of the clock.
- */
-#define SLACK_NS NS_PER_MS
+#define MAX_SLACK_NS NS_PER_MS
 
 /* The innermost that was running at the deadline, and had been since the rule's entry or longer. */
 static void find_in_trace(struct fired_call *fired)
 {
+	/* The probes report an entry a moment after the trace has it, and by another reading of the
+	 * clock. The slack must not reach the calls before and after a short one.
+	 */
+	const int64_t slack_ns = MIN(MAX_SLACK_NS, -(fired->from_ns / 2));
 	struct call_query query = call_query_thread(fired->thread);
 	AUTO_CURSOR struct call_cursor cursor = { 0 };
 	const struct call *call;
@@ -24,10 +26,10 @@ static void find_in_trace(struct fired_call *fired)
 	cursor = call_cursor_open(fired->session, query);
 	while ((call = call_cursor_next(&cursor))) {
 		const bool began_in_time = call_was_entered(call)
-						   ? call->start_ns <= fired->from_ns + SLACK_NS
+						   ? call->start_ns <= fired->from_ns + slack_ns
 						   : call->start_ns <= fired->until_ns;
 
-		if (call->start_ns == NO_TIME || !began_in_time || call_end(call) < -SLACK_NS)
+		if (call->start_ns == NO_TIME || !began_in_time || call_end(call) < -slack_ns)
 			continue;
 		fired->call_id = cursor.id;
 		fired->entry_is_traced = call_was_entered(call);
@@ -84,7 +86,11 @@ bool fired_call_is_of(const struct fired_call *call, const char *name)
 char *fired_call_summary(const struct fired_call *call)
 {
 	g_autofree char *parts = call->account ? account_describe(call->account) : NULL;
-	g_autofree char *owner = lock_owner_summary(call->session, call->thread);
+	AUTO(recorded_stack)
+	struct recorded_stack *stack = recorded_stack_read(call->session, call->thread);
+	g_autofree char *owner = stack && stack->since_ns <= call->until_ns
+					 ? lock_owner_summary(call->session, call->thread)
+					 : NULL;
 
 	return g_strdup_printf("The call of %s took %s%s%s%s.%s%s", call->session->trigger.function,
 			       call->has_ended ? "" : "at least ",

@@ -100,7 +100,9 @@ bool sample_find(struct session *session, const struct session_thread *thread,
 	if (!samples->len)
 		return false;
 	*ret_sample = g_array_index(samples, struct sample, samples_until(samples, ns) - 1);
-	return ns != TIME_MAX || thread->tid != session->trigger.tid ||
+	if (ns != TIME_MAX && ret_sample->at_ns > ns)
+		return false;
+	return ns < session->trigger.began_ns || thread->tid != session->trigger.tid ||
 	       ret_sample->at_ns >= session->trigger.began_ns;
 }
 

@@ -46,7 +46,8 @@ GArray *samples_read(struct session *session, const struct session_thread *threa
 
 /* How many of @samples lead up to @ns, or to the trigger for TIME_MAX; 1 if all are later. */
 unsigned samples_until(const GArray *samples, int64_t ns);
-/* The last of those for @thread. For the trigger of a slow call, one from before it does not count.
+/* The last of those for @thread. One from after @ns does not count, nor one from before a slow call
+ * that had begun by then.
  */
 bool sample_find(struct session *session, const struct session_thread *thread,
 		 const struct filter *filter, int64_t ns, struct sample *ret_sample);
@@ -57,5 +58,5 @@ GArray *waits_read(struct session *session, const struct session_thread *thread,
 
 static inline int64_t sample_period(const struct session *session)
 {
-	return NS_PER_S / session->sample_hz;
+	return MAX(NS_PER_S / session->sample_hz, 1);
 }

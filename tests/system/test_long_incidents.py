@@ -209,3 +209,18 @@ def test_an_owner_without_a_cpu_is_not_called_busy(edited):
     edited.db.execute("UPDATE thread_stacks SET state = 'runnable' WHERE thread_id = ?", (edited.owner,))
 
     assert "That thread is waiting for a CPU" in edited.show()["slow_call"]["summary"]
+
+
+def test_a_thread_of_another_process_is_no_sibling(edited):
+    edited.db.execute("UPDATE threads SET pid = pid + 1 WHERE id = ?", (edited.bystander,))
+
+    assert edited.show()["other_stacks"] == []
+
+
+def test_no_sample_from_later_or_from_before_the_call_stands_in(edited):
+    edited.keep_only_threads()
+    edited.db.execute("UPDATE threads SET from_ns = -9e9 WHERE id = ?", (edited.waiter,))
+    edited.sample(-2000, 1, "earlier")
+
+    assert [incidents.names(edited.client.json("stack", edited.id, f"--at={at}")) for at in ("-3s", "-1.5s", "-0.5s")
+            ] == [[], ["earlier"], []]
