@@ -10,19 +10,19 @@
 /* A short turn on a CPU is sampled by chance. This many standard deviations are chance too. */
 #define DEVIATIONS 3
 
-struct interval {
+struct time_slot {
 	int64_t from_ns, until_ns;
 };
 
 struct accounting {
 	struct account *account;
 	const GArray *outer;
-	GArray *left; /* struct interval, in order: the time that no part has yet */
+	GArray *left; /* struct time_slot, in order: the time that no part has yet */
 };
 
-static struct interval *interval_at(const GArray *intervals, unsigned index)
+static struct time_slot *interval_at(const GArray *intervals, unsigned index)
 {
-	return &g_array_index(intervals, struct interval, index);
+	return &g_array_index(intervals, struct time_slot, index);
 }
 
 /* The first that ends after @ns. */
@@ -42,16 +42,16 @@ static unsigned find_interval(const GArray *intervals, int64_t ns)
 }
 
 /* Give @part what is left of @wanted. Returns whether there was any. */
-static bool claim(GArray *left, struct interval wanted, struct account_part *part)
+static bool claim(GArray *left, struct time_slot wanted, struct account_part *part)
 {
 	const int64_t before = part->ns;
 	unsigned i = find_interval(left, wanted.from_ns);
 
 	while (wanted.from_ns < wanted.until_ns && i < left->len &&
 	       interval_at(left, i)->from_ns < wanted.until_ns) {
-		const struct interval had = *interval_at(left, i);
-		const struct interval taken = { MAX(had.from_ns, wanted.from_ns),
-						MIN(had.until_ns, wanted.until_ns) };
+		const struct time_slot had = *interval_at(left, i);
+		const struct time_slot taken = { MAX(had.from_ns, wanted.from_ns),
+						 MIN(had.until_ns, wanted.until_ns) };
 
 		part->from_ns = part->ns ? MIN(part->from_ns, taken.from_ns) : taken.from_ns;
 		part->until_ns = part->ns ? MAX(part->until_ns, taken.until_ns) : taken.until_ns;
@@ -59,10 +59,10 @@ static bool claim(GArray *left, struct interval wanted, struct account_part *par
 		g_array_remove_index(left, i);
 		if (had.from_ns < taken.from_ns)
 			g_array_insert_vals(left, i++,
-					    &(struct interval){ had.from_ns, taken.from_ns }, 1);
+					    &(struct time_slot){ had.from_ns, taken.from_ns }, 1);
 		if (taken.until_ns < had.until_ns)
 			g_array_insert_vals(left, i++,
-					    &(struct interval){ taken.until_ns, had.until_ns }, 1);
+					    &(struct time_slot){ taken.until_ns, had.until_ns }, 1);
 	}
 	return part->ns > before;
 }
@@ -91,13 +91,13 @@ static void add_recorded_wait(struct accounting *accounting)
 
 	if (!recorded_stack_is_asleep(stack))
 		return;
-	claim(accounting->left, (struct interval){ stack->since_ns, stack->at_ns }, &part);
+	claim(accounting->left, (struct time_slot){ stack->since_ns, stack->at_ns }, &part);
 	/* The waits have it too, by other readings of the clock, unless it began after they end. */
 	same = waits_read(account->session, account->thread, stack->at_ns, stack->at_ns);
 	if (same->len && stack->since_ns <= account->session->reach[SOURCE_WAITS].until_ns)
 		claim(accounting->left,
-		      (struct interval){ g_array_index(same, struct wait, 0).from_ns,
-					 stack->at_ns },
+		      (struct time_slot){ g_array_index(same, struct wait, 0).from_ns,
+					  stack->at_ns },
 		      &part);
 	part.path = path_of_recorded(account->session, stack, accounting->outer);
 	add_part(accounting, part);
@@ -122,7 +122,7 @@ static void add_waits(struct accounting *accounting)
 
 		for (; i < waits->len && all[i].frame == all[first].frame; i++)
 			if (claim(accounting->left,
-				  (struct interval){ all[i].from_ns, all[i].until_ns }, &part))
+				  (struct time_slot){ all[i].from_ns, all[i].until_ns }, &part))
 				part.other_tid = !part.count++ || part.other_tid == all[i].waker_tid
 							 ? all[i].waker_tid
 							 : -1;
@@ -131,7 +131,7 @@ static void add_waits(struct accounting *accounting)
 	}
 }
 
-static int longest_successor(struct session *session, int cpu, struct interval absence)
+static int longest_successor(struct session *session, int cpu, struct time_slot absence)
 {
 	g_autoptr(sqlite3_stmt) query = session_query(
 		session,
@@ -153,7 +153,7 @@ static void add_absences(struct accounting *accounting)
 		" UNION ALL SELECT NULL, ?2, 0 ORDER BY 2, 3",
 		"il", account->thread->tid, account->until_ns);
 	struct account_part part = { PART_OFF_CPU, N_SOURCE_KINDS, .other_tid = -1 };
-	struct interval absence = { NO_TIME, 0 }, longest = { 0 };
+	struct time_slot absence = { NO_TIME, 0 }, longest = { 0 };
 	int64_t longest_ns = 0;
 	int cpu = -1, longest_cpu = -1;
 
@@ -196,10 +196,11 @@ static void add_trace(struct accounting *accounting)
 		" AND reason <> 'probe' ORDER BY from_ns",
 		"ll", thread->id, thread->until_ns);
 	while (session_next(account->session, gaps)) {
-		claim(accounting->left, (struct interval){ from_ns, sql_int64(gaps, 0, 0) }, &part);
+		claim(accounting->left, (struct time_slot){ from_ns, sql_int64(gaps, 0, 0) },
+		      &part);
 		from_ns = MAX(from_ns, sql_int64(gaps, 1, 0));
 	}
-	claim(accounting->left, (struct interval){ from_ns, thread->until_ns }, &part);
+	claim(accounting->left, (struct time_slot){ from_ns, thread->until_ns }, &part);
 	if (part.ns)
 		part.path = path_in_trace(account->session, thread, part.from_ns, part.until_ns,
 					  true, accounting->outer);
@@ -368,7 +369,8 @@ static void add_samples_and_unknown(struct accounting *accounting)
 			all[kept++] = all[i];
 	}
 	g_array_set_size(samples, kept);
-	claim(accounting->left, (struct interval){ account->from_ns, account->until_ns }, &unknown);
+	claim(accounting->left, (struct time_slot){ account->from_ns, account->until_ns },
+	      &unknown);
 	if (kept) {
 		const int64_t period = sample_period(account->session);
 		const int64_t ns =
@@ -389,7 +391,7 @@ struct account *account_new(struct session *session, const struct session_thread
 			    int64_t from_ns, int64_t until_ns, const GArray *outer)
 {
 	struct account *account = g_new(struct account, 1);
-	g_autoptr(GArray) left = g_array_new(false, false, sizeof(struct interval));
+	g_autoptr(GArray) left = g_array_new(false, false, sizeof(struct time_slot));
 	struct accounting accounting = { account, outer, left };
 
 	*account = (struct account){ session,
@@ -400,7 +402,7 @@ struct account *account_new(struct session *session, const struct session_thread
 				     outer != NULL };
 	g_array_set_clear_func(account->parts, part_clear);
 	if (from_ns < until_ns)
-		g_array_append_vals(left, &(struct interval){ from_ns, until_ns }, 1);
+		g_array_append_vals(left, &(struct time_slot){ from_ns, until_ns }, 1);
 	add_recorded_wait(&accounting);
 	add_waits(&accounting);
 	add_absences(&accounting);

@@ -22,7 +22,7 @@
 #define MAX_NAMES 8
 
 /* The longest of those at one place, in any thread: a pool of idle threads takes one row. */
-struct stretch {
+struct long_stretch {
 	const struct session_thread *thread;
 	int64_t from_ns, until_ns;
 	uint32_t frame;
@@ -44,26 +44,26 @@ struct run_finder {
 	GArray *open, *closed; /* of struct open_run */
 };
 
-static int64_t length_of(const struct stretch *stretch)
+static int64_t length_of(const struct long_stretch *stretch)
 {
 	return time_between(stretch->from_ns, stretch->until_ns);
 }
 
-static struct stretch *stretch_at(const GArray *stretches, unsigned index)
+static struct long_stretch *stretch_at(const GArray *stretches, unsigned index)
 {
-	return &g_array_index(stretches, struct stretch, index);
+	return &g_array_index(stretches, struct long_stretch, index);
 }
 
 /* @places holds the longest at each place so far. */
-static void add_stretch(GHashTable *places, struct stretch new)
+static void add_stretch(GHashTable *places, struct long_stretch new)
 {
 	void *place = GSIZE_TO_POINTER(2 * (size_t) new.frame + !new.samples);
-	struct stretch *known;
+	struct long_stretch *known;
 
 	if (length_of(&new) < LEAST_NS)
 		return;
 	if (!(known = g_hash_table_lookup(places, place)))
-		g_hash_table_insert(places, place, known = g_new0(struct stretch, 1));
+		g_hash_table_insert(places, place, known = g_new0(struct long_stretch, 1));
 	new.count = ++known->count;
 	if (length_of(&new) >= length_of(known))
 		*known = new;
@@ -153,14 +153,15 @@ static void add_thread(GHashTable *places, struct session *session,
 	for (unsigned i = 0; i < closed->len; i++) {
 		const struct open_run *run = run_at(closed, i);
 
-		add_stretch(places, (struct stretch){ thread, finder.samples[run->first].at_ns,
-						      finder.samples[run->last].at_ns, run->frame,
-						      samples_in(run), .waker_tid = -1 });
+		add_stretch(places,
+			    (struct long_stretch){ thread, finder.samples[run->first].at_ns,
+						   finder.samples[run->last].at_ns, run->frame,
+						   samples_in(run), .waker_tid = -1 });
 	}
 	for (unsigned i = 0; i < waits->len; i++)
-		add_stretch(places,
-			    (struct stretch){ thread, wait[i].from_ns, MIN(wait[i].until_ns, 0),
-					      wait[i].frame, .waker_tid = wait[i].waker_tid });
+		add_stretch(places, (struct long_stretch){ thread, wait[i].from_ns,
+							   MIN(wait[i].until_ns, 0), wait[i].frame,
+							   .waker_tid = wait[i].waker_tid });
 }
 
 static int compare_by_length(const void *a, const void *b)
@@ -170,14 +171,15 @@ static int compare_by_length(const void *a, const void *b)
 
 static int compare_by_end(const void *a, const void *b)
 {
-	return COMPARE(((const struct stretch *)b)->until_ns, ((const struct stretch *)a)->until_ns)
+	return COMPARE(((const struct long_stretch *)b)->until_ns,
+		       ((const struct long_stretch *)a)->until_ns)
 		       ?: compare_by_length(b, a);
 }
 
 /* The latest few, and the longest of the rest; the latest first. */
 static GArray *find_stretches(struct session *session)
 {
-	GArray *stretches = g_array_new(false, false, sizeof(struct stretch));
+	GArray *stretches = g_array_new(false, false, sizeof(struct long_stretch));
 	const GArray *threads = session_threads(session);
 	g_autoptr(GHashTable) places = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	GHashTableIter iterator;
@@ -193,14 +195,14 @@ static GArray *find_stretches(struct session *session)
 	g_array_sort(stretches, compare_by_end);
 	if (stretches->len > MAX_ROWS) {
 		qsort(stretch_at(stretches, LATEST_ROWS), stretches->len - LATEST_ROWS,
-		      sizeof(struct stretch), compare_by_length);
+		      sizeof(struct long_stretch), compare_by_length);
 		g_array_set_size(stretches, MAX_ROWS);
 		g_array_sort(stretches, compare_by_end);
 	}
 	return stretches;
 }
 
-static GPtrArray *path_of_stretch(struct session *session, const struct stretch *stretch)
+static GPtrArray *path_of_stretch(struct session *session, const struct long_stretch *stretch)
 {
 	const struct filter window = { .since_ns = stretch->from_ns,
 				       .until_ns = stretch->until_ns };
@@ -214,7 +216,7 @@ static GPtrArray *path_of_stretch(struct session *session, const struct stretch 
 }
 
 /* A thread that naps or is preempted all the time has far fewer samples than periods. */
-static char *describe_sparseness(struct session *session, const struct stretch *stretch)
+static char *describe_sparseness(struct session *session, const struct long_stretch *stretch)
 {
 	const int64_t sampled_ns = stretch->samples ? stretch->samples * sample_period(session) : 0;
 
@@ -223,7 +225,7 @@ static char *describe_sparseness(struct session *session, const struct stretch *
 	return g_strdup_printf("on and off, for about %s, ", format_duration(sampled_ns).text);
 }
 
-static char *describe_stretch(struct session *session, const struct stretch *stretch)
+static char *describe_stretch(struct session *session, const struct long_stretch *stretch)
 {
 	g_autoptr(GPtrArray) path = path_of_stretch(session, stretch);
 	g_autofree char *where = path_describe(path, MAX_NAMES, 0);
@@ -243,7 +245,7 @@ static void print_stretches(struct session *session, const GArray *stretches)
 
 	say(STYLE_BOLD, "\nLong stretches before the trigger, the latest first\n");
 	for (unsigned i = 0; i < stretches->len; i++) {
-		const struct stretch *stretch = stretch_at(stretches, i);
+		const struct long_stretch *stretch = stretch_at(stretches, i);
 		g_autofree char *text = describe_stretch(session, stretch);
 
 		table_row(table, STYLE_PLAIN);
@@ -264,7 +266,7 @@ static void print_stretches(struct session *session, const GArray *stretches)
 }
 
 static void stretch_to_json(json_object *row, struct session *session,
-			    const struct stretch *stretch)
+			    const struct long_stretch *stretch)
 {
 	g_autoptr(GPtrArray) path = path_of_stretch(session, stretch);
 
