@@ -1,4 +1,4 @@
-"""What samples and waits cost a host: in switching threads, when it is idle, and in a session of a busy minute.
+"""What samples and waits cost a host: in switching threads, and in a session of a busy minute.
 
 The peer for switching is the daemon of the build in $BACKTRAIL_PEER, such as the last release's. Without one it is
 this daemon with `mode: trace`, which on a machine with no trace unit keeps only its history and its switches.
@@ -18,25 +18,33 @@ from support.daemon import Daemon, may_trace
 from support.programs import TOP, Backtrail, build
 from support.waits import SLEEPY
 
-ROUNDS = 40
-ROUND_TRIPS = 40_000
-IDLE_S = 10
+ROUNDS = 30
+ROUND_TRIPS = 10_000
+# On one CPU a round trip is two switches and little else, so no load suffers more.
+PLACEMENTS = {"on any CPUs": [], "on one CPU": ["taskset", "-c", str(max(os.sched_getaffinity(0)))]}
 BUSY_S = 62
 SLEEPERS = 50  # each sleeps for 11 ms, again and again
 MIB = 1 << 20
 
 
-def round_trip_us(daemon: Optional[Daemon], capture: dict[str, str]) -> float:
-    """On one CPU a round trip is two switches and nothing else, so no load suffers more."""
+def round_trips_us(daemon: Optional[Daemon], capture: dict[str, str]) -> list[float]:
+    """One for each placement. Real-time priority keeps the machine's other work out of them."""
     if daemon:
         daemon.start(capture=capture)
     try:
-        output = subprocess.check_output(["taskset", "-c", str(max(os.sched_getaffinity(0))), "chrt", "-f", "1",
-                                          "perf", "bench", "sched", "pipe", "-l", str(ROUND_TRIPS)], text=True)
+        outputs = [subprocess.check_output([*placement, "chrt", "-f", "1", "perf", "bench", "sched", "pipe",
+                                            "-l", str(ROUND_TRIPS)], text=True) for placement in PLACEMENTS.values()]
     finally:
         if daemon:
             daemon.stop()
-    return float(re.findall(r"([\d.]+) usecs/op", output)[0])
+    return [float(re.findall(r"([\d.]+) usecs/op", output)[0]) for output in outputs]
+
+
+def report_switching(runs: dict[str, list[float]]) -> None:
+    print("  a round trip: " + ", ".join(f"{name} {statistics.median(times):.2f} us" for name, times in runs.items()))
+    for name, base, target in ("peer", "alone", ""), ("ours", "alone", ""), ("ours", "peer", "  target at most 1.10"):
+        low, median, high = statistics.quantiles((a / b for a, b in zip(runs[name], runs[base])), n=4)
+        print(f"  {name} / {base:<8}{median:6.2f}  quartiles {low:.2f} to {high:.2f}{target}")
 
 
 def switching(ours: Daemon, scratch: Path) -> None:
@@ -45,29 +53,19 @@ def switching(ours: Daemon, scratch: Path) -> None:
     setups: dict[str, tuple[Optional[Daemon], dict[str, str]]] = {
         "alone": (None, {}), "peer": (peer, {} if other else {"mode": "trace"}), "ours": (ours, {})}
     names = list(setups)
-    runs: dict[str, list[float]] = {name: [] for name in names}
+    runs: dict[str, list[list[float]]] = {name: [] for name in names}
     for number in range(ROUNDS):
         for name in names[number % len(names):] + names[:number % len(names)]:
-            runs[name].append(round_trip_us(*setups[name]))
-    print(f"perf bench sched pipe on one CPU, median of {ROUNDS} interleaved rounds; peer: {other or 'mode: trace'}")
-    print("  a round trip: " + ", ".join(f"{name} {statistics.median(runs[name]):.2f} us" for name in names))
-    for name, base, target in ("peer", "alone", ""), ("ours", "alone", ""), ("ours", "peer", "  target at most 1.10"):
-        low, median, high = statistics.quantiles((a / b for a, b in zip(runs[name], runs[base])), n=4)
-        print(f"  {name} / {base:<8}{median:6.2f}  quartiles {low:.2f} to {high:.2f}{target}")
+            runs[name].append(round_trips_us(*setups[name]))
+    for i, placement in enumerate(PLACEMENTS):
+        print(f"perf bench sched pipe {placement}, {ROUNDS} interleaved rounds; peer: {other or 'mode: trace'}")
+        report_switching({name: [times[i] for times in runs[name]] for name in names})
 
 
 def share_of_a_core(daemon: Daemon, seconds: int) -> float:
     before = daemon.status()["daemon"]["cpu_ns"]
     time.sleep(seconds)
     return float(daemon.status()["daemon"]["cpu_ns"] - before) / (seconds * 1e9)
-
-
-def idle(daemon: Daemon) -> None:
-    daemon.start()
-    share = min(share_of_a_core(daemon, IDLE_S) for _ in range(3))
-    print(f"idle, in the quietest {IDLE_S} s of three: {share:.3%} of a core;"
-          f" {daemon.status()['daemon']['resident_bytes'] / MIB:.0f} MiB resident")
-    daemon.stop()
 
 
 def children_cpu_s() -> float:
@@ -110,7 +108,6 @@ def main(scratch: Path) -> None:
     daemon = Daemon(Backtrail(build("native"), scratch / "store"))
     try:
         switching(daemon, scratch)
-        idle(daemon)
         busy(daemon, scratch)
     finally:
         daemon.stop()
