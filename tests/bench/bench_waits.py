@@ -21,7 +21,7 @@ from support.waits import SLEEPY
 ROUNDS = 30
 ROUND_TRIPS = 10_000
 # On one CPU a round trip is two switches and little else, so no load suffers more.
-PLACEMENTS = {"on any CPUs": [], "on one CPU": ["taskset", "-c", str(max(os.sched_getaffinity(0)))]}
+PLACEMENTS = {"on any CPUs": list[str](), "on one CPU": ["taskset", "-c", str(max(os.sched_getaffinity(0)))]}
 BUSY_S = 62
 SLEEPERS = 50  # each sleeps for 11 ms, again and again
 MIB = 1 << 20
