@@ -221,17 +221,18 @@ def test_by_default_it_samples_and_says_why_there_is_no_trace(daemon):
     assert not daemon.status()["recording"]
 
 
-def test_a_ring_that_wraps_keeps_the_newest_samples(daemon, scene):
+def test_a_full_log_keeps_the_newest_samples(daemon, scene):
+    """The ring holds a few milliseconds, so on a busy machine it may be read too late. That starts a new window."""
     cpu = min(os.sched_getaffinity(0))
     daemon.start(capture={"mode": "sampled", "frequency": "4999 Hz", "memory": "128K", "cpus": cpu, "kernel": False})
     started = time.monotonic_ns()
     run("taskset", "-c", cpu, scene.bare, "work", 600)
     session = daemon.trigger()
-    (ring,) = daemon.backtrail.sql(session, "SELECT cpu, from_ns, until_ns FROM streams")
-    (held,) = daemon.backtrail.sql(session,
-                                   "SELECT count(*) AS n, min(at_ns) AS first, max(at_ns) AS last FROM samples")
-    assert ring["cpu"] == cpu and ring["from_ns"] <= held["first"] < held["last"] <= ring["until_ns"]
-    assert 30 < held["n"] < 500 and ring["until_ns"] - ring["from_ns"] < time.monotonic_ns() - started - 300e6
+    windows = daemon.backtrail.sql(session, "SELECT cpu, from_ns, until_ns FROM streams")
+    times = [row["at_ns"] for row in daemon.backtrail.sql(session, "SELECT at_ns FROM samples")]
+    assert {window["cpu"] for window in windows} == {cpu} and 30 < len(times) < 1500
+    assert all(any(window["from_ns"] <= at_ns <= window["until_ns"] for window in windows) for at_ns in times)
+    assert sum(window["until_ns"] - window["from_ns"] for window in windows) < time.monotonic_ns() - started - 300e6
 
 
 def test_summaries_for_a_fleet(scene):

@@ -167,10 +167,8 @@ def test_too_little_memory_is_said(daemon):
     assert "has no waits" in daemon.backtrail.run("show", daemon.trigger()).stdout
 
 
-def test_without_bpf_samples_go_on_and_the_reason_is_said(daemon, tmp_path):
-    subprocess.run(["gcc", "-pthread", f"-I{TOP}", TOP / "tests/workloads/daemon/faults.c", "-o", tmp_path / "faults"],
-                   check=True)
-    daemon.wrapper = (str(tmp_path / "faults"), "without-bpf")
+def test_without_bpf_samples_go_on_and_the_reason_is_said(daemon, built_faults):
+    daemon.wrapper = (str(built_faults), "without-bpf")
     daemon.start(capture=SAMPLED)
     reason = "cannot load a BPF program"
     assert source(daemon, "samples")["recording"] and reason in source(daemon, "waits")["reason"]
