@@ -219,6 +219,10 @@ static void print_totals(json_object *status)
 	print_warning("Limit", member(status, "limits"), "reached");
 	for (size_t i = 0; i < length_of(member(status, "triggers")); i++)
 		print_suppressed(json_object_array_get_idx(member(status, "triggers"), i));
+	for (size_t i = 0; i < length_of(member(status, "triggers")); i++)
+		print_warning("Reach", json_object_array_get_idx(member(status, "triggers"), i),
+			      "reach_warning");
+	print_warning("", status, "reach_remedy");
 	print_warning("Saving", store, "held_up");
 	print_warning("Error", store, "last_error");
 	print_warning("Reload", member(status, "config"), "error");

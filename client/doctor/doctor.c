@@ -20,6 +20,12 @@ static bool add_overhead(struct visit *visit, struct examined_daemon *examined)
 {
 	g_autoptr(GError) error = NULL;
 
+	if (*text_in(examined->status, "scope")) {
+		report(&visit->findings, VERDICT_PROBLEM, "overhead",
+		       "Stop the daemon, and run doctor again.",
+		       "The overhead cannot be measured, since doctor is outside capture.scope.");
+		return false;
+	}
 	if (measure_overhead(examined,
 			     visit->result ? json_set_object(visit->result, "overhead") : NULL,
 			     &error))

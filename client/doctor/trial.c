@@ -32,6 +32,7 @@ static void report_cpu(struct findings *findings, json_object *cpu, unsigned oth
 
 	report(findings, VERDICT_PROBLEM, is_busy ? "busy" : "recording",
 	       is_busy ? "End the other tool; the daemon then takes the hardware by itself."
+	       : strcmp(state, "waiting") == 0 ? "Start it, or correct capture.scope."
 	       : strcmp(state, "paused") == 0
 		       ? "backtrail resume"
 		       : "Mend what is named there, or leave the CPU out of capture.cpus.",
@@ -55,6 +56,19 @@ static void report_ring(struct findings *findings, json_object *cpu)
 		       text_in(cpu, "cpu"), format_size(size).text, format_size(asked).text);
 }
 
+static void report_reach(struct findings *findings, json_object *status)
+{
+	json_object *rules = json_object_object_get(status, "triggers");
+
+	for (size_t i = 0; rules && i < json_object_array_length(rules); i++) {
+		const char *warning = text_in(json_object_array_get_idx(rules, i), "reach_warning");
+
+		if (*warning)
+			report(findings, VERDICT_WARNING, "reach", text_in(status, "reach_remedy"),
+			       "The rule %s.", warning);
+	}
+}
+
 void check_daemon(struct findings *findings, const struct examined_daemon *examined)
 {
 	json_object *cpu, *idle = NULL, *smallest = NULL;
@@ -75,6 +89,7 @@ void check_daemon(struct findings *findings, const struct examined_daemon *exami
 		report_cpu(findings, idle, n_idle - 1);
 	if (smallest)
 		report_ring(findings, smallest);
+	report_reach(findings, examined->status);
 }
 
 static int64_t cpu_time(void)
@@ -128,6 +143,57 @@ static bool count_probes(const char *store_path, int64_t id, int64_t *ret_count,
 	return session_check(session, error);
 }
 
+static bool count_instructions(const char *store_path, int64_t id, int64_t *ret_count,
+			       GError **error)
+{
+	AUTO(store) struct store *store = store_open(store_path, false, error);
+	AUTO(session) struct session *session = store ? session_open_id(store, id, error) : NULL;
+	g_autoptr(sqlite3_stmt) query = NULL;
+
+	if (!session)
+		return false;
+	query = session_query(session, "SELECT sum(instructions) FROM streams", "");
+	*ret_count = session_next(session, query) ? sql_int64(query, 0, 0) : 0;
+	return session_check(session, error);
+}
+
+static const char *store_of(const struct examined_daemon *examined)
+{
+	return text_in(json_object_object_get(examined->status, "store"), "path");
+}
+
+static void delete_trial(const struct examined_daemon *examined, int64_t id)
+{
+	if (!examined->directory && !run_verb(store_of(examined), "delete", id, NULL))
+		log_warning("the trial's session, %" PRId64 ", stays in the store", id);
+}
+
+/* Doctor is outside the scope, so whatever the scope has run must serve. */
+static bool run_scoped_trial(struct findings *findings, const struct examined_daemon *examined)
+{
+	const char *scope = text_in(examined->status, "scope");
+	g_autoptr(GError) error = NULL;
+	g_autofree char *state = NULL;
+	int64_t id, count = 0;
+
+	if (daemon_trigger(examined->bus, "backtrail doctor", 0, &id, &error)) {
+		state = daemon_wait(examined->bus, id, true, &error);
+		if (!error)
+			count_instructions(store_of(examined), id, &count, &error);
+		delete_trial(examined, id);
+	}
+	if (count)
+		report(findings, VERDICT_OK, "capture", NULL,
+		       "Tracing works: a trial capture has %s instructions of %s.",
+		       format_count((uint64_t)count).text, scope);
+	else
+		report(findings, VERDICT_PROBLEM, "capture",
+		       "Let it do some work, and run doctor again as root.",
+		       "The trial capture has no trace of %s, to which capture.scope holds it%s%s.",
+		       scope, error ? ": " : "", error ? error->message : "");
+	return count;
+}
+
 /* Full rings of trace take long to decode. A user who may not pause has to wait for that. */
 static bool empty_rings(const struct examined_daemon *examined, GError **error)
 {
@@ -140,7 +206,7 @@ static bool empty_rings(const struct examined_daemon *examined, GError **error)
 static bool capture_probes(const struct examined_daemon *examined, int64_t *ret_count,
 			   GError **error)
 {
-	const char *store = text_in(json_object_object_get(examined->status, "store"), "path");
+	const char *store = store_of(examined);
 	g_autofree char *state = NULL;
 	int64_t id;
 	bool counted;
@@ -159,8 +225,7 @@ static bool capture_probes(const struct examined_daemon *examined, int64_t *ret_
 	counted = !*error && count_probes(store, id, ret_count, error) &&
 		  (*ret_count || (run_verb(store, "decode", id, error) &&
 				  count_probes(store, id, ret_count, error)));
-	if (!examined->directory && !run_verb(store, "delete", id, NULL))
-		log_warning("the trial's session, %" PRId64 ", stays in the store", id);
+	delete_trial(examined, id);
 	return counted;
 }
 
@@ -172,6 +237,8 @@ bool run_trial(struct findings *findings, const struct examined_daemon *examined
 	int64_t count = 0;
 	bool works;
 
+	if (*text_in(examined->status, "scope"))
+		return run_scoped_trial(findings, examined);
 	/* On a busy machine a small ring may be overwritten while doctor waits for its CPU. */
 	for (int attempt = 0; attempt < ATTEMPTS && !count && !error; attempt++)
 		capture_probes(examined, &count, &error);

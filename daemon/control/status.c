@@ -7,6 +7,7 @@
 
 #include "common/base/sysfs.h"
 #include "daemon/control/metrics.h"
+#include "daemon/control/reach.h"
 #include "daemon/runtime/log.h"
 
 #define MIN_INTERVAL_NS (20 * NS_PER_MS)
@@ -97,6 +98,7 @@ static void complete(void *context, json_object *recorded)
 	g_autoptr(GArray) served = g_steal_pointer(&status->served);
 
 	json_set_int(recorded, "version", STATUS_VERSION);
+	reach_add_warnings(recorded);
 	add_history(status->daemon, recorded);
 	sessions_status(status->daemon->sessions, recorded);
 	add_daemon(status->daemon, recorded);

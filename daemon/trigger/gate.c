@@ -388,6 +388,15 @@ static char *remark_on(const struct rule *rule)
 	return *remarks ? g_strjoinv("; ", (char **)remarks) : NULL;
 }
 
+/* The least time from the start of an incident to its freeze. */
+static int64_t threshold_of(const struct rule_config *config)
+{
+	return time_add(config->delay_ns,
+			config->kind == RULE_FUNCTION	? config->function.slower_than_ns
+			: config->kind == RULE_PRESSURE ? config->pressure.stall_ns
+							: 0);
+}
+
 void gate_status(struct gate *gate, json_object *status)
 {
 	json_object *rules = json_set_array(status, "triggers");
@@ -403,6 +412,7 @@ void gate_status(struct gate *gate, json_object *status)
 		json_set_bool(row, "once", rule->ticket);
 		json_set_text(row, "state", rule->problem ? "unavailable" : "armed");
 		json_set_text(row, "reason", remark);
+		json_set_int(row, "threshold_ns", threshold_of(rule->config));
 		json_set_count(row, "overflows", rule->overflows);
 		add_counts(row, &rule->counts);
 		suppressed_status(&rule->suppressed, row);
