@@ -128,6 +128,16 @@ void capture_scope_changed(struct capture *capture, const struct scope_place *pl
 	FOR_EACH_SOURCE(capture, scope_changed, place);
 }
 
+void capture_pause_plans_changed(struct capture *capture)
+{
+	FOR_EACH_SOURCE(capture, pause_plans_changed);
+}
+
+void capture_host_worker(struct capture *capture, struct worker_stay *stay)
+{
+	FOR_EACH_SOURCE(capture, host_worker, stay);
+}
+
 static const char *source_shortage(const struct capture_source *source)
 {
 	return source && source->operations->shortage ? source->operations->shortage(source) : NULL;

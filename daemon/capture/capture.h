@@ -25,6 +25,8 @@ void capture_set_paused(struct capture *capture, bool paused);
 void capture_retry(struct capture *capture);
 void capture_cpu_changed(struct capture *capture, int cpu, bool online);
 void capture_scope_changed(struct capture *capture, const struct scope_place *place);
+void capture_pause_plans_changed(struct capture *capture);
+void capture_host_worker(struct capture *capture, struct worker_stay *stay);
 /* The kinds that should be made anew. */
 unsigned capture_outdated(const struct capture *capture, const struct hardware *found);
 

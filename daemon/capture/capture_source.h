@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/base/json.h"
+#include "daemon/capture/pause_plan.h"
 #include "daemon/capture/scope_watch.h"
 #include "daemon/capture/snapshot.h"
 #include "daemon/config/config.h"
@@ -17,6 +18,7 @@ struct capture_setup {
 	struct thread *thread;		   /* the freeze thread */
 	struct crew *crew;		   /* which that leads */
 	const struct scope_place *scope;   /* as it is now; NULL if the configuration has none */
+	const GPtrArray *pause_plans;	   /* the freeze thread's */
 	int64_t (*now)(const void *clock); /* on the clock of perf records */
 	/* Add the CPUs that are running the process @pid. It never waits. */
 	void (*find_cpus)(const void *clock, int pid, cpu_set_t *cpus);
@@ -42,6 +44,9 @@ struct source_operations {
 	void (*retry)(struct capture_source *source);
 	void (*cpu_changed)(struct capture_source *source, int cpu, bool online);
 	void (*scope_changed)(struct capture_source *source, const struct scope_place *place);
+	void (*pause_plans_changed)(struct capture_source *source);
+	/* The decoder is about to run: narrow its CPUs. With NULL, it has ended. */
+	void (*host_worker)(struct capture_source *source, struct worker_stay *stay);
 	/* Could a new source record more than this one, now that the hardware is as @found? */
 	bool (*is_outdated)(const struct capture_source *source, const struct hardware *found);
 	/* Why it got no memory, or NULL. */

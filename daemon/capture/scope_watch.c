@@ -10,6 +10,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "daemon/tracker/facts.h"
+
 /* In case inotify has no room for a watch. */
 #define LOOK_INTERVAL_NS (2 * NS_PER_S)
 /* On a host of containers, cgroups come and go all the time. */
@@ -30,7 +32,8 @@ struct scope_watch {
 struct scope_place scope_place_copy(const struct scope_place *place)
 {
 	return (struct scope_place){ place->fd < 0 ? -1 : fcntl(place->fd, F_DUPFD_CLOEXEC, 0),
-				     g_strdup(place->path), g_strdup(place->absence) };
+				     g_strdup(place->path), place->has_daemon,
+				     g_strdup(place->absence) };
 }
 
 void scope_place_clear(struct scope_place *place)
@@ -95,6 +98,14 @@ static char *find_unit(const struct scope_watch *watch)
 	return NULL;
 }
 
+static bool has_daemon(const char *path)
+{
+	g_autofree char *own = cgroup_read(getpid());
+
+	return own && g_str_has_prefix(own, path) &&
+	       (!own[strlen(path)] || own[strlen(path)] == '/');
+}
+
 static struct scope_place find_place(const struct scope_watch *watch)
 {
 	const bool is_unit = watch->config.kind == SCOPE_IS_UNIT;
@@ -110,6 +121,7 @@ static struct scope_place find_place(const struct scope_watch *watch)
 	whole = g_strconcat(watch->root, path, NULL);
 	if (path)
 		place.fd = open(whole, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	place.has_daemon = path && has_daemon(path);
 	if (place.fd >= 0)
 		place.path = g_steal_pointer(&path);
 	else if (path && errno != ENOENT)

@@ -5,9 +5,10 @@
 #include "daemon/runtime/thread.h"
 
 struct scope_place {
-	int fd;	       /* of the cgroup's directory, or -1 */
-	char *path;    /* from the hierarchy's root, if there is an fd */
-	char *absence; /* why there is none, or NULL */
+	int fd;		 /* of the cgroup's directory, or -1 */
+	char *path;	 /* from the hierarchy's root, if there is an fd */
+	bool has_daemon; /* and so its worker */
+	char *absence;	 /* why there is none, or NULL */
 };
 
 struct scope_place scope_place_copy(const struct scope_place *place);

@@ -146,6 +146,8 @@ G_GNUC_NORETURN static void become_worker(const struct launch *launch)
 	sigset_t none;
 
 	sigemptyset(&none);
+	if (launch->job->cpus)
+		sched_setaffinity(0, sizeof(cpu_set_t), launch->job->cpus);
 	if (setsid() >= 0 && sigprocmask(SIG_SETMASK, &none, NULL) == 0 &&
 	    set_descriptors(launch) && set_limits(launch->config) && drop_privilege(launch->user) &&
 	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &launch->filter) == 0) {

@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include <sched.h>
 #include <sys/types.h>
 
 #include "common/base/util.h"
@@ -13,6 +14,8 @@ struct worker_config {
 	int64_t cpu_time_ns;
 };
 
+/* The 15 bytes that the kernel keeps of the worker's name. */
+#define WORKER_COMM "backtrail-worke"
 #define SANDBOX_MAX_OUTPUT (16 * KIB)
 
 struct sandbox_job {
@@ -21,6 +24,7 @@ struct sandbox_job {
 	int directory; /* the working directory, which is lent to the worker's user; or -1 */
 	int captured;  /* STDOUT_FILENO or STDERR_FILENO; the other goes nowhere */
 	int64_t timeout_ns;
+	const cpu_set_t *cpus; /* to which it is held, or NULL */
 };
 
 /* Run @job to its end, which blocks. @output gets the last SANDBOX_MAX_OUTPUT of what was captured.

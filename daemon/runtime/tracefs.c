@@ -176,3 +176,14 @@ char *tracepoint_describe(const struct tracepoint *tracepoint, const struct prob
 	}
 	return g_string_free(text, false);
 }
+
+int tracepoint_hold(const struct tracepoint *tracepoint)
+{
+	struct perf_event_attr attr = { .type = PERF_TYPE_TRACEPOINT,
+					.config = tracepoint->id,
+					.disabled = 1 };
+
+	return sysfs_exists("/sys/bus/event_source/devices/cs_etm")
+		       ? perf_event_open_fd(&attr, -1, sched_getcpu(), -1)
+		       : -1;
+}

@@ -25,6 +25,10 @@ struct tracepoint *tracepoint_find(const char *name, GError **error);
 void tracepoint_free(struct tracepoint *tracepoint);
 DEFINE_AUTO(tracepoint)
 
+/* An event that does nothing but keep @tracepoint in use, where there is trace to pause; else -1.
+ */
+int tracepoint_hold(const struct tracepoint *tracepoint);
+
 /* The integer field @name of @sample, or -1. */
 int64_t tracepoint_integer(const struct tracepoint *tracepoint, const struct probe_record *sample,
 			   const char *name);

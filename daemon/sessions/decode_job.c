@@ -25,13 +25,14 @@ static bool take_back_result(const struct stage *stage, GError **error)
 }
 
 static bool run_decoder(const struct store *store, int64_t id, const struct worker_config *worker,
-			int lent, GError **error)
+			int lent, const cpu_set_t *cpus, GError **error)
 {
 	AUTO(stage) struct stage *stage = stage_new_decode(store, id, error);
 	g_autoptr(GString) output = g_string_new(NULL);
 	const struct sandbox_job job = {
 		.arguments = (const char *[]){ "decode-stage", NULL },
 		.input = lent,
+		.cpus = cpus,
 		.directory = stage ? stage->fd : -1,
 		.captured = STDERR_FILENO,
 		.timeout_ns =
@@ -43,13 +44,13 @@ static bool run_decoder(const struct store *store, int64_t id, const struct work
 }
 
 bool decode_session(const struct store *store, int64_t id, const struct worker_config *worker,
-		    int lent, GError **error)
+		    int lent, const cpu_set_t *cpus, GError **error)
 {
 	enum session_state state = store_state(store, id);
 
 	if (state == SESSION_ABSENT)
 		return fail(error, "it was removed first");
-	if (state == SESSION_DECODED || run_decoder(store, id, worker, lent, error))
+	if (state == SESSION_DECODED || run_decoder(store, id, worker, lent, cpus, error))
 		return true;
 	if (!g_error_matches(*error, BACKTRAIL_ERROR, ECANCELED))
 		store_mark_failed(store, id, (*error)->message, NULL);

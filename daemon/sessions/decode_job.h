@@ -8,4 +8,4 @@
  */
 /* @lent is a file that the session has no copy of, or -1. */
 bool decode_session(const struct store *store, int64_t id, const struct worker_config *worker,
-		    int lent, GError **error);
+		    int lent, const cpu_set_t *cpus, GError **error);

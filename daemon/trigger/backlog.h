@@ -21,6 +21,7 @@ struct freeze_target {
 	/* After `cut`, one of these takes it over. backlog_release() must follow `save`. */
 	void (*save)(void *context, struct incident *incident);
 	void (*discard)(void *context, struct incident *incident);
+	void (*follow_pause_plans)(void *context); /* the gate's have changed */
 	void *context;
 };
 

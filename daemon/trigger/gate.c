@@ -21,6 +21,7 @@ void gate_init(struct gate *gate, struct thread *thread, struct tracker *tracker
 		.own_pid = getpid(),
 		.limits.daily_bytes = UINT64_MAX,
 		.rules = g_ptr_array_new(),
+		.pause_plans = g_ptr_array_new(),
 	};
 	backlog_init(&gate->backlog, target);
 }
@@ -28,6 +29,7 @@ void gate_init(struct gate *gate, struct thread *thread, struct tracker *tracker
 void gate_clear(struct gate *gate)
 {
 	g_clear_pointer(&gate->rules, g_ptr_array_unref);
+	g_clear_pointer(&gate->pause_plans, g_ptr_array_unref);
 	backlog_clear(&gate->backlog);
 	usage_clear(&gate->sessions);
 	usage_clear(&gate->bytes);

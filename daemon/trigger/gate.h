@@ -54,7 +54,8 @@ struct gate {
 	struct limits_config limits;
 	const char *closed; /* why nothing can be frozen now, or NULL */
 	GPtrArray *rules;
-	unsigned inquiries; /* to the tracker, that are not yet answered */
+	GPtrArray *pause_plans; /* which belong to the rules' sources */
+	unsigned inquiries;	/* to the tracker, that are not yet answered */
 	struct usage sessions, bytes;
 	struct event_counts manual, total;
 	struct backlog backlog;

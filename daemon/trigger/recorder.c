@@ -84,6 +84,14 @@ static struct snapshot_sizes snapshot_sizes(void *context)
 				 : (struct snapshot_sizes){ 0 };
 }
 
+static void follow_pause_plans(void *context)
+{
+	struct recorder *recorder = context;
+
+	if (recorder->capture)
+		capture_pause_plans_changed(recorder->capture);
+}
+
 struct incident_job {
 	struct recorder *recorder;
 	struct incident *incident;
@@ -206,6 +214,7 @@ static bool rebuild_capture(struct recorder *recorder, const struct config *conf
 		.thread = recorder->freezer,
 		.crew = recorder->crew,
 		.scope = scope ? scope_watch_place(scope) : NULL,
+		.pause_plans = recorder->gate.pause_plans,
 		.now = perf_now,
 		.find_cpus = find_cpus,
 		.clock = recorder->options.tracker,
@@ -452,6 +461,24 @@ void recorder_spend(struct recorder *recorder, const struct program *program, ui
 	thread_run(recorder->freezer, spend, g_free, ON_HEAP(job));
 }
 
+struct worker_lodging {
+	struct recorder *recorder;
+	struct worker_stay *stay;
+};
+
+static void lodge_worker(void *context)
+{
+	const struct worker_lodging *lodging = context;
+
+	if (lodging->recorder->capture)
+		capture_host_worker(lodging->recorder->capture, lodging->stay);
+}
+
+void recorder_host_worker(struct recorder *recorder, struct worker_stay *stay)
+{
+	thread_call(recorder->freezer, lodge_worker, &(struct worker_lodging){ recorder, stay });
+}
+
 struct status_job {
 	struct recorder *recorder;
 	void (*take)(void *context, json_object *status);
@@ -632,7 +659,7 @@ struct recorder *recorder_new(const struct recorder_options *options, GError **e
 	}
 	gate_init(&recorder->gate, recorder->freezer, options->tracker,
 		  (struct freeze_target){ freeze, collect, snapshot_sizes, cut, save, discard,
-					  recorder });
+					  follow_pause_plans, recorder });
 	update_gate(recorder);
 	start_watching(recorder);
 	return recorder;

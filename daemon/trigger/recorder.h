@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "daemon/capture/pause_plan.h"
 #include "daemon/trigger/gate.h"
 
 struct recorder;
@@ -57,6 +58,11 @@ void recorder_release(struct recorder *recorder, struct incident *incident);
 /* Count @bytes that were written @age_ns ago towards the daily budget. @program may be NULL. */
 void recorder_spend(struct recorder *recorder, const struct program *program, uint64_t bytes,
 		    int64_t age_ns);
+
+/* Not for the main thread, since it waits. Narrow the CPUs of a decoder that is about to run to
+ * where its own trace does the least harm; with NULL, say that it has ended.
+ */
+void recorder_host_worker(struct recorder *recorder, struct worker_stay *stay);
 
 /* @take gets the status of capture and triggers, to keep. */
 void recorder_status(struct recorder *recorder, void (*take)(void *context, json_object *status),

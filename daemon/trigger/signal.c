@@ -8,15 +8,17 @@
 #include <string.h>
 
 #include "daemon/capture/stacks/signal_stacks.h"
+#include "daemon/runtime/sandbox.h"
 #include "daemon/runtime/tracefs.h"
 #include "daemon/trigger/crash/crashes.h"
 #include "daemon/trigger/crash/signals.h"
 #include "daemon/trigger/probes.h"
+#include "daemon/trigger/rule_pause.h"
 #include "daemon/trigger/source.h"
 #include "daemon/trigger/subject.h"
 
-/* The worker that a user's client runs is ours too. The kernel keeps 15 bytes of its name. */
-#define NOT_OUR_WORKER " && comm != \"backtrail-worke\""
+/* The worker that a user's client runs is ours too. */
+#define NOT_OUR_WORKER " && comm != \"" WORKER_COMM "\""
 
 enum signal_moment { DELIVERED, SENT, N_MOMENTS };
 
@@ -25,7 +27,8 @@ struct signal_source {
 	struct rule *rule;
 	bool has_bpf;
 	struct tracepoint *tracepoints[N_MOMENTS];
-	struct probes *probes;		   /* or NULL */
+	struct probes *probes; /* or NULL */
+	struct rule_pause *pause_if_fatal, *pause_if_handled;
 	const struct probe_record *sample; /* that is being taken */
 };
 
@@ -62,17 +65,25 @@ static void take(void *context, const struct probe_record *sample)
 	gate_event(source->rule, &event);
 }
 
-static bool watch_signals(struct signal_source *source, enum signal_moment moment, uint64_t signals,
-			  const char *condition, GError **error)
+static char *signal_filter(uint64_t signals, const char *condition)
 {
-	g_autoptr(GString) filter = g_string_new("(sig == 0");
+	GString *filter = g_string_new("(sig == 0");
 
-	if (!signals || !condition)
-		return true;
 	for (int number = 1; number <= 64; number++)
 		if (signals & SIGNAL_BIT(number))
 			g_string_append_printf(filter, " || sig == %d", number);
 	g_string_append_printf(filter, ") && %s" NOT_OUR_WORKER, condition);
+	return g_string_free(filter, false);
+}
+
+static bool watch_signals(struct signal_source *source, enum signal_moment moment, uint64_t signals,
+			  const char *condition, GError **error)
+{
+	g_autofree char *filter = NULL;
+
+	if (!signals || !condition)
+		return true;
+	filter = signal_filter(signals, condition);
 	source->tracepoints[moment] = tracepoint_find(
 		moment == DELIVERED ? "signal:signal_deliver" : "signal:signal_generate", error);
 	if (!source->tracepoints[moment])
@@ -82,7 +93,7 @@ static bool watch_signals(struct signal_source *source, enum signal_moment momen
 					       (struct probe_reader){ take, NULL, source }, error);
 	if (!source->probes)
 		return false;
-	tracepoint_add_to(source->tracepoints[moment], source->probes, filter->str, moment);
+	tracepoint_add_to(source->tracepoints[moment], source->probes, filter, moment);
 	return true;
 }
 
@@ -106,6 +117,8 @@ static void source_free(struct event_source *base)
 
 	crashes_unsubscribe(source->rule->gate->crashes, source->rule);
 	stacks_watch_signals(watched_signals(source->rule->config), false);
+	rule_pause_free(source->pause_if_fatal);
+	rule_pause_free(source->pause_if_handled);
 	probes_free(source->probes);
 	for (int moment = 0; moment < N_MOMENTS; moment++)
 		tracepoint_free(source->tracepoints[moment]);
@@ -137,6 +150,27 @@ static const char *delivery_condition(bool wants_handled, bool follows_crashes)
 	return wants_handled ? "sa_handler != 1" : "sa_handler == 0";
 }
 
+/* Apart, so that a runtime which handles faults all the time does not turn off the pause at a
+ * crash. A signal that is seen as it is sent has none: that is the sender's CPU.
+ */
+static void pause_at_delivery(struct signal_source *source, bool follows_crashes)
+{
+	const struct rule_config *config = source->rule->config;
+	const uint64_t signals = config->signals & CORE_SIGNALS;
+	AUTO(tracepoint)
+	struct tracepoint *delivery =
+		signals ? tracepoint_find("signal:signal_deliver", NULL) : NULL;
+	g_autofree char *fatal = signal_filter(signals, "sa_handler == 0");
+	g_autofree char *handled = signal_filter(signals, "sa_handler > 1");
+
+	if (!delivery)
+		return;
+	source->pause_if_fatal = rule_pause_new(source->rule, delivery, fatal);
+	if (config->handled == HANDLED_ALWAYS ||
+	    (config->handled == HANDLED_IF_FATAL && follows_crashes))
+		source->pause_if_handled = rule_pause_new(source->rule, delivery, handled);
+}
+
 struct event_source *signal_source_open(struct rule *rule,
 					UNUSED const struct source_context *context, GError **error)
 {
@@ -158,5 +192,6 @@ struct event_source *signal_source_open(struct rule *rule,
 		source_free(&source->source);
 		return NULL;
 	}
+	pause_at_delivery(source, follows_crashes);
 	return &source->source;
 }

@@ -1,6 +1,7 @@
 /* Rules on any tracepoint. */
 #include "daemon/runtime/tracefs.h"
 #include "daemon/trigger/probes.h"
+#include "daemon/trigger/rule_pause.h"
 #include "daemon/trigger/source.h"
 #include "daemon/trigger/subject.h"
 
@@ -9,6 +10,7 @@ struct tracepoint_source {
 	struct rule *rule;
 	struct tracepoint *tracepoint;
 	struct probes *probes;
+	struct rule_pause *pause;
 	const struct probe_record *sample; /* that is being taken */
 };
 
@@ -39,6 +41,7 @@ static void source_free(struct event_source *base)
 {
 	struct tracepoint_source *source = (struct tracepoint_source *)base;
 
+	rule_pause_free(source->pause);
 	probes_free(source->probes);
 	tracepoint_free(source->tracepoint);
 	g_free(source);
@@ -63,5 +66,6 @@ struct event_source *tracepoint_source_open(struct rule *rule,
 		source_free(&source->source);
 		return NULL;
 	}
+	source->pause = rule_pause_new(rule, source->tracepoint, rule->config->tracepoint.filter);
 	return &source->source;
 }

@@ -74,7 +74,11 @@ await_session() {
 
 # The worker is slow under emulation. Without it, sessions stay to be decoded outside.
 remove_worker() {
-	rm /usr/local/libexec/backtrail/backtrail-worker
+	mv /usr/local/libexec/backtrail/backtrail-worker /tmp
+}
+
+restore_worker() {
+	mv /tmp/backtrail-worker /usr/local/libexec/backtrail
 }
 
 # save_store NAME: carry the store off, for Board.store(NAME).

@@ -16,6 +16,11 @@ size_t etr_buffer_size(const char *sys, const char *sink)
 	return sizeof(uint32_t) * read_register(sys, sink, "rsz");
 }
 
+uint64_t etr_write_pointer(const char *sys, const char *sink)
+{
+	return read_register(sys, sink, "rwp");
+}
+
 bool etr_has_wrapped(const char *sys, const char *sink)
 {
 	return read_register(sys, sink, "sts") & STATUS_FULL;
@@ -23,13 +28,13 @@ bool etr_has_wrapped(const char *sys, const char *sink)
 
 void etr_gauge_begin(struct etr_gauge *gauge, const char *sys, const char *sink)
 {
-	gauge->pointer = read_register(sys, sink, "rwp");
+	gauge->pointer = etr_write_pointer(sys, sink);
 	gauge->looked_at = now_ns();
 }
 
 void etr_gauge_end(struct etr_gauge *gauge, const char *sys, const char *sink, size_t size)
 {
-	uint64_t written = (read_register(sys, sink, "rwp") + size - gauge->pointer) % size;
+	uint64_t written = (etr_write_pointer(sys, sink) + size - gauge->pointer) % size;
 
 	gauge->bytes = gauge->bytes * DECAY + (double)written;
 	gauge->ns = gauge->ns * DECAY + (double)(now_ns() - gauge->looked_at);

@@ -5,6 +5,7 @@
 
 /* The size of the buffer that it really writes, or 0 if that cannot be read. */
 size_t etr_buffer_size(const char *sys, const char *sink);
+uint64_t etr_write_pointer(const char *sys, const char *sink);
 bool etr_has_wrapped(const char *sys, const char *sink);
 
 /* Estimates the rate of writing from pairs of looks, too close for a lap to fit between them. */

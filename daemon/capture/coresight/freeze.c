@@ -79,7 +79,8 @@ static unsigned list_stopped_rings(struct freeze_plan *plan)
 		     k++) {
 			struct ring *ring = group->rings->pdata[k];
 
-			if (ring != group->collector && ring->state == RING_RECORDING)
+			if (ring != group->collector && ring->state == RING_RECORDING &&
+			    !ring->is_lent)
 				plan->items[count++] = ring;
 		}
 	}

@@ -150,6 +150,17 @@ bool group_prepare_collection(struct group *group, struct trace_part *trace)
 	return true;
 }
 
+static void settle_into(struct ring *ring, struct trace_buffer *buffer)
+{
+	struct raw_unit unit;
+
+	ring_settle(ring, RAW_LOSS_SNAPSHOT);
+	unit = ring_unit(ring);
+	g_array_append_val(buffer->units, unit);
+	g_array_append_vals(buffer->pauses, ring->pauses.log, ring->pauses.logged);
+	pauses_note_freeze(&ring->pauses);
+}
+
 /* The copy comes before the start: a TRBE writes straight into the ring, and a start that fails
  * takes the ring away. It is made on the ring's own CPU, which has that memory nearest and must
  * start it.
@@ -161,13 +172,8 @@ void group_collect(struct group *group)
 	if (own->state == RING_RECORDING)
 		thread_visit(own->source->cpu);
 	for (unsigned i = 0; i < group->rings->len; i++)
-		if (ring_at(group, i)->aux) {
-			struct raw_unit unit;
-
-			ring_settle(ring_at(group, i), RAW_LOSS_SNAPSHOT);
-			unit = ring_unit(ring_at(group, i));
-			g_array_append_val(group->buffer->units, unit);
-		}
+		if (ring_at(group, i)->aux)
+			settle_into(ring_at(group, i), group->buffer);
 	if (group->strategy == STRATEGY_ETR) {
 		etr_runs_copy(group, group->trace, group->buffer);
 		group->emptied_ns = now_ns();

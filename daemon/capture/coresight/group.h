@@ -21,6 +21,7 @@ struct group {
 	GPtrArray *rings;   /* which belong to the caller */
 	struct ring *collector;
 	struct etr_gauge gauge;
+	uint64_t seen_pointer, displaced; /* of an ETR, since the worker started */
 	/* Where its trace goes, during a collection. */
 	struct trace_part *trace;
 	struct trace_buffer *buffer;

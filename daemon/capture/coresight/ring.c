@@ -59,10 +59,11 @@ void ring_init(struct ring *ring, const struct ring_setup *setup, const struct t
 void ring_close(struct ring *ring)
 {
 	watch_stop(&ring->watch);
-	if (ring->aux) {
-		ring_disable(ring);
+	ring_disable(ring);
+	pauses_close(&ring->pauses);
+	ring->is_lent = false;
+	if (ring->aux)
 		munmap(ring->aux, ring->size);
-	}
 	ring->aux = NULL;
 	perf_event_close(&ring->event);
 	run_log_reset(&ring->log, 0);
@@ -110,12 +111,17 @@ static void ring_ready(void *ring, uint32_t events)
 		ring_service(ring);
 }
 
+static struct perf_target target_of(const struct ring *ring)
+{
+	return (struct perf_target){ ring->setup->scope.fd, ring->source->cpu,
+				     ring->setup->is_scoped };
+}
+
 static bool open_event(struct ring *ring, struct perf_event_attr *attr, GError **error)
 {
 	const struct ring_setup *setup = ring->setup;
-	const struct perf_target target = { setup->scope.fd, ring->source->cpu, setup->is_scoped };
 
-	if (perf_event_open_at(&ring->event, attr, target,
+	if (perf_event_open_at(&ring->event, attr, target_of(ring),
 			       setup->is_scoped ? SCOPED_RECORDS_SIZE : RECORDS_SIZE, error))
 		return true;
 	if (setup->is_scoped && (*error)->code == ENOENT) {
@@ -166,6 +172,8 @@ enum open_result ring_open(struct ring *ring, size_t size)
 	ring->trace_id = 0x10 + 2 * ring->source->cpu;
 	run_log_reset(&ring->log, runs_in_log(ring));
 	ring->valid_from = ring->time_running = 0;
+	pauses_open(&ring->pauses, ring->event.fd, target_of(ring));
+	pauses_follow(&ring->pauses, ring->setup->pause_plans);
 	ring->watch = (struct watch){
 		.fd = ring->event.fd, .events = EPOLLIN, .ready = ring_ready, .context = ring
 	};
@@ -199,7 +207,7 @@ static void take_aux_record(struct ring *ring, const struct aux_record *aux)
 			    RAW_LOSS_WRAP);
 		/* The scope's threads have left the CPU. Only padding comes before their next turn.
 		 */
-		ring->log.goes_on = ring->setup->is_scoped &&
+		ring->log.goes_on = (ring->setup->is_scoped || ring->is_regrouping) &&
 				    ring->source->strategy != STRATEGY_ETR &&
 				    !(aux->flags & PERF_AUX_FLAG_COLLISION);
 	}
@@ -223,10 +231,14 @@ static void take_record(struct ring *ring, const union perf_record *record)
 		if (record->words[1] >> 60 == 0)
 			ring->trace_id = (int)(record->words[1] & 0x7f);
 		break;
+	case PERF_RECORD_SAMPLE:
+		pauses_take_sample(&ring->pauses, record);
+		break;
 	case PERF_RECORD_LOST:
 		/* Bytes without a record are left out, and one of the records may have been a halt.
 		 */
 		note_halt(ring);
+		pauses_note_loss(&ring->pauses, ring->log.from_ns);
 		break;
 	default:
 		break;
@@ -270,7 +282,7 @@ bool ring_is_alive(struct ring *ring)
 	uint64_t before = ring->time_running;
 
 	return read_time_running(ring, &ring->time_running) &&
-	       (ring->setup->is_scoped || ring->time_running != before);
+	       (ring->setup->is_scoped || ring->is_lent || ring->time_running != before);
 }
 
 /* The driver leaves out thread ids unless the task on the CPU is in the root PID namespace, so the
@@ -286,6 +298,7 @@ bool ring_start(struct ring *ring)
 	ring->started_head = ring_head(ring);
 	ring->started_ns = ring->log.from_ns = ring_now(ring);
 	ring->stopped_ns = NO_TIME;
+	pauses_tend(&ring->pauses);
 	if (ioctl(ring->event.fd, PERF_EVENT_IOC_ENABLE, 0) < 0 ||
 	    !read_time_running(ring, &ring->time_running)) {
 		ring_fail(
@@ -344,8 +357,67 @@ static void restart(struct ring *ring)
 void ring_service(struct ring *ring)
 {
 	drain(ring);
-	if (ring->halted && ring->state == RING_RECORDING)
+	if (ring->halted && ring->state == RING_RECORDING && !ring->is_lent)
 		restart(ring);
+	if (pauses_is_paused(&ring->pauses) && pauses_need_tending(&ring->pauses))
+		ring->setup->paused(ring->setup->context);
+}
+
+static void begin_regrouping(struct ring *ring)
+{
+	if (ring->state == RING_RECORDING)
+		thread_visit(ring->source->cpu);
+	drain(ring);
+	ring->is_regrouping = true;
+}
+
+static void end_regrouping(struct ring *ring)
+{
+	drain(ring);
+	ring->is_regrouping = false;
+	ring_service(ring);
+}
+
+void ring_follow_plans(struct ring *ring)
+{
+	if (!ring->pauses.pausers)
+		return;
+	begin_regrouping(ring);
+	pauses_follow(&ring->pauses, ring->setup->pause_plans);
+	pauses_tend(&ring->pauses);
+	end_regrouping(ring);
+}
+
+void ring_tend_pauses(struct ring *ring)
+{
+	if (ring->state == RING_RECORDING && pauses_need_tending(&ring->pauses))
+		ring_follow_plans(ring);
+}
+
+bool ring_skip_worker(struct ring *ring, const struct worker_stay *stay)
+{
+	bool skips;
+
+	if (!ring->pauses.pausers)
+		return false;
+	begin_regrouping(ring);
+	skips = pauses_skip_worker(&ring->pauses, stay);
+	end_regrouping(ring);
+	return skips;
+}
+
+void ring_set_lent(struct ring *ring, bool is_lent)
+{
+	if (ring->state != RING_RECORDING || ring->is_lent == is_lent)
+		return;
+	ring->is_lent = is_lent;
+	if (is_lent) {
+		thread_visit(ring->source->cpu);
+		ring_disable(ring);
+		pauses_begin(&ring->pauses, ring->stopped_ns, -1);
+	} else if (ring_start(ring)) {
+		pauses_end(&ring->pauses, ring_now(ring));
+	}
 }
 
 /* The CPUs that need a writable ring may also write into the page after their limit. */

@@ -11,6 +11,7 @@
 
 #include "common/perf/perf_event.h"
 #include "daemon/capture/coresight/hardware.h"
+#include "daemon/capture/coresight/pauses.h"
 #include "daemon/capture/coresight/trace_part.h"
 #include "daemon/capture/scope_watch.h"
 
@@ -34,6 +35,9 @@ struct ring_setup {
 	bool kernel;
 	bool is_scoped; /* the kernel runs the events only while the scope's threads run */
 	struct scope_place scope;
+	const GPtrArray *pause_plans;
+	job_fn *paused; /* the kernel has paused a ring, which waits for ring_tend_pauses() */
+	void *context;
 	int64_t (*now)(const void *clock); /* on the clock of perf records */
 	const void *clock;
 };
@@ -58,6 +62,10 @@ struct ring {
 	enum raw_loss loss_before_start;
 	uint64_t valid_from; /* older positions cannot be trusted */
 	bool halted;	     /* the kernel has stopped the trace */
+	struct pauses pauses;
+	bool is_regrouping; /* its event stops and starts again, and no other thread runs meanwhile
+			     */
+	bool is_lent;	    /* to the worker, and so stopped */
 	uint64_t time_running;
 	uint64_t restarts;
 	unsigned recent_restarts;
@@ -86,6 +94,13 @@ void ring_fail(struct ring *ring, enum ring_state state, const char *problem);
 
 /* Read what the kernel reported, make room for more trace, and restart it if it has halted. */
 void ring_service(struct ring *ring);
+/* Follow the setup's pause plans; resume it if it is paused. These may leave the thread on its CPU.
+ */
+void ring_follow_plans(struct ring *ring);
+void ring_tend_pauses(struct ring *ring);
+bool ring_skip_worker(struct ring *ring, const struct worker_stay *stay);
+/* Stop a ring that is not its ETR's collector, or start it again. */
+void ring_set_lent(struct ring *ring, bool is_lent);
 /* Has the event run since the last call? This interrupts its CPU. */
 bool ring_is_alive(struct ring *ring);
 

@@ -6,11 +6,14 @@
 
 #include "common/base/sysfs.h"
 #include "daemon/capture/coresight/freeze.h"
+#include "daemon/capture/coresight/worker_room.h"
 #include "daemon/runtime/log.h"
 
 #define TICK_NS (2 * NS_PER_S)
 /* Each check interrupts a CPU, and a freeze waits for it. */
 #define CHECKS_PER_TICK 4
+/* The rule's own event comes a moment after the pause. */
+#define PAUSE_GRACE_NS (5 * NS_PER_MS)
 #define MAX_RING_SIZE (1024 * MIB)
 
 struct tracer {
@@ -27,7 +30,10 @@ struct tracer {
 	char *scope_path; /* of the cgroup whose trace the rings hold */
 	struct group *group_of_cpu[CPU_SETSIZE];
 	struct snapshot_memory *memory;
-	struct timer tick, gauge;
+	struct timer tick, gauge, grace;
+	bool in_grace;
+	struct worker_room worker_room;
+	int last_event_cpu;
 	int awake_fd;
 	bool paused, lacks_memory;
 	char *reported; /* the last state that was logged */
@@ -249,6 +255,47 @@ static void service_rings(struct tracer *tracer)
 			ring_service(&tracer->rings[i]);
 }
 
+static void tend_pauses(struct tracer *tracer)
+{
+	for (unsigned i = 0; i < tracer->n_rings; i++)
+		ring_tend_pauses(&tracer->rings[i]);
+	thread_visit(-1);
+}
+
+static void begin_grace(void *context)
+{
+	struct tracer *tracer = context;
+
+	if (!tracer->in_grace)
+		timer_set(&tracer->grace, now_ns() + PAUSE_GRACE_NS);
+	tracer->in_grace = true;
+}
+
+static void end_grace(void *context)
+{
+	((struct tracer *)context)->in_grace = false;
+	tend_pauses(context);
+}
+
+static void pause_plans_changed(struct capture_source *source)
+{
+	struct tracer *tracer = (struct tracer *)source;
+
+	for (unsigned i = 0; i < tracer->n_rings; i++)
+		ring_follow_plans(&tracer->rings[i]);
+	thread_visit(-1);
+}
+
+static void host_worker(struct capture_source *source, struct worker_stay *stay)
+{
+	struct tracer *tracer = (struct tracer *)source;
+
+	if (stay)
+		worker_room_enter(&tracer->worker_room, stay, tracer->last_event_cpu);
+	else
+		worker_room_leave(&tracer->worker_room);
+}
+
 static bool is_running_etr(const struct group *group)
 {
 	return group->strategy == STRATEGY_ETR && group->collector;
@@ -275,6 +322,8 @@ static void tick(void *context)
 		tracer->rings[i].recent_restarts = 0;
 	for (unsigned i = 0; i < MIN(tracer->n_rings, CHECKS_PER_TICK); i++)
 		check_ring(tracer, &tracer->rings[tracer->next_check++ % tracer->n_rings]);
+	if (!tracer->in_grace)
+		tend_pauses(tracer);
 	tend(tracer);
 	for (unsigned i = 0; i < tracer->groups->len; i++) {
 		struct group *group = group_at(tracer, i);
@@ -309,6 +358,7 @@ static void start(struct capture_source *source, bool paused)
 	if (!tracer->problem) {
 		watch_start(&tracer->tick.watch, tracer->setup.thread);
 		watch_start(&tracer->gauge.watch, tracer->setup.thread);
+		watch_start(&tracer->grace.watch, tracer->setup.thread);
 		timer_set(&tracer->tick, now_ns() + TICK_NS);
 	}
 	keep_awake(tracer, !tracer->paused);
@@ -321,6 +371,8 @@ static void tracer_free(struct capture_source *source)
 
 	timer_close(&tracer->tick);
 	timer_close(&tracer->gauge);
+	timer_close(&tracer->grace);
+	worker_room_clear(&tracer->worker_room);
 	close_fd(&tracer->awake_fd);
 	g_ptr_array_unref(tracer->groups);
 	g_free(tracer->rings);
@@ -416,7 +468,10 @@ static bool is_outdated(const struct capture_source *self, const struct hardware
 
 static void freeze(struct capture_source *source, int cpu, int pid)
 {
-	freeze_stop(&((struct tracer *)source)->freeze, cpu, pid);
+	struct tracer *tracer = (struct tracer *)source;
+
+	freeze_stop(&tracer->freeze, cpu, pid);
+	tracer->last_event_cpu = cpu;
 }
 
 static void read_clock(const struct tracer *tracer, struct snapshot *snapshot)
@@ -468,7 +523,9 @@ static void add_ring_status(const struct tracer *tracer, const struct ring *ring
 		      : tracer->paused	   ? "paused"
 		      : is_waiting(tracer) ? "waiting"
 					   : ring_state_name(ring->state));
-	json_set_text(row, "reason", ring_problem(tracer, ring));
+	json_set_text(row, "reason",
+		      ring->is_lent ? "off while the decoder runs on this CPU"
+				    : ring_problem(tracer, ring));
 	json_set_text(row, "sink", group ? group->sink : NULL);
 	json_set_text(row, "strategy", group ? strategy_name(group->strategy) : NULL);
 	json_set_text(row, "timestamps",
@@ -477,6 +534,8 @@ static void add_ring_status(const struct tracer *tracer, const struct ring *ring
 	json_set_count(row, "planned_bytes", group ? group->wanted_size : 0);
 	json_set_count(row, "asked_bytes", group ? group->asked_size : 0);
 	json_set_count(row, "restarts", ring->restarts);
+	json_set_bool(row, "can_pause", ring->pauses.pausers);
+	json_set_count(row, "pauses", ring->pauses.count);
 }
 
 static const char *overall_state(const struct tracer *tracer)
@@ -536,6 +595,8 @@ static const struct source_operations operations = {
 	.set_paused = set_paused,
 	.cpu_changed = cpu_changed,
 	.scope_changed = scope_changed,
+	.pause_plans_changed = pause_plans_changed,
+	.host_worker = host_worker,
 	.is_outdated = is_outdated,
 	.shortage = shortage,
 	.freeze = freeze,
@@ -558,6 +619,9 @@ struct capture_source *trace_source_new(const struct capture_setup *setup)
 					     .kernel = setup->config.kernel,
 					     .is_scoped = setup->scope,
 					     .scope.fd = -1,
+					     .pause_plans = setup->pause_plans,
+					     .paused = begin_grace,
+					     .context = tracer,
 					     .now = setup->now,
 					     .clock = setup->clock };
 	if (setup->scope)
@@ -567,9 +631,12 @@ struct capture_source *trace_source_new(const struct capture_setup *setup)
 					       .groups = tracer->groups };
 	tracer->awake_fd = -1;
 	if (!tracer->problem && (!timer_open(&tracer->tick, tick, tracer, &error) ||
+				 !timer_open(&tracer->grace, end_grace, tracer, &error) ||
 				 !timer_open(&tracer->gauge, end_gauging, tracer, &error)))
 		tracer->problem = g_strdup(error->message);
 	plan(tracer);
+	tracer->last_event_cpu = -1;
+	worker_room_init(&tracer->worker_room, tracer->groups);
 	return &tracer->source;
 }
 

@@ -11,6 +11,7 @@ static void buffer_free(void *data)
 
 	g_free(buffer->sink);
 	g_array_unref(buffer->units);
+	g_array_unref(buffer->pauses);
 	g_array_unref(buffer->runs);
 	g_free(buffer);
 }
@@ -24,6 +25,7 @@ struct trace_buffer *trace_part_add_buffer(struct trace_part *trace, const char 
 		.sink = g_strdup(sink),
 		.framing = framing,
 		.units = g_array_new(false, false, sizeof(struct raw_unit)),
+		.pauses = g_array_new(false, false, sizeof(struct raw_pause)),
 		.runs = g_array_new(false, false, sizeof(struct ring_run)),
 	};
 	g_ptr_array_add(trace->buffers, buffer);
@@ -70,6 +72,9 @@ static bool write_buffer(const struct trace_part *trace, const struct trace_buff
 		if (!unit_id)
 			return false;
 	}
+	for (unsigned i = 0; i < buffer->pauses->len; i++)
+		if (!raw_add_pause(raw, &g_array_index(buffer->pauses, struct raw_pause, i), error))
+			return false;
 	for (unsigned i = 0; i < buffer->runs->len; i++) {
 		const struct ring_run *run = &g_array_index(buffer->runs, struct ring_run, i);
 		const struct raw_run row = {

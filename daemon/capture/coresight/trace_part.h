@@ -7,8 +7,9 @@
 struct trace_buffer {
 	char *sink;
 	enum raw_framing framing;
-	GArray *units; /* of struct raw_unit */
-	GArray *runs;  /* of struct ring_run, whose positions are in the part's memory */
+	GArray *units;	/* of struct raw_unit */
+	GArray *pauses; /* of struct raw_pause */
+	GArray *runs;	/* of struct ring_run, whose positions are in the part's memory */
 };
 
 struct trace_part {

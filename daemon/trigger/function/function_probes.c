@@ -3,6 +3,7 @@
 #include "common/base/units.h"
 #include "daemon/trigger/function/hit_cost.h"
 #include "daemon/trigger/function/slow_calls.h"
+#include "daemon/trigger/rule_pause.h"
 #include "daemon/trigger/subject.h"
 
 struct function_probes {
@@ -11,6 +12,7 @@ struct function_probes {
 	struct hit_costs costs;
 	struct uprobe_event *event;
 	struct probes *probes;
+	struct rule_pause *pause;
 
 	/* The freeze thread's. */
 	struct slow_calls *calls;
@@ -152,6 +154,8 @@ struct function_probes *function_probes_new(struct function_plan plan, GError **
 	if (!function_probes_cover(probes, error))
 		return NULL;
 	uprobe_event_opened(probes->event);
+	if (!threshold_ns)
+		probes->pause = rule_pause_new(plan.rule, probes->event->tracepoint, NULL);
 	return g_steal_pointer(&probes);
 }
 
@@ -170,6 +174,7 @@ void function_probes_free(struct function_probes *probes)
 	if (!probes)
 		return;
 	thread_call(probes->plan.rule->gate->thread, stop_reading, probes);
+	rule_pause_free(probes->pause);
 	probes_free(probes->probes);
 	uprobe_event_free(probes->event);
 	g_array_unref(probes->points);

@@ -412,7 +412,8 @@ static struct joined *joined_new(struct session_writer *writer)
 	const struct raw_input *source = writer->input;
 	struct joined *joined = g_new0(struct joined, 1);
 
-	joined->pool = pool_new("decode", CLAMP(writer->options->threads, 1, MAX_THREADS));
+	/* Its threads keep the worker's name, by which the daemon leaves them out of the trace. */
+	joined->pool = pool_new(NULL, CLAMP(writer->options->threads, 1, MAX_THREADS));
 	joined->world = (struct stack_world){ source, chunk_writer_new(writer->db, joined->pool),
 					      writer->functions };
 	joined->threads = g_ptr_array_new_with_free_func((GDestroyNotify)traced_thread_free);
