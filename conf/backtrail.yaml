@@ -7,6 +7,7 @@
 #   sink: auto          # auto, trbe or etr
 #   cpus: all           # or a list: [0-15, 32]
 #   memory: 256M        # for the trace rings and one snapshot; left unset, it grows with the CPUs
+#   scope: none         # or {unit: nginx}, or {cgroup: /kubepods.slice}: trace only that
 #   timestamps: auto    # auto, dense, sparse or off
 #   kernel: true
 

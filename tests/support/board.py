@@ -51,6 +51,9 @@ class Board:
         """
         shutil.copy(Path(__file__).with_suffix(".sh"), self.share / "board.sh")
         (self.share / "script").write_text(f". /share/board.sh\n{script}\n")
+        if "--kernel" in options:
+            series = str(options[options.index("--kernel") + 1])
+            subprocess.run([TOP / "tests/board/build", "--kernel", series], check=True)
         runner: list[Argument] = [TOP / "tests/board/run"] if bare else [TOP / "bootstrap", "board"]
         return list(map(str, [*runner, "--share", self.share, "--timeout", timeout, *options,
                               "--", "sh", "/share/script"]))

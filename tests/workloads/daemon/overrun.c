@@ -1,8 +1,8 @@
 /* Usage: overrun EVENT EVENTS AFTER
  *
  * On CPU 1: call before() 300 times, cause EVENT so many times, and call after() AFTER times. EVENT
- * is "syscall", "call" or "crash"; after a crash, it is the parent that goes on. Prints the id of the
- * thread that caused it.
+ * is "syscall", "call" or "crash"; after a crash, it is the parent that goes on. Prints the id of
+ * the thread that caused it.
  */
 #define _GNU_SOURCE
 #include <sched.h>

@@ -1,10 +1,11 @@
-"""Trace that is held to a unit or cgroup, beside a neighbour that would overwrite it."""
+"""How far trace reaches: held to a unit or cgroup, without timestamps, and beside the daemon's own decoder."""
 
 import pytest
 
 from support.board import Board
 from support.programs import TOP
 from support.truth import match_backwards, read_truth, user_ranges
+from support.worker_trace import DECODE_THEN_SNAPSHOT, RING, worker_instructions
 
 # More turns on each CPU than a ring has room to log.
 NAPS = 300
@@ -14,7 +15,7 @@ remove_worker
 unit=/sys/fs/cgroup{SERVICE}
 inside() {{ sh -c 'echo $$ >$0/cgroup.procs && exec "$@"' "$@"; }}
 recording() {{ status_has '"state":"recording","reason":null,"mode"'; }}
-rules='triggers: [{{application: true, limit: none}}]'
+rules='triggers: [{{application: true, limit: none}}, {{name: late, timer: 1d, delay: 1h}}]'
 # The neighbour writes more trace than the rings hold, and then triggers.
 number=0
 incident() {{
@@ -38,20 +39,29 @@ number=$((number + 1))
 mkdir $unit
 await status_has '"scope_cgroup":"'
 incident restarted $unit 20
+step before-full backtrail status --json
 inside $unit ./wander 150000 >/dev/null
 step status backtrail status
+restore_worker
+step doctor backtrail doctor --json
+remove_worker
+number=$((number + 1))
 
 reload_daemon "{{capture: {{scope: {{cgroup: {SERVICE}}}, kernel: false, memory: 1M, sink: etr}}, $rules}}"
 incident etr $unit {NAPS}
 inside $unit ./wander 150000 >/dev/null
 incident etr-wrapped $unit 20
-"""
-WITH_KERNEL = f"""
+
 reload_daemon "{{capture: {{scope: {{unit: system.slice}}, memory: 32M, sink: trbe}}, $rules}}"
 incident kernel $unit {NAPS}
 reload_daemon "{{capture: {{scope: {{unit: system.slice}}, memory: 32M, sink: etr}}, $rules}}"
 incident kernel-etr $unit {NAPS}
-"""
+
+reload_daemon "capture: {{kernel: false, timestamps: off}}"
+step untimed-naps ./naps 20
+step untimed backtrail trigger
+await_session $(cat $results/untimed.out)
+""" + DECODE_THEN_SNAPSHOT
 INCIDENTS = {"started": NAPS, "restarted": 20, "etr": NAPS, "etr-wrapped": 20, "kernel": NAPS, "kernel-etr": NAPS}
 
 
@@ -61,11 +71,10 @@ def boot(request, tmp_path_factory):
     board = Board(tmp_path_factory.mktemp("scope"))
     for name in ("naps", "wander"):
         board.compile(name, TOP / f"tests/workloads/daemon/{name}.c", "-static")
-    script = SCRIPT + WITH_KERNEL
     # On an N2 each turn takes a page of the ring.
-    board.run(script.replace("1M, sink: trbe", "8M, sink: trbe") if request.param == "--n2" else script,
+    board.run(SCRIPT.replace("1M, sink: trbe", "8M, sink: trbe") if request.param == "--n2" else SCRIPT,
               "--truth", board.truth, "--truth-tail", 100_000, *request.param.split())
-    for name in [*INCIDENTS, "stopped"]:
+    for name in [*INCIDENTS, "stopped", "untimed", "after-decode"]:
         board.backtrail.run("decode", board.session(name))
     return board
 
@@ -116,6 +125,32 @@ def test_the_trace_of_a_unit_that_has_stopped_is_kept(boot):
 def test_an_etr_that_the_scope_has_filled_says_so(boot):
     assert [boot.backtrail.value(boot.session(name), "SELECT count(*) > 0 FROM gaps WHERE reason = 'overwritten'")
             for name in ("etr", "etr-wrapped")] == [0, 1]
+
+
+def test_a_rule_that_outlasts_a_full_ring_is_warned_of(boot):
+    assert [rule["reach_warning"] for rule in boot.json("before-full")["triggers"]] == [None, None]
+    (warning,) = [line for line in boot.output("status").splitlines() if line.startswith("Reach")]
+    assert "'late'" in warning and "raise capture.memory" in boot.output("status")
+    (finding,) = [finding for finding in boot.json("doctor")["findings"] if finding["check"] == "reach"]
+    assert finding["verdict"] == "warning" and "'late'" in finding["finding"]
+    assert "capture.memory" in finding["remedy"] and "capture.scope" not in finding["remedy"]
+
+
+def test_doctor_tries_the_trace_of_the_scope(boot):
+    assert "instructions of shop.service" in boot.json("doctor")["findings"][-1]["finding"]
+
+
+def test_without_timestamps_times_are_estimated(boot):
+    session = boot.session("untimed")
+    assert boot.backtrail.value(session, "SELECT time_source FROM session") == "estimated"
+    assert boot.backtrail.value(session, "SELECT count(*) FROM calls WHERE function = 'step'") == 20
+
+
+def test_the_decoder_displaces_little_of_a_shared_ring(boot):
+    session = boot.session("after-decode")
+    size, instructions = boot.backtrail.sql(session, "SELECT total(bytes), total(instructions) FROM streams")[0].values()
+    assert size * worker_instructions(boot) / instructions < RING / 3
+    assert [cpu["reason"] for cpu in boot.json("status-after-decode")["cpus"]] == [None, None]
 
 
 def test_the_kernel_logs_no_warning(boot):
