@@ -11,7 +11,7 @@ struct machine {
 	struct ring_setup setup;
 	struct trace_source sources[N_CPUS];
 	struct ring rings[N_CPUS];
-	struct group groups[N_CPUS];
+	struct group groups[N_CPUS], *group_of_cpu[CPU_SETSIZE];
 	struct freeze_plan plan;
 };
 
@@ -47,12 +47,14 @@ static void assert_order(enum strategy strategy, const int *cpus)
 	g_autoptr(GPtrArray) groups = g_ptr_array_new();
 
 	machine->setup.now = count_up;
-	machine->plan = (struct freeze_plan){ crew_new(NULL), find_cpus_2_and_5, .groups = groups };
+	machine->plan = (struct freeze_plan){ crew_new(NULL), find_cpus_2_and_5, .groups = groups,
+					      .group_of_cpu = machine->group_of_cpu };
 	for (int cpu = 0; cpu < N_CPUS; cpu++) {
 		struct group *group = &machine->groups[strategy == STRATEGY_ETR ? 0 : cpu];
 		struct ring *ring = &machine->rings[cpu];
 
 		machine->sources[cpu].cpu = cpu;
+		machine->group_of_cpu[cpu] = group;
 		ring_init(ring, &machine->setup, &machine->sources[cpu]);
 		ring->state = RING_RECORDING;
 		ring->stopped_ns = NO_TIME;

@@ -51,14 +51,22 @@ static unsigned list_etrs(struct freeze_plan *plan)
 	return count;
 }
 
+static void stop_cpu(const struct group *group, int cpu)
+{
+	for (unsigned i = 0; i < group->rings->len; i++) {
+		struct ring *ring = group->rings->pdata[i];
+
+		if (ring->source->cpu == cpu && group_lets_stop(group, ring))
+			ring_disable(ring);
+	}
+}
+
 void freeze_stop(struct freeze_plan *plan, int cpu, int pid)
 {
 	cpu_set_t urgent = { 0 };
 
-	if (cpu >= 0)
-		CPU_SET((size_t)cpu, &urgent);
-	if (list_rings(plan, 0, &urgent, true))
-		ring_disable(plan->items[0]);
+	if (cpu >= 0 && cpu < CPU_SETSIZE && plan->group_of_cpu[cpu])
+		stop_cpu(plan->group_of_cpu[cpu], cpu);
 	if (pid > 0 && plan->groups->len)
 		plan->find_cpus(plan->context, pid, &urgent);
 	crew_run(plan->crew, stop_ring, plan->items,

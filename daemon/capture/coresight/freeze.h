@@ -9,6 +9,7 @@ struct freeze_plan {
 	void (*find_cpus)(const void *context, int pid, cpu_set_t *cpus);
 	const void *context;
 	GPtrArray *groups;
+	struct group *const *group_of_cpu;
 	void *items[CPU_SETSIZE]; /* for the crew */
 };
 

@@ -31,10 +31,12 @@ static enum open_result open_collector(struct group *group, struct ring *ring, s
 	if (!ring_start(ring))
 		return OPEN_FAILED;
 	group->size = size;
-	if (group->strategy == STRATEGY_ETR) {
-		group->etr_size = etr_buffer_size(group->sys, group->sink) ?: size;
-		group->size = MIN(size, group->etr_size);
-	}
+	if (group->strategy != STRATEGY_ETR)
+		return OPEN_DONE;
+	/* Under a scope it may not have started yet, and its registers are those of an earlier use.
+	 */
+	group->etr_size = ring->setup->is_scoped ? MAX(size, ETR_LEAST_BUFFER) : etr_buffer_size(group->sys, group->sink) ?: size;
+	group->size = MIN(size, group->etr_size);
 	return OPEN_DONE;
 }
 
@@ -50,10 +52,11 @@ static enum open_result reopen_etr(struct group *group, struct ring *ring, size_
 
 static enum open_result open_with_size(struct group *group, struct ring *ring, size_t size)
 {
+	const bool is_unchecked = ring->setup->is_scoped && !group->etr_size;
 	const enum open_result result = open_collector(group, ring, size);
 
 	if (result == OPEN_DONE && group->strategy == STRATEGY_ETR &&
-	    group->etr_size != MAX(size, ETR_LEAST_BUFFER))
+	    (is_unchecked || group->etr_size != MAX(size, ETR_LEAST_BUFFER)))
 		return reopen_etr(group, ring, size);
 	return result;
 }

@@ -628,7 +628,8 @@ struct capture_source *trace_source_new(const struct capture_setup *setup)
 		take_scope(tracer, setup->scope);
 	tracer->groups = g_ptr_array_new_with_free_func(group_free);
 	tracer->freeze = (struct freeze_plan){ setup->crew, setup->find_cpus, setup->clock,
-					       .groups = tracer->groups };
+					       .groups = tracer->groups,
+					       .group_of_cpu = tracer->group_of_cpu };
 	tracer->awake_fd = -1;
 	if (!tracer->problem && (!timer_open(&tracer->tick, tick, tracer, &error) ||
 				 !timer_open(&tracer->grace, end_grace, tracer, &error) ||
