@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "common/base/sysfs.h"
@@ -177,13 +178,29 @@ char *tracepoint_describe(const struct tracepoint *tracepoint, const struct prob
 	return g_string_free(text, false);
 }
 
-int tracepoint_hold(const struct tracepoint *tracepoint)
+static bool has_pausable_trace(void)
 {
-	struct perf_event_attr attr = { .type = PERF_TYPE_TRACEPOINT,
-					.config = tracepoint->id,
-					.disabled = 1 };
+	struct utsname machine;
 
-	return sysfs_exists("/sys/bus/event_source/devices/cs_etm")
-		       ? perf_event_open_fd(&attr, -1, sched_getcpu(), -1)
-		       : -1;
+	return uname(&machine) == 0 && strverscmp(machine.release, "6.16") >= 0 &&
+	       sysfs_exists("/sys/bus/event_source/devices/cs_etm");
+}
+
+struct tracepoint_hold tracepoint_hold(const char *name)
+{
+	AUTO(tracepoint)
+	struct tracepoint *tracepoint = has_pausable_trace() ? tracepoint_find(name, NULL) : NULL;
+	struct perf_event_attr attr = { .type = PERF_TYPE_TRACEPOINT,
+					.config = tracepoint ? tracepoint->id : 0,
+					.disabled = 1 };
+	const int fd = tracepoint ? perf_event_open_fd(&attr, -1, sched_getcpu(), -1) : -1;
+
+	return (struct tracepoint_hold){ fd < 0 ? 0 : tracepoint->id, fd };
+}
+
+void tracepoint_release(struct tracepoint_hold *hold)
+{
+	if (hold->id)
+		close_fd(&hold->fd);
+	hold->id = 0;
 }

@@ -25,9 +25,14 @@ struct tracepoint *tracepoint_find(const char *name, GError **error);
 void tracepoint_free(struct tracepoint *tracepoint);
 DEFINE_AUTO(tracepoint)
 
-/* An event that does nothing but keep @tracepoint in use, where there is trace to pause; else -1.
- */
-int tracepoint_hold(const struct tracepoint *tracepoint);
+/* An event that only keeps a tracepoint in use, for others that pause trace at it. */
+struct tracepoint_hold {
+	uint64_t id; /* 0 if it is not held, as on a machine whose trace cannot be paused */
+	int fd;
+};
+
+struct tracepoint_hold tracepoint_hold(const char *name);
+void tracepoint_release(struct tracepoint_hold *hold);
 
 /* The integer field @name of @sample, or -1. */
 int64_t tracepoint_integer(const struct tracepoint *tracepoint, const struct probe_record *sample,

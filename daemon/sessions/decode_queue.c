@@ -4,7 +4,6 @@
 
 #include "common/store/store_survey.h"
 #include "daemon/runtime/log.h"
-#include "daemon/runtime/tracefs.h"
 #include "daemon/sessions/decode_job.h"
 
 struct decode_queue {
@@ -38,27 +37,13 @@ static void task_free(void *data)
 	g_free(task);
 }
 
-/* Its id, or 0. */
-static uint64_t hold_tracepoint(const char *name, int *ret_hold)
-{
-	AUTO(tracepoint) struct tracepoint *tracepoint = tracepoint_find(name, NULL);
-
-	*ret_hold = tracepoint ? tracepoint_hold(tracepoint) : -1;
-	return *ret_hold < 0 ? 0 : tracepoint->id;
-}
-
 static bool decode_out_of_the_way(struct decode_task *task, int lent)
 {
 	const struct decode_queue *queue = task->queue;
 	struct worker_stay stay = { 0 };
-	AUTO_FD int switches = -1;
-	AUTO_FD int execs = -1;
 	bool decoded;
 
 	sched_getaffinity(0, sizeof(stay.cpus), &stay.cpus);
-	stay.exec_tracepoint = hold_tracepoint("sched:sched_process_exec", &execs);
-	if (stay.exec_tracepoint)
-		stay.switch_tracepoint = hold_tracepoint("sched:sched_switch", &switches);
 	recorder_host_worker(queue->recorder, &stay);
 	decoded = decode_session(queue->store, task->session.id, &task->config->worker, lent,
 				 &stay.cpus, &task->error);

@@ -9,6 +9,7 @@
 #include "daemon/runtime/alarm.h"
 #include "daemon/runtime/hotplug.h"
 #include "daemon/runtime/log.h"
+#include "daemon/runtime/tracefs.h"
 #include "daemon/trigger/rules.h"
 
 #define HEARTBEAT_NS (2 * NS_PER_S)
@@ -31,13 +32,17 @@ struct recorder {
 	/* The setup thread's. */
 	struct rules *rules;
 	struct config *config;
-	struct scope_watch *scope;   /* or NULL */
+	struct scope_watch *scope; /* or NULL */
+	/* For the decoder's stays. Turning a tracepoint on or off rewrites the kernel's code, which
+	 * older trace would no longer match, so they are held throughout. */
+	struct tracepoint_hold switches, execs;
 	atomic_bool short_of_memory; /* the capture is not what `config` asks for */
 
 	/* The freeze thread's. The setup thread, which has the capture swapped, may read that
 	 * pointer. */
 	struct capture *capture;
 	struct gate gate;
+	uint64_t switch_tracepoint, exec_tracepoint;
 	bool paused;
 };
 
@@ -170,6 +175,8 @@ static void swap_capture(void *context)
 	else
 		capture_free(recorder->capture);
 	recorder->capture = swap->capture;
+	recorder->switch_tracepoint = recorder->switches.id;
+	recorder->exec_tracepoint = recorder->execs.id;
 	update_gate(recorder);
 }
 
@@ -195,6 +202,14 @@ static void move_scope(void *context)
 static void scope_changed(void *context)
 {
 	thread_call(((struct recorder *)context)->freezer, move_scope, context);
+}
+
+static void hold_worker_tracepoints(struct recorder *recorder)
+{
+	if (!recorder->execs.id)
+		recorder->execs = tracepoint_hold("sched:sched_process_exec");
+	if (recorder->execs.id && !recorder->switches.id)
+		recorder->switches = tracepoint_hold("sched:sched_switch");
 }
 
 /* A capture that has memory does not give way to one that got none. */
@@ -229,6 +244,8 @@ static bool rebuild_capture(struct recorder *recorder, const struct config *conf
 		return false;
 	}
 	recorder->short_of_memory = shortage;
+	if (config->capture.mode != MODE_SAMPLED)
+		hold_worker_tracepoints(recorder);
 	if (has_new_scope) {
 		scope_watch_free(recorder->scope);
 		recorder->scope = g_steal_pointer(&scope);
@@ -470,6 +487,10 @@ static void lodge_worker(void *context)
 {
 	const struct worker_lodging *lodging = context;
 
+	if (lodging->stay) {
+		lodging->stay->switch_tracepoint = lodging->recorder->switch_tracepoint;
+		lodging->stay->exec_tracepoint = lodging->recorder->exec_tracepoint;
+	}
 	if (lodging->recorder->capture)
 		capture_host_worker(lodging->recorder->capture, lodging->stay);
 }
@@ -671,6 +692,8 @@ static void stop(void *context)
 
 	thread_call(recorder->freezer, swap_capture, &(struct capture_swap){ recorder, NULL });
 	g_clear_pointer(&recorder->scope, scope_watch_free);
+	tracepoint_release(&recorder->switches);
+	tracepoint_release(&recorder->execs);
 	g_clear_pointer(&recorder->rules, rules_free);
 }
 

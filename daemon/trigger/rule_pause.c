@@ -1,11 +1,12 @@
 #include "daemon/trigger/rule_pause.h"
 
 #include "daemon/capture/pause_plan.h"
+#include "daemon/runtime/tracefs.h"
 
 struct rule_pause {
 	struct pause_plan plan;
 	struct gate *gate;
-	int hold;
+	struct tracepoint_hold hold;
 };
 
 /* Adds the plan if the gate lacks it, and otherwise removes it. */
@@ -19,17 +20,16 @@ static void toggle(void *context)
 	target->follow_pause_plans(target->context);
 }
 
-struct rule_pause *rule_pause_new(struct rule *rule, const struct tracepoint *tracepoint,
-				  const char *filter)
+struct rule_pause *rule_pause_new(struct rule *rule, const char *tracepoint, const char *filter)
 {
+	const struct tracepoint_hold hold = rule->config->delay_ns ? (struct tracepoint_hold){ 0 }
+								   : tracepoint_hold(tracepoint);
 	struct rule_pause *pause;
 
-	if (rule->config->delay_ns)
+	if (!hold.id)
 		return NULL;
 	pause = g_new(struct rule_pause, 1);
-	*pause = (struct rule_pause){ { tracepoint->id, g_strdup(filter) },
-				      rule->gate,
-				      tracepoint_hold(tracepoint) };
+	*pause = (struct rule_pause){ { hold.id, g_strdup(filter) }, rule->gate, hold };
 	thread_call(rule->gate->thread, toggle, pause);
 	return pause;
 }
@@ -39,7 +39,7 @@ void rule_pause_free(struct rule_pause *pause)
 	if (!pause)
 		return;
 	thread_call(pause->gate->thread, toggle, pause);
-	close_fd(&pause->hold);
+	tracepoint_release(&pause->hold);
 	g_free(pause->plan.filter);
 	g_free(pause);
 }

@@ -3,12 +3,11 @@
  */
 #pragma once
 
-#include "daemon/runtime/tracefs.h"
 #include "daemon/trigger/gate.h"
 
 struct rule_pause;
 
-/* @filter may be NULL. Returns NULL for a rule with a delay, which wants what follows its event. */
-struct rule_pause *rule_pause_new(struct rule *rule, const struct tracepoint *tracepoint,
-				  const char *filter);
+/* @filter may be NULL. Returns NULL where trace cannot be paused, and for a rule with a delay,
+ * which wants what follows its event. */
+struct rule_pause *rule_pause_new(struct rule *rule, const char *tracepoint, const char *filter);
 void rule_pause_free(struct rule_pause *pause);

@@ -19,6 +19,7 @@
 
 /* The worker that a user's client runs is ours too. */
 #define NOT_OUR_WORKER " && comm != \"" WORKER_COMM "\""
+#define DELIVERY "signal:signal_deliver"
 
 enum signal_moment { DELIVERED, SENT, N_MOMENTS };
 
@@ -84,8 +85,8 @@ static bool watch_signals(struct signal_source *source, enum signal_moment momen
 	if (!signals || !condition)
 		return true;
 	filter = signal_filter(signals, condition);
-	source->tracepoints[moment] = tracepoint_find(
-		moment == DELIVERED ? "signal:signal_deliver" : "signal:signal_generate", error);
+	source->tracepoints[moment] =
+		tracepoint_find(moment == DELIVERED ? DELIVERY : "signal:signal_generate", error);
 	if (!source->tracepoints[moment])
 		return false;
 	source->probes = source->probes
@@ -157,18 +158,15 @@ static void pause_at_delivery(struct signal_source *source, bool follows_crashes
 {
 	const struct rule_config *config = source->rule->config;
 	const uint64_t signals = config->signals & CORE_SIGNALS;
-	AUTO(tracepoint)
-	struct tracepoint *delivery =
-		signals ? tracepoint_find("signal:signal_deliver", NULL) : NULL;
 	g_autofree char *fatal = signal_filter(signals, "sa_handler == 0");
 	g_autofree char *handled = signal_filter(signals, "sa_handler > 1");
 
-	if (!delivery)
+	if (!signals)
 		return;
-	source->pause_if_fatal = rule_pause_new(source->rule, delivery, fatal);
+	source->pause_if_fatal = rule_pause_new(source->rule, DELIVERY, fatal);
 	if (config->handled == HANDLED_ALWAYS ||
 	    (config->handled == HANDLED_IF_FATAL && follows_crashes))
-		source->pause_if_handled = rule_pause_new(source->rule, delivery, handled);
+		source->pause_if_handled = rule_pause_new(source->rule, DELIVERY, handled);
 }
 
 struct event_source *signal_source_open(struct rule *rule,

@@ -155,7 +155,7 @@ struct function_probes *function_probes_new(struct function_plan plan, GError **
 		return NULL;
 	uprobe_event_opened(probes->event);
 	if (!threshold_ns)
-		probes->pause = rule_pause_new(plan.rule, probes->event->tracepoint, NULL);
+		probes->pause = rule_pause_new(plan.rule, probes->event->tracepoint->name, NULL);
 	return g_steal_pointer(&probes);
 }
 
