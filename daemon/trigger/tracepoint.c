@@ -66,7 +66,7 @@ struct event_source *tracepoint_source_open(struct rule *rule,
 		source_free(&source->source);
 		return NULL;
 	}
-	source->pause =
-		rule_pause_new(rule, source->tracepoint->name, rule->config->tracepoint.filter);
+	source->pause = rule_pause_new(rule, rule->config->tracepoint.name,
+				       rule->config->tracepoint.filter);
 	return &source->source;
 }

@@ -25,6 +25,12 @@ incident() {{
     await_session $number
     step $1 echo $number
 }}
+# The driver leaves out thread ids when it starts a CPU's trace in place of a container's thread.
+beside_container() {{
+    unshare --pid --kill-child ./wander 2000000000 &
+    "$@"
+    kill -KILL $!
+}}
 echo +pids >/sys/fs/cgroup/cgroup.subtree_control
 
 start_daemon "{{capture: {{scope: {{unit: shop}}, kernel: false, memory: 1M, sink: trbe}}, $rules}}"
@@ -39,6 +45,7 @@ number=$((number + 1))
 mkdir $unit
 await status_has '"scope_cgroup":"'
 incident restarted $unit 20
+beside_container incident beside-container $unit 20
 step before-full backtrail status --json
 inside $unit ./wander 150000 >/dev/null
 step status backtrail status
@@ -54,6 +61,7 @@ incident etr-wrapped $unit 20
 
 reload_daemon "{{capture: {{scope: {{unit: system.slice}}, memory: 32M, sink: trbe}}, $rules}}"
 incident kernel $unit {NAPS}
+beside_container incident kernel-beside-container $unit 20
 reload_daemon "{{capture: {{scope: {{unit: system.slice}}, memory: 32M, sink: etr}}, $rules}}"
 incident kernel-etr $unit {NAPS}
 
@@ -62,7 +70,8 @@ step untimed-naps ./naps 20
 step untimed backtrail trigger
 await_session $(cat $results/untimed.out)
 """ + DECODE_THEN_SNAPSHOT
-INCIDENTS = {"started": NAPS, "restarted": 20, "etr": NAPS, "etr-wrapped": 20, "kernel": NAPS, "kernel-etr": NAPS}
+INCIDENTS = {"started": NAPS, "restarted": 20, "etr": NAPS, "etr-wrapped": 20, "kernel": NAPS, "kernel-etr": NAPS,
+             "beside-container": 20, "kernel-beside-container": 20}
 
 
 @pytest.fixture(scope="module", params=["", pytest.param("--n2", marks=pytest.mark.long),
@@ -148,8 +157,8 @@ def test_without_timestamps_times_are_estimated(boot):
 
 def test_the_decoder_displaces_little_of_a_shared_ring(boot):
     session = boot.session("after-decode")
-    size, instructions = boot.backtrail.sql(session, "SELECT total(bytes), total(instructions) FROM streams")[0].values()
-    assert size * worker_instructions(boot) / instructions < RING / 3
+    bytes_each = boot.backtrail.value(session, "SELECT total(bytes) / total(instructions) FROM streams")
+    assert bytes_each * worker_instructions(boot) < RING / 3
     assert [cpu["reason"] for cpu in boot.json("status-after-decode")["cpus"]] == [None, None]
 
 

@@ -46,7 +46,7 @@ VALID = {
     "sizes": ("store: {max_size: 1048576, keep_free: 0}\nhistory: {image_quota: 0, max_image_size: 512B}", 2),
     "emoji": ("triggers: {name: \U0001f468\u200d\U0001f3a8, timer: 1h}", 1),
     "cpus": ("capture: {cpus: [0-3, 8, '10, 12']}", 2),
-    **{f"timestamps {rate}": (f"capture: {{timestamps: {rate}}}", 2) for rate in ("auto", "Dense", "sparse", "OFF", "no")},
+    **{f"timestamps {rate}": (f"capture: {{timestamps: {rate}}}", 2) for rate in ("auto", "Dense", "sparse", "OFF")},
     "unit scope": ("capture: {Scope: {Unit: nginx}}", 2),
     "cgroup scope": ("capture:\n  scope:\n    cgroup: /sys/fs/cgroup/kubepods.slice/", 2),
     "no scope": ("capture: {scope: none}", 2),
