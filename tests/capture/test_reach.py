@@ -164,3 +164,41 @@ def test_the_decoder_displaces_little_of_a_shared_ring(boot):
 
 def test_the_kernel_logs_no_warning(boot):
     assert boot.kernel_complaints == []
+
+
+UNDER_SYSTEMD = """
+remove_worker
+cp naps /usr/bin
+echo 'capture: {scope: {unit: shop}, kernel: false, memory: 2M}' >/etc/backtrail/backtrail.yaml
+mkfifo /run/go
+cat >/etc/systemd/system/shop.service <<END
+[Service]
+Slice=shop-front.slice
+ExecStart=/bin/sh -c 'read -r _ </run/go; exec naps 20 >/run/tid'
+END
+systemd-sysusers
+systemd-tmpfiles --create backtrail.conf
+systemctl start backtrail
+for round in first second; do
+    await status_has '"scope_cgroup":null'
+    systemctl start shop
+    await status_has '"scope_cgroup":"/shop.slice/shop-front.slice/shop.service"'
+    echo >/run/go
+    await status_has '"scope_cgroup":null'
+    step $round-tid cat /run/tid
+    step $round backtrail trigger
+    await_session $(cat $results/$round.out)
+done
+"""
+
+
+@pytest.mark.long
+def test_the_installed_service_follows_a_real_unit(tmp_path):
+    board = Board(tmp_path)
+    board.compile("naps", TOP / "tests/workloads/daemon/naps.c", "-static")
+    board.run(UNDER_SYSTEMD, "--systemd")
+    for name in ("first", "second"):
+        board.backtrail.run("decode", board.session(name))
+        calls = board.backtrail.sql(board.session(name), "SELECT tid, count(*) AS steps FROM calls"
+                                                         " WHERE function = 'step' GROUP BY tid")
+        assert calls == [{"tid": int(board.output(f"{name}-tid")), "steps": 20}]
