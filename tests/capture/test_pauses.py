@@ -8,6 +8,7 @@ from support.worker_trace import DECODE_THEN_SNAPSHOT, worker_instructions
 
 # The daemon is stopped while the workload laps the ring, so only the kernel can have kept the event.
 SCRIPT = """
+taskset -p -c 0 $$ >/dev/null
 scope=/sys/fs/cgroup/shop
 echo +pids >/sys/fs/cgroup/cgroup.subtree_control
 mkdir $scope
@@ -27,6 +28,7 @@ incident() { unattended $1 $2; saved $1; }
 suppressed() {
     unattended $1-suppressed syscall
     await status_has '"suppressed":1'
+    # Under a scope the pause ends only when the scope next runs on that CPU.
     inside ./overrun call 0 0 >/dev/null
     step $1-later-tid inside ./overrun call 0 0
     backtrail trigger >/dev/null
@@ -49,7 +51,7 @@ incident etr syscall
 
 reload_daemon "{capture: {$small, sink: trbe, scope: {cgroup: shop}}, $(rules third)}"
 incident scoped syscall
-inside true
+inside ./overrun call 0 0 >/dev/null
 suppressed scoped
 """ + DECODE_THEN_SNAPSHOT
 INCIDENTS = ["crash", "call", "syscall", "etr", "scoped"]

@@ -7,8 +7,8 @@
  * Only another event can end a pause, and under a scope only while the scope runs. That one is a
  * timer, which also fires once.
  *
- * Opening or enabling any of them stops and starts the trace event. Do it on its CPU, where that
- * costs no other thread any trace.
+ * Turn them on while the trace event is stopped, and from its CPU, so that no other thread loses
+ * trace.
  */
 #pragma once
 

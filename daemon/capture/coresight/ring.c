@@ -363,18 +363,23 @@ void ring_service(struct ring *ring)
 		ring->setup->paused(ring->setup->context);
 }
 
+/* The kernel schedules a member of the group that is enabled only when the leader next starts. */
 static void begin_regrouping(struct ring *ring)
 {
-	if (ring->state == RING_RECORDING)
-		thread_visit(ring->source->cpu);
+	if (ring->state != RING_RECORDING)
+		return;
+	thread_visit(ring->source->cpu);
 	drain(ring);
+	ioctl(ring->event.fd, PERF_EVENT_IOC_DISABLE, 0);
 	ring->is_regrouping = true;
+	drain(ring);
+	ring->is_regrouping = false;
 }
 
 static void end_regrouping(struct ring *ring)
 {
-	drain(ring);
-	ring->is_regrouping = false;
+	if (ring->state == RING_RECORDING && !ring->halted)
+		ioctl(ring->event.fd, PERF_EVENT_IOC_ENABLE, 0);
 	ring_service(ring);
 }
 

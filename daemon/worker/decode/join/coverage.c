@@ -293,6 +293,21 @@ enum gap_reason coverage_check(const struct coverage *coverage, int tid, int64_t
 	return check_spans(source, coverage->blind, may_have_run_blind, tid, from, until) ?: reason;
 }
 
+bool coverage_ran_in_pause(const struct coverage *coverage, int tid, int64_t from)
+{
+	const struct raw_input *source = coverage->source;
+
+	for (unsigned i = 0; i < source->pauses->len && switches_apply(source); i++) {
+		const struct raw_pause *pause = &g_array_index(source->pauses, struct raw_pause, i);
+		const int64_t start = MAX(from, pause->from_ns),
+			      end = MIN(pause->until_ns, coverage->end);
+
+		if (start < end && switches_time_on(source->switches, tid, pause->cpu, start, end))
+			return true;
+	}
+	return false;
+}
+
 int64_t coverage_end(const struct coverage *coverage)
 {
 	return coverage->end;

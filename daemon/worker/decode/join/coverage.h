@@ -20,6 +20,9 @@ void coverage_pass_piece(struct coverage *coverage, const struct piece *piece, i
 enum gap_reason coverage_check(const struct coverage *coverage, int tid, int64_t from,
 			       int64_t until);
 
+/* Did @tid run on a CPU whose trace was paused, after @from and before the end? */
+bool coverage_ran_in_pause(const struct coverage *coverage, int tid, int64_t from);
+
 /* The time up to which every CPU was traced, or NO_TIME. */
 int64_t coverage_end(const struct coverage *coverage);
 

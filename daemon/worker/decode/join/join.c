@@ -392,8 +392,9 @@ static void finish_thread(struct join *join, struct traced_thread *thread)
 			traced_thread_lose_track(thread, reason, SCOPE_THREAD, 0, NULL);
 		if (join->source->trigger_ns != NO_TIME)
 			wait_until(join, thread, end);
-	} else if (reason) {
-		traced_thread_lose_track(thread, reason, SCOPE_THREAD, 0, NULL);
+	} else if (reason || (stack->timed &&
+			      coverage_ran_in_pause(join->coverage, thread->tid, stack->now.ns))) {
+		traced_thread_lose_track(thread, reason ?: GAP_UNSEEN, SCOPE_THREAD, 0, NULL);
 	}
 	traced_thread_close_gap(thread);
 	traced_thread_end_segment(thread, CALL_NO_EXIT);
