@@ -27,10 +27,13 @@ incident() {{
 }}
 # The driver leaves out thread ids when it starts a CPU's trace in place of a container's thread.
 beside_container() {{
-    unshare --pid --kill-child ./wander 2000000000 &
+    unshare -p -f sh -c './wander 2000000000 & echo >/tmp/hold; read -r _ </tmp/release' &
+    read -r _ </tmp/hold
     "$@"
-    kill -KILL $!
+    echo >/tmp/release
+    wait $!
 }}
+mkfifo /tmp/hold /tmp/release
 echo +pids >/sys/fs/cgroup/cgroup.subtree_control
 
 start_daemon "{{capture: {{scope: {{unit: shop}}, kernel: false, memory: 1M, sink: trbe}}, $rules}}"
