@@ -11,7 +11,7 @@ SCRIPT = """
 remove_worker
 # Each start of the client writes half a megabyte of trace, which must not push the workload's out.
 small='memory: 64M, kernel: false'
-all_recording() { status_has '"state":"recording","reason":null,"mode"'; }
+all_recording() { status_has '"state":"recording","reason":null,"mode":"trace"'; }
 offline() { echo 0 >/sys/devices/system/cpu/cpu$1/online; }
 online() { echo 1 >/sys/devices/system/cpu/cpu$1/online; }
 record() { perf record -q -N --no-bpf-event -o /tmp/perf.data -e cs_etm//u "$@"; }

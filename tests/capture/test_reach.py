@@ -14,7 +14,7 @@ SCRIPT = f"""
 remove_worker
 unit=/sys/fs/cgroup{SERVICE}
 inside() {{ sh -c 'echo $$ >$0/cgroup.procs && exec "$@"' "$@"; }}
-recording() {{ status_has '"state":"recording","reason":null,"mode"'; }}
+recording() {{ status_has '"state":"recording","reason":null,"mode":"trace"'; }}
 rules='triggers: [{{application: true, limit: none}}, {{name: late, timer: 1d, delay: 1h}}]'
 # The neighbour writes more trace than the rings hold, and then triggers.
 number=0
