@@ -192,13 +192,28 @@ static bool trace_stops_at(const struct fed_piece *fed, const struct flow_event 
 	return end[1].kind == EVENT_SLICE && end[1].after_trace_on;
 }
 
+/* If @slice is only the scheduler, handing the CPU to or from a thread that is not traced, return
+ * its end. */
+static const struct flow_event *skip_handover(const struct join *join,
+					      const struct stream_lane *lane,
+					      const struct flow_event *slice)
+{
+	const struct fed_piece *fed = lane_piece(lane);
+	const struct flow_event *end;
+
+	if (trace_starts_at(lane, slice))
+		return scheduler_skip_prelude(slice);
+	end = join->source->scope && slice != fed->events.items ? scheduler_find_early_end(slice)
+								: NULL;
+	return end && trace_stops_at(fed, end) ? end : NULL;
+}
+
 static const struct flow_event *join_slice(struct join *join, struct stream_lane *lane,
 					   const struct flow_event *slice)
 {
 	const struct fed_piece *fed = lane_piece(lane);
 	const bool is_cpu_wide = fed->piece->run->raw.tid < 0;
-	const struct flow_event *end =
-		is_cpu_wide && trace_starts_at(lane, slice) ? scheduler_skip_prelude(slice) : NULL;
+	const struct flow_event *end = is_cpu_wide ? skip_handover(join, lane, slice) : NULL;
 	struct traced_thread *thread;
 
 	if (end) {

@@ -15,6 +15,21 @@ bool function_is_scheduler(const struct function *function)
 	return is_named(function, "__schedule");
 }
 
+static bool is_before_arrival(const struct flow_event *event)
+{
+	return event->kind <= EVENT_INDIRECT_JUMP && event->flags & PLACE_KERNEL &&
+	       !g_str_has_prefix(event->function->symbol ?: "", "finish_task_switch");
+}
+
+const struct flow_event *scheduler_find_early_end(const struct flow_event *slice)
+{
+	const struct flow_event *event = slice + 1;
+
+	while (event < slice + MAX_PRELUDE_EVENTS && is_before_arrival(event))
+		event++;
+	return event->kind == EVENT_END ? event : NULL;
+}
+
 const struct flow_event *scheduler_skip_prelude(const struct flow_event *slice)
 {
 	const struct function *last = NULL;
@@ -24,9 +39,8 @@ const struct flow_event *scheduler_skip_prelude(const struct flow_event *slice)
 	     event++) {
 		if (event->kind == EVENT_END)
 			return returned && !function_is_scheduler(last) ? event : NULL;
-		if (event->kind > EVENT_INDIRECT_JUMP || !(event->flags & PLACE_KERNEL) ||
-		    (event->kind == EVENT_CALL && function_is_scheduler(event->function)) ||
-		    g_str_has_prefix(event->function->symbol ?: "", "finish_task_switch"))
+		if (!is_before_arrival(event) ||
+		    (event->kind == EVENT_CALL && function_is_scheduler(event->function)))
 			return NULL;
 		last = event->function;
 		returned |= event->kind == EVENT_RETURN && function_is_scheduler(last);

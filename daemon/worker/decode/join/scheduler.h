@@ -10,6 +10,12 @@
 /* If @slice is only the thread before, on its way out, return its EVENT_END; else NULL. */
 const struct flow_event *scheduler_skip_prelude(const struct flow_event *slice);
 
+/* Without thread ids in the trace, the switch record hands the CPU over before the scheduler does.
+ * If
+ * @slice ends before its thread can have got the CPU, return its EVENT_END; else NULL.
+ */
+const struct flow_event *scheduler_find_early_end(const struct flow_event *slice);
+
 /* The trace has stopped. If @thread was being switched out, leave it in the scheduler. */
 void scheduler_park(struct traced_thread *thread);
 
