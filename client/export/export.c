@@ -136,7 +136,7 @@ int verb_export(struct command *command)
 		{ "max-calls", 0, 0, G_OPTION_ARG_INT64, &request.max_calls,
 		  "html: keep this many of the longest calls (default: 2000000)", "N" },
 		{ "weight", 0, 0, G_OPTION_ARG_FILENAME, &request.weight,
-		  "folded: instructions (the default) or time", "MEASURE" },
+		  "folded: what a stack weighs (default: instructions)", "instructions|time" },
 		{ "relation", 0, 0, G_OPTION_ARG_FILENAME, &request.relation,
 		  "ndjson: only this relation", "NAME" },
 		{ 0 },

@@ -13,9 +13,6 @@
 #include "common/cli/export_format.h"
 
 #define MAX_SESSIONS 200
-/* As in "folded: instructions (the default) or time", less the parts before and in brackets. */
-#define CHOICES "^[a-z-]+(, [a-z-]+)* or [a-z-]+$"
-#define AROUND_CHOICES "^\\w+: | \\(.*?\\)"
 
 struct option {
 	char *letter, *name, *value, *summary; /* "-o", "--output", "FILE"; each may be empty */
@@ -166,20 +163,17 @@ static void offer_formats(const struct command_line *line)
 		offer(line, export_formats[i].name, export_formats[i].summary);
 }
 
-static void offer_choices(const struct command_line *line, const char *summary)
+/* @list is as "auto|always|never". */
+static void offer_choices(const struct command_line *line, const char *list)
 {
-	g_auto(GStrv) parts = g_regex_split_simple(AROUND_CHOICES, summary, 0, 0);
-	g_autofree char *list = g_strjoinv("", parts);
-	g_auto(GStrv) choices = g_regex_split_simple(", | or ", list, 0, 0);
+	g_auto(GStrv) choices = g_strsplit(list, "|", -1);
 
-	if (!g_regex_match_simple(CHOICES, list, 0, 0))
-		return;
 	for (char **choice = choices; *choice; choice++)
 		offer(line, *choice, "");
 }
 
 /* @kind is the word that --help has in this place. */
-static void offer_value(const struct command_line *line, const char *kind, const char *summary)
+static void offer_value(const struct command_line *line, const char *kind)
 {
 	if (g_str_has_prefix(kind, "SESSION")) {
 		offer_sessions(line);
@@ -195,8 +189,8 @@ static void offer_value(const struct command_line *line, const char *kind, const
 		puts(":files");
 	} else if (strcmp(kind, "FORMAT") == 0) {
 		offer_formats(line);
-	} else {
-		offer_choices(line, summary);
+	} else if (strchr(kind, '|')) {
+		offer_choices(line, kind);
 	}
 }
 
@@ -207,13 +201,13 @@ static void offer_argument(const struct command_line *line)
 	if (line->options_ended && g_strcmp0(kinds[0], "--") == 0)
 		puts(":files");
 	else if (kinds[0] && (line->n_arguments == 1 || g_str_has_suffix(kinds[0], "...")))
-		offer_value(line, kinds[0], "");
+		offer_value(line, kinds[0]);
 }
 
 static void offer_all(const struct command_line *line)
 {
 	if (line->pending) {
-		offer_value(line, line->pending->value, line->pending->summary);
+		offer_value(line, line->pending->value);
 	} else if (*line->prefix == '-' && !line->options_ended) {
 		for (unsigned i = 0; i < line->options->len; i++) {
 			const struct option *option = line->options->pdata[i];

@@ -306,7 +306,7 @@ int verb_latency(struct command *command)
 		{ "call", 0, 0, G_OPTION_ARG_INT64, &request.call,
 		  "Explain the call of this number instead", "N" },
 		{ "by", 0, 0, G_OPTION_ARG_FILENAME, &request.by,
-		  "time (the default, if the trace has it) or instructions", "MEASURE" },
+		  "What to measure (default: time, if the trace has it)", "time|instructions" },
 		{ "lines", 'n', 0, G_OPTION_ARG_INT, &request.lines,
 		  "List this many of the slowest (default: 5)", "N" },
 		KERNEL_OPTION(&request.kernel),

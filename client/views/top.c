@@ -225,8 +225,8 @@ int verb_top(struct command *command)
 	const GOptionEntry options[] = {
 		{ "lines", 'n', 0, G_OPTION_ARG_INT, &lines,
 		  "Show this many functions (default: 20)", "N" },
-		{ "sort", 0, 0, G_OPTION_ARG_FILENAME, &sort,
-		  "self (the default), total, calls, self-time or total-time", "KEY" },
+		{ "sort", 0, 0, G_OPTION_ARG_FILENAME, &sort, "The order (default: self)",
+		  "self|total|calls|self-time|total-time" },
 		{ 0 },
 	};
 	g_autoptr(GHashTable) entries = g_hash_table_new_full(NULL, NULL, NULL, g_free);

@@ -121,8 +121,8 @@ struct option_table filter_options(struct filter *filter)
 		OPTION("since", G_OPTION_FLAG_FILENAME, "From this time on, such as -2ms", "TIME"),
 		OPTION("until", G_OPTION_FLAG_FILENAME, "Up to this time; the trigger is at 0",
 		       "TIME"),
-		OPTION("source", G_OPTION_FLAG_FILENAME, "Answer from trace, or from samples",
-		       "KIND"),
+		OPTION("source", G_OPTION_FLAG_FILENAME, "Answer from this source",
+		       "trace|samples"),
 		{ 0 },
 	};
 #undef OPTION

@@ -57,7 +57,7 @@ bool decoding_parse(struct decoding *decoding, struct command *command, int argu
 		{ "symfs", 0, 0, G_OPTION_ARG_FILENAME, &decoding->symfs,
 		  "Look for binaries under this copy of the traced machine's root", "DIR" },
 		{ "engine", 0, 0, G_OPTION_ARG_FILENAME, &decoding->engine,
-		  "fast (the default) or opencsd", "ENGINE" },
+		  "The decoder (default: fast)", "fast|opencsd" },
 		{ "threads", 0, 0, G_OPTION_ARG_INT, &threads,
 		  "Decode on this many threads (default: one for each CPU)", "N" },
 		{ 0 },
