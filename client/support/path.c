@@ -6,6 +6,9 @@
 #include "client/support/describe.h"
 #include "common/session/samples.h"
 
+/* As in "[syscall futex]", which ends a wait's stack that lacks the kernel's frames. */
+#define SYSCALL_MARKER "[syscall "
+
 GPtrArray *path_of_words(const char *words)
 {
 	GPtrArray *path = g_ptr_array_new_with_free_func(g_free);
@@ -40,7 +43,12 @@ GPtrArray *path_of_frame(struct session *session, uint32_t frame, const GArray *
 		syscall = syscall ?: syscall_of_function(name);
 	}
 	add_syscall(path, syscall);
-	if (in_kernel && !syscall)
+	if (in_kernel && !syscall && g_str_has_prefix(in_kernel, SYSCALL_MARKER))
+		g_ptr_array_add(
+			path, g_strdup_printf("[syscall] %.*s",
+					      (int)strcspn(in_kernel + strlen(SYSCALL_MARKER), "]"),
+					      in_kernel + strlen(SYSCALL_MARKER)));
+	else if (in_kernel && !syscall)
 		g_ptr_array_add(path, g_strdup(in_kernel));
 	for (; frame && !ends_path(outer, sample_frame(session, frame)->function_id);
 	     frame = sample_frame(session, frame)->parent)

@@ -3,8 +3,7 @@
 #include "common/session/samples.h"
 
 /* In per cent of the samples: what a name needs. */
-#define CALLEE_SHARE 60
-#define CALLER_SHARE 80
+#define NAME_SHARE 80
 
 enum direction { TO_CALLEES = -1, TO_CALLERS = 1 };
 
@@ -89,7 +88,6 @@ static void add_name(GPtrArray *path, enum direction direction, const char *name
 static void extend_path(GPtrArray *path, struct session *session, const GPtrArray *ballots,
 			enum direction direction)
 {
-	const unsigned share = direction == TO_CALLEES ? CALLEE_SHARE : CALLER_SHARE;
 	g_autoptr(GPtrArray) voters = g_ptr_array_new();
 	unsigned against = 0;
 
@@ -108,7 +106,7 @@ static void extend_path(GPtrArray *path, struct session *session, const GPtrArra
 				g_ptr_array_remove_index_fast(voters, i);
 				against++;
 			}
-		if (100 * voters->len < share * (voters->len + against)) {
+		if (100 * voters->len < NAME_SHARE * (voters->len + against)) {
 			if (direction == TO_CALLERS)
 				add_name(path, direction, "...");
 			return;

@@ -101,7 +101,7 @@ void account_print(const struct account *account)
 		[PART_WAITING] = "waiting",
 		[PART_TRACED] = "mostly",
 		[PART_OFF_CPU] = "off the CPU",
-		[PART_SAMPLED] = "running",
+		[PART_SAMPLED] = "running, mostly",
 		[PART_UNKNOWN] = "unknown: no source covers it",
 	};
 	AUTO(table) struct table *table = table_with_columns(">SHARE|>TIME|RESTS ON|WHERE");

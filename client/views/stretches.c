@@ -102,25 +102,39 @@ static void close_runs(struct run_finder *finder, unsigned index)
 		}
 }
 
+/* Its index, or UINT_MAX. Callers stand before their callees, so the search goes back from @near.
+ */
+static unsigned find_run(const GArray *open, uint32_t function_id, unsigned near)
+{
+	for (unsigned step = 1; step <= open->len; step++) {
+		const unsigned i = (near + open->len - step) % open->len;
+
+		if (run_at(open, i)->function_id == function_id)
+			return i;
+	}
+	return UINT_MAX;
+}
+
 static void extend_runs(struct run_finder *finder, unsigned index)
 {
 	const unsigned known = finder->open->len;
+	unsigned callee = known;
 
 	for (uint32_t id = finder->samples[index].frame; id;
 	     id = sample_frame(finder->session, id)->parent) {
 		const struct sample_frame *frame = sample_frame(finder->session, id);
 		const struct open_run new = { frame->function_id, id, index, index };
-		unsigned i = 0;
+		unsigned i;
 
 		if (frame->kernel || frame_is_marker(finder->session, id))
 			continue;
-		while (i < finder->open->len &&
-		       run_at(finder->open, i)->function_id != frame->function_id)
-			i++;
-		if (i == finder->open->len)
+		i = find_run(finder->open, frame->function_id, callee);
+		if (i == UINT_MAX) {
 			g_array_insert_val(finder->open, known, new);
-		else
+		} else {
 			run_at(finder->open, i)->last = index;
+			callee = i;
+		}
 	}
 }
 

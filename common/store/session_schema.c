@@ -98,6 +98,7 @@ const struct sql_format session_format = {
 	" state TEXT, cut TEXT, missing TEXT, syscall TEXT, mutex_address INTEGER,"
 	" owner_tid INTEGER, signal INTEGER, fault TEXT, fault_address INTEGER,"
 	" fault_instruction INTEGER, fault_offset INTEGER, call_id INTEGER);"
+	"CREATE INDEX thread_stacks_by_thread ON thread_stacks(thread_id);"
 	"CREATE TABLE stack_rows(thread_id INTEGER, depth INTEGER, function_id INTEGER,"
 	" address INTEGER, file TEXT, line INTEGER, inlined INTEGER);"
 	"CREATE INDEX stacks_by_thread ON stack_rows(thread_id, depth);"

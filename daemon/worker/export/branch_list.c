@@ -57,7 +57,7 @@ static int64_t add_binary(struct branch_lister *lister, const char *kind, const 
 						   : BRANCH_BINARY__KIND__ELF_FILE;
 	g_autoptr(sqlite3_stmt) added =
 		sql_query(lister->db, &lister->error,
-			  "INSERT INTO binaries VALUES (NULL, ?, ?, ?, ?)"
+			  "INSERT INTO binaries(path, build_id, kind, start) VALUES (?, ?, ?, ?)"
 			  " ON CONFLICT DO UPDATE SET start = start RETURNING id",
 			  "ssil", valid_path, padded, number, start);
 	int64_t id = added && sql_next(added) ? sql_int64(added, 0, 0) : 0;
@@ -265,11 +265,11 @@ static bool gather_imported(struct branch_lister *lister, GError **error)
 
 static bool gather(struct branch_lister *lister, GError **error)
 {
-	g_autoptr(sqlite3_stmt) add =
-		sql_query(lister->db, error,
-			  "INSERT INTO entries VALUES (?, ?, ?, ?, ?)"
-			  " ON CONFLICT DO UPDATE SET count = count + excluded.count",
-			  "");
+	g_autoptr(sqlite3_stmt) add = sql_query(
+		lister->db, error,
+		"INSERT INTO entries(binary, address, length, atoms, count) VALUES (?, ?, ?, ?, ?)"
+		" ON CONFLICT DO UPDATE SET count = count + excluded.count",
+		"");
 	bool gathered;
 
 	lister->add = add;
