@@ -16,7 +16,7 @@ function read_help(arguments, lines,    command, count) {
 
 # Splits "  -o, --output=FILE   Write here" into `term`, `meaning` and the `flag` --output.
 function is_item(line) {
-	if (!match(line, /^  (-[a-z], )?--[a-z-]+([= ][A-Z][^ ]*)? +[^ ']/) &&
+	if (!match(line, /^  (-[a-z], )?--[a-z-]+(=[^ ]+| [A-Z][^ ]*)? +[^ ']/) &&
 	    !match(line, /^  [a-z][a-z-]*  +[^ ]/))
 		return 0
 	term = substr(line, 3, RLENGTH - 3)
