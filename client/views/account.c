@@ -97,7 +97,7 @@ static void add_recorded_wait(struct accounting *accounting)
 	if (same->len && stack->since_ns <= account->session->reach[SOURCE_WAITS].until_ns)
 		claim(accounting->left,
 		      (struct time_slot){ g_array_index(same, struct wait, 0).from_ns,
-					  stack->at_ns },
+					  g_array_index(same, struct wait, 0).until_ns },
 		      &part);
 	part.path = path_of_recorded(account->session, stack, accounting->outer);
 	add_part(accounting, part);

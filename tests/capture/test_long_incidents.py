@@ -1,6 +1,8 @@
-"""Incidents of which the board's rings hold under a tenth, in programs that ran before the daemon."""
+"""The incidents of docs/tutorial.md, of which the board's rings hold under a tenth."""
 
 import json
+import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -92,7 +94,8 @@ def test_redis_in_a_long_keys(board):
     parts = client.json("show", KEYS)["slow_call"]["parts"]
 
     assert "could not be sampled" not in client.value(KEYS, "SELECT reason FROM triggers")
-    assert traced_ns(client, KEYS) < incidents.THRESHOLD_NS / 10
+    assert traced_ns(client, KEYS) < client.value(
+        SLEEP, "SELECT max(at_ns) - min(at_ns) FROM samples WHERE stack LIKE '%;keysCommand%'") / 10
     assert [part["stack"][-1] for part in parts if part["rests_on"] == "trace"] == ["keysCommand"]
 
 
@@ -129,3 +132,10 @@ def test_one_session_holds_every_source_and_loses_none(board):
     assert traced["function_id"] == sampled["function_id"]
     assert client.value(KEYS, "SELECT count(*) FROM threads JOIN triggers USING (tid)") == 1
     assert client.json("top", KEYS, "--since", "-900ms")[0]["total_samples"]
+
+
+def test_the_tutorials_commands_work(board):
+    commands = re.findall(r"^    \$ backtrail (.*)", (TOP / "docs/tutorial.md").read_text(), re.M)
+    printed = [board.backtrail.run(*shlex.split(command), cwd=TOP).stdout for command in commands]
+
+    assert len(commands) > 5 and all(len(text.splitlines()) > 2 for text in printed)
