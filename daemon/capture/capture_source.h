@@ -10,13 +10,13 @@
 #include "daemon/capture/scope_watch.h"
 #include "daemon/capture/snapshot.h"
 #include "daemon/config/config.h"
-#include "daemon/runtime/crew.h"
+#include "daemon/runtime/realtime_pool.h"
 
 struct capture_setup {
 	const char *sys; /* where sysfs is */
 	struct capture_config config;
 	struct thread *thread;		   /* the freeze thread */
-	struct crew *crew;		   /* which that leads */
+	struct realtime_pool *pool;	   /* which that leads */
 	const struct scope_place *scope;   /* as it is now; NULL if the configuration has none */
 	const GPtrArray *pause_plans;	   /* the freeze thread's */
 	int64_t (*now)(const void *clock); /* on the clock of perf records */

@@ -20,7 +20,7 @@
 struct recorder {
 	struct recorder_options options;
 	struct thread *freezer, *setup;
-	struct crew *crew;
+	struct realtime_pool *pool;
 	struct counters *counters;
 
 	/* The main thread's. */
@@ -227,7 +227,7 @@ static bool rebuild_capture(struct recorder *recorder, const struct config *conf
 		.sys = "/sys",
 		.config = config->capture,
 		.thread = recorder->freezer,
-		.crew = recorder->crew,
+		.pool = recorder->pool,
 		.scope = scope ? scope_watch_place(scope) : NULL,
 		.pause_plans = recorder->gate.pause_plans,
 		.now = perf_now,
@@ -636,7 +636,7 @@ static void beat(void *context)
 	struct recorder *recorder = context;
 
 	thread_rescue(recorder->freezer);
-	crew_rescue(recorder->crew);
+	realtime_pool_rescue(recorder->pool);
 	if (!recorder->beating)
 		thread_run(recorder->freezer, retry_capture, beat_returned, recorder);
 	recorder->beating = true;
@@ -672,8 +672,8 @@ struct recorder *recorder_new(const struct recorder_options *options, GError **e
 	recorder->resume_at = TIME_MAX;
 	recorder->freezer = thread_new("freeze", error);
 	recorder->setup = recorder->freezer ? thread_new("setup", error) : NULL;
-	recorder->crew = recorder->setup ? crew_new(error) : NULL;
-	recorder->counters = recorder->crew ? counters_new(error) : NULL;
+	recorder->pool = recorder->setup ? realtime_pool_new(error) : NULL;
+	recorder->counters = recorder->pool ? counters_new(error) : NULL;
 	if (!recorder->counters) {
 		recorder_free(recorder);
 		return NULL;
@@ -713,7 +713,7 @@ void recorder_free(struct recorder *recorder)
 		return;
 	thread_free(recorder->setup);
 	thread_free(recorder->freezer);
-	crew_free(recorder->crew);
+	realtime_pool_free(recorder->pool);
 	counters_free(recorder->counters);
 	gate_clear(&recorder->gate);
 	config_free(recorder->config);

@@ -1,4 +1,4 @@
-/* The order in which a freeze stops rings, and the crew that shares its work. */
+/* The order in which a freeze stops rings, and the pool that shares its work. */
 #include "daemon/capture/coresight/freeze.h"
 
 #include <stdatomic.h>
@@ -47,8 +47,9 @@ static void assert_order(enum strategy strategy, const int *cpus)
 	g_autoptr(GPtrArray) groups = g_ptr_array_new();
 
 	machine->setup.now = count_up;
-	machine->plan = (struct freeze_plan){ crew_new(NULL), find_cpus_2_and_5, .groups = groups,
-					      .group_of_cpu = machine->group_of_cpu };
+	machine->plan =
+		(struct freeze_plan){ realtime_pool_new(NULL), find_cpus_2_and_5, .groups = groups,
+				      .group_of_cpu = machine->group_of_cpu };
 	for (int cpu = 0; cpu < N_CPUS; cpu++) {
 		struct group *group = &machine->groups[strategy == STRATEGY_ETR ? 0 : cpu];
 		struct ring *ring = &machine->rings[cpu];
@@ -72,7 +73,7 @@ static void assert_order(enum strategy strategy, const int *cpus)
 				machine->rings[cpus[i - 1]].stopped_ns + 1);
 	for (unsigned i = 0; i < groups->len; i++)
 		g_ptr_array_unref(machine->groups[i].rings);
-	crew_free(machine->plan.crew);
+	realtime_pool_free(machine->plan.pool);
 }
 
 static void test_event_and_process_come_first(void)
@@ -97,29 +98,29 @@ static void meet(void *arrived)
 		g_usleep(100);
 }
 
-static void lead(void *crew)
+static void lead(void *pool)
 {
 	unsigned counts[N_JOBS] = { 0 };
 	atomic_uint arrived = 0;
 	void *items[N_JOBS];
 
-	crew_run(crew, meet, (void *[]){ &arrived, &arrived, &arrived }, 3);
+	realtime_pool_run(pool, meet, (void *[]){ &arrived, &arrived, &arrived }, 3);
 	for (int i = 0; i < N_JOBS; i++)
 		items[i] = &counts[i];
 	for (unsigned round = 1; round <= ROUNDS; round++) {
-		crew_run(crew, count_job, items, N_JOBS);
+		realtime_pool_run(pool, count_job, items, N_JOBS);
 		for (int i = 0; i < N_JOBS; i++)
 			g_assert_cmpuint(counts[i], ==, round);
 	}
 }
 
-static void test_crew_does_each_job_once(void)
+static void test_pool_does_each_job_once(void)
 {
-	struct crew *crew = crew_new(NULL);
+	struct realtime_pool *pool = realtime_pool_new(NULL);
 
-	crew_prepare(crew, 24);
-	call_as_leader(lead, crew);
-	crew_free(crew);
+	realtime_pool_prepare(pool, 24);
+	call_as_leader(lead, pool);
+	realtime_pool_free(pool);
 }
 
 int main(int argc, char **argv)
@@ -131,7 +132,7 @@ int main(int argc, char **argv)
 	g_assert_true(sd_event_new(&loop) >= 0 && jobs_attach(loop, NULL));
 	g_test_add_func("/freeze/event-and-process-come-first", test_event_and_process_come_first);
 	g_test_add_func("/freeze/collector-comes-last", test_collector_comes_last);
-	g_test_add_func("/freeze/crew-does-each-job-once", test_crew_does_each_job_once);
+	g_test_add_func("/freeze/pool-does-each-job-once", test_pool_does_each_job_once);
 	status = g_test_run();
 	jobs_detach();
 	sd_event_unref(loop);

@@ -69,9 +69,9 @@ void freeze_stop(struct freeze_plan *plan, int cpu, int pid)
 		stop_cpu(plan->group_of_cpu[cpu], cpu);
 	if (pid > 0 && plan->groups->len)
 		plan->find_cpus(plan->context, pid, &urgent);
-	crew_run(plan->crew, stop_ring, plan->items,
-		 list_rings(plan, list_rings(plan, 0, &urgent, true), &urgent, false));
-	crew_run(plan->crew, stop_group, plan->items, list_etrs(plan));
+	realtime_pool_run(plan->pool, stop_ring, plan->items,
+			  list_rings(plan, list_rings(plan, 0, &urgent, true), &urgent, false));
+	realtime_pool_run(plan->pool, stop_group, plan->items, list_etrs(plan));
 }
 
 /* Those of ETRs whose collector is running again. */
@@ -103,9 +103,9 @@ int64_t freeze_collect(struct freeze_plan *plan, struct trace_part *trace)
 	for (unsigned i = 0; i < plan->groups->len; i++)
 		if (group_prepare_collection(plan->groups->pdata[i], trace))
 			plan->items[count++] = plan->groups->pdata[i];
-	crew_run(plan->crew, collect_group, plan->items, count);
+	realtime_pool_run(plan->pool, collect_group, plan->items, count);
 	for (unsigned i = 0; i < count; i++)
 		emptied_ns = MAX(emptied_ns, ((struct group *)plan->items[i])->emptied_ns);
-	crew_run(plan->crew, start_ring, plan->items, list_stopped_rings(plan));
+	realtime_pool_run(plan->pool, start_ring, plan->items, list_stopped_rings(plan));
 	return emptied_ns;
 }

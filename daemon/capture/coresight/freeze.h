@@ -1,16 +1,16 @@
-/* Stops and collects all the sinks at once, with the freeze thread's crew. */
+/* Stops and collects all the sinks at once, with the freeze thread's pool. */
 #pragma once
 
 #include "daemon/capture/capture_source.h"
 #include "daemon/capture/coresight/group.h"
 
 struct freeze_plan {
-	struct crew *crew;
+	struct realtime_pool *pool;
 	void (*find_cpus)(const void *context, int pid, cpu_set_t *cpus);
 	const void *context;
 	GPtrArray *groups;
 	struct group *const *group_of_cpu;
-	void *items[CPU_SETSIZE]; /* for the crew */
+	void *items[CPU_SETSIZE]; /* for the pool */
 };
 
 /* The rings of @cpu, and then of the CPUs that run the process @pid, are the first that may stop.

@@ -1,4 +1,4 @@
-/* A sink, and the CPUs that write to it. Everything here runs on the freeze thread or its crew.
+/* A sink, and the CPUs that write to it. Everything here runs on the freeze thread or its pool.
  *
  * A TRBE's group is one ring. An ETR writes into a buffer of the driver's own, which is copied to
  * the ring of whichever CPU stops last, and is then empty. So one CPU, the collector, has a ring of

@@ -1,5 +1,5 @@
 /* One CPU's trace event, with its AUX ring. Everything here runs on the freeze thread, or on one of
- * its crew while it waits.
+ * its pool while it waits.
  *
  *                 open, start             disable, start
  *     CLOSED ---------------> RECORDING <----------------> (stopped, within one call of the owner)

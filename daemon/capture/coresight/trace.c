@@ -125,7 +125,7 @@ static void plan(struct tracer *tracer)
 	}
 	if (!traceable)
 		return;
-	crew_prepare(tracer->freeze.crew, traceable);
+	realtime_pool_prepare(tracer->freeze.pool, traceable);
 	tracer->memory = snapshot_memory_new(size_rings(tracer, traceable), &error);
 	if (tracer->memory)
 		return;
@@ -627,7 +627,7 @@ struct capture_source *trace_source_new(const struct capture_setup *setup)
 	if (setup->scope)
 		take_scope(tracer, setup->scope);
 	tracer->groups = g_ptr_array_new_with_free_func(group_free);
-	tracer->freeze = (struct freeze_plan){ setup->crew, setup->find_cpus, setup->clock,
+	tracer->freeze = (struct freeze_plan){ setup->pool, setup->find_cpus, setup->clock,
 					       .groups = tracer->groups,
 					       .group_of_cpu = tracer->group_of_cpu };
 	tracer->awake_fd = -1;

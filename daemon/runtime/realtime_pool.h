@@ -7,21 +7,22 @@
 
 #include "daemon/runtime/thread.h"
 
-struct crew;
+struct realtime_pool;
 
 /* It has no threads yet. */
-struct crew *crew_new(GError **error);
+struct realtime_pool *realtime_pool_new(GError **error);
 /* On the main thread, when the leader has ended. */
-void crew_free(struct crew *crew);
+void realtime_pool_free(struct realtime_pool *pool);
 
 /* From one thread, which may block: have enough threads for work on @cpus CPUs, if they can be had.
  */
-void crew_prepare(struct crew *crew, unsigned cpus);
+void realtime_pool_prepare(struct realtime_pool *pool, unsigned cpus);
 
 /* On the leader: run @work on each of @items, beginning them in order, and return when all are
  * done. The work may use thread_visit().
  */
-void crew_run(struct crew *crew, job_fn *work, void *const *items, unsigned count);
+void realtime_pool_run(struct realtime_pool *pool, job_fn *work, void *const *items,
+		       unsigned count);
 
 /* As thread_rescue(). */
-void crew_rescue(struct crew *crew);
+void realtime_pool_rescue(struct realtime_pool *pool);
