@@ -50,7 +50,7 @@ await status_has '"scope_cgroup":"'
 incident restarted $unit 20
 beside_container incident beside-container $unit 20
 step before-full backtrail status --json
-inside $unit ./wander 150000 >/dev/null
+inside $unit ./wander 400000 >/dev/null
 step status backtrail status
 restore_worker
 step doctor backtrail doctor --json
@@ -97,7 +97,11 @@ def test_the_scope_keeps_all_its_calls_across_its_sleeps(boot, name):
     calls = boot.backtrail.sql(session, "SELECT callers.id, callers.function, count(*) AS steps FROM calls"
                                         " LEFT JOIN calls AS callers ON callers.id = calls.parent_id"
                                         f" WHERE calls.function = 'step' AND calls.tid = {tid} GROUP BY 1")
-    assert [(call["function"], call["steps"]) for call in calls] == [("serve", INCIDENTS[name])]
+    assert {call["function"] for call in calls} == {"serve"}
+    assert sum(call["steps"] for call in calls) == INCIDENTS[name]
+    # Only there may a turn on a CPU that leaves no trace of the thread be taken for a loss.
+    doubts = boot.backtrail.value(session, f"SELECT count(*) FROM gaps WHERE tid = {tid} AND reason = 'unseen'")
+    assert len(calls) <= 1 + (doubts if name in ("etr", "etr-wrapped", "kernel-beside-container") else 0)
 
 
 def test_the_path_is_the_one_that_ran(boot):
