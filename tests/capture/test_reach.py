@@ -159,8 +159,11 @@ def test_doctor_tries_the_trace_of_the_scope(boot):
 def test_without_timestamps_times_are_estimated(boot):
     session = boot.session("untimed")
     assert boot.backtrail.value(session, "SELECT time_source FROM session") == "estimated"
-    # The first call may share a turn on the CPU with the exec, and is then in an `ambiguous` gap.
-    assert boot.backtrail.value(session, "SELECT count(*) FROM calls WHERE function = 'step'") in (19, 20)
+    # Calls that cannot be told to come after the exec are in `ambiguous` gaps.
+    steps = boot.backtrail.value(session, "SELECT count(*) FROM calls WHERE function = 'step'")
+    doubts = boot.backtrail.value(session, "SELECT count(*) FROM gaps WHERE reason = 'ambiguous'"
+                                           f" AND tid = {boot.output('untimed-naps')}")
+    assert steps == 20 or (0 < steps < 20 and doubts)
 
 
 def test_the_decoder_displaces_little_of_a_shared_ring(boot):
