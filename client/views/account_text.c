@@ -7,7 +7,7 @@
 #define NAMES_IN_SUMMARY 5
 #define NAMES_IN_TABLE 8
 /* What a slow call called says more than the depths of a library do. */
-#define OUTER_NAMES 2
+#define OUTER_NAMES 3
 /* In per cent: a smaller part is left to the table, unless it is exact. */
 #define SUMMARY_SHARE 5
 
