@@ -23,7 +23,7 @@ taskset -p 1 $$
 session=0
 for mode in auto sampled; do
     start_daemon "capture: {mode: $mode, cpus: [1], kernel: false, memory: 4M, frequency: 997}
-history: {image_quota: 64K}
+history: {max_image_size: 8K}
 triggers: {name: crash, signal: SIGSEGV}"
     ./recorded || await_session $((session += 1))
     stop_daemon
