@@ -147,7 +147,7 @@ def test_messages_call_a_bundle_by_its_path(backtrail, bundle, tmp_path):
 
     assert run("show").stdout.startswith(f"Bundle {shown}")
     assert f"`backtrail show '{shown}'`" in run("tail", "--tid", 5, status=1).stderr
-    assert f"ran in bundle {shown};" in run("latency", "absent", status=1).stderr
+    assert f"was seen in bundle {shown}" in run("latency", "absent", status=1).stderr
     assert f"bundle {shown} has no stream 9" in run("packets", "--stream", 9, status=1).stderr
     assert run("decode").stdout == f"{shown}\n"
     assert [json.loads(run(verb, "--json").stdout)["bundle"] for verb in ("show", "decode")] == [name, name]

@@ -144,7 +144,7 @@ def test_it_says_what_a_user_lacks(backtrail):
 
 @no_hardware
 def test_it_examines_the_daemon_that_runs_and_measures_it(daemon):
-    daemon.start(capture={"mode": "sampled", "frequency": 997, "memory": f"{512 * (os.cpu_count() or 1)}K"})
+    daemon.start(capture={"mode": "sampled", "frequency": 9973, "memory": f"{512 * (os.cpu_count() or 1)}K"})
     result = daemon.backtrail.json("doctor", "--overhead")
     overhead = result["overhead"]
     assert result["works"] and daemon.status()["recording"] and not daemon.sessions()
