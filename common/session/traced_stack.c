@@ -4,6 +4,8 @@
 
 /* How many calls after an exception the kernel's dispatch is looked for. */
 #define DISPATCH_CALLS 96
+/* Those of interrupts that come first are not counted, up to this many. */
+#define INTERRUPT_CALLS 20000
 
 bool call_enters_kernel(const struct call *call, const struct call *parent)
 {
@@ -44,12 +46,20 @@ const char *exception_detail(struct session *session, int64_t id, const struct c
 {
 	AUTO_CURSOR struct call_cursor cursor = { 0 };
 	const char *detail = NULL;
+	int64_t interrupt = 0;
+	unsigned counted = 0;
 
 	if (!(call->flags & CALL_EXCEPTION) || !call->instructions)
 		return NULL;
-	cursor = call_cursor_open(session, call_query_ids(id + 1, id + DISPATCH_CALLS));
-	while (!detail && (call = call_cursor_next(&cursor)) && call_parent(cursor.id, call) >= id)
+	cursor = call_cursor_open(session, call_query_ids(id + 1, id + INTERRUPT_CALLS));
+	while (!detail && counted < DISPATCH_CALLS && (call = call_cursor_next(&cursor)) &&
+	       call_parent(cursor.id, call) >= id) {
+		if (interrupt && call_parent(cursor.id, call) >= interrupt)
+			continue;
+		interrupt = call->flags & CALL_EXCEPTION ? cursor.id : 0;
+		counted++;
 		detail = syscall_of_function(session_function(session, call->function_id)->name);
+	}
 	return detail;
 }
 

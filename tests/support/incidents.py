@@ -96,7 +96,8 @@ def check_late(client: Backtrail, session: int, printed: str) -> None:
     busy_ns, asleep_ns = map(int, printed.split())
     stretches = client.json("show", session)["stretches"]
     busy, asleep = (max((row for row in stretches if name in row["stack"]),
-                        key=lambda row: int(row["until_ns"] - row["from_ns"])) for name in ("rebuild_index", "back_off"))
+                        key=lambda row: int(row["until_ns"] - row["from_ns"]))
+                    for name in ("rebuild_index", "back_off"))
 
     assert (busy["rests_on"], asleep["rests_on"], asleep["waker_tid"]) == ("samples", "waits", None)
     assert busy_ns / 2 < busy["until_ns"] - busy["from_ns"] <= busy_ns
