@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
 
+#include "common/base/units.h"
 #include "common/cli/control.h"
 #include "daemon/capture/samples/packer.h"
 #include "daemon/capture/stacks/process_stacks.h"
@@ -205,9 +206,21 @@ static void become_ready(void *context)
 	status_changed(daemon->status);
 }
 
-static void first_configured(void *daemon, UNUSED uint64_t ticket, UNUSED const GError *error,
+/* Clients can then ask what holds it up. */
+static void become_ready_late(void *daemon)
+{
+	log_message(LOG_WARNING, "the sources and rules are not all set up after %s",
+		    format_duration(START_PATIENCE_NS).text);
+	become_ready(daemon);
+}
+
+static void first_configured(void *context, UNUSED uint64_t ticket, UNUSED const GError *error,
 			     UNUSED const char *note)
 {
+	struct daemon *daemon = context;
+
+	if (daemon->control)
+		log_message(LOG_INFO, "the sources and rules are now set up");
 	become_ready(daemon);
 }
 
@@ -231,7 +244,7 @@ static bool start(struct daemon *daemon, GError **error)
 	if (!daemon->sessions)
 		return false;
 	daemon->status = status_new(daemon);
-	alarm_init(&daemon->start_deadline, daemon->loop, become_ready, daemon);
+	alarm_init(&daemon->start_deadline, daemon->loop, become_ready_late, daemon);
 	alarm_set(&daemon->start_deadline, START_PATIENCE_NS);
 	recorder_configure(daemon->recorder, daemon->config, first_configured, daemon);
 	return true;

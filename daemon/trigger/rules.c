@@ -75,6 +75,7 @@ static struct rule *rule_new(struct rules *rules, struct rule_config *config)
 
 	rule->gate = rules->gate;
 	rule->config = rule_config_ref(config);
+	rule->problem = g_strdup("it is still being set up");
 	return rule;
 }
 

@@ -29,8 +29,6 @@ echo $! >/sys/fs/cgroup/cache/cgroup.procs
 await test -S socket
 ask debug populate 150 {incidents.KEY_PREFIX}
 start_daemon '{json.dumps({"capture": CAPTURE, "triggers": RULES})}'
-all_armed() {{ [ "$(backtrail status --json | grep -o '"armed"' | wc -l)" = {len(RULES)} ]; }}
-await all_armed
 await status_has '"images_pending":0'
 remove_worker
 

@@ -32,7 +32,8 @@ status_has() {
 }
 
 daemon_is_up() {
-	[ -S /run/backtrail/control ] || ! kill -0 "$daemon"
+	{ [ -S /run/backtrail/control ] && [ "$(log_lines 'not all set up')" = "$(log_lines 'now set up')" ]; } ||
+		! kill -0 "$daemon"
 }
 
 # start_daemon [YAML]: returns when it is recording. Its pid is $daemon.

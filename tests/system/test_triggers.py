@@ -150,6 +150,16 @@ def test_a_function_fires_in_running_and_later_processes_and_threads(daemon, ser
 
 
 @needs_uprobes
+def test_a_rule_is_not_called_armed_before_its_probes_are_in(daemon, service):
+    daemon.start()
+    daemon.write_config(triggers={"name": "new", "function": {"image": str(service), "name": "main"}})
+    daemon.process.send_signal(signal.SIGHUP)
+    (rule,) = eventually(lambda: [rule for rule in daemon.status()["triggers"] if rule["state"] == "armed"])
+
+    assert "hits_per_second" in rule
+
+
+@needs_uprobes
 def test_a_slow_call_fires_while_it_is_still_running(daemon, service):
     daemon.start(triggers=function_rule(service, slower_than="400ms"))
     run(daemon, service, "quick", 2000, "nested", 1, "exit")
