@@ -19,7 +19,8 @@ from support.small_host import MIB, small_host
 BUILD_ID = "-Wl,--build-id=0x" + "0123456789" * 4
 # The daemon's own files are large, and larger under the sanitizers.
 HISTORY = {"max_image_size": "12M", "max_jit_size": 0}
-SETTINGS = {"capture": {"mode": "sampled", "kernel": False}, "history": HISTORY,
+# That memory is too little for waits, with which a session would need the files of sleeping programs too.
+SETTINGS = {"capture": {"mode": "sampled", "kernel": False, "memory": "3M"}, "history": HISTORY,
             "store": {"max_size": "none", "keep_free": 0}}
 
 
@@ -186,7 +187,8 @@ def test_a_session_holds_only_what_ran_and_list_adds_up(host, residents):
 @pytest.mark.parametrize("bound", ["max_size", "keep_free"])
 def test_images_that_the_history_has_too_go_with_their_sessions(host, residents, bound):
     rule = {**crash_rule(host), "limit": "none"}
-    host.start(**SETTINGS, triggers=rule)
+    seldom = {"frequency": 1}  # so that no session has a sample of an earlier one's program
+    host.start(**settings(capture=seldom), triggers=rule)
     assert host.trigger() == 1
     for session in 2, 3, 4, 5:
         program = host.distinct(rule["process"], 11 * MIB, residents["charge"])
@@ -196,7 +198,8 @@ def test_images_that_the_history_has_too_go_with_their_sessions(host, residents,
     # More than all the copies that no session has, and less than the four programs besides.
     spare = sum(path.stat().st_size for path in (host.store / "images").iterdir() if path.stat().st_nlink == 1)
     size = host.disk.used - spare - 16 * MIB
-    host.reload(**settings(store={bound: size if bound == "max_size" else host.disk.total - size}), triggers=rule)
+    limit = {bound: size if bound == "max_size" else host.disk.total - size}
+    host.reload(**settings(capture=seldom, store=limit), triggers=rule)
     eventually(lambda: host.disk.used <= size + 4096, timeout=20)  # no bound counts last-id
     assert host.sessions() in ([1, 4, 5], [1, 5])
 
@@ -204,9 +207,10 @@ def test_images_that_the_history_has_too_go_with_their_sessions(host, residents,
 def test_an_old_session_makes_room_for_what_a_new_one_needs(host, residents):
     """The history's other copies are not enough, and one of them is about to be the new session's."""
     large = {"history": {"max_image_size": "50M"}}
-    host.start(**settings(**large), triggers=crash_rule(host))
+    host.start(**settings(**large, capture={"frequency": 1}), triggers=crash_rule(host))
     tell(begin(host, host.distinct(crash_rule(host)["process"], 40 * MIB, residents["charge"])), b"!")
     eventually(lambda: "session 1 is decoded" in host.log)
+    host.reload(**settings(**large))  # any sample of the crashed program is gone
     assert host.trigger() == 2
     copied = host.distinct("copied", 40 * MIB, residents["charge"])
     late = host.distinct("late", 45 * MIB, residents["search"])

@@ -109,7 +109,7 @@ read_in_place() {
 }
 
 ./lives wait early &
-record_with 'capture: {sink: trbe, kernel: false, memory: 256M}
+record_with 'capture: {mode: trace, sink: trbe, kernel: false, memory: 256M}
 history: {max_image_size: 4M}'
 ./reload
 ./lives reload-loop
@@ -125,17 +125,17 @@ snapshot changes
 meet end
 meet lua_end
 
-reconfigure 'capture: {sink: etr, kernel: false, memory: 64M}'
+reconfigure 'capture: {mode: trace, sink: etr, kernel: false, memory: 64M}'
 ./reload
 lose_records
 snapshot etr
 
-reconfigure 'capture: {sink: trbe, kernel: false, memory: 64M}
+reconfigure 'capture: {mode: trace, sink: trbe, kernel: false, memory: 64M}
 history: {max_age: 1s}'
 outlive_the_log
 snapshot old
 
-reconfigure 'capture: {sink: trbe, kernel: false, memory: 2M}
+reconfigure 'capture: {mode: trace, sink: trbe, kernel: false, memory: 2M}
 history: {max_image_size: 4M}'
 overwrite_rings
 stop_daemon
