@@ -29,6 +29,8 @@ def pytest_generate_tests(metafunc):
     if "build_kind" in metafunc.fixturenames:
         everything = metafunc.config.getoption("everything")
         kinds = ["native", "sanitize"] if everything else metafunc.config.getoption("build") or ["native"]
+        if metafunc.definition.get_closest_marker("long_when_sanitized") and not metafunc.config.getoption("build"):
+            kinds = ["native", pytest.param("sanitize", marks=pytest.mark.long)]
         metafunc.parametrize("build_kind", kinds, indirect=True)
 
 

@@ -6,6 +6,8 @@ from support.board import Board
 from support.crashes import in_order, stack
 from support.programs import TOP
 
+pytestmark = pytest.mark.long
+
 # The worker would fill the rings with its own trace.
 SCRIPT = """
 remove_worker
@@ -50,7 +52,7 @@ crash ./faults nodefer handle raise fault
 """
 
 
-@pytest.fixture(scope="module", params=["etr", pytest.param("trbe", marks=pytest.mark.long)])
+@pytest.fixture(scope="module", params=["etr", "trbe"])
 def boot(request, tmp_path_factory):
     board = Board(tmp_path_factory.mktemp("crashes"))
     board.compile("faults", TOP / "tests/workloads/daemon/faults.c", "-static")

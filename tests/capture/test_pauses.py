@@ -6,6 +6,8 @@ from support.board import Board
 from support.programs import TOP
 from support.worker_trace import DECODE_THEN_SNAPSHOT, worker_instructions
 
+pytestmark = pytest.mark.long
+
 # The daemon is stopped while the workload laps the ring, so only the kernel can have kept the event.
 SCRIPT = """
 taskset -p -c 0 $$ >/dev/null

@@ -7,6 +7,8 @@ from support.programs import TOP
 from support.truth import match_backwards, read_truth, user_ranges
 from support.worker_trace import DECODE_THEN_SNAPSHOT, RING, worker_instructions
 
+pytestmark = pytest.mark.long
+
 # More turns on each CPU than a ring has room to log.
 NAPS = 300
 SERVICE = "/system.slice/shop.service"
@@ -77,8 +79,7 @@ INCIDENTS = {"started": NAPS, "restarted": 20, "etr": NAPS, "etr-wrapped": 20, "
              "beside-container": 20, "kernel-beside-container": 20}
 
 
-@pytest.fixture(scope="module", params=["", pytest.param("--n2", marks=pytest.mark.long),
-                                        pytest.param("--kernel newest", marks=pytest.mark.long)])
+@pytest.fixture(scope="module", params=["", "--n2", "--kernel newest"])
 def boot(request, tmp_path_factory):
     board = Board(tmp_path_factory.mktemp("scope"))
     for name in ("naps", "wander"):
@@ -203,7 +204,6 @@ done
 """
 
 
-@pytest.mark.long
 def test_the_installed_service_follows_a_real_unit(tmp_path):
     board = Board(tmp_path)
     board.compile("naps", TOP / "tests/workloads/daemon/naps.c", "-static")

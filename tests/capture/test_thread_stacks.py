@@ -8,6 +8,8 @@ from support.board import Board
 from support.thread_stacks import (KEPT_AT_A_CRASH, RESTLESS, SOURCE, by_role, check_fault, check_frames,
                                    check_sleeping_redis, check_waits, line_of, printed_addresses, read_threads)
 
+pytestmark = pytest.mark.long
+
 CRASHES = ["handle", "read", "jump", "illegal"]
 SCRIPT = """
 remove_worker
@@ -52,7 +54,7 @@ kill -KILL $redis
 """
 
 
-@pytest.fixture(scope="module", params=["6.12", pytest.param("6.1", marks=pytest.mark.long)])
+@pytest.fixture(scope="module", params=["6.12", "6.1"])
 def boot(request, tmp_path_factory):
     board = Board(tmp_path_factory.mktemp("thread_stacks"))
     board.compile("threads", SOURCE, "-O2", "-fomit-frame-pointer")

@@ -5,6 +5,8 @@ import pytest
 from support.board import Board
 from support.waits import SLEEPY, SleepyRun
 
+pytestmark = pytest.mark.long
+
 SCRIPT = """
 remove_worker
 start_daemon '{capture: {memory: 1M}, triggers: []}'
@@ -19,7 +21,7 @@ step snapshot backtrail trigger
 """
 
 
-@pytest.fixture(scope="module", params=["6.12", pytest.param("6.1", marks=pytest.mark.long)])
+@pytest.fixture(scope="module", params=["6.12", "6.1"])
 def run(request, tmp_path_factory):
     board = Board(tmp_path_factory.mktemp("waits"))
     board.compile("sleepy", SLEEPY, "-fomit-frame-pointer")

@@ -16,6 +16,7 @@ from support.generated import compile_static, generate
 from support.programs import Backtrail, build
 
 HERE = Path(__file__).resolve().parent
+WORKLOAD = HERE.parent / "workloads/fixture.c"
 SMALL = "-O0", "-nostdlib", "-Wl,-z,max-page-size=4096"
 # Only the program runs on CPU 1, and the kernel is left out, so that the sessions need no other image.
 RECORDING = """
@@ -49,7 +50,7 @@ def make_imported(version: str, scratch: Path) -> None:
 
 def make_recorded(version: str, scratch: Path) -> None:
     board = Board(scratch)
-    board.compile("recorded", HERE / "recorded.c", "-static", *SMALL, f"-ffile-prefix-map={HERE}=.")
+    board.compile("recorded", WORKLOAD, "-static", *SMALL, f"-ffile-prefix-map={WORKLOAD.parent}=.")
     board.run(RECORDING, "--sink", "trbe")
     answers = {}
     for session, name in enumerate(("traced", "sampled"), 1):

@@ -45,7 +45,7 @@ def test_an_old_store_and_bundle_open_and_decode_again(backtrail, tmp_path, vers
 
 
 def assert_recorded_whole(backtrail, session, name, answers):
-    """The counts are recorded.c's own."""
+    """The counts are those of workloads/fixture.c."""
     stack = [frame.get("function") for frame in backtrail.json("stack", session)]
     calls = {(row["name"], row["calls"]) for row in backtrail.sql(session, "SELECT name, calls FROM functions")}
     (samples,) = (rows for _, arguments, rows in answers if arguments == ["SELECT * FROM samples"])

@@ -16,6 +16,8 @@ from support.daemon import eventually, may_trace
 from support.daemon_fixtures import compile_workload
 from support.small_host import MIB, small_host
 
+pytestmark = pytest.mark.long_when_sanitized
+
 BUILD_ID = "-Wl,--build-id=0x" + "0123456789" * 4
 # The daemon's own files are large, and larger under the sanitizers.
 HISTORY = {"max_image_size": "12M", "max_jit_size": 0}

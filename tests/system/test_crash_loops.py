@@ -9,6 +9,8 @@ from support.crashes import WITH_IMAGES, stack
 from support.daemon import eventually
 from support.rules import only_trigger, run
 
+pytestmark = pytest.mark.long_when_sanitized
+
 NOBODY, ANOTHER = 65534, 65533
 
 

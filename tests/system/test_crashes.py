@@ -15,6 +15,8 @@ from support.daemon_fixtures import WORKLOADS
 from support.programs import Backtrail
 from support.rules import only_trigger, run, start
 
+pytestmark = pytest.mark.long_when_sanitized
+
 CONTAINER = ("unshare", "--pid", "--fork")
 
 

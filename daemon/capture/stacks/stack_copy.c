@@ -123,7 +123,7 @@ size_t stack_copy_read(const struct stack_copy *copy, uint64_t address, void *to
 {
 	const struct stack_part *part = part_at(copy, address);
 
-	if (!part)
+	if (!part || !size)
 		return 0;
 	size = MIN(size, part->address + part->bytes->len - address);
 	memcpy(to, part->bytes->data + (address - part->address), size);

@@ -1,4 +1,4 @@
-/* As program.c, for the daemon to record: it moves to CPU 1, where nothing else runs, spends its
+/* What the daemon records for tests/formats. It moves to CPU 1, where nothing else runs, spends its
  * time in leaf(), and crashes in fail().
  */
 __attribute__((noinline)) static void spin(void)
