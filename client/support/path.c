@@ -116,6 +116,9 @@ GPtrArray *path_in_trace(struct session *session, const struct session_thread *t
 	path = path_of_words(NULL);
 	for (; node != &tree->root && !ends_path(outer, node->function_id); node = node->parent)
 		g_ptr_array_add(path, call_describe(session, node->function_id, node->detail, 0));
+	/* Trace from before a gap may not know its callers. */
+	if (outer && node == &tree->root)
+		g_ptr_array_add(path, g_strdup("..."));
 	return path;
 }
 

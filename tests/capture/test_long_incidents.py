@@ -13,7 +13,7 @@ from support.programs import TOP
 
 DEEP, LOCK, KEYS, SLEEP, LATE, SCOPED_SLEEP = range(1, 7)
 RULES = incidents.rules(Path("/tmp/work/lock"), Path("/tmp/work/redis-server"))
-CAPTURE = {"memory": "8M", "timestamps": "dense"}
+CAPTURE = {"memory": "8M", "timestamps": "dense", "kernel": "TRACES_KERNEL"}
 SCRIPT = f"""
 ask() {{ redis-cli -s socket "$@" >/dev/null; }}
 mkdir -p /sys/fs/cgroup && mount -t cgroup2 none /sys/fs/cgroup 2>/dev/null || true
@@ -52,13 +52,14 @@ sleep_beside_hog {SCOPED_SLEEP}
 """
 
 
-@pytest.fixture(scope="module")
-def board(tmp_path_factory):
+@pytest.fixture(scope="module", params=["user", pytest.param("kernel", marks=pytest.mark.long)])
+def board(request, tmp_path_factory):
     board = Board(tmp_path_factory.mktemp("long-incidents"))
     for source in "deep.c", "lock.cc", "hog.c", "late.c":
         board.compile(Path(source).stem, incidents.WORKLOADS / source, "-O2", "-fomit-frame-pointer",
                       f"-ffile-prefix-map={TOP}=.")
-    board.run(SCRIPT, "--sink", "trbe", "--timestamps", 1)
+    board.run(SCRIPT.replace('"TRACES_KERNEL"', json.dumps(request.param == "kernel")), "--sink", "trbe",
+              "--timestamps", 1, timeout=1200)
     for session in range(DEEP, SCOPED_SLEEP + 1):
         board.backtrail.run("decode", session)
     return board
@@ -94,7 +95,8 @@ def test_redis_in_a_long_keys(board):
     assert "could not be sampled" not in client.value(KEYS, "SELECT reason FROM triggers")
     assert traced_ns(client, KEYS) < client.value(
         SLEEP, "SELECT max(at_ns) - min(at_ns) FROM samples WHERE stack LIKE '%;keysCommand%'") / 10
-    assert [part["stack"][-1] for part in parts if part["rests_on"] == "trace"] == ["keysCommand"]
+    # Most of the trace may lie before a wrap, where the recursion's callers are not known.
+    assert [part["stack"][-1] for part in parts if part["rests_on"] == "trace"] in (["keysCommand"], ["..."])
 
 
 def test_redis_asleep_beside_a_busy_neighbour(board):

@@ -37,9 +37,9 @@ class Setup(NamedTuple):
         return self.ring * 3 if self.sink == "etr" else self.ring * 2 * self.cpus
 
 
-USUAL = [Setup("trbe", 2), Setup("trbe", 4, "--n2"), Setup("etr", 2, "--el1")]
+USUAL = [Setup("trbe", 2), Setup("etr", 2, "--el1")]
 MORE = [Setup("trbe", 2, kernel=True), Setup("etr", 2, kernel=True), Setup("trbe", 2, "--n2", kernel=True),
-        Setup("trbe", 4, "--el1"), Setup("etr", 4)]
+        Setup("trbe", 4, "--n2"), Setup("trbe", 4, "--el1"), Setup("etr", 4)]
 SETUPS = USUAL + [pytest.param(setup, marks=pytest.mark.long) for setup in MORE]
 
 # The board has one more CPU, 0, which is not traced. There the daemon's own work and the script's

@@ -74,9 +74,9 @@ def check_lock(client: Backtrail, session: int) -> None:
 
 def check_keys(client: Backtrail, session: int) -> None:
     call, stack = slow_call(client, session, "call"), names(client.json("show", session)["stack"])
-    off_cpu = sum(part["share"] for part in call["parts"] if part["kind"] in ("off-cpu", "unknown"))
+    not_sampled = sum(part["share"] for part in call["parts"] if part["kind"] in ("off-cpu", "unknown", "traced"))
 
-    assert share_within(call, "keysCommand", "sampled", "traced") > 0.9 * (1 - off_cpu)
+    assert share_within(call, "keysCommand", "sampled") > 0.9 * (1 - not_sampled)
     assert re.search(r"The call of call took at least [^:]*: .*sampled in [^;]*keysCommand", shown(client, session))
     assert [name for name in stack if name in ("keysCommand", "call", "aeMain", "main")] == [
         "keysCommand", "call", "aeMain", "main"]
@@ -100,7 +100,8 @@ def check_late(client: Backtrail, session: int, printed: str) -> None:
                     for name in ("rebuild_index", "back_off"))
 
     assert (busy["rests_on"], asleep["rests_on"], asleep["waker_tid"]) == ("samples", "waits", None)
-    assert busy_ns / 2 < busy["until_ns"] - busy["from_ns"] <= busy_ns
+    # A long preemption splits it, and the row is then the longest of several.
+    assert busy_ns / 2 / busy["count"] < busy["until_ns"] - busy["from_ns"] <= busy_ns
     assert 690e6 < asleep["until_ns"] - asleep["from_ns"] <= asleep_ns
     assert busy["until_ns"] <= asleep["from_ns"] and asleep["until_ns"] <= -400e6
     assert re.search(r"waiting in [^;]*back_off .* running in [^;]*rebuild_index", shown(client, session))
