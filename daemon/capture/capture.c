@@ -194,6 +194,18 @@ struct snapshot_sizes capture_snapshot_sizes(const struct capture *capture)
 						  LEAST_SPARE_MEMORY) };
 }
 
+void capture_note_status(struct capture *capture, struct sheet sheet)
+{
+	sheet_set_text(sheet, "why_not_trace", capture->why_not_trace);
+	for (enum source_kind kind = 0; kind < N_SOURCE_KINDS; kind++) {
+		struct capture_source *source = capture->sources[kind];
+
+		if (source)
+			source->operations->status(source,
+						   sheet_set_object(sheet, source_kind_name(kind)));
+	}
+}
+
 static void add_summary(json_object *summaries, enum source_kind kind, json_object *status)
 {
 	json_object *summary = json_append_object(summaries);
@@ -216,13 +228,15 @@ static void add_why_not_trace(json_object *status, const char *why)
 		json_set_text(status, "reason", reason);
 }
 
-json_object *capture_status(struct capture *capture)
+json_object *capture_status(struct sheet sheet)
 {
+	g_autoptr(json_object) noted = sheet_to_json(sheet);
+	const char *why_not_trace =
+		json_object_get_string(json_object_object_get(noted, "why_not_trace"));
 	json_object *first = NULL, *summaries = json_object_new_array();
 
 	for (enum source_kind kind = 0; kind < N_SOURCE_KINDS; kind++) {
-		struct capture_source *source = capture->sources[kind];
-		g_autoptr(json_object) status = source ? source->operations->status(source) : NULL;
+		json_object *status = json_object_object_get(noted, source_kind_name(kind));
 
 		if (status)
 			add_summary(summaries, kind, status);
@@ -232,10 +246,11 @@ json_object *capture_status(struct capture *capture)
 			      "waiting") == 0 &&
 		    json_object_get_boolean(json_object_object_get(status, "recording")))
 			json_set_bool(first, "recording", true);
-		first = first ?: g_steal_pointer(&status);
+		first = first ?: json_object_get(status);
 	}
-	if (capture->why_not_trace)
-		add_why_not_trace(first, capture->why_not_trace);
+	first = first ?: json_object_new_object();
+	if (why_not_trace)
+		add_why_not_trace(first, why_not_trace);
 	json_set(first, "sources", summaries);
 	return first;
 }

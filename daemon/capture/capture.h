@@ -35,5 +35,7 @@ void capture_freeze(struct capture *capture, int cpu, int pid);
 struct snapshot *capture_collect(struct capture *capture, enum snapshot_place place);
 struct snapshot_sizes capture_snapshot_sizes(const struct capture *capture);
 
-/* That of the most exact source, with a summary of each under "sources". */
-json_object *capture_status(struct capture *capture);
+void capture_note_status(struct capture *capture, struct sheet sheet);
+/* From any thread: the status of the most exact source on @sheet, which this frees, with a summary
+ * of each under "sources". */
+json_object *capture_status(struct sheet sheet);

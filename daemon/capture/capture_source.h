@@ -5,12 +5,12 @@
  */
 #pragma once
 
-#include "common/base/json.h"
 #include "daemon/capture/pause_plan.h"
 #include "daemon/capture/scope_watch.h"
 #include "daemon/capture/snapshot.h"
 #include "daemon/config/config.h"
 #include "daemon/runtime/realtime_pool.h"
+#include "daemon/runtime/sheet.h"
 
 struct capture_setup {
 	const char *sys; /* where sysfs is */
@@ -61,7 +61,7 @@ struct source_operations {
 	size_t (*part_size)(const struct capture_source *source);
 
 	/* With `recording`, `state` and `reason` at least; docs/capture.md describes it. */
-	json_object *(*status)(struct capture_source *source);
+	void (*status)(struct capture_source *source, struct sheet status);
 };
 
 /* Write @text, which this frees, to the log. The main thread does it, since the log may block. */

@@ -366,13 +366,13 @@ void gate_spend(struct gate *gate, const struct program *program, uint64_t bytes
 	usage_add(&gate->bytes, program, bytes, when);
 }
 
-static void add_counts(json_object *object, const struct event_counts *counts)
+static void add_counts(struct sheet object, const struct event_counts *counts)
 {
-	json_set_count(object, "events", counts->events);
-	json_set_count(object, "sessions", counts->sessions);
-	json_set_count(object, "noted", counts->noted);
-	json_set_count(object, "suppressed", counts->suppressed);
-	json_set_count(object, "dropped", counts->dropped);
+	sheet_set_count(object, "events", counts->events);
+	sheet_set_count(object, "sessions", counts->sessions);
+	sheet_set_count(object, "noted", counts->noted);
+	sheet_set_count(object, "suppressed", counts->suppressed);
+	sheet_set_count(object, "dropped", counts->dropped);
 }
 
 static char *remark_on(const struct rule *rule)
@@ -399,30 +399,30 @@ static int64_t threshold_of(const struct rule_config *config)
 							: 0);
 }
 
-void gate_status(struct gate *gate, json_object *status)
+void gate_status(struct gate *gate, struct sheet status)
 {
-	json_object *rules = json_set_array(status, "triggers");
-	json_object *limits = json_set_object(status, "limits");
+	struct sheet rules = sheet_set_array(status, "triggers");
+	struct sheet limits = sheet_set_object(status, "limits");
 
 	for (unsigned i = 0; i < gate->rules->len; i++) {
 		const struct rule *rule = gate->rules->pdata[i];
-		json_object *row = json_append_object(rules);
+		struct sheet row = sheet_append_object(rules);
 		g_autofree char *remark = remark_on(rule);
 
-		json_set_text(row, "name", rule->config->name);
-		json_set_text(row, "kind", rule_kind_names[rule->config->kind]);
-		json_set_bool(row, "once", rule->ticket);
-		json_set_text(row, "state", rule->problem ? "unavailable" : "armed");
-		json_set_text(row, "reason", remark);
-		json_set_int(row, "threshold_ns", threshold_of(rule->config));
-		json_set_count(row, "overflows", rule->overflows);
+		sheet_set_text(row, "name", rule->config->name);
+		sheet_set_text(row, "kind", rule_kind_names[rule->config->kind]);
+		sheet_set_bool(row, "once", rule->ticket);
+		sheet_set_text(row, "state", rule->problem ? "unavailable" : "armed");
+		sheet_set_text(row, "reason", remark);
+		sheet_set_int(row, "threshold_ns", threshold_of(rule->config));
+		sheet_set_count(row, "overflows", rule->overflows);
 		add_counts(row, &rule->counts);
 		suppressed_status(&rule->suppressed, row);
 		if (rule->source && rule->source->status)
-			rule->source->status(rule->source, row);
+			rule->source->status(rule->source, remark, row);
 	}
-	add_counts(json_set_object(status, "manual"), &gate->manual);
-	add_counts(json_set_object(status, "totals"), &gate->total);
-	json_set_text(limits, "reached", overall_refusal(gate, now_ns()));
-	json_set_count(limits, "bytes_in_last_day", usage_within(&gate->bytes, DAY_NS, now_ns()));
+	add_counts(sheet_set_object(status, "manual"), &gate->manual);
+	add_counts(sheet_set_object(status, "totals"), &gate->total);
+	sheet_set_text(limits, "reached", overall_refusal(gate, now_ns()));
+	sheet_set_count(limits, "bytes_in_last_day", usage_within(&gate->bytes, DAY_NS, now_ns()));
 }

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "common/base/json.h"
+#include "daemon/runtime/sheet.h"
 #include "daemon/runtime/thread.h"
 #include "daemon/trigger/backlog.h"
 #include "daemon/trigger/event.h"
@@ -93,4 +93,4 @@ const char *gate_request(struct gate *gate, struct trigger *trigger, bool limite
 void gate_spend(struct gate *gate, const struct program *program, uint64_t bytes, int64_t when);
 
 /* Add "triggers" and "limits" to @status. */
-void gate_status(struct gate *gate, json_object *status);
+void gate_status(struct gate *gate, struct sheet status);

@@ -16,6 +16,7 @@
 /* CPUs and drivers come in bursts. */
 #define SETTLING_NS (100 * NS_PER_MS)
 #define SHORTAGE_RETRY_NS (30 * NS_PER_S)
+#define NOTES_OF_GATE 256
 
 struct recorder {
 	struct recorder_options options;
@@ -27,6 +28,7 @@ struct recorder {
 	struct hotplug *hotplug;
 	struct alarm heartbeat, resume, settled;
 	int64_t resume_at;
+	unsigned notes_expected; /* in the capture's status */
 	bool beating, realtime, stopped;
 
 	/* The setup thread's. */
@@ -504,36 +506,44 @@ struct status_job {
 	struct recorder *recorder;
 	void (*take)(void *context, json_object *status);
 	void *context;
-	json_object *status;
+	struct sheet capture, gate;
 };
 
-static void read_status(void *context)
+static void note_status(void *context)
 {
-	struct status_job *job = context;
+	const struct status_job *job = context;
 	struct recorder *recorder = job->recorder;
 
-	job->status =
-		recorder->capture ? capture_status(recorder->capture) : json_object_new_object();
-	gate_status(&recorder->gate, job->status);
+	if (recorder->capture)
+		capture_note_status(recorder->capture, job->capture);
+	gate_status(&recorder->gate, job->gate);
 }
 
-static void status_read(void *context)
+static void status_noted(void *context)
 {
 	g_autofree struct status_job *job = context;
-	const struct recorder *recorder = job->recorder;
+	struct recorder *recorder = job->recorder;
+	g_autoptr(json_object) gate = NULL;
+	json_object *status;
 
-	json_set_time(job->status, "resumes_in_ns",
+	recorder->notes_expected = job->capture.notes->len;
+	status = capture_status(job->capture);
+	gate = sheet_to_json(job->gate);
+	json_object_object_foreach(gate, key, value) json_set(status, key, json_object_get(value));
+	json_set_time(status, "resumes_in_ns",
 		      recorder->resume_at == TIME_MAX ? NO_TIME : recorder->resume_at - now_ns());
-	json_set_bool(job->status, "realtime", recorder->realtime);
-	job->take(job->context, job->status);
+	json_set_bool(status, "realtime", recorder->realtime);
+	job->take(job->context, status);
 }
 
 void recorder_status(struct recorder *recorder, void (*take)(void *context, json_object *status),
 		     void *context)
 {
-	const struct status_job job = { recorder, take, context, NULL };
+	const struct status_job job = { recorder, take, context,
+					sheet_new(recorder->notes_expected),
+					sheet_new(NOTES_OF_GATE) };
 
-	thread_run(recorder->freezer, read_status, status_read, ON_HEAP(job));
+	thread_run(recorder->freezer, note_status, status_noted, ON_HEAP(job));
 }
 
 struct cpu_change {

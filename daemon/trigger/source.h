@@ -9,8 +9,9 @@ struct event_source {
 	void (*free)(struct event_source *source);
 	/* If given: watch the CPUs that have come online, and try again what has failed. */
 	bool (*refresh)(struct event_source *source, GError **error);
-	/* If given, on the freeze thread: add to the rule's @row of the status, or change it. */
-	void (*status)(struct event_source *source, json_object *row);
+	/* If given, on the freeze thread: add to the rule's @row of the status, which has @reason,
+	 * or change it. */
+	void (*status)(struct event_source *source, const char *reason, struct sheet row);
 };
 
 struct source_context {

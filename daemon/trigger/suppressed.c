@@ -83,18 +83,18 @@ void suppressed_clear(struct suppressed *suppressed)
 	usage_clear(&suppressed->log_lines);
 }
 
-void suppressed_status(const struct suppressed *suppressed, json_object *row)
+void suppressed_status(const struct suppressed *suppressed, struct sheet row)
 {
-	json_object *programs = json_set_array(row, "suppressed_programs");
+	struct sheet programs = sheet_set_array(row, "suppressed_programs");
 
 	for (unsigned i = 0; i < suppressed->count; i++) {
 		const struct suppressed_program *entry = &suppressed->programs[i];
 		const bool is_known = entry->program.uid != UNKNOWN_USER;
-		json_object *program = json_append_object(programs);
+		struct sheet program = sheet_append_object(programs);
 
-		json_set_text(program, "name", is_known ? entry->program.name : NULL);
-		json_set_id(program, "uid", is_known ? (int64_t)entry->program.uid : -1);
-		json_set_count(program, "events", entry->events);
-		json_set_time(program, "last_age_ns", now_ns() - entry->last_ns);
+		sheet_set_text(program, "name", is_known ? entry->program.name : NULL);
+		sheet_set_id(program, "uid", is_known ? (int64_t)entry->program.uid : -1);
+		sheet_set_count(program, "events", entry->events);
+		sheet_set_time(program, "last_age_ns", now_ns() - entry->last_ns);
 	}
 }

@@ -1,7 +1,7 @@
 /* The programs whose events a rule's limits have lately kept out, for `status` and the journal. */
 #pragma once
 
-#include "common/base/json.h"
+#include "daemon/runtime/sheet.h"
 #include "daemon/trigger/limit.h"
 
 #define MAX_SUPPRESSED_PROGRAMS 16
@@ -23,4 +23,4 @@ void suppressed_add(struct suppressed *suppressed, const char *rule, const struc
 void suppressed_clear(struct suppressed *suppressed);
 
 /* Add "suppressed_programs" to a rule's @row. */
-void suppressed_status(const struct suppressed *suppressed, json_object *row);
+void suppressed_status(const struct suppressed *suppressed, struct sheet row);

@@ -512,30 +512,30 @@ static size_t part_size(const struct capture_source *source)
 	return tracer->memory ? tracer->memory->size : 0;
 }
 
-static void add_ring_status(const struct tracer *tracer, const struct ring *ring, json_object *row)
+static void add_ring_status(const struct tracer *tracer, const struct ring *ring, struct sheet row)
 {
 	const struct group *group = tracer->group_of_cpu[ring->source->cpu];
 	bool recording = ring->state == RING_RECORDING;
 
-	json_set_int(row, "cpu", ring->source->cpu);
-	json_set_text(row, "state",
-		      !group		   ? "unavailable"
-		      : tracer->paused	   ? "paused"
-		      : is_waiting(tracer) ? "waiting"
-					   : ring_state_name(ring->state));
-	json_set_text(row, "reason",
-		      ring->is_lent ? "off while the decoder runs on this CPU"
-				    : ring_problem(tracer, ring));
-	json_set_text(row, "sink", group ? group->sink : NULL);
-	json_set_text(row, "strategy", group ? strategy_name(group->strategy) : NULL);
-	json_set_text(row, "timestamps",
-		      group ? timestamp_rate_names[ring->source->timestamps] : NULL);
-	json_set_count(row, "ring_bytes", group && recording ? group->size : 0);
-	json_set_count(row, "planned_bytes", group ? group->wanted_size : 0);
-	json_set_count(row, "asked_bytes", group ? group->asked_size : 0);
-	json_set_count(row, "restarts", ring->restarts);
-	json_set_bool(row, "can_pause", ring->pauses.pausers);
-	json_set_count(row, "pauses", ring->pauses.count);
+	sheet_set_int(row, "cpu", ring->source->cpu);
+	sheet_set_text(row, "state",
+		       !group		    ? "unavailable"
+		       : tracer->paused	    ? "paused"
+		       : is_waiting(tracer) ? "waiting"
+					    : ring_state_name(ring->state));
+	sheet_set_text(row, "reason",
+		       ring->is_lent ? "off while the decoder runs on this CPU"
+				     : ring_problem(tracer, ring));
+	sheet_set_text(row, "sink", group ? group->sink : NULL);
+	sheet_set_text(row, "strategy", group ? strategy_name(group->strategy) : NULL);
+	sheet_set_text(row, "timestamps",
+		       group ? timestamp_rate_names[ring->source->timestamps] : NULL);
+	sheet_set_count(row, "ring_bytes", group && recording ? group->size : 0);
+	sheet_set_count(row, "planned_bytes", group ? group->wanted_size : 0);
+	sheet_set_count(row, "asked_bytes", group ? group->asked_size : 0);
+	sheet_set_count(row, "restarts", ring->restarts);
+	sheet_set_bool(row, "can_pause", ring->pauses.pausers);
+	sheet_set_count(row, "pauses", ring->pauses.count);
 }
 
 static const char *overall_state(const struct tracer *tracer)
@@ -551,10 +551,10 @@ static const char *overall_state(const struct tracer *tracer)
 	return count_recording(tracer) ? "recording" : ring_state_name(idle->state);
 }
 
-static json_object *trace_status(struct capture_source *source)
+static void trace_status(struct capture_source *source, struct sheet status)
 {
 	struct tracer *tracer = (struct tracer *)source;
-	json_object *status = json_object_new_object(), *cpus;
+	struct sheet cpus;
 	const struct group *measured = NULL;
 	g_autofree char *reason = NULL;
 	struct reach reach = { 0 };
@@ -562,30 +562,30 @@ static json_object *trace_status(struct capture_source *source)
 
 	service_rings(tracer);
 	reason = tracer_reason(tracer);
-	json_set_bool(status, "recording", count_recording(tracer));
-	json_set_text(status, "state", overall_state(tracer));
-	json_set_text(status, "reason", reason);
-	json_set_text(status, "mode", TRACE_SOURCE);
-	json_set_bool(status, "kernel", tracer->config.kernel);
-	json_set_text(status, "scope", tracer->setup.is_scoped ? tracer->config.scope.name : NULL);
-	json_set_text(status, "scope_cgroup", tracer->setup.scope.path);
-	json_set_count(status, "memory_bytes", tracer->budget);
-	json_set_count(status, "snapshot_bytes", part_size(source));
-	cpus = json_set_array(status, "cpus");
+	sheet_set_bool(status, "recording", count_recording(tracer));
+	sheet_set_text(status, "state", overall_state(tracer));
+	sheet_set_text(status, "reason", reason);
+	sheet_set_text(status, "mode", TRACE_SOURCE);
+	sheet_set_bool(status, "kernel", tracer->config.kernel);
+	sheet_set_text(status, "scope", tracer->setup.is_scoped ? tracer->config.scope.name : NULL);
+	sheet_set_text(status, "scope_cgroup", tracer->setup.scope.path);
+	sheet_set_count(status, "memory_bytes", tracer->budget);
+	sheet_set_count(status, "snapshot_bytes", part_size(source));
+	cpus = sheet_set_array(status, "cpus");
 	for (unsigned i = 0; i < tracer->n_rings; i++) {
 		const struct ring *ring = &tracer->rings[i];
 		const struct group *group = tracer->group_of_cpu[ring->source->cpu];
-		json_object *row = json_append_object(cpus);
+		struct sheet row = sheet_append_object(cpus);
 
 		if (group && group != measured)
 			reach = group_reach(measured = group);
 		add_ring_status(tracer, ring, row);
-		json_set_time(row, "covers_ns", ring->state == RING_RECORDING ? reach.ns : NO_TIME);
+		sheet_set_time(row, "covers_ns",
+			       ring->state == RING_RECORDING ? reach.ns : NO_TIME);
 		if (ring->state == RING_RECORDING && reach.is_full)
 			shortest_ns = MIN(shortest_ns, reach.ns);
 	}
-	json_set_time(status, "reach_ns", shortest_ns == TIME_MAX ? NO_TIME : shortest_ns);
-	return status;
+	sheet_set_time(status, "reach_ns", shortest_ns == TIME_MAX ? NO_TIME : shortest_ns);
 }
 
 /* Its rings keep their own time for trying again. */

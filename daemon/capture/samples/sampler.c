@@ -364,51 +364,50 @@ static int64_t least_coverage(const struct sampler *sampler)
 }
 
 static void add_cpu_status(const struct sampler *sampler, const struct sampled_cpu *cpu,
-			   json_object *row)
+			   struct sheet row)
 {
 	bool recording = is_recording(cpu);
 
-	json_set_int(row, "cpu", cpu->cpu);
-	json_set_text(row, "state",
-		      recording		? "recording"
-		      : cpu->offline	? "offline"
-		      : sampler->paused ? "paused"
-					: "failed");
-	json_set_text(row, "reason", cpu_problem(sampler, cpu));
-	json_set_text(row, "sink", recording ? cpu->event : NULL);
-	json_set_text(row, "strategy", SAMPLED_SOURCE);
-	json_set_count(row, "ring_bytes", recording ? cpu->ring.event.page->data_size : 0);
-	json_set_count(row, "planned_bytes", sampler->memory.ring);
-	json_set_count(row, "asked_bytes", sampler->memory.ring);
-	json_set_count(row, "restarts", 0);
-	json_set_time(row, "covers_ns", recording ? coverage(sampler, cpu) : NO_TIME);
+	sheet_set_int(row, "cpu", cpu->cpu);
+	sheet_set_text(row, "state",
+		       recording	 ? "recording"
+		       : cpu->offline	 ? "offline"
+		       : sampler->paused ? "paused"
+					 : "failed");
+	sheet_set_text(row, "reason", cpu_problem(sampler, cpu));
+	sheet_set_text(row, "sink", recording ? cpu->event : NULL);
+	sheet_set_text(row, "strategy", SAMPLED_SOURCE);
+	sheet_set_count(row, "ring_bytes", recording ? cpu->ring.event.page->data_size : 0);
+	sheet_set_count(row, "planned_bytes", sampler->memory.ring);
+	sheet_set_count(row, "asked_bytes", sampler->memory.ring);
+	sheet_set_count(row, "restarts", 0);
+	sheet_set_time(row, "covers_ns", recording ? coverage(sampler, cpu) : NO_TIME);
 }
 
-static json_object *sampler_status(struct capture_source *source)
+static void sampler_status(struct capture_source *source, struct sheet status)
 {
 	const struct sampler *sampler = (const struct sampler *)source;
-	json_object *status = json_object_new_object(), *cpus;
+	struct sheet cpus;
 	g_autofree char *reason = describe_problem(sampler);
 	bool recording = count_recording(sampler);
 
-	json_set_bool(status, "recording", recording);
-	json_set_text(status, "state",
-		      sampler->paused ? "paused"
-		      : recording     ? "recording"
-				      : "failed");
-	json_set_text(status, "reason", reason);
-	json_set_text(status, "mode", SAMPLED_SOURCE);
-	json_set_bool(status, "kernel", sampler->setup.config.kernel);
-	json_set_count(status, "frequency", sampler->frequency);
-	json_set_text(status, "why_not_trace", NULL);
-	json_set_count(status, "snapshot_bytes", part_size(source));
-	json_set_time(status, "covers_ns", least_coverage(sampler));
-	json_set_count(status, "max_bytes",
-		       sampler->cpus->len * (sampler->memory.ring + sampler->memory.log));
-	cpus = json_set_array(status, "cpus");
+	sheet_set_bool(status, "recording", recording);
+	sheet_set_text(status, "state",
+		       sampler->paused ? "paused"
+		       : recording     ? "recording"
+				       : "failed");
+	sheet_set_text(status, "reason", reason);
+	sheet_set_text(status, "mode", SAMPLED_SOURCE);
+	sheet_set_bool(status, "kernel", sampler->setup.config.kernel);
+	sheet_set_count(status, "frequency", sampler->frequency);
+	sheet_set_text(status, "why_not_trace", NULL);
+	sheet_set_count(status, "snapshot_bytes", part_size(source));
+	sheet_set_time(status, "covers_ns", least_coverage(sampler));
+	sheet_set_count(status, "max_bytes",
+			sampler->cpus->len * (sampler->memory.ring + sampler->memory.log));
+	cpus = sheet_set_array(status, "cpus");
 	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));)
-		add_cpu_status(sampler, cpu, json_append_object(cpus));
-	return status;
+		add_cpu_status(sampler, cpu, sheet_append_object(cpus));
 }
 
 static const struct source_operations operations = {

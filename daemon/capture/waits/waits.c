@@ -107,23 +107,24 @@ static void retry(struct capture_source *source)
 		wait_log_set_paused(waits->log, false);
 }
 
-static json_object *waits_status(struct capture_source *source)
+static void waits_status(struct capture_source *source, struct sheet status)
 {
 	const struct waits_source *waits = (const struct waits_source *)source;
 	const char *problem = waits->paused ? "paused" : problem_of(waits);
 	const int64_t from_ns = problem ? NO_TIME : wait_log_reach(waits->log);
-	json_object *status = json_object_new_object();
 
-	json_set_bool(status, "recording", !problem);
-	json_set_text(status, "state", waits->paused ? "paused" : problem ? "failed" : "recording");
-	json_set_text(status, "reason", problem);
-	json_set_int(status, "threshold_ns", SHORTEST_WAIT_NS);
-	json_set_time(status, "covers_ns",
-		      from_ns == NO_TIME
-			      ? NO_TIME
-			      : MIN(waits->setup.now(waits->setup.clock) - from_ns, RECENT_NS));
-	json_set_count(status, "max_bytes", waits->log ? waits->memory : 0);
-	return status;
+	sheet_set_bool(status, "recording", !problem);
+	sheet_set_text(status, "state",
+		       waits->paused ? "paused"
+		       : problem     ? "failed"
+				     : "recording");
+	sheet_set_text(status, "reason", problem);
+	sheet_set_int(status, "threshold_ns", SHORTEST_WAIT_NS);
+	sheet_set_time(status, "covers_ns",
+		       from_ns == NO_TIME
+			       ? NO_TIME
+			       : MIN(waits->setup.now(waits->setup.clock) - from_ns, RECENT_NS));
+	sheet_set_count(status, "max_bytes", waits->log ? waits->memory : 0);
 }
 
 static void waits_free(struct capture_source *source)

@@ -194,9 +194,9 @@ static bool source_refresh(struct event_source *base, GError **error)
 	return placement_cover(source->placement, error);
 }
 
-static void source_status(struct event_source *base, json_object *row)
+static void source_status(struct event_source *base, const char *reason, struct sheet row)
 {
-	placement_status(((struct function_source *)base)->placement, row);
+	placement_status(((struct function_source *)base)->placement, reason, row);
 }
 
 static void source_free(struct event_source *base)

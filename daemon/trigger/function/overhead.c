@@ -1,5 +1,7 @@
 #include "daemon/trigger/function/overhead.h"
 
+#include <math.h>
+
 #include "daemon/runtime/proc.h"
 
 /* The rates are those of the last second, which moves on by slices. */
@@ -194,7 +196,7 @@ bool overhead_add(struct overhead *overhead, const struct hits *hits, struct exc
 	return true;
 }
 
-void overhead_status(const struct overhead *overhead, int64_t now, json_object *row)
+void overhead_status(const struct overhead *overhead, int64_t now, struct sheet row)
 {
 	struct thread_cost second = { .number = now / SLICE_NS };
 
@@ -204,9 +206,9 @@ void overhead_status(const struct overhead *overhead, int64_t now, json_object *
 			second.hits += slice->hits;
 			second.cost_ns += slice->cost_ns;
 		}
-	json_set_count(row, "hits", overhead->hits);
-	json_set_int(row, "cost_ns", overhead->cost_ns);
-	json_set_count(row, "hits_per_second", second.hits);
-	json_set(row, "overhead", json_real((double)second.cost_ns / NS_PER_S));
-	json_set(row, "max_overhead", overhead->limit > 0 ? json_real(overhead->limit) : NULL);
+	sheet_set_count(row, "hits", overhead->hits);
+	sheet_set_int(row, "cost_ns", overhead->cost_ns);
+	sheet_set_count(row, "hits_per_second", second.hits);
+	sheet_set_real(row, "overhead", (double)second.cost_ns / NS_PER_S);
+	sheet_set_real(row, "max_overhead", overhead->limit > 0 ? overhead->limit : NAN);
 }

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "common/base/json.h"
+#include "daemon/runtime/sheet.h"
 
 struct hits {
 	int pid, tid;
@@ -30,4 +30,4 @@ void overhead_free(struct overhead *overhead);
 bool overhead_add(struct overhead *overhead, const struct hits *hits, struct excess *ret_excess);
 
 /* Add the hits and their cost to a rule's @row. */
-void overhead_status(const struct overhead *overhead, int64_t now, json_object *row);
+void overhead_status(const struct overhead *overhead, int64_t now, struct sheet row);

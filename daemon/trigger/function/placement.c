@@ -360,16 +360,15 @@ bool placement_cover(struct placement *placement, GError **error)
 	return ask_prober(cover, &(struct placement_request){ .placement = placement }, error);
 }
 
-void placement_status(const struct placement *placement, json_object *row)
+void placement_status(const struct placement *placement, const char *said, struct sheet row)
 {
 	const struct standing *standing = &placement->shown;
-	const char *said = json_object_get_string(json_object_object_get(row, "reason"));
 	const int64_t now = now_ns(), wait_ns = time_between(now, standing->rests_until_ns);
 	g_autofree char *cost = NULL, *reason = NULL;
 
 	overhead_status(placement->overhead, now, row);
-	json_set_count(row, "suspensions", standing->suspensions);
-	json_set_time(row, "resumes_in_ns", standing->rests ? wait_ns : NO_TIME);
+	sheet_set_count(row, "suspensions", standing->suspensions);
+	sheet_set_time(row, "resumes_in_ns", standing->rests ? wait_ns : NO_TIME);
 	if (placement->rule->problem)
 		return;
 	if (standing->rests) {
@@ -377,10 +376,10 @@ void placement_status(const struct placement *placement, json_object *row)
 		reason = g_strdup_printf("its probes are out, and it tries again in %" PRId64
 					 " s: %s",
 					 (wait_ns + NS_PER_S - 1) / NS_PER_S, cost);
-		json_set_text(row, "state", "suspended");
+		sheet_set_text(row, "state", "suspended");
 	} else if (standing->lost_newest) {
 		reason = g_strdup("its probes are out until its file has been read again");
-		json_set_text(row, "state", "unavailable");
+		sheet_set_text(row, "state", "unavailable");
 	} else if (standing->shuns_followed) {
 		reason = g_strconcat(
 			said ?: "", said ? "; " : "",
@@ -388,5 +387,5 @@ void placement_status(const struct placement *placement, json_object *row)
 			NULL);
 	}
 	if (reason)
-		json_set_text(row, "reason", reason);
+		sheet_set_text(row, "reason", reason);
 }

@@ -29,7 +29,7 @@ bool placement_has(struct placement *placement, const struct stat *file);
 bool placement_cover(struct placement *placement, GError **error);
 
 /* On the freeze thread. */
-void placement_status(const struct placement *placement, json_object *row);
+void placement_status(const struct placement *placement, const char *said, struct sheet row);
 
 static inline bool same_file(const struct stat *a, const struct stat *b)
 {
