@@ -19,6 +19,11 @@
 	"&query=INSERT%20INTO%20sessions%20FORMAT%20JSONEachRow" \
 	"&insert_distributed_sync=1&skip_unavailable_shards=0"   \
 	"&input_format_allow_errors_num=0&input_format_allow_errors_ratio=0&wait_end_of_query=1"
+/* A server that gathers inserts in memory may otherwise answer before it has written them. One that
+ * is too old to do so refuses the setting.
+ */
+#define WAIT_SETTING "wait_for_async_insert"
+#define UNKNOWN_SETTING "Code: 115"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CURLU, curl_url_cleanup)
 
@@ -97,14 +102,12 @@ static size_t keep_reply(char *bytes, UNUSED size_t one, size_t size, void *cont
 
 static void set_options(struct destination *destination, int64_t timeout_ns)
 {
-	g_autofree char *url = g_strconcat(destination->name, INSERT_PARAMETERS, NULL);
 	CURL *curl = destination->curl;
 
 	/* As a form, which is libcurl's default, the rows would be read as parameters. */
 	destination->headers = curl_slist_append(NULL, "Content-Type: application/x-ndjson");
 	destination->headers = curl_slist_append(destination->headers, "Expect:");
 	curl_easy_setopt(curl, CURLOPT_HTTPHEADER, destination->headers);
-	curl_easy_setopt(curl, CURLOPT_URL, url);
 	curl_easy_setopt(curl, CURLOPT_USERAGENT, PACKAGE_NAME "/" PACKAGE_VERSION);
 	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CONNECT_TIMEOUT_S);
 	curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS,
@@ -188,17 +191,32 @@ static bool fail_with_reply(struct destination *destination, long status, GError
 	return false;
 }
 
-bool destination_insert(struct destination *destination, const GString *rows, GError **error)
+static CURLcode post(struct destination *destination, const GString *rows, const char *parameters)
 {
+	g_autofree char *url = g_strconcat(destination->name, INSERT_PARAMETERS, parameters, NULL);
 	CURL *curl = destination->curl;
-	long status = 0;
-	CURLcode code;
 
 	g_string_truncate(destination->reply, 0);
+	curl_easy_setopt(curl, CURLOPT_URL, url);
 	curl_easy_setopt(curl, CURLOPT_POSTFIELDS, rows->str);
 	curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)rows->len);
-	code = curl_easy_perform(curl);
-	curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+	return curl_easy_perform(curl);
+}
+
+static bool does_not_know_wait_setting(const char *reply)
+{
+	return g_str_has_prefix(reply, UNKNOWN_SETTING) && strstr(reply, WAIT_SETTING);
+}
+
+bool destination_insert(struct destination *destination, const GString *rows, GError **error)
+{
+	/* Each batch asks anew, since a balancer may lead to servers of several ages. */
+	CURLcode code = post(destination, rows, "&" WAIT_SETTING "=1");
+	long status = 0;
+
+	if (does_not_know_wait_setting(destination->reply->str))
+		code = post(destination, rows, "");
+	curl_easy_getinfo(destination->curl, CURLINFO_RESPONSE_CODE, &status);
 	if (destination->reply->len || (code == CURLE_OK && status != 200))
 		return fail_with_reply(destination, status, error);
 	return code == CURLE_OK ||

@@ -10,6 +10,7 @@ from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Callable, Optional
+from urllib.parse import parse_qsl, urlsplit
 
 from support import generated, scene
 from support.programs import TOP, Argument, Backtrail
@@ -74,13 +75,17 @@ def generate(builds: Backtrail, client: Backtrail, hosts: int, sessions: int) ->
 
 
 class Relay(ThreadingHTTPServer):
-    """Each request goes to `answer`, with its number from 1 and a function that passes it on to `target`."""
+    """Each request goes to `answer`, with its number from 1 and a function that passes it on to `target`.
+
+    Debian's server refuses the first try of each batch, for a setting that it lacks. Those go straight to it.
+    """
 
     def __init__(self, target: str = "", certificate: Optional[Path] = None):
         super().__init__(("127.0.0.1", 0), RelayHandler)
         self.target, self.url = target, f"http{'s' if certificate else ''}://127.0.0.1:{self.server_port}"
         self.batches: list[tuple[int, int]] = []  # rows and bytes
         self.logins: list[Optional[str]] = []
+        self.settings: list[dict[str, str]] = []
         self.answer: Callable[[int, Callable[[], Reply]], Reply] = lambda _, pass_on: pass_on()
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -109,9 +114,15 @@ class RelayHandler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.batches.append((body.count(b"\n"), len(body)))
-        self.server.logins.append(self.headers["Authorization"])
-        if reply := self.server.answer(len(self.server.batches), lambda: self.pass_on(body)):
+        settings = dict(parse_qsl(urlsplit(self.path).query))
+        self.server.settings.append(settings)
+        if self.server.target and "wait_for_async_insert" in settings:
+            reply = self.pass_on(body)
+        else:
+            self.server.batches.append((body.count(b"\n"), len(body)))
+            self.server.logins.append(self.headers["Authorization"])
+            reply = self.server.answer(len(self.server.batches), lambda: self.pass_on(body))
+        if reply:
             self.send_response(reply[0])
             self.send_header("Content-Length", str(len(reply[1])))
             self.send_header("Location", f"{self.server.url}/elsewhere")

@@ -125,6 +125,13 @@ def test_a_hundred_thousand_sessions(cluster, relay, builds, client, login):
     push_through_an_outage(cluster, relay, builds, client, login, 100, 100_000, 1000)
 
 
+def test_a_server_without_asynchronous_inserts_stores_each_batch_once(cluster, relay, builds, client):
+    fleet.generate(builds, client, HOSTS, SESSIONS)
+    assert push(client, relay.url, "--batch-sessions", SESSIONS // 2)["batches"] == 2
+    assert [each.get("wait_for_async_insert") for each in relay.settings] == ["1", None] * 2
+    assert cluster.count("") == SESSIONS
+
+
 def test_a_shard_that_takes_no_rows_fails_the_push(cluster, builds, client, login):
     fleet.generate(builds, client, HOSTS, SESSIONS)
     cluster.shards[1].run("DROP TABLE backtrail.sessions_local")

@@ -131,6 +131,21 @@ def test_only_a_confirmation_counts(client, relay, reply, cause):
     assert "6 left" in done.stdout and len(relay.batches) == 1
 
 
+def test_every_batch_asks_the_server_to_wait_until_it_is_stored(client, relay):
+    assert push(client, relay.url, "--batch-sessions", 4)["pushed"] == 6
+    assert [(each["wait_for_async_insert"], each["insert_distributed_sync"]) for each in relay.settings] == \
+        [("1", "1")] * 2
+
+
+@pytest.mark.parametrize("refusal", [b"Code: 452. DB::Exception: Setting wait_for_async_insert should not be changed.",
+                                     b"Code: 115. DB::Exception: Unknown setting insert_distributed_sync"],
+                         ids=["forbidden", "another"])
+def test_only_a_server_that_does_not_know_how_to_wait_is_asked_without(client, relay, refusal):
+    relay.answer = lambda number, _: (500, refusal) if number == 1 else (200, b"")
+    result = push(client, relay.url, status=1)
+    assert result["pushed"] == 0 and refusal.decode() in result["error"]
+
+
 def test_a_batch_that_is_too_large_is_split_and_one_such_session_holds_up_no_other(client, relay):
     push(client, relay.url, "--batch-sessions", 1)
     largest = max(size for _, size in relay.batches)
