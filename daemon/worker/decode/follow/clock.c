@@ -98,6 +98,14 @@ static bool agrees_with_sideband(const struct raw_input *source, const struct pi
 				time_add(time, SLACK_NS)) > 0;
 }
 
+/* While KVM has a virtual CPU loaded, that one's offset may be taken off the host's timestamps. */
+static bool may_be_guest_time(const struct raw_input *source, const struct piece *piece,
+			      const struct clock_point *sample)
+{
+	return piece->run->raw.from_ns > 0 &&
+	       convert(source, TIME_COUNTER, sample->ticks) < piece->run->raw.from_ns - SLACK_NS;
+}
+
 /* Older trace units do not say what their timestamps count, so the sideband has to confirm it. */
 static bool is_the_counter(const struct raw_input *source, const struct stream *stream,
 			   const GArray *samples)
@@ -106,10 +114,10 @@ static bool is_the_counter(const struct raw_input *source, const struct stream *
 
 	for (unsigned i = 0; i < samples->len && source->has_clock; i++) {
 		const struct clock_point *sample = &g_array_index(samples, struct clock_point, i);
+		const struct piece *piece = stream_piece(stream, i);
 
-		if (sample->has_time)
-			votes += agrees_with_sideband(source, stream_piece(stream, i), sample) ? 1
-											       : -1;
+		if (sample->has_time && !may_be_guest_time(source, piece, sample))
+			votes += agrees_with_sideband(source, piece, sample) ? 1 : -1;
 	}
 	return votes > 0;
 }

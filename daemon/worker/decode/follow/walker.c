@@ -7,6 +7,7 @@
 #include "daemon/worker/decode/switches.h"
 
 #define GUEST_KERNEL_LEVEL 1
+#define NO_GUEST (-2)
 #define EXCEPTION_BREAKPOINT 6
 
 void walker_init(struct walker *walker, const struct raw_input *source)
@@ -69,6 +70,7 @@ void walker_begin(struct walker *walker, const struct piece *piece, const GArray
 	walker->piece = piece;
 	walker->moment = (const struct clock_moment *)moments->data;
 	walker->privileged = walker->in_guest = walker->context_is_newer_than_time = false;
+	walker->guest_tid = NO_GUEST;
 	walker->space = NULL;
 	walker_sync(walker);
 	walker_take_over(walker);
@@ -103,6 +105,20 @@ bool walker_time(struct walker *walker)
 	return false;
 }
 
+static void set_in_guest(struct walker *walker, bool in_guest)
+{
+	if (walker->in_guest != in_guest)
+		forget_regions(walker);
+	walker->in_guest = in_guest;
+}
+
+/* The way out of a guest is through the host's kernel, which may not be traced. */
+static void doubt_guest(struct walker *walker)
+{
+	walker->guest_tid = NO_GUEST;
+	set_in_guest(walker, walker->in_guest && walker->privileged);
+}
+
 void walker_context(struct walker *walker, const struct packet *context)
 {
 	const struct stream *stream = walker->piece->stream;
@@ -111,13 +127,13 @@ void walker_context(struct walker *walker, const struct packet *context)
 
 	if (tid >= 0)
 		walker->traced_tid = tid;
-	/* A guest's user space looks like the host's, so it counts as the guest until the host's
-	 * kernel runs again.
+	/* A guest's user space looks like the host's, so it is the guest's only if it was reached
+	 * straight from the guest's kernel.
 	 */
-	if (level && !walker->source->bare_metal && unit_has_tid_in_vmid(&stream->unit) &&
-	    walker->in_guest != (level == GUEST_KERNEL_LEVEL)) {
-		walker->in_guest = !walker->in_guest;
-		forget_regions(walker);
+	if (!walker->source->bare_metal && unit_has_tid_in_vmid(&stream->unit)) {
+		set_in_guest(walker, level == GUEST_KERNEL_LEVEL ||
+					     (!level && walker->guest_tid == walker->traced_tid));
+		walker->guest_tid = walker->in_guest ? walker->traced_tid : NO_GUEST;
 	}
 	walker->privileged = level > 0 && !walker->source->bare_metal;
 	walker->context_is_stale = walker->context_is_newer_than_time = true;
@@ -134,6 +150,7 @@ void walker_sync(struct walker *walker)
 
 void walker_trace_on(struct walker *walker)
 {
+	doubt_guest(walker);
 	add_mark(walker, (struct mark){ .kind = MARK_TRACE_ON });
 }
 
@@ -428,5 +445,6 @@ void walker_loss(struct walker *walker, enum gap_reason reason)
 		retract(walker, (struct mark){ .reason = reason, .scope = SCOPE_STREAM });
 	else
 		walker_gap(walker, reason, SCOPE_STREAM);
+	doubt_guest(walker);
 	walker->traced_tid = -1;
 }

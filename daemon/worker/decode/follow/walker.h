@@ -26,6 +26,7 @@ struct walker {
 	unsigned n_checked;
 
 	int traced_tid; /* from the last context, or -1 */
+	int guest_tid;	/* whose guest has run without a break in the trace, or NO_GUEST */
 	bool privileged, in_guest, context_is_newer_than_time;
 	bool context_is_stale; /* `context` has to be worked out again */
 	struct mark context;

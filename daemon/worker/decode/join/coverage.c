@@ -98,7 +98,36 @@ static void add_span_before(struct coverage *coverage, const struct piece *piece
 			  piece->loss ?: GAP_UNSEEN);
 }
 
-void coverage_pass_piece(struct coverage *coverage, const struct piece *piece, int64_t last_ns)
+/* The daemon starts each CPU's trace from that CPU, and nothing but a scope filters it. */
+static bool traces_every_thread(const struct raw_input *source)
+{
+	return source->trigger_ns != NO_TIME && !source->scope;
+}
+
+/* Where the kernel is traced, every switch leaves a timestamp after it. If one did not, the trace
+ * had halted without a sign, as it can in deep idle.
+ */
+static void add_silent_end(struct coverage *coverage, const struct piece *piece, int64_t last_ns)
+{
+	const struct stream *stream = piece->stream;
+	const int64_t until = piece->run->raw.until_ns;
+	const struct turn *turns;
+	size_t count;
+
+	if (!traces_every_thread(coverage->source) || stream->time_source != TIME_COUNTER ||
+	    last_ns == NO_TIME)
+		return;
+	turns = switches_turns(coverage->source->switches, stream->unit.cpu, last_ns, until,
+			       &count);
+	for (size_t i = 0; i < count; i++)
+		if (turns[i].from_ns > last_ns) {
+			coverage_add_loss(coverage, stream, turns[i].from_ns, until, GAP_UNSEEN);
+			return;
+		}
+}
+
+void coverage_pass_piece(struct coverage *coverage, const struct piece *piece, int64_t last_ns,
+			 bool ends_in_kernel)
 {
 	const struct stream *stream = piece->stream;
 	const struct piece *next = stream_piece(stream, piece->number + 1);
@@ -109,6 +138,8 @@ void coverage_pass_piece(struct coverage *coverage, const struct piece *piece, i
 	/* A TRBE stops some time before its interrupt is served. */
 	if (next && next->loss != GAP_NONE && next->loss != GAP_SNAPSHOT)
 		end = last_ns;
+	else if (ends_run && ends_in_kernel)
+		add_silent_end(coverage, piece, last_ns);
 	if (next && !next->continued)
 		add_span_before(coverage, next, end);
 	else if (!next && stream_has_real_times(stream) && stream->until_ns < coverage->end)
@@ -116,7 +147,7 @@ void coverage_pass_piece(struct coverage *coverage, const struct piece *piece, i
 				  stream->unreported_loss ?: GAP_UNSEEN);
 }
 
-/* A CPU without pieces was traced only if it had a whole run, which held nothing. */
+/* A CPU without pieces was traced only if it had a whole run that could hold nothing. */
 static void add_silent_cpus(struct coverage *coverage)
 {
 	const GPtrArray *streams = coverage->source->streams;
@@ -131,7 +162,7 @@ static void add_silent_cpus(struct coverage *coverage)
 		if (stream->pieces->len && stream->time_source != TIME_NONE)
 			g_hash_table_insert(traced_from, cpu, (void *)&always);
 		else if (!stream->pieces->len && stream->whole_from_ns != NO_TIME &&
-			 !stream->unreported_loss &&
+			 !stream->unreported_loss && !traces_every_thread(coverage->source) &&
 			 g_hash_table_lookup(traced_from, cpu) != &always)
 			g_hash_table_insert(traced_from, cpu, (void *)&stream->whole_from_ns);
 	}

@@ -14,7 +14,8 @@ void coverage_free(struct coverage *coverage);
 void coverage_add_loss(struct coverage *coverage, const struct stream *stream, int64_t from,
 		       int64_t until, enum gap_reason reason);
 /* The join has passed the end of @piece, whose last time was @last_ns. */
-void coverage_pass_piece(struct coverage *coverage, const struct piece *piece, int64_t last_ns);
+void coverage_pass_piece(struct coverage *coverage, const struct piece *piece, int64_t last_ns,
+			 bool ends_in_kernel);
 
 /* Why thread @tid may have run unseen in (@from, @until), or GAP_NONE. */
 enum gap_reason coverage_check(const struct coverage *coverage, int tid, int64_t from,

@@ -271,6 +271,7 @@ void events_from_path(struct events *events, const struct path *path)
 	reserve(events, 1);
 	close_slice(&reducer, true);
 	date_events(&reducer, interpolator_break(&reducer.clock));
+	events->ends_in_kernel = reducer.context.context.privileged;
 	events->ranges = path->n_steps;
 	events->instructions = reducer.instruction;
 	events->exceptions = path->exceptions;

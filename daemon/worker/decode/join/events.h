@@ -64,6 +64,7 @@ struct events {
 	size_t count, room;
 	uint64_t ranges, instructions, exceptions;
 	int64_t first_ns, last_ns; /* its timestamps, or NO_TIME */
+	bool ends_in_kernel;
 };
 
 /* Fill @events, whose `items` may be reused and are the caller's to free. */

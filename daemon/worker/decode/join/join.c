@@ -278,7 +278,8 @@ static void leave_piece(struct join *join, struct stream_lane *lane)
 	totals->last_ns = MAX(totals->last_ns, fed->events.last_ns);
 	if (totals->first_ns == NO_TIME)
 		totals->first_ns = fed->events.first_ns;
-	coverage_pass_piece(join->coverage, fed->piece, totals->last_ns);
+	coverage_pass_piece(join->coverage, fed->piece, totals->last_ns,
+			    fed->events.ends_in_kernel);
 	if (stream->unreported_loss == GAP_TRUNCATED &&
 	    !stream_piece(stream, fed->piece->number + 1)) {
 		note_loss(join, lane, fed->piece, GAP_TRUNCATED);
