@@ -10,6 +10,8 @@
 #   scope: none         # or {unit: nginx}, or {cgroup: /kubepods.slice}: trace only that
 #   timestamps: auto    # auto, dense, sparse or off
 #   kernel: true
+#   guests: false
+#   keep_awake: auto    # true, false, or auto: where deep idle would lose the trace
 
 # Counted on every CPU and saved with each session; none by default. `backtrail events` lists them.
 # counters: [cpu_cycles, inst_retired, l1d_cache_refill]

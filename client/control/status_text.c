@@ -216,6 +216,9 @@ static void print_totals(json_object *status)
 		   size_of(daemon, "resident_bytes").text,
 		   json_object_get_boolean(member(status, "realtime")) ? ""
 								       : "; no real-time priority");
+	for (size_t i = 0; i < length_of(member(status, "warnings")); i++)
+		print_line("Warning  %s", json_object_get_string(json_object_array_get_idx(
+						  member(status, "warnings"), i)));
 	print_warning("Limit", member(status, "limits"), "reached");
 	for (size_t i = 0; i < length_of(member(status, "triggers")); i++)
 		print_suppressed(json_object_array_get_idx(member(status, "triggers"), i));

@@ -1,5 +1,7 @@
 #include "daemon/capture/capture.h"
 
+#include "common/base/sysfs.h"
+#include "daemon/capture/coresight/etr.h"
 #include "daemon/capture/coresight/hardware.h"
 #include "daemon/capture/coresight/trace.h"
 #include "daemon/capture/samples/sampler.h"
@@ -39,6 +41,14 @@ void capture_log(int priority, char *text)
 	const struct log_line line = { priority, text };
 
 	job_post(write_line, g_memdup2(&line, sizeof(line)));
+}
+
+struct host_state host_state_read(const char *sys)
+{
+	return (struct host_state){
+		cpus_in_state(sys, "online"),
+		sysfs_number(INT64_MAX, "%s/../proc/sys/kernel/perf_event_max_sample_rate", sys)
+	};
 }
 
 /* Under a problem that stops all recording, the trace source stays to report it. */
@@ -113,9 +123,21 @@ void capture_set_paused(struct capture *capture, bool paused)
 	FOR_EACH_SOURCE(capture, set_paused, paused);
 }
 
-void capture_retry(struct capture *capture)
+bool capture_is_settling(const struct capture *capture)
 {
-	FOR_EACH_SOURCE(capture, retry);
+	for (int kind = 0; kind < N_SOURCE_KINDS; kind++) {
+		const struct capture_source *source = capture->sources[kind];
+
+		if (source && source->operations->is_settling &&
+		    source->operations->is_settling(source))
+			return true;
+	}
+	return false;
+}
+
+void capture_retry(struct capture *capture, const struct host_state *host)
+{
+	FOR_EACH_SOURCE(capture, retry, host);
 }
 
 void capture_cpu_changed(struct capture *capture, int cpu, bool online)
@@ -192,6 +214,11 @@ struct snapshot_sizes capture_snapshot_sizes(const struct capture *capture)
 	}
 	return (struct snapshot_sizes){ full, MAX(MAX(capture->config.memory, 2 * full),
 						  LEAST_SPARE_MEMORY) };
+}
+
+void capture_prepare_status(void)
+{
+	etr_look_at_all();
 }
 
 void capture_note_status(struct capture *capture, struct sheet sheet)

@@ -15,6 +15,9 @@ struct capture *capture_new(const struct capture_setup *setup, unsigned kinds);
 /* Why it got no memory for snapshots, or NULL. */
 const char *capture_shortage(const struct capture *capture);
 
+/* On the main thread, before capture_note_status(): read what that needs from files. */
+void capture_prepare_status(void);
+
 /* The rest runs on the freeze thread, and is as struct source_operations describes. */
 
 /* Free @old, which may be NULL, after taking over those of its sources that were not made anew. */
@@ -22,7 +25,8 @@ void capture_start(struct capture *capture, struct capture *old, bool paused);
 void capture_free(struct capture *capture);
 
 void capture_set_paused(struct capture *capture, bool paused);
-void capture_retry(struct capture *capture);
+bool capture_is_settling(const struct capture *capture);
+void capture_retry(struct capture *capture, const struct host_state *host);
 void capture_cpu_changed(struct capture *capture, int cpu, bool online);
 void capture_scope_changed(struct capture *capture, const struct scope_place *place);
 void capture_pause_plans_changed(struct capture *capture);

@@ -32,16 +32,26 @@ struct capture_source {
 
 struct hardware;
 
+/* What the freeze thread would have to read files for. */
+struct host_state {
+	cpu_set_t online;
+	int64_t max_sample_rate;
+};
+
+struct host_state host_state_read(const char *sys);
+
 /* Those that a source does not need are NULL, but for `free`, `collect` and `status`. */
 struct source_operations {
 	/* Before `start`: keep what @old, which had the same configuration, has recorded. */
 	void (*take_over)(struct capture_source *source, struct capture_source *old);
 	void (*start)(struct capture_source *source, bool paused);
+	/* Is it still on its way to recording, for some milliseconds? */
+	bool (*is_settling)(const struct capture_source *source);
 	void (*free)(struct capture_source *source);
 	/* Close every event, so that another tool can have the hardware, or open them again. */
 	void (*set_paused)(struct capture_source *source, bool paused);
 	/* Every few seconds: try again what failed. */
-	void (*retry)(struct capture_source *source);
+	void (*retry)(struct capture_source *source, const struct host_state *host);
 	void (*cpu_changed)(struct capture_source *source, int cpu, bool online);
 	void (*scope_changed)(struct capture_source *source, const struct scope_place *place);
 	void (*pause_plans_changed)(struct capture_source *source);

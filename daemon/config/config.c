@@ -62,6 +62,24 @@ static bool read_timestamps(const struct node *node, void *target, GError **erro
 	return true;
 }
 
+static bool read_keep_awake(const struct node *node, void *target, GError **error)
+{
+	const char *text = node_text(node, error);
+	enum keep_awake *choice = target;
+	bool always;
+
+	if (!text)
+		return false;
+	if (g_ascii_strcasecmp(text, "auto") == 0)
+		*choice = KEEP_AWAKE_AUTO;
+	else if (read_bool(node, &always, NULL))
+		*choice = always ? KEEP_AWAKE_ALWAYS : KEEP_AWAKE_NEVER;
+	else
+		return fail_at(node, error, "%s takes auto, true or false, not '%s'", node->key,
+			       text);
+	return true;
+}
+
 static bool read_frequency(const struct node *node, void *target, GError **error)
 {
 	const char *text = node_text(node, error);
@@ -125,7 +143,8 @@ static bool read_capture(const struct node *node, void *target, GError **error)
 		{ "scope", read_scope, offsetof(struct capture_config, scope) },
 		{ "timestamps", read_timestamps, offsetof(struct capture_config, timestamps) },
 		{ "kernel", read_bool, offsetof(struct capture_config, kernel) },
-		{ "keep_awake", read_bool, offsetof(struct capture_config, keep_awake) },
+		{ "guests", read_bool, offsetof(struct capture_config, guests) },
+		{ "keep_awake", read_keep_awake, offsetof(struct capture_config, keep_awake) },
 		{ 0 },
 	};
 
@@ -373,5 +392,5 @@ bool capture_config_equal(const struct capture_config *a, const struct capture_c
 	       a->memory == b->memory && a->timestamps == b->timestamps &&
 	       a->scope.kind == b->scope.kind && strcmp(a->scope.name, b->scope.name) == 0 &&
 	       a->memory_is_set == b->memory_is_set && a->kernel == b->kernel &&
-	       a->keep_awake == b->keep_awake;
+	       a->guests == b->guests && a->keep_awake == b->keep_awake;
 }

@@ -33,7 +33,8 @@ struct capture_config {
 	bool memory_is_set;
 	enum timestamp_rate timestamps;
 	struct scope_config scope;
-	bool kernel, keep_awake;
+	bool kernel, guests;
+	enum keep_awake { KEEP_AWAKE_AUTO, KEEP_AWAKE_ALWAYS, KEEP_AWAKE_NEVER } keep_awake;
 };
 
 struct counters_config {

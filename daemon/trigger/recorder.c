@@ -16,6 +16,8 @@
 /* CPUs and drivers come in bursts. */
 #define SETTLING_NS (100 * NS_PER_MS)
 #define SHORTAGE_RETRY_NS (30 * NS_PER_S)
+#define LONGEST_START_NS (5 * NS_PER_S)
+#define START_CHECK_US 5000
 #define NOTES_OF_GATE 256
 
 struct recorder {
@@ -29,6 +31,7 @@ struct recorder {
 	struct alarm heartbeat, resume, settled;
 	int64_t resume_at;
 	unsigned notes_expected; /* in the capture's status */
+	struct host_state host;	 /* lent to the freeze thread while `beating` */
 	bool beating, realtime, stopped;
 
 	/* The setup thread's. */
@@ -214,6 +217,32 @@ static void hold_worker_tracepoints(struct recorder *recorder)
 		recorder->switches = tracepoint_hold("sched:sched_switch");
 }
 
+struct settling_check {
+	const struct recorder *recorder;
+	bool is_settling;
+};
+
+static void check_settling(void *context)
+{
+	struct settling_check *check = context;
+
+	check->is_settling = capture_is_settling(check->recorder->capture);
+}
+
+/* So that whoever hears that the daemon has started or reloaded finds it recording. */
+static void await_capture(const struct recorder *recorder)
+{
+	const int64_t deadline = now_ns() + LONGEST_START_NS;
+	struct settling_check check = { .recorder = recorder };
+
+	for (;;) {
+		thread_call(recorder->freezer, check_settling, &check);
+		if (!check.is_settling || now_ns() > deadline)
+			return;
+		g_usleep(START_CHECK_US);
+	}
+}
+
 /* A capture that has memory does not give way to one that got none. */
 static bool rebuild_capture(struct recorder *recorder, const struct config *config, unsigned kinds,
 			    GError **error)
@@ -253,6 +282,7 @@ static bool rebuild_capture(struct recorder *recorder, const struct config *conf
 		recorder->scope = g_steal_pointer(&scope);
 	}
 	thread_call(recorder->freezer, swap_capture, &(struct capture_swap){ recorder, capture });
+	await_capture(recorder);
 	return true;
 }
 
@@ -543,6 +573,7 @@ void recorder_status(struct recorder *recorder, void (*take)(void *context, json
 					sheet_new(recorder->notes_expected),
 					sheet_new(NOTES_OF_GATE) };
 
+	capture_prepare_status();
 	thread_run(recorder->freezer, note_status, status_noted, ON_HEAP(job));
 }
 
@@ -631,7 +662,7 @@ static void retry_capture(void *context)
 	struct recorder *recorder = context;
 
 	if (recorder->capture)
-		capture_retry(recorder->capture);
+		capture_retry(recorder->capture, &recorder->host);
 }
 
 static void beat_returned(void *context)
@@ -647,8 +678,10 @@ static void beat(void *context)
 
 	thread_rescue(recorder->freezer);
 	realtime_pool_rescue(recorder->pool);
-	if (!recorder->beating)
+	if (!recorder->beating) {
+		recorder->host = host_state_read("/sys");
 		thread_run(recorder->freezer, retry_capture, beat_returned, recorder);
+	}
 	recorder->beating = true;
 	if (recorder->short_of_memory)
 		alarm_hasten(&recorder->settled, SHORTAGE_RETRY_NS);

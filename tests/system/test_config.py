@@ -46,6 +46,7 @@ VALID = {
     "sizes": ("store: {max_size: 1048576, keep_free: 0}\nhistory: {image_quota: 0, max_image_size: 512B}", 2),
     "emoji": ("triggers: {name: \U0001f468\u200d\U0001f3a8, timer: 1h}", 1),
     "cpus": ("capture: {cpus: [0-3, 8, '10, 12']}", 2),
+    **{f"awake {word}": (f"capture: {{keep-awake: {word}, guests: yes}}", 2) for word in ("Auto", "true", "OFF")},
     **{f"timestamps {rate}": (f"capture: {{timestamps: {rate}}}", 2) for rate in ("auto", "Dense", "sparse", "OFF")},
     "unit scope": ("capture: {Scope: {Unit: nginx}}", 2),
     "cgroup scope": ("capture:\n  scope:\n    cgroup: /sys/fs/cgroup/kubepods.slice/", 2),
@@ -76,6 +77,7 @@ MISTAKES = {
                        "3:11: mapping values are not allowed in this context (line 2 has a no-break space"),
     "repeated name": ("triggers:\n- {name: a, timer: 1h}\n- {name: a, timer: 2h}", "3:10: there is already a rule"),
     "timestamps": ("capture: {timestamps: often}", "1:23: "),
+    "keep_awake": ("capture: {keep_awake: often}", "1:23: keep_awake takes auto, true or false"),
     **{f"scope of {scope}": (f"capture: {{scope: {scope}}}",
                              f"1:{column}: a scope is one unit or cgroup, since a CPU has one trace event;"
                              " put several units in a slice")

@@ -2,9 +2,29 @@
 
 #include "daemon/capture/coresight/etr_runs.h"
 
-#define ETR_RELEASE_US 30000
+#define ETR_RELEASE_NS (30 * NS_PER_MS)
 /* What the driver takes for any smaller ring. */
 #define ETR_LEAST_BUFFER MIB
+
+struct group *group_new(const char *sys, const struct trace_source *source)
+{
+	struct group *group = g_new0(struct group, 1);
+
+	group->sink = source->sink;
+	group->strategy = source->strategy;
+	group->rings = g_ptr_array_new();
+	if (group->strategy == STRATEGY_ETR)
+		group->etr = etr_watch_new(sys, group->sink);
+	return group;
+}
+
+void group_free(struct group *group)
+{
+	group_close(group);
+	etr_watch_free(group->etr);
+	g_ptr_array_unref(group->rings);
+	g_free(group);
+}
 
 size_t group_min_size(void)
 {
@@ -22,61 +42,29 @@ static bool is_due(const struct ring *ring)
 	       ring->retry_at <= now_ns();
 }
 
-static enum open_result open_collector(struct group *group, struct ring *ring, size_t size)
-{
-	const enum open_result result = ring_open(ring, size);
-
-	if (result != OPEN_DONE)
-		return result;
-	if (!ring_start(ring))
-		return OPEN_FAILED;
-	group->size = size;
-	if (group->strategy != STRATEGY_ETR)
-		return OPEN_DONE;
-	/* Under a scope it may not have started yet, and its registers are those of an earlier use.
-	 */
-	group->etr_size = ring->setup->is_scoped ? MAX(size, ETR_LEAST_BUFFER) : etr_buffer_size(group->sys, group->sink) ?: size;
-	group->size = MIN(size, group->etr_size);
-	return OPEN_DONE;
-}
-
-/* The driver frees an ETR's buffer in a kernel worker, which cannot run while this real-time thread
- * does. Until then it hands out the old buffer again, whatever size is asked for.
- */
-static enum open_result reopen_etr(struct group *group, struct ring *ring, size_t size)
-{
-	ring_close(ring);
-	g_usleep(ETR_RELEASE_US);
-	return open_collector(group, ring, size);
-}
-
-static enum open_result open_with_size(struct group *group, struct ring *ring, size_t size)
-{
-	const bool is_unchecked = ring->setup->is_scoped && !group->etr_size;
-	const enum open_result result = open_collector(group, ring, size);
-
-	if (result == OPEN_DONE && group->strategy == STRATEGY_ETR &&
-	    (is_unchecked || group->etr_size != MAX(size, ETR_LEAST_BUFFER)))
-		return reopen_etr(group, ring, size);
-	return result;
-}
-
 /* Where memory is short, a smaller ring is better than none. `status` shows the size. */
 static bool open_largest(struct group *group, struct ring *ring)
 {
 	const unsigned failures = ring->failures;
+	size_t size = group->next_size;
+	enum open_result result;
 
-	for (size_t size = group->wanted_size;; size /= 2) {
-		const enum open_result result = open_with_size(group, ring, size);
-		/* An ETR's driver that cannot get its buffer silently takes a far smaller one. */
-		const bool is_too_large =
-			result == OPEN_DONE ? group->size <= size / 2 : result == OPEN_TOO_LARGE;
-
-		if (!is_too_large || size <= group_min_size())
-			return result == OPEN_DONE;
+	while ((result = ring_open(ring, size)) == OPEN_TOO_LARGE && size > group_min_size()) {
+		size /= 2;
 		/* All the sizes together are one try. */
 		ring->failures = failures;
 	}
+	if (result != OPEN_DONE || !ring_start(ring))
+		return false;
+	group->size = size;
+	/* Under a scope it may not have started yet, and its registers are those of an earlier use.
+	 */
+	if (group->etr && !ring->setup->is_scoped) {
+		group->size = MIN(size, ETR_LEAST_BUFFER);
+		group->sizing = ETR_MEASURING;
+		etr_watch_look(group->etr);
+	}
+	return true;
 }
 
 static bool has_collector(const struct group *group)
@@ -85,7 +73,7 @@ static bool has_collector(const struct group *group)
 }
 
 /* Without its collector an ETR's trace cannot be fetched, so the whole group begins again. */
-static void find_collector(struct group *group)
+static void drop_collector(struct group *group)
 {
 	group->collector = NULL;
 	for (unsigned i = 0; i < group->rings->len; i++) {
@@ -98,14 +86,63 @@ static void find_collector(struct group *group)
 		if (offline)
 			ring->state = RING_OFFLINE;
 	}
+}
+
+static void find_collector(struct group *group)
+{
+	drop_collector(group);
 	for (unsigned i = 0; i < group->rings->len && !group->collector; i++)
 		if (is_due(ring_at(group, i)) && open_largest(group, ring_at(group, i)))
 			group->collector = ring_at(group, i);
 }
 
+/* The driver frees an ETR's buffer in a kernel worker. Until then it hands out the old buffer
+ * again, whatever size is asked for.
+ */
+static void release_buffer(struct group *group)
+{
+	drop_collector(group);
+	group->sizing = ETR_RELEASING;
+	group->released_at_ns = now_ns() + ETR_RELEASE_NS;
+}
+
+/* A driver that cannot get its buffer silently takes a far smaller one. */
+static void take_measure(struct group *group)
+{
+	const size_t asked = group->collector->size, got = etr_buffer_size(group->etr);
+
+	group->sizing = ETR_SIZED;
+	group->size = MIN(asked, got ?: asked);
+	group->next_size = asked;
+	if (got && got != MAX(asked, ETR_LEAST_BUFFER) && !group->released_at_ns) {
+		release_buffer(group);
+	} else if (group->size <= asked / 2 && asked > group_min_size()) {
+		group->next_size = asked / 2;
+		release_buffer(group);
+	}
+}
+
+static void advance_sizing(struct group *group)
+{
+	if (group->sizing == ETR_MEASURING && has_collector(group)) {
+		if (etr_watch_is_current(group->etr))
+			take_measure(group);
+	} else if (group->etr && ring_at(group, 0)->setup->is_scoped && !group->released_at_ns) {
+		release_buffer(group);
+	} else if (now_ns() >= group->released_at_ns) {
+		group->sizing = ETR_SIZED;
+	}
+}
+
+bool group_is_sizing(const struct group *group)
+{
+	return group->sizing != ETR_SIZED;
+}
+
 void group_tend(struct group *group)
 {
-	if (!has_collector(group))
+	advance_sizing(group);
+	if (!has_collector(group) && !group_is_sizing(group))
 		find_collector(group);
 	for (unsigned i = 0; i < group->rings->len && has_collector(group); i++) {
 		struct ring *ring = ring_at(group, i);
@@ -122,6 +159,8 @@ void group_close(struct group *group)
 	for (unsigned i = 0; i < group->rings->len; i++)
 		ring_close(ring_at(group, i));
 	group->collector = NULL;
+	group->sizing = ETR_SIZED;
+	group->next_size = group->wanted_size;
 }
 
 /* While the collector runs, no other CPU can be an ETR's last. */
@@ -153,13 +192,27 @@ bool group_prepare_collection(struct group *group, struct trace_part *trace)
 	return true;
 }
 
-static void settle_into(struct ring *ring, struct trace_buffer *buffer)
+/* Where ids are reported, a CPU whose scope has never run there has none, and has written nothing.
+ * The id that stands in for it may be invalid, or another CPU's.
+ */
+static bool has_own_id(const struct group *group, const struct ring *ring)
 {
-	struct raw_unit unit;
+	if (!group->etr || ring->has_reported_id)
+		return true;
+	for (unsigned i = 0; i < group->rings->len; i++)
+		if (ring_at(group, i)->aux && ring_at(group, i)->has_reported_id &&
+		    ring_at(group, i)->trace_id == ring->trace_id)
+			return false;
+	return ring->trace_id <= MAX_TRACE_ID;
+}
 
-	ring_settle(ring, RAW_LOSS_SNAPSHOT);
-	unit = ring_unit(ring);
-	g_array_append_val(buffer->units, unit);
+static void describe_ring(const struct group *group, struct ring *ring)
+{
+	struct trace_buffer *buffer = group->buffer;
+	const struct raw_unit unit = ring_unit(ring);
+
+	if (has_own_id(group, ring))
+		g_array_append_val(buffer->units, unit);
 	g_array_append_vals(buffer->pauses, ring->pauses.log, ring->pauses.logged);
 	pauses_note_freeze(&ring->pauses);
 }
@@ -176,7 +229,10 @@ void group_collect(struct group *group)
 		thread_visit(own->source->cpu);
 	for (unsigned i = 0; i < group->rings->len; i++)
 		if (ring_at(group, i)->aux)
-			settle_into(ring_at(group, i), group->buffer);
+			ring_settle(ring_at(group, i), RAW_LOSS_SNAPSHOT);
+	for (unsigned i = 0; i < group->rings->len; i++)
+		if (ring_at(group, i)->aux)
+			describe_ring(group, ring_at(group, i));
 	if (group->strategy == STRATEGY_ETR) {
 		etr_runs_copy(group, group->trace, group->buffer);
 		group->emptied_ns = now_ns();
@@ -195,8 +251,8 @@ static struct reach etr_reach(const struct group *group)
 
 	if (reach.is_full)
 		reach.ns = (int64_t)((double)reach.ns * (double)group->size / (double)handed_over);
-	if (etr_has_wrapped(group->sys, group->sink))
-		return (struct reach){ MIN(reach.ns, etr_gauge_time(&group->gauge, group->size)),
+	if (etr_has_wrapped_since(group->etr, group->emptied_ns))
+		return (struct reach){ MIN(reach.ns, etr_time_to_write(group->etr, group->size)),
 				       true };
 	return reach;
 }

@@ -23,6 +23,7 @@
 #define DEFAULT_MEMORY_OF_CPU (2 * 4 * MIB)
 /* The most that the page allocator gives in one piece, with 4 KiB pages. */
 #define LARGEST_BLOCK (4 * MIB)
+#define DEVID_NO_SCATTER_GATHER (1 << 24)
 #define MAX_TOPOLOGY_STEPS 4096
 
 const char *strategy_name(enum strategy strategy)
@@ -34,6 +35,13 @@ const char *strategy_name(enum strategy strategy)
 	};
 
 	return names[strategy];
+}
+
+static bool kernel_is_before(const char *sys, const char *version)
+{
+	g_autofree char *release = sysfs_text("%s/../proc/sys/kernel/osrelease", sys);
+
+	return strverscmp(release ?: "", version) < 0;
 }
 
 static struct pmu_format read_format(const char *sys, const char *name)
@@ -137,6 +145,23 @@ static char *find_etr(const char *sys, int cpu)
 	return NULL;
 }
 
+/* For kernels that do not list the modes. A device tree has to allow the ETR's own. */
+static bool seems_to_scatter(const char *sys, const char *sink)
+{
+	g_autoptr(GPtrArray) outputs = g_ptr_array_new_with_free_func(g_free);
+	g_autofree char *domain = sysfs_text(DEVICES "/%s/../iommu_group/type", sys, sink);
+
+	add_outputs(sys, sink, outputs);
+	for (unsigned i = 0; i < outputs->len; i++)
+		if (g_str_has_prefix(outputs->pdata[i], "catu"))
+			return true;
+	if (domain && g_str_has_prefix(domain, "DMA"))
+		return true;
+	return !(sysfs_number(-1, DEVICES "/%s/mgmt/devid", sys, sink) & DEVID_NO_SCATTER_GATHER) &&
+	       (!sysfs_exists(DEVICES "/%s/../of_node", sys, sink) ||
+		sysfs_exists(DEVICES "/%s/../of_node/arm,scatter-gather", sys, sink));
+}
+
 /* Without scatter-gather an ETR needs contiguous memory. Asking for more than there is makes the
  * kernel complain, and then fall back to 1 MiB without telling us.
  */
@@ -148,7 +173,7 @@ static uint64_t etr_limit(const char *sys, const char *sink)
 	uint64_t contiguous =
 		line ? KIB * g_ascii_strtoull(line + strlen("CmaTotal:"), NULL, 10) : 0;
 
-	if (modes && (strstr(modes, "tmc-sg") || strstr(modes, "catu")))
+	if (modes ? strstr(modes, "tmc-sg") || strstr(modes, "catu") : seems_to_scatter(sys, sink))
 		return UINT64_MAX;
 	/* Other drivers always have a little of the pool. */
 	return MAX(contiguous - contiguous / 8, LARGEST_BLOCK);
@@ -182,6 +207,24 @@ static void choose_sink(const char *sys, enum sink_choice choice, struct trace_s
 		       (uint64_t)sysfs_number(0, PMU "/sinks/%s", sys, source->sink));
 }
 
+/* State 0 is a plain WFI. The others may cut the CPU's power. */
+static bool idle_loses_trbe(const char *sys, const struct trace_source *source)
+{
+	return source->strategy != STRATEGY_ETR &&
+	       sysfs_exists("%s/devices/system/cpu/cpu%d/cpuidle/state1", sys, source->cpu) &&
+	       kernel_is_before(sys, "7.2");
+}
+
+/* KVM turns trace off in a guest with the filter of Armv8.4, without which there is no ts_source.
+ * Where the kernel is not at EL2, it did so only for a TRBE before Linux 6.14.
+ */
+static bool may_trace_guests(const char *sys, const struct trace_source *source)
+{
+	return sysfs_exists("%s/class/misc/kvm", sys) && source->strategy == STRATEGY_ETR &&
+	       (sysfs_number(-1, PMU "/cpu%d/ts_source", sys, source->cpu) < 0 ||
+		(!(source->unit.configr & CONFIGR_VMID) && kernel_is_before(sys, "6.14")));
+}
+
 static void describe_source(struct hardware *hardware, const struct capture_config *config,
 			    struct trace_source *source)
 {
@@ -202,15 +245,19 @@ static void describe_source(struct hardware *hardware, const struct capture_conf
 	choose_sink(sys, config->sink, source);
 	if (sysfs_number(-1, PMU "/cpu%d/ts_source", sys, source->cpu) > 1)
 		hardware->timestamps_may_be_counter = false;
+	if (source->problem)
+		return;
+	hardware->idle_loses_trbe |= idle_loses_trbe(sys, source);
+	hardware->may_trace_guests |= may_trace_guests(sys, source);
 }
 
 static void find_sources(struct hardware *hardware, const struct capture_config *config)
 {
 	cpu_set_t present = cpus_in_state(hardware->sys, "present");
-	cpu_set_t online = cpus_in_state(hardware->sys, "online");
 
 	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-		struct trace_source source = { .cpu = cpu, .offline = !cpu_in(cpu, &online) };
+		struct trace_source source = { .cpu = cpu,
+					       .offline = !cpu_in(cpu, &hardware->online) };
 
 		if (!cpu_in(cpu, config->all_cpus ? &present : &config->cpus))
 			continue;
@@ -254,6 +301,7 @@ struct hardware *hardware_discover(const char *sys, const struct capture_config 
 	int64_t type = sysfs_number(-1, PMU "/type", sys);
 
 	hardware->sys = g_strdup(sys);
+	hardware->online = cpus_in_state(sys, "online");
 	hardware->sources = g_array_new(false, false, sizeof(struct trace_source));
 	g_array_set_clear_func(hardware->sources, source_clear);
 	if (type < 0) {
@@ -268,6 +316,7 @@ struct hardware *hardware_discover(const char *sys, const struct capture_config 
 	}
 	hardware->pmu_type = (uint32_t)type;
 	hardware->timestamps_may_be_counter = true;
+	hardware->reports_trace_ids = !kernel_is_before(sys, "6.3");
 	find_sources(hardware, config);
 	hardware->problem = common_problem(hardware);
 	return hardware;

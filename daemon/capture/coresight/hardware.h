@@ -27,7 +27,10 @@ struct hardware {
 	char *sys;
 	char *problem; /* why no CPU can be traced, or NULL */
 	uint32_t pmu_type;
-	bool timestamps_may_be_counter;
+	bool timestamps_may_be_counter, reports_trace_ids;
+	bool idle_loses_trbe;  /* on some CPU that is to be traced */
+	bool may_trace_guests; /* although the event excludes them */
+	cpu_set_t online;
 	GArray *sources; /* of struct trace_source, by ascending CPU */
 };
 

@@ -18,7 +18,6 @@
 #define MAX_RECENT_RESTARTS 200
 #define BUSY_RETRY_NS NS_PER_S
 #define MAX_RETRY_SHIFT 6
-#define MAX_TRACE_ID 0x6f
 
 struct aux_record {
 	struct perf_event_header header;
@@ -61,7 +60,7 @@ void ring_close(struct ring *ring)
 	watch_stop(&ring->watch);
 	ring_disable(ring);
 	pauses_close(&ring->pauses);
-	ring->is_lent = false;
+	ring->is_lent = ring->was_silent = ring->lacked_memory = false;
 	if (ring->aux)
 		munmap(ring->aux, ring->size);
 	ring->aux = NULL;
@@ -154,6 +153,7 @@ enum open_result ring_open(struct ring *ring, size_t size)
 		.disabled = 1,
 		.pinned = 1,
 		.exclude_kernel = !ring->setup->kernel,
+		.exclude_guest = !ring->setup->guests,
 		.sample_id_all = 1,
 	};
 	g_autoptr(GError) error = NULL;
@@ -166,10 +166,11 @@ enum open_result ring_open(struct ring *ring, size_t size)
 				"the trace hardware is busy: another tool, such as perf, holds it");
 		else
 			ring_fail(ring, RING_FAILED, error->message);
+		ring->lacked_memory = error->code == ENOMEM;
 		return error->code == ENOMEM || error->code == EPERM ? OPEN_TOO_LARGE : OPEN_FAILED;
 	}
-	/* Kernels that do not report the id derive it from the CPU. */
 	ring->trace_id = 0x10 + 2 * ring->source->cpu;
+	ring->has_reported_id = false;
 	run_log_reset(&ring->log, runs_in_log(ring));
 	ring->valid_from = ring->time_running = 0;
 	pauses_open(&ring->pauses, ring->event.fd, target_of(ring));
@@ -193,13 +194,13 @@ static void take_aux_record(struct ring *ring, const struct aux_record *aux)
 	uint64_t start = aux->offset - (aux->flags & PERF_AUX_FLAG_OVERWRITE ? aux->size : 0);
 	bool truncated = aux->flags & PERF_AUX_FLAG_TRUNCATED;
 
-	/* When a CPU goes offline its TRBE is reset first, and the last run's size is nonsense.
-	 * Without it, nothing tells which of the ring's bytes are new.
+	/* When a CPU goes offline or into deep idle its TRBE is reset, and the last run's size is
+	 * nonsense. Without it, nothing tells which of the ring's bytes are new.
 	 */
 	if (ring->source->strategy != STRATEGY_ETR && aux->size > ring->size) {
 		run_log_reset(&ring->log, ring->log.room);
 		ring->logged_runs = 0;
-		ring->halted = true;
+		ring->halted = ring->was_silent = true;
 		return;
 	}
 	if (aux->size) {
@@ -228,8 +229,10 @@ static void take_record(struct ring *ring, const union perf_record *record)
 							    record->words[4] });
 		break;
 	case PERF_RECORD_AUX_OUTPUT_HW_ID:
-		if (record->words[1] >> 60 == 0)
+		if (record->words[1] >> 60 == 0) {
 			ring->trace_id = (int)(record->words[1] & 0x7f);
+			ring->has_reported_id = true;
+		}
 		break;
 	case PERF_RECORD_SAMPLE:
 		pauses_take_sample(&ring->pauses, record);
@@ -276,13 +279,21 @@ static bool read_time_running(const struct ring *ring, uint64_t *ret_time)
 	return true;
 }
 
-/* Under a scope the event's time stands still while the scope is idle. */
+/* The event's time stands still while it waits for a restart, or while its scope is idle. */
 bool ring_is_alive(struct ring *ring)
 {
 	uint64_t before = ring->time_running;
 
 	return read_time_running(ring, &ring->time_running) &&
-	       (ring->setup->is_scoped || ring->is_lent || ring->time_running != before);
+	       (ring->setup->is_scoped || ring->is_lent || ring->halted ||
+		ring->time_running != before);
+}
+
+/* Under a scope the id is reported only once the scope has run on that CPU. */
+static bool lacks_trace_id(const struct ring *ring)
+{
+	return ring->source->strategy == STRATEGY_ETR && ring->trace_id > MAX_TRACE_ID &&
+	       !(ring->setup->is_scoped && ring->setup->reports_trace_ids);
 }
 
 /* The driver leaves out thread ids unless the task on the CPU is in the root PID namespace, so the
@@ -306,16 +317,23 @@ bool ring_start(struct ring *ring)
 			"tracing did not start: another tool may hold the trace unit or the sink, through perf or sysfs");
 		return false;
 	}
+	ring->was_started_elsewhere =
+		!ring->setup->is_scoped && sched_getcpu() != ring->source->cpu;
 	drain(ring);
 	if (ring->halted && ring->log.count == ring->logged_runs) {
 		ring_fail(ring, RING_FAILED, "tracing stopped as soon as it was started");
 		return false;
 	}
-	if (ring->source->strategy == STRATEGY_ETR && ring->trace_id > MAX_TRACE_ID) {
-		ring_fail(ring, RING_FAILED, "this kernel gives the CPU no valid trace id");
+	if (lacks_trace_id(ring)) {
+		ring_fail(
+			ring, RING_FAILED,
+			"before Linux 6.3 only CPUs 0 to 47 have a trace id that an ETR can carry");
+		ring->retry_at = TIME_MAX;
 		return false;
 	}
 	ring->state = RING_RECORDING;
+	if (ring->halted)
+		ring->setup->halted(ring->setup->context);
 	return true;
 }
 
@@ -327,10 +345,24 @@ void ring_disable(struct ring *ring)
 	ioctl(ring->event.fd, PERF_EVENT_IOC_DISABLE, 0);
 }
 
+/* The thread that started it ran on its CPU, so a TRBE that works has written something. */
+static bool is_silent(const struct ring *ring)
+{
+	return ring->state == RING_RECORDING && !ring->halted &&
+	       ring->log.count == ring->logged_runs && ring->source->strategy != STRATEGY_ETR &&
+	       !ring->setup->is_scoped && !ring->was_started_elsewhere &&
+	       !pauses_is_paused(&ring->pauses);
+}
+
 void ring_settle(struct ring *ring, enum raw_loss loss)
 {
+	ring->was_silent = false;
 	drain(ring);
-	/* An idle CPU, or one that the scope has left, has no record. But it was watched until now.
+	if (is_silent(ring))
+		ring->halted = ring->was_silent = true;
+	ring->restarts += ring->halted;
+	/* A CPU that the scope has left, or one that is not its ETR's last, has no record. But it
+	 * was watched until now.
 	 */
 	if (ring->state == RING_RECORDING && !ring->halted &&
 	    (ring->log.count == ring->logged_runs ||
@@ -340,10 +372,14 @@ void ring_settle(struct ring *ring, enum raw_loss loss)
 	ring->log.goes_on = false;
 }
 
-/* A halted event may still look enabled, and then ignores a plain enable. */
-static void restart(struct ring *ring)
+bool ring_needs_restart(const struct ring *ring)
 {
-	ring->restarts++;
+	return ring->halted && ring->state == RING_RECORDING && !ring->is_lent;
+}
+
+/* A halted event may still look enabled, and then ignores a plain enable. */
+void ring_restart(struct ring *ring)
+{
 	if (++ring->recent_restarts > MAX_RECENT_RESTARTS) {
 		ring_fail(ring, RING_FAILED, "the sink keeps stopping");
 		return;
@@ -357,8 +393,8 @@ static void restart(struct ring *ring)
 void ring_service(struct ring *ring)
 {
 	drain(ring);
-	if (ring->halted && ring->state == RING_RECORDING && !ring->is_lent)
-		restart(ring);
+	if (ring_needs_restart(ring))
+		ring->setup->halted(ring->setup->context);
 	if (pauses_is_paused(&ring->pauses) && pauses_need_tending(&ring->pauses))
 		ring->setup->paused(ring->setup->context);
 }

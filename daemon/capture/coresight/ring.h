@@ -15,6 +15,8 @@
 #include "daemon/capture/coresight/trace_part.h"
 #include "daemon/capture/scope_watch.h"
 
+#define MAX_TRACE_ID 0x6f
+
 enum ring_state {
 	RING_CLOSED,
 	RING_RECORDING,
@@ -32,11 +34,12 @@ struct reach {
 struct ring_setup {
 	struct thread *thread;
 	uint32_t pmu_type;
-	bool kernel;
+	bool kernel, guests, reports_trace_ids;
 	bool is_scoped; /* the kernel runs the events only while the scope's threads run */
 	struct scope_place scope;
 	const GPtrArray *pause_plans;
 	job_fn *paused; /* the kernel has paused a ring, which waits for ring_tend_pauses() */
+	job_fn *halted; /* a ring waits for ring_restart() */
 	void *context;
 	int64_t (*now)(const void *clock); /* on the clock of perf records */
 	const void *clock;
@@ -48,20 +51,24 @@ struct ring {
 	enum ring_state state;
 	char *problem; /* when BUSY or FAILED */
 	int64_t retry_at;
-	unsigned failures; /* in a row */
+	unsigned failures;  /* in a row */
+	bool lacked_memory; /* or so the kernel said, when it was last opened */
 
 	struct perf_event event;
 	struct watch watch;
 	uint8_t *aux; /* NULL unless it is open */
 	size_t size;
 	int trace_id;
+	bool has_reported_id; /* else that is the one that older kernels derive from the CPU */
 	struct run_log log;
 	uint64_t logged_runs;		/* log.count at the last start */
 	int64_t started_ns, stopped_ns; /* the second is NO_TIME until ring_disable() */
 	uint64_t started_head;
 	enum raw_loss loss_before_start;
-	uint64_t valid_from; /* older positions cannot be trusted */
-	bool halted;	     /* the kernel has stopped the trace */
+	uint64_t valid_from;	    /* older positions cannot be trusted */
+	bool halted;		    /* the kernel has stopped the trace */
+	bool was_silent;	    /* it had halted without a sign, when it was last stopped */
+	bool was_started_elsewhere; /* so that its trace may lack thread ids */
 	struct pauses pauses;
 	bool is_regrouping; /* its event stops and starts again, and no other thread runs meanwhile
 			     */
@@ -92,8 +99,10 @@ void ring_settle(struct ring *ring, enum raw_loss loss);
 void ring_close(struct ring *ring);
 void ring_fail(struct ring *ring, enum ring_state state, const char *problem);
 
-/* Read what the kernel reported, make room for more trace, and restart it if it has halted. */
+/* Read what the kernel reported, and make room for more trace. */
 void ring_service(struct ring *ring);
+bool ring_needs_restart(const struct ring *ring);
+void ring_restart(struct ring *ring);
 /* Follow the setup's pause plans; resume it if it is paused. These may leave the thread on its CPU.
  */
 void ring_follow_plans(struct ring *ring);

@@ -6,7 +6,7 @@
 /* Decoding gains nothing from more. */
 #define MAX_WORKER_CPUS 8
 #define DISPLACED_SHARE 4
-#define LOOK_INTERVAL_NS (5 * NS_PER_MS)
+#define LOOK_INTERVAL_NS (3 * NS_PER_MS)
 
 typedef void ring_visitor(struct worker_room *room, struct group *group, struct ring *ring);
 
@@ -33,17 +33,19 @@ static bool is_lendable(const struct group *group, const struct ring *ring)
 
 static void watch_ring(struct worker_room *room, struct group *group, struct ring *ring)
 {
-	uint64_t pointer;
-
 	if (!is_lendable(group, ring) || !group->collector)
 		return;
-	pointer = etr_write_pointer(group->sys, group->sink);
-	group->displaced += (pointer + group->etr_size - group->seen_pointer) % group->etr_size;
-	group->seen_pointer = pointer;
-	if (group->displaced >= group->size / DISPLACED_SHARE)
-		ring_set_lent(ring, true);
-	else
-		timer_set(&room->timer, now_ns() + LOOK_INTERVAL_NS);
+	if (etr_watch_is_current(group->etr)) {
+		const uint64_t written = etr_bytes_written(group->etr);
+
+		group->written_before_worker = MIN(group->written_before_worker, written);
+		if (written - group->written_before_worker >= group->size / DISPLACED_SHARE) {
+			ring_set_lent(ring, true);
+			return;
+		}
+		etr_watch_look(group->etr);
+	}
+	timer_set(&room->timer, now_ns() + LOOK_INTERVAL_NS);
 }
 
 static void look(void *room)
@@ -60,8 +62,8 @@ static void prepare_ring(struct worker_room *room, struct group *group, struct r
 		return;
 	if (!room->timer.watch.thread)
 		watch_start(&room->timer.watch, ring->setup->thread);
-	group->seen_pointer = etr_write_pointer(group->sys, group->sink);
-	group->displaced = 0;
+	etr_watch_look(group->etr);
+	group->written_before_worker = UINT64_MAX;
 	timer_set(&room->timer, now_ns() + LOOK_INTERVAL_NS);
 }
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/base/sysfs.h"
+#include "daemon/capture/coresight/hardware.h"
 #include "daemon/capture/samples/samples.h"
 #include "daemon/runtime/log.h"
 
@@ -29,7 +30,8 @@ struct sampler {
 	struct capture_setup setup;
 	char *problem;
 	GArray *cpus;
-	unsigned frequency;	     /* as configured, or as much as the kernel allows */
+	unsigned frequency; /* as configured, or as much as the kernel allows */
+	int64_t max_rate;   /* which the kernel lowers by itself where sampling proves slow */
 	struct sample_memory memory; /* for each CPU */
 	struct sample_logs *logs;
 	unsigned next_retry;
@@ -197,14 +199,6 @@ static char *describe_problem(const struct sampler *sampler)
 	return NULL;
 }
 
-/* The kernel lowers its limit by itself where sampling proves slow. */
-static unsigned allowed_frequency(unsigned wanted)
-{
-	int64_t limit = sysfs_number(wanted, "/proc/sys/kernel/perf_event_max_sample_rate");
-
-	return (unsigned)CLAMP(limit, 1, wanted);
-}
-
 static void report(const struct sampler *sampler)
 {
 	g_autofree char *reason = describe_problem(sampler);
@@ -222,7 +216,8 @@ static void choose_frequency(struct sampler *sampler)
 	const unsigned before = sampler->frequency;
 
 	if (!count_recording(sampler))
-		sampler->frequency = allowed_frequency(sampler->setup.config.frequency);
+		sampler->frequency =
+			(unsigned)CLAMP(sampler->max_rate, 1, sampler->setup.config.frequency);
 	if (sampler->frequency != before && sampler->logs)
 		sample_logs_clear(sampler->logs);
 }
@@ -245,11 +240,12 @@ static void set_paused(struct capture_source *source, bool paused)
 	report(sampler);
 }
 
-static void retry(struct capture_source *source)
+static void retry(struct capture_source *source, const struct host_state *host)
 {
 	struct sampler *sampler = (struct sampler *)source;
 	unsigned before = count_recording(sampler), tries = 0;
 
+	sampler->max_rate = host->max_sample_rate;
 	for (unsigned i = 0; i < sampler->cpus->len && tries < RETRIES_AT_ONCE; i++) {
 		struct sampled_cpu *cpu =
 			&g_array_index(sampler->cpus, struct sampled_cpu,
@@ -285,10 +281,10 @@ static bool has_stopped(const struct stack_ring *ring)
 	       first.time_running == second.time_running;
 }
 
-static bool is_outdated(const struct capture_source *source, UNUSED const struct hardware *found)
+static bool is_outdated(const struct capture_source *source, const struct hardware *found)
 {
 	const struct sampler *sampler = (const struct sampler *)source;
-	cpu_set_t online = cpus_in_state(sampler->setup.sys, "online");
+	cpu_set_t online = found->online;
 
 	for (struct sampled_cpu *cpu = NULL; (cpu = next_cpu(sampler, cpu));) {
 		if (cpu_in(cpu->cpu, &online) &&
@@ -435,6 +431,7 @@ struct capture_source *sampler_new(const struct capture_setup *setup)
 				  *setup,
 				  .cpus = g_array_new(false, false, sizeof(struct sampled_cpu)) };
 	g_array_set_clear_func(sampler->cpus, clear_cpu);
+	sampler->max_rate = host_state_read(setup->sys).max_sample_rate;
 	cpus = choose_cpus(sampler, setup->sys);
 	if (!CPU_COUNT(&cpus)) {
 		sampler->problem = g_strdup("no CPU that capture.cpus names is online");

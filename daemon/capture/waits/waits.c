@@ -99,7 +99,7 @@ static void set_paused(struct capture_source *source, bool paused)
 			    g_strconcat("not recording waits: ", problem_of(waits), NULL));
 }
 
-static void retry(struct capture_source *source)
+static void retry(struct capture_source *source, UNUSED const struct host_state *host)
 {
 	const struct waits_source *waits = (const struct waits_source *)source;
 
