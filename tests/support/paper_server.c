@@ -399,7 +399,6 @@ void paper_start(struct capture_config config, const struct scope_place *scope)
 
 	setup.config.mode = MODE_TRACE;
 	setup.config.all_cpus = true;
-	setup.config.memory_is_set = config.memory;
 	setup.config.memory = config.memory ?: 256 * MIB;
 	thread_call(paper.thread, swap, capture_new(&setup, ALL_SOURCES));
 	for (bool is_settling = true; is_settling; g_usleep(1000)) {

@@ -226,9 +226,9 @@ static void test_large_etr_only_if_asked(void)
 {
 	paper_build((struct paper_design){ 96, "6.12.0", .has_etr = true });
 	paper_write("auto flat tmc-sg", ETR "/buf_modes_available");
-	paper_start((struct capture_config){ .memory = 384 * MIB }, NULL);
+	paper_start((struct capture_config){ .memory = 384 * MIB, .memory_is_set = true }, NULL);
 	assert_status("/warnings/0", "*copies the 128 MiB of tmc_etr0 with interrupts off*");
-	paper_start(defaults, NULL);
+	paper_start((struct capture_config){ .memory = 384 * MIB }, NULL);
 	assert_ring_size(64 * MIB);
 	g_assert_cmpuint(paper_etr_size(), ==, 64 * MIB);
 	assert_status("/warnings", "[ ]");
