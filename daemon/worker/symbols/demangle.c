@@ -1,6 +1,6 @@
-#include <libiberty/demangle.h>
 #include <string.h>
 
+#include "daemon/worker/symbols/libiberty.h"
 #include "daemon/worker/symbols/symbols.h"
 
 char *symbol_demangle(const char *name)

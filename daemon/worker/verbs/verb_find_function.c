@@ -1,10 +1,10 @@
 /* find-function: where a trigger's probes go in the ELF file on standard input. */
 #include <elfutils/libdwfl.h>
-#include <libiberty/demangle.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/worker/symbols/libiberty.h"
 #include "daemon/worker/symbols/probes/function_exits.h"
 #include "daemon/worker/symbols/probes/inlined_copies.h"
 #include "daemon/worker/symbols/probes/instruction.h"
