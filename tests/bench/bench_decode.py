@@ -77,6 +77,9 @@ def decode_alone(backtrail: Backtrail) -> None:
 def compare_size(backtrail: Backtrail, recording: Recording, perf: list[Argument], scratch: Path) -> None:
     session = backtrail.value("last", "SELECT id FROM session")
     ours = sum((backtrail.store / f"{session}.{suffix}").stat().st_size for suffix in ("raw", "db"))
+    if not Path("/usr/lib/python3/dist-packages/PySide2").exists():
+        print("the size is skipped: perf's export needs PySide 2, which Debian 12 has and 13 does not")
+        return
     database = scratch / "perf.db"
     measure([*perf, "-s", EXPORT_TO_SQLITE, database, "branches", "calls"], dict(os.environ, PATH="/usr/bin"))
     peer = database.stat().st_size

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bench.bench_decode import Cost, measure, row
 from support import fleet
-from support.clickhouse import Cluster
+from support.clickhouse import SERVER, Cluster
 from support.programs import Backtrail, build
 
 HOSTS, SMALL, LARGE = 10, 2_000, 20_000
@@ -23,6 +23,9 @@ def push_twice(cluster: Cluster, builds: Backtrail, store: Path, sessions: int) 
 
 
 def main(scratch: Path) -> None:
+    if not SERVER.exists():
+        print("pushes are skipped: Debian 12 has ClickHouse, and 13 does not")
+        return
     builds = Backtrail(build("native"), scratch / "builds")
     fleet.load_builds(builds)
     with Cluster(scratch) as cluster:

@@ -6,13 +6,13 @@ import subprocess
 import pytest
 
 from support.board import Board
+from support.debian_root import OWN_SUITE
 from support.generated import random_trace
-from support.installing import MAIN_JOB, VERSION, compile_busy
+from support.installing import MAIN_JOB, OWN, VERSION, compile_busy
 from support.programs import TOP
 
 pytestmark = pytest.mark.long
 
-OWN = subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip()
 APT = "apt-get -qq -y --no-install-recommends"
 ON_BOARD = """
 # The guest was only unpacked, so dpkg knows none of its packages. A bare `dpkg` is BusyBox's.
@@ -29,12 +29,6 @@ step tail backtrail tail last -n 1000
 /usr/bin/dpkg --force-depends --purge backtrail-daemon backtrail
 step stopped systemctl is-active backtrail
 """
-
-
-@pytest.fixture(scope="module")
-def packages():
-    subprocess.run([TOP / "bootstrap", "packages"], check=True)
-    return TOP / "build/packages"
 
 
 def debs(packages, architecture):
@@ -87,6 +81,7 @@ def test_the_arm64_service_traces_on_the_board(packages, tmp_path, monkeypatch):
         depends = subprocess.check_output(["dpkg-deb", "--field", deb, "Depends"], text=True)
         wanted |= {item.split()[0] for item in depends.split(",")} - {"backtrail"}
     monkeypatch.setenv("BOARD_CACHE", str(tmp_path / "board"))
+    monkeypatch.setenv("BOARD_RELEASE", OWN_SUITE)
     subprocess.run([TOP / "tests/board/build", "--with", ",".join(wanted)], check=True)
     board.run(ON_BOARD, "--systemd", timeout=1800, bare=True)
     shutil.rmtree(tmp_path / "board")

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support.debian_root import mirror
+from support.debian_root import OWN_SUITE, mirror
 from support.generated import path_hash, random_trace, ranges_of
 from support.programs import TOP, Backtrail, build
 
@@ -30,6 +30,8 @@ def test_a_library_with_other_structures_is_refused(tmp_path, minor_step, patch_
 @pytest.fixture(scope="module")
 def later_programs(tmp_path_factory):
     """The programs, with the OpenCSD of Debian 13. Its binaries need a newer libc, so it is built too."""
+    if OWN_SUITE == "trixie":
+        return build("native")
     work = tmp_path_factory.mktemp("opencsd")
     (work / "sources.list").write_text(f"deb-src {mirror()} trixie main\n")
     (work / "apt.conf").write_text(f"""#clear APT::Update;

@@ -1,14 +1,16 @@
-"""A minimal Debian 12 from debootstrap, to install into in place of this machine."""
+"""A minimal Debian from debootstrap, to install into in place of this machine."""
 
 import fcntl
 import os
+import platform
 import shutil
 import subprocess
 from pathlib import Path
 
 from support.programs import TOP
 
-SUITE = "bookworm"
+SUITES = ["bookworm", "trixie"]
+OWN_SUITE = platform.freedesktop_os_release().get("VERSION_CODENAME", "")
 PRISTINE = TOP / "build/debootstrap"
 
 # The mounts are private and end with the script, so that removing a root never reaches through one.
@@ -26,18 +28,18 @@ exec chroot "$1" /usr/bin/env -i HOME=/root LANG=C.UTF-8 DEBIAN_FRONTEND=noninte
 def mirror() -> str:
     """Where this machine's apt gets Debian from."""
     return subprocess.check_output(["apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian",
-                                    f"Codename: {SUITE}"], text=True).split()[0]
+                                    f"Codename: {OWN_SUITE}"], text=True).split()[0]
 
 
-def pristine() -> Path:
+def pristine(suite: str) -> Path:
     """debootstrap's result, made once and never entered."""
     PRISTINE.mkdir(parents=True, exist_ok=True)
-    root, unfinished = PRISTINE / "root", PRISTINE / "unfinished"
+    root, unfinished = PRISTINE / suite, PRISTINE / "unfinished"
     with open(PRISTINE / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not root.exists():
             shutil.rmtree(unfinished, ignore_errors=True)
-            subprocess.run(["unshare", "--mount", "debootstrap", "--variant=minbase", SUITE, unfinished, mirror()],
+            subprocess.run(["unshare", "--mount", "debootstrap", "--variant=minbase", suite, unfinished, mirror()],
                            check=True, stdout=subprocess.DEVNULL)
             unfinished.rename(root)
     return root
@@ -46,9 +48,9 @@ def pristine() -> Path:
 class Root:
     """A copy of the pristine root, which reaches the mirror as this machine does and starts no service."""
 
-    def __init__(self, path: Path):
+    def __init__(self, path: Path, suite: str):
         self.path = path
-        subprocess.run(["cp", "-a", pristine(), path], check=True)
+        subprocess.run(["cp", "-a", pristine(suite), path], check=True)
         for name in ("etc/resolv.conf", "etc/hosts"):
             shutil.copy(f"/{name}", path / name)
         (path / "etc/apt/apt.conf.d/50host").write_bytes(subprocess.check_output(

@@ -60,7 +60,8 @@ def wrap(trace: Path, symfs: Path, output: Path) -> None:
 
 def generate(directory: Path, *arguments: Argument, options: str = "ts=500", cpu: str = "neoverse-n1") -> Generated:
     """Trace DIRECTORY/symfs/program, which is static."""
-    subprocess.run(["qemu-aarch64", "-seed", "1", "-cpu", cpu, "-plugin", f"{plugin()},out=trace.ete,{options}",
+    qemu = shutil.which("qemu-aarch64") or "qemu-aarch64"  # on our PATH, not the program's
+    subprocess.run([qemu, "-seed", "1", "-cpu", cpu, "-plugin", f"{plugin()},out=trace.ete,{options}",
                     "symfs/program", *map(str, arguments)], cwd=directory, env={"PATH": "/usr/bin"},
                    stdout=subprocess.DEVNULL, check=True)
     wrap(directory / "trace.ete", directory / "symfs", directory / "perf.data")

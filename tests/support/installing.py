@@ -7,6 +7,7 @@ from pathlib import Path
 from support.programs import TOP, build
 
 VERSION = re.findall(r"AC_INIT\(\[backtrail\], \[(.*?)\]", (TOP / "configure.ac").read_text())[0]
+OWN = subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip()
 
 # For bash, with the programs in PATH, ./busy at hand, and $config where the daemon reads it.
 # A loaded machine may not have sampled the program by the first trigger.

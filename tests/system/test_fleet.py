@@ -10,7 +10,7 @@ from queue import Queue
 import pytest
 
 from support import fleet, scene
-from support.clickhouse import PASSWORD, USER, Cluster
+from support.clickhouse import PASSWORD, SERVER, USER, Cluster
 from support.fleet import BUILDS, INCIDENTS, Relay, push
 
 HOSTS, SESSIONS = 4, 40
@@ -18,6 +18,8 @@ HOSTS, SESSIONS = 4, 40
 
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
+    if not SERVER.exists():
+        pytest.skip("there is no ClickHouse: Debian 12 has it, and 13 does not")
     directory = tmp_path_factory.mktemp("clickhouse")
     with Cluster(directory) as cluster:
         yield cluster
