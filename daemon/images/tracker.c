@@ -393,6 +393,16 @@ struct thread_facts *tracker_describe(struct tracker *tracker, int tid)
 	return facts;
 }
 
+void tracker_watch_threads(struct tracker *tracker, struct thread_watcher *watcher)
+{
+	change_log_watch(tracker->log, watcher);
+}
+
+void tracker_unwatch_threads(struct tracker *tracker, struct thread_watcher *watcher)
+{
+	change_log_unwatch(tracker->log, watcher);
+}
+
 struct held_files *tracker_held_files(const struct tracker *tracker)
 {
 	return tracker->keeper->held_files;

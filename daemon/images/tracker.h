@@ -14,6 +14,7 @@
 
 struct held_files;
 struct loan;
+struct thread_watcher;
 struct tracker;
 struct tracker_slice;
 
@@ -57,6 +58,10 @@ void tracker_find_cpus(const struct tracker *tracker, int pid, cpu_set_t *cpus);
 
 /* Like thread_facts_read(), but also knows threads that ended in the last few seconds. */
 struct thread_facts *tracker_describe(struct tracker *tracker, int tid);
+
+/* As change_log_watch(). */
+void tracker_watch_threads(struct tracker *tracker, struct thread_watcher *watcher);
+void tracker_unwatch_threads(struct tracker *tracker, struct thread_watcher *watcher);
 
 /* Its copies. None is made until their room has been measured. */
 struct held_files *tracker_held_files(const struct tracker *tracker);

@@ -74,3 +74,5 @@ void timer_close(struct timer *timer);
 
 /* The host's CLOCK_MONOTONIC, as the kernel's records have it, even in a time namespace. */
 int64_t now_ns(void);
+/* The CPU time that the calling thread has used. */
+int64_t thread_cpu_ns(void);

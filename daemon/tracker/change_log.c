@@ -79,6 +79,19 @@ void change_log_add(struct change_log *log, const struct change *change, struct 
 		log->size += size;
 	}
 	state_apply(log->head, &entry->change, image);
+	for (const GSList *link = log->watchers; link; link = link->next)
+		thread_watcher_tell(link->data, log->head, &entry->change);
+}
+
+void change_log_watch(struct change_log *log, struct thread_watcher *watcher)
+{
+	log->watchers = g_slist_prepend(log->watchers, watcher);
+	thread_watcher_tell_all(watcher, log->head);
+}
+
+void change_log_unwatch(struct change_log *log, struct thread_watcher *watcher)
+{
+	log->watchers = g_slist_remove(log->watchers, watcher);
 }
 
 static void drop_segment(struct change_log *log)

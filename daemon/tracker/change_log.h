@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "common/history/state.h"
+#include "daemon/tracker/thread_watcher.h"
 
 struct change_log {
 	struct state *base, *head;
@@ -14,6 +14,7 @@ struct change_log {
 	GQueue segments;
 	unsigned folded; /* changes of the first segment that are in `base` */
 	uint64_t size;	 /* in bytes */
+	GSList *watchers;
 };
 
 /* A log as it was at one moment. */
@@ -26,6 +27,10 @@ struct log_view {
 
 struct change_log *change_log_new(void);
 void change_log_free(struct change_log *log);
+
+/* @watcher hears at once of all threads, and then of each change. */
+void change_log_watch(struct change_log *log, struct thread_watcher *watcher);
+void change_log_unwatch(struct change_log *log, struct thread_watcher *watcher);
 
 /* A change that is dated before the last one takes that one's time. */
 void change_log_add(struct change_log *log, const struct change *change,

@@ -3,7 +3,6 @@
 #include <sys/epoll.h>
 #include <sys/stat.h>
 
-#include "common/base/sysfs.h"
 #include "common/cli/control.h"
 #include "daemon/capture/stacks/kernel_programs.h"
 #include "daemon/config/access.h"
@@ -22,69 +21,6 @@ struct application_socket {
 	struct watch watch;
 };
 
-/* A message as it arrived. */
-struct application_request {
-	struct application_socket *socket;
-	int pid, inner_tid;
-	const char *reason;
-};
-
-/* The last number of NSpid is what a thread calls itself. */
-static bool is_sender(const struct application_request *request, int tid)
-{
-	return sysfs_exists("/proc/%d/task/%d", request->pid, tid) &&
-	       proc_status_number(tid, "NSpid") == request->inner_tid;
-}
-
-/* Threads are listed oldest first, so their own numbers rise too, until those wrap around. */
-static int bisect_threads(const struct application_request *request, const GArray *tids)
-{
-	for (unsigned low = 0, high = tids->len; low < high;) {
-		const unsigned middle = low + (high - low) / 2;
-		const int inner_tid = proc_status_number(g_array_index(tids, int, middle), "NSpid");
-
-		if (inner_tid == request->inner_tid)
-			return g_array_index(tids, int, middle);
-		if (inner_tid < request->inner_tid)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return -1;
-}
-
-/* A sender in another PID namespace knows its thread by another number. */
-static int find_thread(const struct event *event)
-{
-	const struct application_request *request = event->detail;
-	g_autofree char *directory = g_strdup_printf("/proc/%d/task", request->pid);
-	g_autoptr(GArray) tids = NULL;
-	int tid;
-
-	if (is_sender(request, request->inner_tid))
-		return request->inner_tid;
-	tids = proc_list_ids(directory);
-	tid = tids ? bisect_threads(request, tids) : -1;
-	if (tid < 0)
-		tid = crashes_find_ended_thread(request->socket->gate->crashes, request->pid,
-						request->inner_tid);
-	for (unsigned i = 0; tids && tid < 0 && i < tids->len; i++)
-		if (is_sender(request, g_array_index(tids, int, i)))
-			tid = g_array_index(tids, int, i);
-	return tid < 0 && request->inner_tid == request->pid ? request->pid : tid;
-}
-
-static char *describe(const struct event *event)
-{
-	const struct application_request *request = event->detail;
-	g_autofree char *process = NULL;
-
-	if (*request->reason)
-		return g_strdup(request->reason);
-	process = describe_process(event->pid);
-	return g_strconcat("asked for by ", process, NULL);
-}
-
 static bool is_timely(int64_t sent_ns, int64_t now)
 {
 	return sent_ns <= now && sent_ns > now - MAX_MESSAGE_AGE_NS;
@@ -101,33 +37,26 @@ static int64_t time_of(const struct backtrail_message *message)
 								 : now;
 }
 
-/* Finding the thread waits until after the freeze, unless a rule may be about its name. */
-static void dispatch(const struct application_request *request,
-		     const struct backtrail_message *message)
+static void dispatch(const struct gate *gate, int pid, const struct backtrail_message *message,
+		     const char *reason)
 {
-	const GPtrArray *rules = request->socket->gate->rules;
-	struct event event = { request->pid,
-			       -1,
-			       -1,
-			       time_of(message),
-			       describe,
-			       request,
-			       .find_thread = find_thread };
+	const struct event event = { pid,
+				     -1,
+				     -1,
+				     time_of(message),
+				     describe_by_text,
+				     *reason ? reason : "asked for by " PROCESS_MARK,
+				     .n_marks = *reason ? 0 : 1,
+				     .marked = { pid },
+				     .inner_tid = message->tid,
+				     .missed = message->missed };
 
-	for (unsigned i = 0; i < rules->len; i++) {
-		struct rule *rule = rules->pdata[i];
+	for (unsigned i = 0; i < gate->rules->len; i++) {
+		struct rule *rule = gate->rules->pdata[i];
 
-		if (rule->config->kind != RULE_APPLICATION ||
-		    !patterns_match(rule->config->reasons, request->reason))
-			continue;
-		if (rule->config->processes) {
-			event.tid = event_thread(&event);
-			event.find_thread = NULL;
-		}
-		if (!subject_matches(rule, &event))
-			continue;
-		gate_checked_event(rule, &event);
-		gate_events_lost(rule, message->missed);
+		if (rule->config->kind == RULE_APPLICATION &&
+		    patterns_match(rule->config->reasons, reason))
+			gate_event(rule, &event);
 	}
 }
 
@@ -155,8 +84,7 @@ static void receive(void *context, UNUSED uint32_t events)
 		return;
 	memcpy(&sender, CMSG_DATA(&control.header), sizeof(sender));
 	memcpy(reason, message.reason, (size_t)size - HEADER_SIZE);
-	dispatch(&(struct application_request){ socket, sender.pid, message.tid, reason },
-		 &message);
+	dispatch(socket->gate, sender.pid, &message, reason);
 }
 
 static void start_watching(void *context)

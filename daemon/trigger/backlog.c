@@ -205,12 +205,39 @@ static struct incident *find_crash(const GPtrArray *incidents, struct crash_iden
 	return NULL;
 }
 
+static struct incident *find_early(const struct backlog *backlog)
+{
+	for (unsigned i = 0; i < backlog->frozen->len; i++)
+		if (incident_at(backlog->frozen, i)->crash.pid == EARLY_FREEZE(0).pid)
+			return incident_at(backlog->frozen, i);
+	return NULL;
+}
+
+static enum claim_outcome confirm(struct backlog *backlog, struct incident *provisional,
+				  enum incident_kind kind, const struct claim *claim)
+{
+	provisional->kind = kind;
+	provisional->crash = claim->crash;
+	provisional->limited = claim->limited;
+	note_on(provisional, claim);
+	backlog->target.save(backlog->target.context, provisional);
+	return CLAIM_BEGAN_SESSION;
+}
+
+static bool is_free_for_event(const struct backlog *backlog)
+{
+	return !current_incident(backlog) && !find_crash(backlog->waiting, NO_CRASH) &&
+	       room(backlog, BUT_PROVISIONAL);
+}
+
 static enum claim_outcome add_event(struct backlog *backlog, const struct claim *claim)
 {
-	struct incident *current = current_incident(backlog);
+	struct incident *current = current_incident(backlog), *early = find_early(backlog);
 	struct incident *next = find_crash(backlog->waiting, NO_CRASH);
 
-	if (!current && !next && room(backlog, BUT_PROVISIONAL))
+	if (early && early->freeze_ns >= claim->at_ns)
+		return confirm(backlog, early, INCIDENT_DIRECT, claim);
+	if (is_free_for_event(backlog))
 		return freeze_for(backlog, claim);
 	if (claim->need == NEEDS_ANY_SESSION && note_on(current, claim) == CLAIM_NOTED)
 		return CLAIM_NOTED;
@@ -258,39 +285,53 @@ static void add_use(struct program_use *use, const GPtrArray *incidents,
 	}
 }
 
-static enum claim_outcome confirm(struct backlog *backlog, struct incident *provisional,
-				  const struct claim *claim)
+static struct program_use use_by(const struct backlog *backlog, const struct program *program)
 {
-	provisional->kind = INCIDENT_CONFIRMED;
-	provisional->limited = claim->limited;
-	note_on(provisional, claim);
-	backlog->target.save(backlog->target.context, provisional);
-	return CLAIM_BEGAN_SESSION;
+	struct program_use use = { 0 };
+
+	add_use(&use, backlog->frozen, program);
+	add_use(&use, backlog->waiting, program);
+	return use;
+}
+
+static bool is_too_much(struct program_use use)
+{
+	return use.all >= MAX_INCIDENTS || use.of_user >= MAX_INCIDENTS_OF_USER ||
+	       use.of_program >= MAX_INCIDENTS_OF_PROGRAM;
 }
 
 /* A program that already has an incident leaves the last of the memory to the others. */
+static bool has_room_for_crash(const struct backlog *backlog, struct program_use use)
+{
+	return room(backlog, BUT_PROVISIONAL) > (use.of_program ? 1 : 0);
+}
+
+static struct incident *find_own(const struct backlog *backlog, const struct claim *claim)
+{
+	return find_crash(backlog->waiting, claim->crash)
+		       ?: find_crash(backlog->frozen, claim->crash);
+}
+
 static enum claim_outcome add_crash(struct backlog *backlog, const struct claim *claim)
 {
-	struct incident *own = find_crash(backlog->waiting, claim->crash)
-				       ?: find_crash(backlog->frozen, claim->crash);
+	struct incident *own = find_own(backlog, claim), *early = find_early(backlog);
 	const struct incident *covering = find_covering(backlog, claim->at_ns);
-	struct program_use use = { 0 };
+	const struct program_use use = use_by(backlog, &claim->crash.program);
 
 	if (own && own->kind == INCIDENT_PROVISIONAL)
-		return confirm(backlog, own, claim);
+		return confirm(backlog, own, INCIDENT_CONFIRMED, claim);
 	if (note_on(own, claim) == CLAIM_NOTED)
 		return CLAIM_NOTED;
-	add_use(&use, backlog->frozen, &claim->crash.program);
-	add_use(&use, backlog->waiting, &claim->crash.program);
-	if (use.all >= MAX_INCIDENTS || use.of_user >= MAX_INCIDENTS_OF_USER ||
-	    use.of_program >= MAX_INCIDENTS_OF_PROGRAM)
+	if (is_too_much(use))
 		return note_on(use.newest, claim);
+	if (early && early->freeze_ns >= claim->at_ns && (!covering || covering == early))
+		return confirm(backlog, early, INCIDENT_DIRECT, claim);
 	if (covering) {
 		enter(backlog, incident_for(claim), snapshot_ref(covering->snapshot),
 		      covering->freeze_ns);
 		return CLAIM_BEGAN_SESSION;
 	}
-	if (room(backlog, BUT_PROVISIONAL) > (use.of_program ? 1 : 0))
+	if (has_room_for_crash(backlog, use))
 		return freeze_for(backlog, claim);
 	return start_waiting(backlog, claim);
 }
@@ -324,6 +365,42 @@ void backlog_release(struct backlog *backlog, struct incident *incident)
 	g_ptr_array_set_size(backlog->waiting, 0);
 }
 
+static struct incident *provisional_for(struct crash_identity identity)
+{
+	struct incident *incident = g_new0(struct incident, 1);
+
+	incident->kind = INCIDENT_PROVISIONAL;
+	incident->crash = identity;
+	return incident;
+}
+
+static bool would_freeze(const struct backlog *backlog, const struct claim *claim)
+{
+	struct program_use use;
+
+	if (claim->need != NEEDS_OWN_SESSION)
+		return is_free_for_event(backlog);
+	use = use_by(backlog, &claim->crash.program);
+	return !find_own(backlog, claim) && !find_covering(backlog, claim->at_ns) &&
+	       !is_too_much(use) && has_room_for_crash(backlog, use);
+}
+
+bool backlog_freeze_early(struct backlog *backlog, const struct claim *claim,
+			  void (*frozen)(void *context))
+{
+	struct incident *incident;
+	int64_t freeze_ns;
+
+	if (find_early(backlog) || !would_freeze(backlog, claim))
+		return false;
+	freeze_ns = freeze(backlog, claim->cpu, claim->pid);
+	frozen(claim->context);
+	incident = provisional_for(EARLY_FREEZE(claim->at_ns));
+	incident->crash.program = claim->crash.program;
+	enter(backlog, incident, collect(backlog, incident), freeze_ns);
+	return true;
+}
+
 bool backlog_add_provisional(struct backlog *backlog, struct crash_identity fault, int cpu)
 {
 	const struct incident *covering = find_covering(backlog, fault.fault_ns);
@@ -333,9 +410,7 @@ bool backlog_add_provisional(struct backlog *backlog, struct crash_identity faul
 	if (backlog->frozen->len >= MAX_INCIDENTS || (!covering && !room(backlog, BUT_PROVISIONAL)))
 		return false;
 	freeze_ns = covering ? covering->freeze_ns : freeze(backlog, cpu, fault.pid);
-	incident = g_new0(struct incident, 1);
-	incident->kind = INCIDENT_PROVISIONAL;
-	incident->crash = fault;
+	incident = provisional_for(fault);
 	enter(backlog, incident,
 	      covering ? snapshot_ref(covering->snapshot) : collect(backlog, incident), freeze_ns);
 	return !covering;

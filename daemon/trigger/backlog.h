@@ -3,7 +3,9 @@
  *
  * A crash gets an incident of its own at once, if need be in spare memory. Other events that come
  * during a save are noted on it, or wait together for the next freeze. A provisional incident is
- * frozen at a fault, and is saved only if a crash claims it; it gives way to all others.
+ * frozen at a fault, and is saved only if a crash claims it; it gives way to all others. So is
+ * one that was frozen early, for an event that is still being looked up. Any event from before that
+ * freeze may claim it.
  */
 #pragma once
 
@@ -57,5 +59,10 @@ void backlog_release(struct backlog *backlog, struct incident *incident);
 
 /* Freeze for @fault, unless that would take memory from a session. Returns whether it froze. */
 bool backlog_add_provisional(struct backlog *backlog, struct crash_identity fault, int cpu);
+/* Freeze, if @claim would and no other early freeze waits. @frozen gets the claim's context before
+ * the rings are copied. The incident is provisional, as EARLY_FREEZE() of the claim's time.
+ */
+bool backlog_freeze_early(struct backlog *backlog, const struct claim *claim,
+			  void (*frozen)(void *context));
 /* Harmless if there is none. */
 void backlog_drop_provisional(struct backlog *backlog, struct crash_identity fault);

@@ -11,15 +11,24 @@ struct crash {
 	int64_t fault_ns; /* the event's time, if the process lived on for a while after it */
 };
 
+/* Stands for a process in a reason, until its name has been looked up. */
+#define PROCESS_MARK "\032"
+#define MAX_PROCESS_MARKS 2
+
 struct event {
 	int pid, tid, cpu; /* -1 if none */
 	int64_t at_ns;
-	/* The reason. It is asked for only if it will be kept, and then after the freeze. */
+	/* The reason. It is asked for only if it will be kept, and then after any freeze. */
 	char *(*describe)(const struct event *event);
 	const void *detail;
+	/* The processes that the reason's last marks stand for. Earlier ones are somebody's text.
+	 */
+	unsigned n_marks;
+	int marked[MAX_PROCESS_MARKS];
 
-	/* If given, it stands for `tid`, and is put off in the same way. */
-	int (*find_thread)(const struct event *event);
+	int inner_tid;		       /* in place of `tid`: what the thread calls itself */
+	uint64_t missed;	       /* further events of its process, that can only be counted */
+	const struct program *program; /* once it has been looked up; or NULL */
 	const struct crash *crash;     /* or NULL */
 	struct stack_copy *stack;      /* of its thread, if its source has taken that; or NULL */
 	struct process_stacks *stacks; /* if they were ordered before the trigger; or NULL */
@@ -29,10 +38,10 @@ struct event {
 struct kept_event {
 	struct event event;
 	struct crash crash;
+	struct program program;
 	char *reason;
 };
 
-int event_thread(const struct event *event);
 /* A `describe` for an event whose detail is its reason. */
 char *describe_by_text(const struct event *event);
 

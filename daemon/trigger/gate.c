@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/trigger/inquiries.h"
 #include "daemon/trigger/source.h"
 #include "daemon/trigger/subject.h"
 
@@ -10,10 +11,9 @@
 	((counts)->which += (number), (gate)->total.which += (number))
 
 #define DAY_NS (BUDGET_HOURS * NS_PER_HOUR)
-#define LOOKUP_LIFETIME_NS (20 * NS_PER_MS)
 
-void gate_init(struct gate *gate, struct thread *thread, struct tracker *tracker,
-	       struct freeze_target target)
+void gate_init(struct gate *gate, struct thread *thread, struct thread *reader,
+	       struct tracker *tracker, struct freeze_target target)
 {
 	*gate = (struct gate){
 		.thread = thread,
@@ -22,6 +22,7 @@ void gate_init(struct gate *gate, struct thread *thread, struct tracker *tracker
 		.limits.daily_bytes = UINT64_MAX,
 		.rules = g_ptr_array_new(),
 		.pause_plans = g_ptr_array_new(),
+		.inquiries = inquiries_new(gate, reader),
 	};
 	backlog_init(&gate->backlog, target);
 }
@@ -30,6 +31,7 @@ void gate_clear(struct gate *gate)
 {
 	g_clear_pointer(&gate->rules, g_ptr_array_unref);
 	g_clear_pointer(&gate->pause_plans, g_ptr_array_unref);
+	g_clear_pointer(&gate->inquiries, inquiries_free);
 	backlog_clear(&gate->backlog);
 	usage_clear(&gate->sessions);
 	usage_clear(&gate->bytes);
@@ -90,52 +92,48 @@ static const char *share_refusal(struct rule *rule, const struct program *progra
 	return NULL;
 }
 
+static bool is_reported_crash(const struct event *event)
+{
+	return event->crash && event->crash->program.key;
+}
+
+/* Its key is 0 if it has yet to be looked up. */
 static struct program program_of(const struct rule *rule, const struct event *event)
 {
-	struct gate *gate = rule->gate;
-
-	if (event->crash && event->crash->program.key)
+	if (is_reported_crash(event))
 		return event->crash->program;
 	if (!charges_programs(rule->config))
 		return program_of_rule(rule->config->name);
-	if (gate->last_looked_up.pid != event->pid || now_ns() > gate->last_looked_up.until_ns) {
-		gate->last_looked_up.pid = event->pid;
-		gate->last_looked_up.program = program_of_process(event->pid);
-	}
-	gate->last_looked_up.until_ns = now_ns() + LOOKUP_LIFETIME_NS;
-	return gate->last_looked_up.program;
+	return event->program ? *event->program : (struct program){ 0 };
 }
 
-/* While there is room for anybody, the freeze does not wait to find out whose event it is. */
+/* A program that is not known passes only while there is room for anybody. */
 static const char *refusal_of(struct rule *rule, const struct event *event)
 {
 	const int64_t now = now_ns();
-	const char *refusal = general_refusal(rule, now);
-	struct program program;
+	const struct program program = program_of(rule, event);
 
-	if (refusal || !share_refusal(rule, NULL, now))
-		return refusal;
-	program = program_of(rule, event);
-	return share_refusal(rule, &program, now);
+	return general_refusal(rule, now)
+		       ?: share_refusal(rule, program.key ? &program : NULL, now);
 }
 
-static void suppress(struct rule *rule, const struct event *event, const char *why)
+static void suppress(struct rule *rule, const struct event *event, uint64_t count, const char *why)
 {
 	struct program program;
 
-	COUNT(rule->gate, &rule->counts, suppressed, 1);
+	COUNT(rule->gate, &rule->counts, suppressed, count);
 	if (!charges_programs(rule->config))
 		return;
 	program = program_of(rule, event);
-	suppressed_add(&rule->suppressed, rule->config->name, &program, why);
+	suppressed_add(&rule->suppressed, rule->config->name, &program, count, why);
 }
 
-static bool suppresses(struct rule *rule, const struct event *event)
+static bool suppresses(struct rule *rule, const struct event *event, uint64_t count)
 {
 	const char *refusal = refusal_of(rule, event);
 
 	if (refusal)
-		suppress(rule, event, refusal);
+		suppress(rule, event, count, refusal);
 	return refusal;
 }
 
@@ -145,13 +143,13 @@ struct firing {
 	struct program program; /* once there is a trigger */
 };
 
-static struct process_stacks *stacks_for(const struct rule *rule, const struct event *event,
-					 int tid)
+static struct process_stacks *stacks_for(const struct rule *rule, const struct event *event)
 {
 	if (event->stacks || event->pid <= 0)
 		return process_stacks_ref(event->stacks);
-	return process_stacks_new((struct stack_order){
-		event->pid, tid, event->at_ns, rule->config->kind == RULE_SIGNAL, event->stack });
+	return process_stacks_new((struct stack_order){ event->pid, event->tid, event->at_ns,
+							rule->config->kind == RULE_SIGNAL,
+							event->stack });
 }
 
 static struct trigger make_trigger(void *context)
@@ -162,14 +160,13 @@ static struct trigger make_trigger(void *context)
 	const struct function_config *function =
 		rule->config->kind == RULE_FUNCTION ? &rule->config->function : NULL;
 	g_autofree char *what = event->describe(event);
-	const int tid = event_thread(event);
 
 	firing->program = program_of(rule, event);
 	return (struct trigger){
 		.rule = g_strdup(rule->config->name),
 		.reason = rule->reason ? g_strdup_printf("%s: %s", rule->reason, what)
 				       : g_steal_pointer(&what),
-		.tid = tid,
+		.tid = event->tid,
 		.cpu = event->cpu,
 		.event_ns = event->at_ns,
 		.pid = event->pid,
@@ -179,7 +176,7 @@ static struct trigger make_trigger(void *context)
 				    : 0,
 		.ticket = rule->ticket,
 		.program = firing->program,
-		.stacks = stacks_for(rule, event, tid),
+		.stacks = stacks_for(rule, event),
 	};
 }
 
@@ -223,11 +220,11 @@ static void fire(struct rule *rule, const struct event *event)
 	const struct claim claim = claim_for(&firing);
 	enum claim_outcome outcome;
 
-	if (suppresses(rule, event))
+	if (suppresses(rule, event, 1))
 		return;
 	outcome = gate->closed ? CLAIM_DROPPED : backlog_add(&gate->backlog, &claim);
 	if (outcome == CLAIM_DROPPED && claim.need == NEEDS_OWN_SESSION && !gate->closed)
-		suppress(rule, event, "too many crashes are waiting to be saved");
+		suppress(rule, event, 1, "too many crashes are waiting to be saved");
 	else
 		count_outcome(gate, &rule->counts, outcome);
 	if (outcome == CLAIM_BEGAN_SESSION && !rule->ticket) {
@@ -238,17 +235,31 @@ static void fire(struct rule *rule, const struct event *event)
 		rule->live = !rule->ticket;
 }
 
-/* The stacks are those of the event, however late the freeze. */
-static void delay(struct rule *rule, const struct event *event)
+/* The stacks are those of the event, however late its trigger. */
+static struct process_stacks *order_stacks(const struct rule *rule, const struct event *event)
 {
-	struct event *kept;
+	struct process_stacks *stacks = stacks_for(rule, event);
 
-	rule->delayed = event_keep(event);
-	kept = &rule->delayed->event;
-	kept->stacks = stacks_for(rule, event, kept->tid);
-	if (kept->stacks)
-		process_stacks_order(kept->stacks, STACKS_OF_PROCESS);
-	timer_set(&rule->delay, event->at_ns + rule->config->delay_ns);
+	if (stacks)
+		process_stacks_order(stacks, STACKS_OF_PROCESS);
+	return stacks;
+}
+
+static void delay(struct rule *rule, struct event event)
+{
+	event.stacks = order_stacks(rule, &event);
+	rule->delayed = event_keep(&event);
+	process_stacks_free(event.stacks);
+	timer_set(&rule->delay, event.at_ns + rule->config->delay_ns);
+}
+
+static void count_missed(struct rule *rule, const struct event *event)
+{
+	COUNT(rule->gate, &rule->counts, events, event->missed);
+	if (rule->delayed)
+		COUNT(rule->gate, &rule->counts, suppressed, event->missed);
+	else if (!suppresses(rule, event, event->missed))
+		COUNT(rule->gate, &rule->counts, dropped, event->missed);
 }
 
 void gate_checked_event(struct rule *rule, const struct event *event)
@@ -260,15 +271,17 @@ void gate_checked_event(struct rule *rule, const struct event *event)
 		fire(rule, event);
 	} else if (rule->delayed) {
 		COUNT(rule->gate, &rule->counts, suppressed, 1);
-	} else if (!suppresses(rule, event)) {
-		delay(rule, event);
+	} else if (!suppresses(rule, event, 1)) {
+		delay(rule, *event);
 	}
+	if (event->missed && rule->live)
+		count_missed(rule, event);
 }
 
 bool gate_would_freeze(struct rule *rule, const struct event *event)
 {
 	return rule->live && !rule->gate->closed && !rule->config->delay_ns &&
-	       !refusal_of(rule, event) && subject_is_known_to_match(rule, event);
+	       !refusal_of(rule, event);
 }
 
 void gate_delay_ended(void *context)
@@ -285,6 +298,7 @@ static void carry_on_from(struct rule *rule, struct rule *old)
 
 	if (g_ptr_array_find(rule->gate->rules, old, &place))
 		rule->gate->rules->pdata[place] = rule;
+	inquiries_hand_over(rule->gate->inquiries, old, rule);
 	old->live = false;
 	rule->counts = old->counts;
 	rule->sessions = old->sessions;
@@ -310,13 +324,62 @@ void gate_withdraw(struct rule *rule)
 {
 	COUNT(rule->gate, &rule->counts, dropped, rule->delayed != NULL);
 	timer_close(&rule->delay);
+	inquiries_hand_over(rule->gate->inquiries, rule, NULL);
 	g_ptr_array_remove(rule->gate->rules, rule);
+}
+
+/* The other threads work while the rings are copied. */
+static void froze_early(void *context)
+{
+	const struct firing *firing = context;
+	struct event event = *firing->event;
+
+	event.stacks = event.tid > 0 ? order_stacks(firing->rule, &event) : NULL;
+	inquiries_add(firing->rule->gate->inquiries, firing->rule, &event, INQUIRY_FROZE_EARLY,
+		      gate_checked_event);
+	process_stacks_free(event.stacks);
+}
+
+static bool freezes_early(struct rule *rule, const struct event *event)
+{
+	struct firing firing = { rule, .event = event };
+	const struct claim claim = claim_for(&firing);
+
+	return gate_would_freeze(rule, event) &&
+	       !limit_is_reached(IN_VAIN_LIMIT, &rule->freezes_in_vain, now_ns()) &&
+	       backlog_freeze_early(&rule->gate->backlog, &claim, froze_early);
+}
+
+void gate_end_early_freeze(struct gate *gate, int64_t at_ns, struct rule *mistaken)
+{
+	backlog_drop_provisional(&gate->backlog, EARLY_FREEZE(at_ns));
+	if (mistaken) {
+		const struct program program = program_of_rule(mistaken->config->name);
+
+		usage_add(&mistaken->freezes_in_vain, &program, 1, now_ns());
+	}
+}
+
+/* One that is over a limit needs no name, unless programs are told apart. */
+static bool needs_no_inquiry(struct rule *rule, const struct event *event)
+{
+	return is_reported_crash(event) ||
+	       (!charges_programs(rule->config) && refusal_of(rule, event));
 }
 
 void gate_event(struct rule *rule, const struct event *event)
 {
-	if (subject_matches(rule, event))
+	const enum subject_guess guess = rule->live ? subject_guess(rule, event) : SUBJECT_IS_NOT;
+	const bool is_likely = guess >= SUBJECT_LIKELY;
+
+	if (guess == SUBJECT_IS_NOT)
+		return;
+	if (guess == SUBJECT_IS && needs_no_inquiry(rule, event))
 		gate_checked_event(rule, event);
+	else if (!(is_likely && freezes_early(rule, event)) &&
+		 !inquiries_add(rule->gate->inquiries, rule, event,
+				is_likely ? INQUIRY_LIKELY : INQUIRY_UNLIKELY, gate_checked_event))
+		gate_events_lost(rule, 1 + event->missed);
 }
 
 void gate_events_lost(struct rule *rule, uint64_t count)
@@ -340,9 +403,10 @@ static struct trigger take_trigger(void *context)
 
 const char *gate_request(struct gate *gate, struct trigger *trigger, bool limited)
 {
-	const struct claim claim = { NEEDS_LATER_FREEZE,	   .cpu = -1,
-				     .pid = trigger->pid,	   .limited = limited,
-				     .make_trigger = take_trigger, .context = trigger };
+	const struct claim claim = { NEEDS_LATER_FREEZE,  .cpu = -1,
+				     .pid = trigger->pid, .at_ns = trigger->event_ns,
+				     .limited = limited,  .make_trigger = take_trigger,
+				     .context = trigger };
 	const char *refusal = limited ? overall_refusal(gate, now_ns()) : NULL;
 	enum claim_outcome outcome;
 

@@ -1,5 +1,8 @@
 /* Decides which events freeze the rings, and accounts for all the others. It lives on the freeze
- * thread, and between an event and the freeze it neither allocates nor waits.
+ * thread. It reads no file, and between an event and the freeze it neither allocates nor waits.
+ *
+ * So an event that has yet to be looked up freezes the rings early if it is likely to count, and
+ * claims that snapshot when it comes back from its inquiry. Any other freezes only then.
  */
 #pragma once
 
@@ -18,7 +21,8 @@ struct event_counts {
 	uint64_t dropped;    /* came while paused or busy, or too fast to be read */
 };
 
-#define SUBJECT_CACHE_SIZE 64
+/* Of freezes that led to nothing. Each leaves the rings blind, and empties an ETR. */
+#define IN_VAIN_LIMIT ((struct limit){ 20, 600 * NS_PER_S })
 
 struct rule {
 	struct gate *gate;
@@ -39,11 +43,8 @@ struct rule {
 	struct suppressed suppressed;
 	struct timer delay;
 	struct kept_event *delayed; /* or NULL */
-	struct subject_verdict {
-		int tid;
-		bool matches;
-		int64_t at_ns;
-	} subjects[SUBJECT_CACHE_SIZE];
+	struct roster *roster;	    /* NULL unless it is narrowed */
+	struct usage freezes_in_vain;
 };
 
 struct gate {
@@ -55,19 +56,15 @@ struct gate {
 	const char *closed; /* why nothing can be frozen now, or NULL */
 	GPtrArray *rules;
 	GPtrArray *pause_plans; /* which belong to the rules' sources */
-	unsigned inquiries;	/* to the tracker, that are not yet answered */
+	struct inquiries *inquiries;
 	struct usage sessions, bytes;
 	struct event_counts manual, total;
 	struct backlog backlog;
-	struct {
-		int pid;
-		int64_t until_ns;
-		struct program program;
-	} last_looked_up; /* spares a storm most reads of /proc */
 };
 
-void gate_init(struct gate *gate, struct thread *thread, struct tracker *tracker,
-	       struct freeze_target target);
+/* @reader serves the inquiries. */
+void gate_init(struct gate *gate, struct thread *thread, struct thread *reader,
+	       struct tracker *tracker, struct freeze_target target);
 void gate_clear(struct gate *gate);
 
 /* Let @rule's events count if it has a source. It carries on from @old, if that is given. */
@@ -76,10 +73,14 @@ void gate_withdraw(struct rule *rule);
 
 /* @event has happened to a process that may or may not be one that @rule is about. */
 void gate_event(struct rule *rule, const struct event *event);
-/* The same where the caller has checked that. */
+/* The same where the caller has checked that, and nothing is left to look up. */
 void gate_checked_event(struct rule *rule, const struct event *event);
-/* Would gate_event() make a session of @event now? It counts nothing. */
+/* Would @event make a session now, if @rule is about it? It counts nothing. */
 bool gate_would_freeze(struct rule *rule, const struct event *event);
+/* Let go of the early freeze for the event at @at_ns, unless it was claimed. @mistaken, if given,
+ * is the rule that turned out not to be about the event.
+ */
+void gate_end_early_freeze(struct gate *gate, int64_t at_ns, struct rule *mistaken);
 void gate_events_lost(struct rule *rule, uint64_t count);
 /* The `expired` of a rule's delay. */
 void gate_delay_ended(void *rule);

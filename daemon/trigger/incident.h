@@ -34,10 +34,11 @@ struct crash_identity {
 };
 
 #define NO_CRASH ((struct crash_identity){ 0 })
+#define EARLY_FREEZE(at_ns) ((struct crash_identity){ .pid = INT_MIN, .fault_ns = (at_ns) })
 
 enum incident_kind {
 	INCIDENT_DIRECT,
-	INCIDENT_PROVISIONAL, /* frozen at a handled fault; it has no trigger yet */
+	INCIDENT_PROVISIONAL, /* frozen early or at a handled fault; it has no trigger yet */
 	INCIDENT_CONFIRMED,   /* it was provisional, and the process has ended badly */
 };
 

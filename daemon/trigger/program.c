@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "daemon/runtime/proc.h"
-#include "daemon/tracker/facts.h"
 
 #define FNV_OFFSET UINT64_C(0xcbf29ce484222325)
 #define FNV_PRIME UINT64_C(0x100000001b3)
@@ -36,14 +35,12 @@ struct program program_make(const char *name, uint32_t uid, uint64_t inode, cons
 }
 
 /* The file is not asked for its inode, since it may be on a dead mount. */
-struct program program_of_process(int pid)
+struct program program_of_process(const struct thread_facts *facts)
 {
-	AUTO(thread_facts) struct thread_facts *facts = thread_facts_read(pid);
+	const int uid = facts ? proc_status_number(facts->pid, "Uid") : -1;
 
-	if (!facts)
-		return program_make("", UNKNOWN_USER, 0, NULL);
-	return program_make(facts->process_comm, (uint32_t)proc_status_number(pid, "Uid"), 0,
-			    facts->unit);
+	return uid == -1 ? program_make("", UNKNOWN_USER, 0, NULL)
+			 : program_make(facts->process_comm, (uint32_t)uid, 0, facts->unit);
 }
 
 struct program program_of_rule(const char *name)

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "common/base/util.h"
+#include "daemon/tracker/facts.h"
 
 #define UNKNOWN_USER UINT32_MAX
 /* The kernel keeps this much of a process's name. */
@@ -18,8 +18,8 @@ struct program {
  * @inode may be 0, and @unit NULL.
  */
 struct program program_make(const char *name, uint32_t uid, uint64_t inode, const char *unit);
-/* From /proc. Those that are gone count as one program without a name. */
-struct program program_of_process(int pid);
+/* It reads /proc. Those that are gone, or have no @facts, count as one program without a name. */
+struct program program_of_process(const struct thread_facts *facts);
 /* For events that are no program's doing. */
 struct program program_of_rule(const char *name);
 

@@ -22,7 +22,7 @@
 
 struct recorder {
 	struct recorder_options options;
-	struct thread *freezer, *setup;
+	struct thread *freezer, *setup, *inquirer;
 	struct realtime_pool *pool;
 	struct counters *counters;
 
@@ -715,13 +715,15 @@ struct recorder *recorder_new(const struct recorder_options *options, GError **e
 	recorder->resume_at = TIME_MAX;
 	recorder->freezer = thread_new("freeze", error);
 	recorder->setup = recorder->freezer ? thread_new("setup", error) : NULL;
-	recorder->pool = recorder->setup ? realtime_pool_new(error) : NULL;
+	recorder->inquirer = recorder->setup ? thread_new("inquirer", error) : NULL;
+	recorder->pool = recorder->inquirer ? realtime_pool_new(error) : NULL;
 	recorder->counters = recorder->pool ? counters_new(error) : NULL;
 	if (!recorder->counters) {
 		recorder_free(recorder);
 		return NULL;
 	}
-	gate_init(&recorder->gate, recorder->freezer, options->tracker,
+	thread_make_urgent(recorder->inquirer);
+	gate_init(&recorder->gate, recorder->freezer, recorder->inquirer, options->tracker,
 		  (struct freeze_target){ freeze, collect, snapshot_sizes, cut, save, discard,
 					  follow_pause_plans, recorder });
 	update_gate(recorder);
@@ -755,6 +757,7 @@ void recorder_free(struct recorder *recorder)
 	if (!recorder)
 		return;
 	thread_free(recorder->setup);
+	thread_free(recorder->inquirer);
 	thread_free(recorder->freezer);
 	realtime_pool_free(recorder->pool);
 	counters_free(recorder->counters);

@@ -6,6 +6,7 @@
 #include "daemon/runtime/log.h"
 #include "daemon/trigger/application.h"
 #include "daemon/trigger/crash/crashes.h"
+#include "daemon/trigger/roster.h"
 #include "daemon/trigger/source.h"
 
 #define MAX_ARMED_BY_CLIENTS 16
@@ -75,6 +76,7 @@ static struct rule *rule_new(struct rules *rules, struct rule_config *config)
 
 	rule->gate = rules->gate;
 	rule->config = rule_config_ref(config);
+	rule->roster = roster_open(config, rules->gate->tracker);
 	rule->problem = g_strdup("it is still being set up");
 	return rule;
 }
@@ -100,6 +102,8 @@ static void rule_free(void *data)
 		source->free(source);
 	thread_call(rule->gate->thread, withdraw, rule);
 	kept_event_free(rule->delayed);
+	roster_close(rule->roster);
+	usage_clear(&rule->freezes_in_vain);
 	usage_clear(&rule->sessions);
 	suppressed_clear(&rule->suppressed);
 	rule_config_free(rule->config);

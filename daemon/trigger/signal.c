@@ -15,7 +15,6 @@
 #include "daemon/trigger/probes.h"
 #include "daemon/trigger/rule_pause.h"
 #include "daemon/trigger/source.h"
-#include "daemon/trigger/subject.h"
 
 /* The worker that a user's client runs is ours too. */
 #define NOT_OUR_WORKER " && comm != \"" WORKER_COMM "\""
@@ -38,15 +37,13 @@ static char *describe(const struct event *event)
 	const struct signal_source *source = event->detail;
 	const struct probe_record *sample = source->sample;
 	int number = (int)tracepoint_integer(source->tracepoints[sample->tag], sample, "sig");
-	g_autofree char *process = describe_process(event->pid), *sender = NULL;
 	g_autofree char *name = sigabbrev_np(number)
 					? g_strconcat("SIG", sigabbrev_np(number), NULL)
 					: g_strdup_printf("signal %d", number);
 
 	if (sample->tag == DELIVERED)
-		return g_strdup_printf("%s in %s", name, process);
-	sender = describe_process(sample->pid);
-	return g_strdup_printf("%s sent to %s while %s ran", name, process, sender);
+		return g_strconcat(name, " in " PROCESS_MARK, NULL);
+	return g_strconcat(name, " sent to " PROCESS_MARK " while " PROCESS_MARK " ran", NULL);
 }
 
 static void take(void *context, const struct probe_record *sample)
@@ -62,6 +59,9 @@ static void take(void *context, const struct probe_record *sample)
 	if (sample->tag == SENT)
 		event.pid = event.tid =
 			(int)tracepoint_integer(source->tracepoints[SENT], sample, "pid");
+	event.marked[event.n_marks++] = event.pid;
+	if (sample->tag == SENT)
+		event.marked[event.n_marks++] = sample->pid;
 	source->sample = sample;
 	gate_event(source->rule, &event);
 }

@@ -57,13 +57,13 @@ static void write_line(void *context)
 }
 
 void suppressed_add(struct suppressed *suppressed, const char *rule, const struct program *program,
-		    const char *why)
+		    uint64_t count, const char *why)
 {
 	struct suppressed_program *entry = entry_of(suppressed, program);
 	const int64_t now = now_ns();
 	g_autofree char *name = NULL;
 
-	entry->events++;
+	entry->events += count;
 	entry->last_ns = now;
 	if (time_between(entry->logged_ns, now) < LOG_INTERVAL_NS ||
 	    !limit_has_share(LOG_LIMIT, &suppressed->log_lines, program, now))

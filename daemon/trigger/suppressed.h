@@ -19,7 +19,7 @@ struct suppressed {
 
 /* Count an event, and now and then have the main thread log it. @why must be static. */
 void suppressed_add(struct suppressed *suppressed, const char *rule, const struct program *program,
-		    const char *why);
+		    uint64_t count, const char *why);
 void suppressed_clear(struct suppressed *suppressed);
 
 /* Add "suppressed_programs" to a rule's @row. */

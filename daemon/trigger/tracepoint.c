@@ -3,7 +3,6 @@
 #include "daemon/trigger/probes.h"
 #include "daemon/trigger/rule_pause.h"
 #include "daemon/trigger/source.h"
-#include "daemon/trigger/subject.h"
 
 struct tracepoint_source {
 	struct event_source source;
@@ -18,9 +17,8 @@ static char *describe(const struct event *event)
 {
 	const struct tracepoint_source *source = event->detail;
 	g_autofree char *fields = tracepoint_describe(source->tracepoint, source->sample);
-	g_autofree char *process = describe_process(event->pid);
 
-	return g_strdup_printf("%s, in %s", fields, process);
+	return g_strconcat(fields, ", in " PROCESS_MARK, NULL);
 }
 
 static void take(void *context, const struct probe_record *sample)
@@ -28,8 +26,9 @@ static void take(void *context, const struct probe_record *sample)
 	struct tracepoint_source *source = context;
 
 	source->sample = sample;
-	gate_event(source->rule, &(struct event){ sample->pid, sample->tid, sample->cpu,
-						  sample->at_ns, describe, .detail = source });
+	gate_event(source->rule,
+		   &(struct event){ sample->pid, sample->tid, sample->cpu, sample->at_ns, describe,
+				    .detail = source, .n_marks = 1, .marked = { sample->pid } });
 }
 
 static bool source_refresh(struct event_source *base, GError **error)

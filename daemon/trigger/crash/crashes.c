@@ -6,13 +6,12 @@
 #include "common/base/units.h"
 #include "daemon/trigger/crash/reporter.h"
 #include "daemon/trigger/crash/signals.h"
+#include "daemon/trigger/inquiries.h"
 #include "daemon/trigger/subject.h"
 
 #define MAX_FAULTS 64
 /* The end's report may come a little after the end. */
 #define KEEPING_NS (FAULT_LIFETIME_NS + NS_PER_S)
-/* Of freezes for faults that led to nothing. Each leaves the rings blind, and empties an ETR. */
-#define IN_VAIN_LIMIT ((struct limit){ 20, 600 * NS_PER_S })
 /* The worker that a user's client runs is ours too. */
 #define WORKER_COMM "backtrail-worke"
 
@@ -29,7 +28,7 @@ struct taken_signal {
 
 struct crashes {
 	struct gate *gate;
-	_Atomic(struct reporter *) reporter;
+	struct reporter *reporter;
 
 	/* The freeze thread's. */
 	GPtrArray *rules;
@@ -158,22 +157,6 @@ static bool waits_for_outcome(const struct rule *rule, const struct taken_signal
 	       fault->flags & REPORT_IGNORED;
 }
 
-/* Whatever the fault, its handler may well call abort(). */
-static bool is_wanted(const struct crashes *crashes, const struct taken_signal *fault)
-{
-	const struct reason_parts parts = { fault, NULL };
-	const struct event event = event_of(&parts);
-
-	for (unsigned i = 0; i < crashes->rules->len; i++) {
-		struct rule *rule = crashes->rules->pdata[i];
-
-		if ((lists(rule, fault->signal) || lists(rule, SIGABRT)) &&
-		    waits_for_outcome(rule, fault) && gate_would_freeze(rule, &event))
-			return true;
-	}
-	return false;
-}
-
 /* A signal that a thread sends itself leaves the fault before it, which may be why. */
 static void forget_superseded(struct crashes *crashes, const struct taken_signal *fault)
 {
@@ -188,14 +171,43 @@ static void freeze_provisionally(struct crashes *crashes, struct taken_signal *f
 {
 	const struct program *program = &fault->crash.program;
 
-	if (!limit_has_share(IN_VAIN_LIMIT, &crashes->freezes_in_vain, program, now_ns()) ||
-	    !is_wanted(crashes, fault))
+	if (fault->stacks || fault->has_fired ||
+	    !limit_has_share(IN_VAIN_LIMIT, &crashes->freezes_in_vain, program, now_ns()))
 		return;
 	if (backlog_add_provisional(&crashes->gate->backlog, identity_of(fault), fault->cpu))
 		usage_add(&crashes->freezes_in_vain, program, 1, fault->at_ns);
 	fault->stacks = process_stacks_new((struct stack_order){
 		fault->pid, fault->tid, fault->at_ns, .is_for_signal = true });
 	process_stacks_order(fault->stacks, STACKS_OF_PROCESS);
+}
+
+static void freeze_after_all(struct rule *rule, const struct event *event)
+{
+	struct taken_signal *fault = find_fault(rule->gate->crashes, event->pid, event->at_ns);
+
+	if (fault && gate_would_freeze(rule, event))
+		freeze_provisionally(rule->gate->crashes, fault);
+}
+
+/* Whatever the fault, its handler may well call abort(). */
+static void freeze_if_wanted(struct crashes *crashes, struct taken_signal *fault)
+{
+	const struct reason_parts parts = { fault, NULL };
+	const struct event event = event_of(&parts);
+
+	for (unsigned i = 0; i < crashes->rules->len && !fault->stacks; i++) {
+		struct rule *rule = crashes->rules->pdata[i];
+		const enum subject_guess guess = subject_guess(rule, &event);
+
+		if (!(lists(rule, fault->signal) || lists(rule, SIGABRT)) ||
+		    !waits_for_outcome(rule, fault) || !gate_would_freeze(rule, &event))
+			continue;
+		if (guess >= SUBJECT_LIKELY)
+			freeze_provisionally(crashes, fault);
+		else if (guess == SUBJECT_UNLIKELY)
+			inquiries_add(crashes->gate->inquiries, rule, &event, INQUIRY_UNLIKELY,
+				      freeze_after_all);
+	}
 }
 
 /* The oldest of those that were not announced, which come again if they matter; else of the user
@@ -220,7 +232,7 @@ static void take_fault(struct crashes *crashes, const struct report *report)
 		return;
 	fault = taken_signal_of(report);
 	if (fault.is_announced) {
-		freeze_provisionally(crashes, &fault);
+		freeze_if_wanted(crashes, &fault);
 		forget_superseded(crashes, &fault);
 	}
 	if (crashes->faults->len == MAX_FAULTS)
@@ -381,11 +393,4 @@ void crashes_subscribe(struct crashes *crashes, struct rule *rule)
 void crashes_unsubscribe(struct crashes *crashes, struct rule *rule)
 {
 	thread_call(crashes->gate->thread, remove_rule, &(struct subscription){ crashes, rule });
-}
-
-int crashes_find_ended_thread(const struct crashes *crashes, int pid, int inner_tid)
-{
-	const struct reporter *reporter = crashes->reporter;
-
-	return reporter ? reporter_find_ended_thread(reporter, pid, inner_tid) : -1;
 }

@@ -19,6 +19,3 @@ bool crashes_start(struct crashes *crashes, GError **error);
 /* After crashes_start(): give @rule the events of its signals that dump core. */
 void crashes_subscribe(struct crashes *crashes, struct rule *rule);
 void crashes_unsubscribe(struct crashes *crashes, struct rule *rule);
-
-/* On the freeze thread. As reporter_find_ended_thread(), and -1 before crashes_start(). */
-int crashes_find_ended_thread(const struct crashes *crashes, int pid, int inner_tid);

@@ -17,7 +17,7 @@ struct reporter {
 	struct report_reader reader;
 	GPtrArray *links;
 	struct ring_buffer *ring;
-	int settings, ended_threads;
+	int settings;
 	uint64_t fault_signals, lost;
 
 	struct watch watch;
@@ -86,7 +86,6 @@ static void stop_watching(void *context)
 static bool open_maps(struct reporter *reporter, GError **error)
 {
 	reporter->settings = kernel_map_fd("settings");
-	reporter->ended_threads = kernel_map_fd("ended_threads");
 	reporter->watch.fd = kernel_map_fd("reports");
 	reporter->ring = ring_buffer__new(reporter->watch.fd, take_report, reporter, NULL);
 	return (reporter->ring &&
@@ -158,10 +157,10 @@ void reporter_add_fault_signals(struct reporter *reporter, uint64_t signals)
 	kernel_programs_set(SETTING_FAULT_SIGNALS, reporter->fault_signals);
 }
 
-int reporter_find_ended_thread(const struct reporter *reporter, int pid, int inner_tid)
+int reporter_find_ended_thread(int pid, int inner_tid)
 {
 	const struct inner_thread key = { pid, inner_tid };
 	int32_t tid;
 
-	return bpf_map_lookup_elem(reporter->ended_threads, &key, &tid) == 0 ? tid : -1;
+	return bpf_map_lookup_elem(kernel_map_fd("ended_threads"), &key, &tid) == 0 ? tid : -1;
 }

@@ -22,4 +22,4 @@ void reporter_add_fault_signals(struct reporter *reporter, uint64_t signals);
 
 /* The id of a thread of process @pid that has lately ended, and knew itself as @inner_tid; or -1.
  */
-int reporter_find_ended_thread(const struct reporter *reporter, int pid, int inner_tid);
+int reporter_find_ended_thread(int pid, int inner_tid);

@@ -4,7 +4,6 @@
 #include "daemon/trigger/function/hit_cost.h"
 #include "daemon/trigger/function/slow_calls.h"
 #include "daemon/trigger/rule_pause.h"
-#include "daemon/trigger/subject.h"
 
 struct function_probes {
 	struct function_plan plan;
@@ -35,12 +34,12 @@ static char *describe(const struct event *event)
 	};
 	const struct function_probes *probes = event->detail;
 	const struct rule_config *config = probes->plan.rule->config;
-	g_autofree char *process = describe_process(event->pid);
 
 	if (!config->function.slower_than_ns)
-		return g_strdup_printf("%s was called in %s", config->function.name, process);
-	return g_strdup_printf("%s took longer than %s in %s%s", config->function.name,
-			       format_duration(config->function.slower_than_ns).text, process,
+		return g_strdup_printf("%s was called in " PROCESS_MARK, config->function.name);
+	return g_strdup_printf("%s took longer than %s in " PROCESS_MARK "%s",
+			       config->function.name,
+			       format_duration(config->function.slower_than_ns).text,
 			       remarks[probes->verdict] ?: "");
 }
 
@@ -61,7 +60,8 @@ static void take(void *context, const struct probe_record *sample)
 	if (!probes->calls)
 		gate_event(probes->plan.rule,
 			   &(struct event){ sample->pid, sample->tid, sample->cpu, sample->at_ns,
-					    describe, .detail = probes });
+					    describe, .detail = probes, .n_marks = 1,
+					    .marked = { sample->pid } });
 	else if (!probes->has_lost)
 		hits.foreign = !slow_calls_take(probes->calls, sample, &hit, point) &&
 			       point->roles & POINT_FOLLOWED;
@@ -88,7 +88,8 @@ static void take_slow_call(void *context, const struct open_call *call, enum cal
 	probes->verdict = verdict;
 	gate_event(rule, &(struct event){ call->pid, call->tid, call->cpu,
 					  call->entered_ns + rule->config->function.slower_than_ns,
-					  describe, .detail = probes, .stack = call->stack });
+					  describe, .detail = probes, .n_marks = 1,
+					  .marked = { call->pid }, .stack = call->stack });
 }
 
 static void look(void *probes)

@@ -1,7 +1,5 @@
 #include "daemon/trigger/function/function_threads.h"
 
-#include <time.h>
-
 #include "daemon/trigger/function/lease.h"
 #include "daemon/trigger/function/uprobe_event.h"
 
@@ -38,12 +36,4 @@ struct thread *probe_thread(void)
 struct thread *stack_thread(void)
 {
 	return stack_reader;
-}
-
-int64_t thread_cpu_ns(void)
-{
-	struct timespec used;
-
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-	return used.tv_sec * NS_PER_S + used.tv_nsec;
 }

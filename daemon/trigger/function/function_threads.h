@@ -14,6 +14,3 @@ void function_threads_stop(void);
 struct thread *probe_thread(void);
 /* Reads the stacks of calls that have reached their deadline. */
 struct thread *stack_thread(void);
-
-/* The CPU time of the calling thread. */
-int64_t thread_cpu_ns(void);

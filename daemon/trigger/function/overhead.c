@@ -1,8 +1,10 @@
 #include "daemon/trigger/function/overhead.h"
 
 #include <math.h>
+#include <stdatomic.h>
 
 #include "daemon/runtime/proc.h"
+#include "daemon/trigger/function/function_threads.h"
 
 /* The rates are those of the last second, which moves on by slices. */
 #define SLICES 10
@@ -38,6 +40,14 @@ struct suspect {
 	unsigned seconds_over;
 };
 
+/* The schedules of the suspect and of who may be the next, which the probe thread reads. */
+struct schedule_reading {
+	_Atomic enum { READING_NONE, READING_ORDERED, READING_DONE } state;
+	int suspect_tid, next_pid, next_tid;
+	int64_t at_ns;
+	struct schedule suspect, next;
+};
+
 struct overhead {
 	double limit;
 	uint64_t hits;
@@ -45,21 +55,26 @@ struct overhead {
 	struct thread_cost slices[SLICES + 1];
 	GHashTable *spells; /* by thread */
 	struct suspect suspect;
+	struct schedule_reading reading;
 };
 
 struct overhead *overhead_new(double limit)
 {
-	struct overhead *overhead = g_new0(struct overhead, 1);
+	struct overhead *overhead = g_atomic_rc_box_new0(struct overhead);
 
 	overhead->limit = limit;
 	overhead->spells = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	return overhead;
 }
 
+static void overhead_clear(void *overhead)
+{
+	g_hash_table_unref(((struct overhead *)overhead)->spells);
+}
+
 void overhead_free(struct overhead *overhead)
 {
-	g_hash_table_unref(overhead->spells);
-	g_free(overhead);
+	g_atomic_rc_box_release_full(overhead, overhead_clear);
 }
 
 static void count(struct overhead *overhead, const struct hits *hits)
@@ -145,25 +160,45 @@ static struct schedule read_schedule(int tid)
 	return (struct schedule){ ran_ns, g_ascii_strtoll(rest, NULL, 10) };
 }
 
-/* One that was under the limit gives way to the thread of this hit, which is likely a busy one. */
-static bool judge_suspect(struct overhead *overhead, const struct hits *hits,
-			  struct excess *ret_excess)
+static void read_schedules(void *context)
 {
+	struct overhead *overhead = context;
+	struct schedule_reading *reading = &overhead->reading;
+
+	reading->at_ns = now_ns();
+	reading->suspect = read_schedule(reading->suspect_tid);
+	reading->next = read_schedule(reading->next_tid);
+	reading->state = READING_DONE;
+	overhead_free(overhead);
+}
+
+/* The thread of this hit is likely a busy one. */
+static void order_reading(struct overhead *overhead, const struct hits *hits)
+{
+	overhead->reading = (struct schedule_reading){ READING_ORDERED, overhead->suspect.tid,
+						       hits->pid, .next_tid = hits->tid };
+	thread_run(probe_thread(), read_schedules, NULL, g_atomic_rc_box_acquire(overhead));
+}
+
+/* One that was under the limit gives way to the next. */
+static bool judge_suspect(struct overhead *overhead, struct excess *ret_excess)
+{
+	const struct schedule_reading *reading = &overhead->reading;
 	const struct suspect was = overhead->suspect;
-	const struct schedule now = read_schedule(was.tid);
+	const struct schedule now = reading->suspect;
 	const int64_t
-		span = hits->at_ns - was.spell.from_ns,
+		span = reading->at_ns - was.spell.from_ns,
 		/* A wait is counted only at its end, so it may have begun before the spell. */
 		own = MAX(span - (now.waited_ns - was.schedule.waited_ns),
 			  now.ran_ns - was.schedule.ran_ns);
 	const bool is_over_limit = was.schedule.ran_ns && now.ran_ns > was.schedule.ran_ns &&
 				   (double)was.spell.cost_ns > overhead->limit * (double)own;
-	const int pid = is_over_limit ? was.pid : hits->pid,
-		  tid = is_over_limit ? was.tid : hits->tid;
+	const int pid = is_over_limit ? was.pid : reading->next_pid,
+		  tid = is_over_limit ? was.tid : reading->next_tid;
 
 	overhead->suspect =
-		(struct suspect){ pid, tid, .spell.from_ns = hits->at_ns,
-				  .schedule = tid == was.tid ? now : read_schedule(tid),
+		(struct suspect){ pid, tid, .spell.from_ns = reading->at_ns,
+				  .schedule = is_over_limit ? now : reading->next,
 				  .seconds_over = is_over_limit ? was.seconds_over + 1 : 0 };
 	if (overhead->suspect.seconds_over < SUSPECT_SECONDS)
 		return false;
@@ -176,9 +211,14 @@ static bool add_to_suspect(struct overhead *overhead, const struct hits *hits,
 {
 	struct suspect *suspect = &overhead->suspect;
 
-	if (hits->at_ns - suspect->spell.from_ns >= NS_PER_S &&
-	    judge_suspect(overhead, hits, ret_excess))
-		return true;
+	if (overhead->reading.state == READING_DONE && hits->at_ns >= overhead->reading.at_ns) {
+		overhead->reading.state = READING_NONE;
+		if (judge_suspect(overhead, ret_excess))
+			return true;
+	}
+	if (overhead->reading.state == READING_NONE &&
+	    hits->at_ns - suspect->spell.from_ns >= NS_PER_S)
+		order_reading(overhead, hits);
 	if (hits->tid == suspect->tid)
 		add_to_spell(&suspect->spell, hits);
 	return false;

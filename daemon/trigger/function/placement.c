@@ -189,7 +189,7 @@ static void relieve(void *context)
 	struct placement *placement = context;
 	const struct rule_config *config = placement->rule->config;
 	const struct excess excess = placement->excess;
-	g_autofree char *process = describe_process(excess.pid),
+	g_autofree char *process = describe_process(excess.pid, NULL),
 			*cost = describe_excess(placement, &excess);
 
 	for (unsigned i = 0; i < placement->versions->len; i++)
