@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from support.daemon import Daemon, may_trace
 from support.nuisances import nuisances
@@ -16,22 +17,41 @@ ROUNDS = 1000
 RULE = {"tracepoint": {"name": "syscalls:sys_enter_getpgid", "filter": "pid == 4242424"}, "limit": "none"}
 
 
-def measure(daemon: Daemon, first: int, rounds: int = ROUNDS, sleepers: int = 0) -> tuple[list[int], list[int]]:
-    freezes, wakeups = [], []
-    with subprocess.Popen([f"{daemon.backtrail.programs}/tests/bench/freeze_load", str(rounds), str(sleepers)],
-                          text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as load:
+class Times(NamedTuple):
+    freezes: list[int]
+    wakeups: list[int]
+    listeners: list[int]  # of a bare thread in another process, which a tracepoint wakes
+
+
+def prepare_load(daemon: Daemon, rounds: int, sleepers: int = 0) -> "subprocess.Popen[str]":
+    """It starts at its first line of input."""
+    program = f"{daemon.backtrail.programs}/tests/bench/freeze_load"
+    return subprocess.Popen(["sh", "-c", 'read -r _ && exec "$@"', "-", program, str(rounds), str(sleepers)],
+                            text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
+def run_load(daemon: Daemon, load: "subprocess.Popen[str]", first: int, rounds: int) -> Times:
+    times = Times([], [], [])
+    with load:
         assert load.stdout
+        print(file=load.stdin, flush=True)
         for session, line in enumerate(load.stdout, start=first):
             (trigger,) = daemon.triggers(session)
-            wakeups.append(int(line))
-            freezes.append(trigger["freeze_ns"] - trigger["event_ns"])
+            wakeup, listener = map(int, line.split())
+            times.wakeups.append(wakeup)
+            times.listeners.append(listener)
+            times.freezes.append(trigger["freeze_ns"] - trigger["event_ns"])
             print(file=load.stdin, flush=True)
-    assert len(freezes) == rounds
-    return freezes, wakeups
+    assert len(times.freezes) == rounds and any(times.listeners)
+    return times
 
 
-def report(condition: str, samples: tuple[list[int], list[int]]) -> None:
-    times = [statistics.quantiles(each, n=100) for each in samples]
+def measure(daemon: Daemon, first: int, rounds: int = ROUNDS, sleepers: int = 0) -> Times:
+    return run_load(daemon, prepare_load(daemon, rounds, sleepers), first, rounds)
+
+
+def report(condition: str, samples: Times) -> None:
+    times = [statistics.quantiles(each, n=100) for each in (samples.freezes, samples.wakeups)]
     print(f"event to freeze / waking a real-time thread, {ROUNDS:,} of each{condition}")
     for name, percent in (("median", 50), ("99th percentile", 99)):
         ours, peer = (percentiles[percent - 1] / 1000 for percentiles in times)

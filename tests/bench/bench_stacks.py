@@ -22,7 +22,7 @@ def main(scratch: Path) -> None:
     try:
         for turn, sleepers in enumerate([0, SLEEPERS] * TURNS):
             first = 1 + turn * ROUNDS
-            freezes[sleepers] += measure(daemon, first, ROUNDS, sleepers)[0]
+            freezes[sleepers] += measure(daemon, first, ROUNDS, sleepers).freezes
             for session in range(first, first + ROUNDS):
                 (taken,) = daemon.backtrail.sql(session, """
                     SELECT count(*) AS threads, max(at_ns) AS ns FROM thread_stacks WHERE missing IS NULL""")
