@@ -193,6 +193,16 @@ static void print_suppressed(json_object *rule)
 	}
 }
 
+static void print_lacks(json_object *lacks)
+{
+	for (size_t i = 0; i < length_of(lacks); i++) {
+		json_object *lack = json_object_array_get_idx(lacks, i);
+
+		print_line("Kernel   lacks %s (Linux %s): %s", text_of(lack, "feature"),
+			   text_of(lack, "since"), text_of(lack, "effect"));
+	}
+}
+
 static void print_totals(json_object *status)
 {
 	json_object *history = member(status, "history"), *store = member(status, "store"),
@@ -210,6 +220,7 @@ static void print_totals(json_object *status)
 		   text_of(store, "sessions"), number_of(store, "sessions") == 1 ? "" : "s",
 		   size_of(store, "bytes").text, size_of(store, "max_bytes").text,
 		   size_of(store, "free_bytes").text);
+	print_lacks(member(status, "kernel_lacks"));
 	print_line("Daemon   pid %s, up %s; %s of CPU time, %s of memory%s", text_of(daemon, "pid"),
 		   format_duration(number_of(daemon, "uptime_ns")).text,
 		   format_duration(number_of(daemon, "cpu_ns")).text,

@@ -8,6 +8,7 @@
 #include "common/base/sysfs.h"
 #include "daemon/control/metrics.h"
 #include "daemon/control/reach.h"
+#include "daemon/runtime/kernel_features.h"
 #include "daemon/runtime/log.h"
 
 #define MIN_INTERVAL_NS (20 * NS_PER_MS)
@@ -102,6 +103,7 @@ static void complete(void *context, json_object *recorded)
 	add_history(status->daemon, recorded);
 	sessions_status(status->daemon->sessions, recorded);
 	add_daemon(status->daemon, recorded);
+	kernel_features_status(recorded);
 	for (unsigned i = 0; i < served->len; i++) {
 		const struct waiter *waiter = &g_array_index(served, struct waiter, i);
 

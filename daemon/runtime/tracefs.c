@@ -4,11 +4,11 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mount.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "common/base/sysfs.h"
 #include "common/perf/perf_event.h"
+#include "daemon/runtime/kernel_features.h"
 
 #define TRACEFS "/sys/kernel/tracing"
 #define FIELD_PATTERN \
@@ -176,14 +176,6 @@ char *tracepoint_describe(const struct tracepoint *tracepoint, const struct prob
 			describe_field(field, sample, text);
 	}
 	return g_string_free(text, false);
-}
-
-static bool has_pausable_trace(void)
-{
-	struct utsname machine;
-
-	return uname(&machine) == 0 && strverscmp(machine.release, "6.16") >= 0 &&
-	       sysfs_exists("/sys/bus/event_source/devices/cs_etm");
 }
 
 struct tracepoint_hold tracepoint_hold(const char *name)

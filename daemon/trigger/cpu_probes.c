@@ -4,6 +4,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "daemon/runtime/kernel_features.h"
+
 #define CLOCK_STEP_US 20
 #define RING_SIZE (32 * KIB)
 #define BATCH_RING_SIZE (256 * KIB)
@@ -33,7 +35,8 @@ struct perf_event_attr probe_sampling(struct perf_event_attr attr, bool in_batch
 	attr.disabled = 1;
 	attr.use_clockid = 1;
 	attr.clockid = CLOCK_MONOTONIC;
-	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_LOST;
+	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED |
+			   (kernel_lacks(FEATURE_LOST_COUNTS) ? 0 : PERF_FORMAT_LOST);
 	attr.sample_type =
 		PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW;
 	return attr;
@@ -118,11 +121,10 @@ void cpu_probes_free(struct cpu_probes *cpu)
 
 static struct probe_reading read_probe(const struct probe *probe)
 {
-	struct probe_reading reading;
+	struct probe_reading reading = { 0 };
 
-	return read(probe->fd, &reading, sizeof(reading)) == sizeof(reading)
-		       ? reading
-		       : (struct probe_reading){ 0 };
+	return read(probe->fd, &reading, sizeof(reading)) > 0 ? reading
+							      : (struct probe_reading){ 0 };
 }
 
 /* The time of an event that has ended stands still. */
@@ -163,15 +165,23 @@ static bool parse_sample(const struct cpu_probes *cpu, const union perf_record *
 	return true;
 }
 
-/* The kernel's own record of a loss comes only with the next sample, which may be never. */
-static uint64_t count_lost(struct cpu_probes *cpu)
+/* The kernel's own record of a loss comes only with the next sample, which may be never. Where it
+ * keeps no count, an empty ring has lost the hits that gave no sample, and any other has the
+ * record.
+ */
+static uint64_t read_lost(const struct cpu_probes *cpu)
 {
-	uint64_t before = cpu->lost;
+	uint64_t hits = 0, lost = 0;
 
-	cpu->lost = 0;
-	for (unsigned i = 0; i < cpu->probes->len; i++)
-		cpu->lost += read_probe(probe_at(cpu, i)).lost;
-	return cpu->lost - MIN(before, cpu->lost);
+	for (unsigned i = 0; i < cpu->probes->len; i++) {
+		const struct probe_reading reading = read_probe(probe_at(cpu, i));
+
+		hits += reading.count;
+		lost += reading.lost;
+	}
+	if (!kernel_lacks(FEATURE_LOST_COUNTS))
+		return lost;
+	return cpu_probes_hold_samples(cpu) ? 0 : hits - MIN(hits, cpu->taken);
 }
 
 static bool nearly_full(const struct perf_event_mmap_page *page, uint64_t tail)
@@ -182,7 +192,8 @@ static bool nearly_full(const struct perf_event_mmap_page *page, uint64_t tail)
 uint64_t cpu_probes_drain(struct cpu_probes *cpu, int64_t now,
 			  void (*take)(void *, const struct probe_record *), void *context)
 {
-	uint64_t tail = cpu->ring.page->data_tail;
+	const uint64_t tail = cpu->ring.page->data_tail, lost_before = cpu->lost;
+	uint64_t counted_lost = 0;
 	union perf_record record;
 	struct probe_record sample;
 
@@ -190,9 +201,15 @@ uint64_t cpu_probes_drain(struct cpu_probes *cpu, int64_t now,
 		if (parse_sample(cpu, &record, &sample)) {
 			if (sample.at_ns > now)
 				break;
+			cpu->taken++;
 			take(context, &sample);
+		} else if (record.header.type == PERF_RECORD_LOST) {
+			cpu->recorded_lost += record.words[2]; /* after the header and an id */
 		}
 		perf_event_consume(&cpu->ring, &record);
 	}
-	return nearly_full(cpu->ring.page, tail) ? count_lost(cpu) : 0;
+	if (nearly_full(cpu->ring.page, tail))
+		counted_lost = read_lost(cpu);
+	cpu->lost = MAX(lost_before, MAX(counted_lost, cpu->recorded_lost));
+	return cpu->lost - lost_before;
 }

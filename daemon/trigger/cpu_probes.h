@@ -20,7 +20,8 @@ struct cpu_probes {
 	 */
 	struct perf_event bell;
 	GArray *probes;
-	uint64_t lost;
+	uint64_t taken, lost;
+	uint64_t recorded_lost; /* of those, what the ring's own records have told */
 
 	/* For whoever waits on the ring. */
 	struct probes *owner;

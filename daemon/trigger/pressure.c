@@ -80,7 +80,8 @@ static bool add_monitor(struct pressure_source *source, const char *cgroup, GErr
 	struct monitor *monitor;
 
 	if (fd < 0 && (errno == ENOENT || errno == EOPNOTSUPP))
-		return fail(error, "this kernel keeps no %s (it may need psi=1)", path);
+		return fail(error, "this kernel keeps no %s (it may need psi=1%s)", path,
+			    strcmp(resource, "irq") == 0 ? ", and needs Linux 6.1" : "");
 	if (fd < 0 || !write_all(fd, request, strlen(request) + 1))
 		return fail_errno(
 			error, "cannot watch %s%s", path,

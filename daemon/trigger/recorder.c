@@ -8,6 +8,7 @@
 #include "daemon/capture/counters/counters.h"
 #include "daemon/runtime/alarm.h"
 #include "daemon/runtime/hotplug.h"
+#include "daemon/runtime/kernel_features.h"
 #include "daemon/runtime/log.h"
 #include "daemon/runtime/tracefs.h"
 #include "daemon/trigger/rules.h"
@@ -639,6 +640,7 @@ static void cover_new_hardware(void *context)
 
 	if (!recorder->rules)
 		return;
+	kernel_features_examine();
 	outdated = find_outdated_sources(recorder);
 	if (!outdated) {
 		recorder->short_of_memory = false;
@@ -711,6 +713,7 @@ struct recorder *recorder_new(const struct recorder_options *options, GError **e
 {
 	struct recorder *recorder = g_new0(struct recorder, 1);
 
+	kernel_features_examine();
 	recorder->options = *options;
 	recorder->resume_at = TIME_MAX;
 	recorder->freezer = thread_new("freeze", error);

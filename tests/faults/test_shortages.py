@@ -1,11 +1,10 @@
 """Recording while the kernel denies it memory or rings, and after."""
 
-import subprocess
-
 import pytest
 
 from support.board import Board
 from support.daemon import eventually
+from support.injector import preload
 from support.programs import TOP
 
 SLOW, FAST = {"mode": "sampled", "frequency": 50}, {"mode": "sampled", "frequency": 200}
@@ -30,11 +29,7 @@ step taken backtrail status --json
 @pytest.fixture
 def shortages(daemon, open_path):
     """The directory whose files tell shortage.c what to deny the daemon."""
-    library = open_path / "shortage.so"
-    subprocess.run(["gcc", "-O1", "-shared", "-fPIC", TOP / "tests/faults/shortage.c", "-o", library], check=True)
-    options = daemon.backtrail.environment.get("ASAN_OPTIONS", "")
-    daemon.wrapper = ("env", f"SHORTAGES={open_path}", f"LD_PRELOAD={library}",
-                      f"ASAN_OPTIONS={options}:verify_asan_link_order=0")
+    preload(daemon, "shortage.c", f"SHORTAGES={open_path}")
     return open_path
 
 

@@ -7,11 +7,20 @@ import subprocess
 from pathlib import Path
 from typing import Optional
 
+from support.daemon import Daemon
 from support.programs import TOP
 
 CHANGE, OPEN, ALLOCATION = 1, 2, 4
 DAEMON, WORKER, CLIENT = 1, 2, 4
 NEW_SITE, NEVER = -1, 1 << 30
+
+
+def preload(daemon: Daemon, source: str, *variables: str) -> None:
+    """Have the daemon start with a library from tests/faults, and these NAME=VALUE."""
+    library = daemon.backtrail.store.with_name(source).with_suffix(".so")
+    subprocess.run(["gcc", "-O1", "-shared", "-fPIC", TOP / "tests/faults" / source, "-o", library], check=True)
+    options = daemon.backtrail.environment.get("ASAN_OPTIONS", "")
+    daemon.wrapper = ("env", *variables, f"LD_PRELOAD={library}", f"ASAN_OPTIONS={options}:verify_asan_link_order=0")
 
 
 class Plan(ctypes.Structure):

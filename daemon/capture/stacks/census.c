@@ -1,10 +1,12 @@
 #include "daemon/capture/stacks/census.h"
 
 #include <bpf/bpf.h>
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "daemon/capture/stacks/kernel_programs.h"
+#include "daemon/runtime/kernel_features.h"
 #include "daemon/runtime/proc.h"
 #include "daemon/runtime/thread.h"
 
@@ -15,14 +17,27 @@
 #define FIELD_START_STACK 25
 #define FLAGS_OF_KERNEL_THREAD 0x200010
 
-/* Before Linux 6.1 an iterator goes over all tasks. */
-static int open_iterator(int program, int pid, int tid)
+static int link_for_scope(int program, int pid, int tid)
 {
 	union bpf_iter_link_info scope = { .task = { .tid = (uint32_t)tid,
 						     .pid = tid ? 0 : (uint32_t)pid } };
 	LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = &scope,
 		    .iter_info_len = sizeof(scope));
-	AUTO_FD int link = bpf_link_create(program, 0, BPF_TRACE_ITER, &options);
+
+	return bpf_link_create(program, 0, BPF_TRACE_ITER, &options);
+}
+
+void census_examine_kernel(void)
+{
+	AUTO_FD int link = link_for_scope(kernel_program_fd("thread_listed"), getpid(), 0);
+
+	kernel_feature_note(FEATURE_THREAD_ITERATOR, link < 0 && errno == E2BIG);
+}
+
+/* Before Linux 6.1 an iterator goes over all tasks. */
+static int open_iterator(int program, int pid, int tid)
+{
+	AUTO_FD int link = link_for_scope(program, pid, tid);
 
 	if (link < 0)
 		link = bpf_link_create(program, 0, BPF_TRACE_ITER, NULL);

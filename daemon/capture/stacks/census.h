@@ -13,5 +13,8 @@
  */
 GArray *census_take(int pid, int tid);
 
+/* Once the BPF programs are loaded: note whether the kernel can list one process alone. */
+void census_examine_kernel(void);
+
 /* Has the thread stayed off its CPU from the first look until the second? */
 bool looks_agree(const struct thread_look *first, const struct thread_look *second);

@@ -6,6 +6,8 @@
 #include <stdatomic.h>
 #include <sys/stat.h>
 
+#include "daemon/runtime/kernel_features.h"
+
 /* Hidden, since on arm64 a local label cannot be reached through the GOT. */
 __attribute__((visibility("hidden"))) extern const char programs_object[], programs_object_end[];
 __asm__(".pushsection .rodata\n"
@@ -54,9 +56,11 @@ struct bpf_object *kernel_programs_load(GError **error)
 		return loaded;
 	libbpf_set_print(NULL);
 	loaded = load(false) ?: load(true);
-	if (!loaded)
+	if (!loaded) {
+		kernel_features_note_bpf_failure(errno);
 		set_error_errno(error,
 				"cannot load a BPF program, which takes Linux 5.15 with BTF");
+	}
 	/* The kernel's types took megabytes. */
 	malloc_trim(0);
 	return loaded;

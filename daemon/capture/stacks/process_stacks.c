@@ -4,6 +4,7 @@
 
 #include "common/base/sql_row.h"
 #include "common/store/raw.h"
+#include "daemon/capture/stacks/census.h"
 #include "daemon/capture/stacks/kept_stacks.h"
 #include "daemon/capture/stacks/kernel_programs.h"
 #include "daemon/capture/stacks/live_stacks.h"
@@ -58,6 +59,8 @@ bool stacks_prepare(GError **error)
 {
 	const bool is_ready = kernel_programs_load(error) && kept_stacks_start(keeper, error);
 
+	if (is_ready)
+		census_examine_kernel();
 	was_prepared = true;
 	return is_ready;
 }

@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/runtime/kernel_features.h"
+
 #define N_PROGRAMS 2
 /* A thread's entry in the hash table with its bucket, and its slot in a queue. */
 #define SLEEPER_OVERHEAD 104
@@ -114,6 +116,7 @@ struct sleep_probe *sleep_probe_load(struct sleep_probe_setup setup, GError **er
 	    free_all_slots(probe, "free_stacks") && free_all_slots(probe, "free_sleepers"))
 		probe->ring = ring_buffer__new(sleep_probe_fd(probe), take_ended, probe, NULL);
 	if (!probe->ring) {
+		kernel_features_note_bpf_failure(errno);
 		set_error_errno(error,
 				"cannot load a BPF program, which takes Linux 5.15 with BTF");
 		g_clear_pointer(&probe, sleep_probe_free);
