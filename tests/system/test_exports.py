@@ -36,6 +36,12 @@ def stock_sqlite(path, query):
     return json.loads(output_of("sqlite3", "-json", path, query) or "[]")
 
 
+def stock_sqlite_text(path, query):
+    """In hexadecimal, since the shell of SQLite 3.46 garbles control characters in JSON."""
+    (row,) = stock_sqlite(path, f"WITH answer(text) AS ({query}) SELECT hex(text) AS digits FROM answer")
+    return bytes.fromhex(row["digits"]).decode()
+
+
 def stacks_in(path):
     weights = Counter()
     for line in path.read_text().splitlines():
@@ -187,9 +193,9 @@ def test_hostile_names_stay_text(export):
     assert tracks["Triggers"].instants[0].notes["detail"] == HOSTILE_NAME
     assert stack[-3] == "serve" and stack[0].startswith("</script>") and "".join(stack).isprintable()
     assert json.loads(output_of("jq", "select(.rule).reason", export(HOSTILE, "ndjson"))) == HOSTILE_NAME
-    assert stock_sqlite(export(HOSTILE, "sqlite"), query) == [{"function": HOSTILE_NAME}]
+    assert stock_sqlite_text(export(HOSTILE, "sqlite"), query) == HOSTILE_NAME
 
 
 def test_a_name_that_is_no_utf8_can_be_read_from_sqlite(client, export):
-    assert stock_sqlite(export(HOSTILE, "sqlite"), "SELECT comm FROM threads") == \
-        [{"comm": scene.HOSTILE_COMM.decode(errors="replace")}]
+    assert stock_sqlite_text(export(HOSTILE, "sqlite"), "SELECT comm FROM threads") == \
+        scene.HOSTILE_COMM.decode(errors="replace")

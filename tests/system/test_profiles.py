@@ -87,6 +87,8 @@ def test_autofdo_counts_are_the_traces(backtrail, program, export):
 
 
 def test_clang_builds_with_the_autofdo_profile(backtrail, tmp_path):
+    if b"support was not enabled" in subprocess.run(["create_llvm_prof"], capture_output=True).stderr:
+        pytest.skip("this create_llvm_prof was built without LLVM, as Debian 13's is")
     # create_llvm_prof 0.19 does not read DWARF 5, and garbles the names of inlined functions.
     compile_static([SOURCE], tmp_path / "symfs/program", "-gdwarf-4", "-fno-inline")
     backtrail.import_(generate(tmp_path, ROUNDS).perf_data, "--symfs", tmp_path / "symfs")
@@ -185,9 +187,10 @@ def test_lcov_counts_are_those_in_the_source(backtrail, export, tmp_path, level)
 
     assert {line: counts.get(line) for line in expected} == expected
     assert f"FNDA:{ROUNDS // 10},tenth\n" in (tmp_path / "lcov").read_text()
+    assert counts[SOURCE.read_text().partition(" tenth(")[0].count("\n") + 1] == ROUNDS // 10
     output("genhtml", "-q", "-o", "html", "lcov", cwd=tmp_path)
     (page,) = tmp_path.rglob("lines.c.gcov.html")
-    assert re.search(r"lineNoCov\"> +0 :\s+never\(\);", page.read_text())
+    assert re.search(r"(lineNoCov|tlaUNC)[^>]*> +0 :\s+never\(\);", page.read_text())
 
 
 def test_lcov_of_the_benchmark(backtrail, traces, export, build_kind):

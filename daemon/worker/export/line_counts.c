@@ -297,10 +297,26 @@ static void fold(GArray *counts, enum level level)
 	g_array_set_size(counts, kept);
 }
 
+/* A function's first line ran whenever it was entered. genhtml 2 refuses one that is not listed. */
+static void add_first_lines(GArray *counts)
+{
+	for (unsigned i = 0, length = counts->len; i < length; i++) {
+		struct line_count line = g_array_index(counts, struct line_count, i);
+
+		if (line.function) {
+			line.function = NULL;
+			g_array_append_val(counts, line);
+		}
+	}
+	g_array_sort(counts, compare_counts);
+}
+
 void line_counts_fold(struct line_counts *counts)
 {
 	g_array_sort(counts->counts, compare_counts);
 	fold(counts->counts, SAME_INSTANCE);
 	fold(counts->counts, SAME_STATEMENT);
+	fold(counts->counts, SAME_PLACE);
+	add_first_lines(counts->counts);
 	fold(counts->counts, SAME_PLACE);
 }
