@@ -31,7 +31,7 @@ class SmallHost(Daemon):
     """`store` is the store as the test sees it."""
 
     def __init__(self, programs: Path, directory: Path, init: int):
-        enter = ("nsenter", f"--target={init}", "--mount", "--pid")
+        enter = ("nsenter", f"--target={init}", "--mount", "--pid", "--root")
         super().__init__(ClientInside(programs, directory / "store", enter), enter)
         self.directory, self.store = directory, Path(f"/proc/{init}/root{directory}/store")
         self.backtrail.store = self.store

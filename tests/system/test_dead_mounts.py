@@ -34,7 +34,7 @@ class Mount:
         self.server = subprocess.Popen(["unshare", "--mount", program, self.behind, self.path], **PIPES)
         if not self.server.stdout.readline():
             pytest.skip("FUSE cannot be mounted here")
-        self.enter = ("nsenter", f"--mount=/proc/{self.server.pid}/ns/mnt")
+        self.enter = ("nsenter", f"--target={self.server.pid}", "--mount", "--root")
 
     def add(self, name):
         (self.behind / name).write_bytes(os.urandom(4096))
