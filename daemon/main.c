@@ -6,7 +6,7 @@
 #include "daemon/runtime/log.h"
 
 struct arguments {
-	char *config, *store, *socket;
+	char *config, *store, *socket, *settings;
 	gboolean check_config, trial, version;
 };
 
@@ -23,6 +23,8 @@ static bool parse_arguments(int argc, char **argv, struct arguments *arguments, 
 		  "Check the configuration and exit", NULL },
 		{ "trial", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &arguments->trial, NULL,
 		  NULL },
+		{ "settings", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_FILENAME, &arguments->settings,
+		  NULL, NULL },
 		{ "version", 0, 0, G_OPTION_ARG_NONE, &arguments->version, "Print the version",
 		  NULL },
 		{ 0 },
@@ -82,6 +84,10 @@ static int run(const struct arguments *arguments)
 	}
 	if (arguments->trial)
 		keep_to_capture(config);
+	if (arguments->settings && !config_amend(config, arguments->settings, &error)) {
+		log_error("%s", error->message);
+		return EXIT_FAILURE;
+	}
 	if (!arguments->check_config)
 		return serve(arguments, config);
 	printf("The configuration is valid, with %u %s.\n", config->rules->len,
@@ -103,5 +109,6 @@ int main(int argc, char **argv)
 	g_free(arguments.config);
 	g_free(arguments.store);
 	g_free(arguments.socket);
+	g_free(arguments.settings);
 	return status;
 }

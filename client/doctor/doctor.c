@@ -2,6 +2,7 @@
 
 #include "client/doctor/machine.h"
 #include "client/doctor/overhead.h"
+#include "client/doctor/report/report.h"
 #include "client/doctor/rights.h"
 #include "client/doctor/trial.h"
 #include "client/support/verbs.h"
@@ -68,11 +69,18 @@ static bool examine(struct visit *visit)
 
 int verb_doctor(struct command *command)
 {
-	g_autofree char *config = NULL, *root = NULL;
+	g_autofree char *config = NULL, *root = NULL, *file = NULL;
+	g_auto(GStrv) only = NULL;
 	gboolean overhead = false;
 	const GOptionEntry options[] = {
 		{ "overhead", 0, 0, G_OPTION_ARG_NONE, &overhead,
 		  "Also measure what recording costs; this empties the rings", NULL },
+		{ "report", 0, 0, G_OPTION_ARG_FILENAME, &file,
+		  "Test the hardware against known answers, and write a file for a bug report",
+		  "FILE" },
+		{ "check", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &only,
+		  "With --report: make only this check, and measure nothing; may be repeated",
+		  "NAME" },
 		{ "config", 'c', 0, G_OPTION_ARG_FILENAME, &config,
 		  "If no daemon runs, try this configuration", "FILE" },
 		{ "root", 0, 0, G_OPTION_ARG_FILENAME, &root,
@@ -82,18 +90,23 @@ int verb_doctor(struct command *command)
 	struct visit visit;
 	bool works = false;
 
-	command->details = "Exits with 0 only if a short real capture and decode works.";
+	command->details =
+		"Exits with 0 only if a short real capture and decode works; with --report, only if every\ncheck held.";
 	if (!command_parse(command, options, 0, 0))
 		return EXIT_USAGE;
-	if (root && (config || overhead))
+	if (root && (config || overhead || file || only))
 		return command_misused(command,
 				       "--root captures nothing, so it takes no other option");
 	if (root && !sysfs_exists("%s/sys/devices/system/cpu/online", root))
 		return command_misused(command, "--root: %s holds no copy of /sys", root);
+	if (only && !file)
+		return command_misused(command, "--check needs --report");
+	command->no_pager = true;
+	if (file)
+		return make_report(command, &(struct report_request){ file, config, only });
 	visit = (struct visit){ command, config, overhead,
 				.result = command->json ? json_object_new_object() : NULL };
 	visit.findings.rows = visit.result ? json_set_array(visit.result, "findings") : NULL;
-	command->no_pager = true;
 	terminal_begin(command);
 	check_machine(&visit.findings, root ?: "/");
 	if (root) {

@@ -18,32 +18,39 @@ static void end_with_parent(UNUSED void *context)
 	prctl(PR_SET_PDEATHSIG, SIGTERM);
 }
 
-static bool spawn(struct examined_daemon *examined, const char *socket, const char *config,
-		  GError **error)
+static void add_option(GPtrArray *argv, const char *name, const char *value)
+{
+	if (!value)
+		return;
+	g_ptr_array_add(argv, (char *)name);
+	g_ptr_array_add(argv, (char *)value);
+}
+
+static bool spawn(struct examined_daemon *examined, const char *socket,
+		  const struct trial_options *options, GError **error)
 {
 	g_autofree char *program = daemon_path();
-	g_autofree char *store = g_build_filename(examined->directory, "store", NULL);
-	g_autofree char *log_path = g_build_filename(examined->directory, "log", NULL);
-	const char *argv[] = { program,
-			       "--trial",
-			       "--store",
-			       store,
-			       "--socket",
-			       socket,
-			       config ? "--config" : NULL,
-			       config,
-			       NULL };
-	AUTO_FD int log = open(log_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	g_autofree char *store = g_build_filename(options->directory, "store", NULL);
+	g_autofree char *log_path = g_build_filename(options->directory, "log", NULL);
+	g_autoptr(GPtrArray) argv = g_ptr_array_new();
+	AUTO_FD int log = open(log_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
 	if (log < 0)
 		return fail_errno(error, "cannot write %s", log_path);
-	return g_spawn_async_with_fds(NULL, (char **)argv, NULL, G_SPAWN_DO_NOT_REAP_CHILD,
-				      end_with_parent, NULL, &examined->pid, -1, log, log, error);
+	add_option(argv, program, "--trial");
+	add_option(argv, "--store", store);
+	add_option(argv, "--socket", socket);
+	add_option(argv, "--config", options->config);
+	add_option(argv, "--settings", options->settings);
+	g_ptr_array_add(argv, NULL);
+	return g_spawn_async_with_fds(NULL, (char **)argv->pdata, NULL, G_SPAWN_DO_NOT_REAP_CHILD,
+				      end_with_parent, NULL, &examined->pid, options->held_fd, log,
+				      log, error);
 }
 
-static bool fail_with_log(struct examined_daemon *examined, GError **error)
+static bool fail_with_log(struct examined_daemon *examined, const char *directory, GError **error)
 {
-	g_autofree char *log = sysfs_text("%s/log", examined->directory);
+	g_autofree char *log = sysfs_text("%s/log", directory);
 	const char *last = log ? strrchr(log, '\n') : NULL;
 
 	examined->pid = 0;
@@ -51,22 +58,50 @@ static bool fail_with_log(struct examined_daemon *examined, GError **error)
 }
 
 /* The socket appears when the daemon is recording. */
-static bool start_own(struct examined_daemon *examined, const char *config, GError **error)
+static bool start_own(struct examined_daemon *examined, const struct trial_options *options,
+		      GError **error)
 {
-	g_autofree char *socket = NULL;
+	g_autofree char *socket = g_build_filename(options->directory, "control", NULL);
 
-	examined->directory = g_dir_make_tmp("backtrail-doctor-XXXXXX", error);
-	if (!examined->directory)
-		return false;
-	socket = g_build_filename(examined->directory, "control", NULL);
-	if (!spawn(examined, socket, config, error))
+	if (!spawn(examined, socket, options, error))
 		return false;
 	while (!(examined->bus = daemon_connect(&(struct command){ .socket = socket }, NULL))) {
 		if (waitpid(examined->pid, NULL, WNOHANG) != 0)
-			return fail_with_log(examined, error);
+			return fail_with_log(examined, options->directory, error);
 		g_usleep(POLL_US);
 	}
 	return true;
+}
+
+struct examined_daemon *examined_daemon_start(const struct trial_options *options, GError **error)
+{
+	AUTO(examined_daemon) struct examined_daemon *examined = g_new0(struct examined_daemon, 1);
+
+	return start_own(examined, options, error) && examined_daemon_refresh(examined, error)
+		       ? g_steal_pointer(&examined)
+		       : NULL;
+}
+
+bool trial_config_is_valid(const char *config, GError **error)
+{
+	g_autofree char *program = daemon_path(), *errors = NULL;
+	const char *argv[] = { program, "--check-config", config ? "--config" : NULL, config,
+			       NULL };
+	int status;
+
+	return g_spawn_sync(NULL, (char **)argv, NULL, G_SPAWN_STDOUT_TO_DEV_NULL, NULL, NULL, NULL,
+			    &errors, &status, error) &&
+	       (status == 0 || fail(error, "%s", g_strchomp(errors)));
+}
+
+static bool start_in_own_directory(struct examined_daemon *examined, const char *config,
+				   GError **error)
+{
+	examined->directory = g_dir_make_tmp("backtrail-doctor-XXXXXX", error);
+	return examined->directory &&
+	       start_own(examined,
+			 &(struct trial_options){ examined->directory, config, .held_fd = -1 },
+			 error);
 }
 
 struct examined_daemon *examined_daemon_open(const struct command *command, const char *config,
@@ -81,7 +116,7 @@ struct examined_daemon *examined_daemon_open(const struct command *command, cons
 			  config);
 		return NULL;
 	}
-	return (examined->bus || start_own(examined, config, error)) &&
+	return (examined->bus || start_in_own_directory(examined, config, error)) &&
 			       examined_daemon_refresh(examined, error)
 		       ? g_steal_pointer(&examined)
 		       : NULL;
@@ -114,6 +149,11 @@ const char *text_in(json_object *object, const char *key)
 int64_t number_in(json_object *object, const char *key)
 {
 	return json_object_get_int64(json_object_object_get(object, key));
+}
+
+const char *examined_daemon_store(const struct examined_daemon *examined)
+{
+	return text_in(json_object_object_get(examined->status, "store"), "path");
 }
 
 bool examined_daemon_is_sampled(const struct examined_daemon *examined)

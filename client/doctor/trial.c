@@ -157,14 +157,9 @@ static bool count_instructions(const char *store_path, int64_t id, int64_t *ret_
 	return session_check(session, error);
 }
 
-static const char *store_of(const struct examined_daemon *examined)
-{
-	return text_in(json_object_object_get(examined->status, "store"), "path");
-}
-
 static void delete_trial(const struct examined_daemon *examined, int64_t id)
 {
-	if (!examined->directory && !run_verb(store_of(examined), "delete", id, NULL))
+	if (!examined->directory && !run_verb(examined_daemon_store(examined), "delete", id, NULL))
 		log_warning("the trial's session, %" PRId64 ", stays in the store", id);
 }
 
@@ -179,7 +174,7 @@ static bool run_scoped_trial(struct findings *findings, const struct examined_da
 	if (daemon_trigger(examined->bus, "backtrail doctor", 0, &id, &error)) {
 		state = daemon_wait(examined->bus, id, true, &error);
 		if (!error)
-			count_instructions(store_of(examined), id, &count, &error);
+			count_instructions(examined_daemon_store(examined), id, &count, &error);
 		delete_trial(examined, id);
 	}
 	if (count)
@@ -206,7 +201,7 @@ static bool empty_rings(const struct examined_daemon *examined, GError **error)
 static bool capture_probes(const struct examined_daemon *examined, int64_t *ret_count,
 			   GError **error)
 {
-	const char *store = store_of(examined);
+	const char *store = examined_daemon_store(examined);
 	g_autofree char *state = NULL;
 	int64_t id;
 	bool counted;

@@ -46,9 +46,9 @@ bool output_spares_sessions(const char *path, const struct store *source, const 
 	const char *name = output_is_standard(path) ? "the output" : path;
 	g_autofree char *place = resolve(output_is_standard(path) ? "/proc/self/fd/1" : path);
 	g_autofree char *chosen = store_choose(store_path, false);
-	const char *stores[] = { source->path, chosen };
+	const char *stores[] = { source ? source->path : chosen, chosen };
 
-	if (source->bundle && is_same_file(place, source->bundle))
+	if (source && source->bundle && is_same_file(place, source->bundle))
 		return fail(error, "cannot write %s: it is the bundle that is being read", name);
 	for (size_t i = 0; i < G_N_ELEMENTS(stores); i++)
 		if (lies_in(place, stores[i]))

@@ -118,6 +118,7 @@ static bool read_cpus(const struct node *node, void *target, GError **error)
 	struct capture_config *capture = target;
 
 	capture->all_cpus = false;
+	CPU_ZERO(&capture->cpus);
 	if (!read_list(node, add_cpus, capture, error))
 		return false;
 	return capture->all_cpus || CPU_COUNT(&capture->cpus) ||
@@ -357,6 +358,11 @@ struct config *config_load(const char *path, GError **error)
 
 	return absent || read_file(path ?: CONFIG_PATH, config, error) ? g_steal_pointer(&config)
 								       : NULL;
+}
+
+bool config_amend(struct config *config, const char *text, GError **error)
+{
+	return document_read("settings", text, strlen(text), read_config, config, error);
 }
 
 struct config *config_ref(struct config *config)

@@ -155,6 +155,8 @@ struct config {
  * A mistake is described as "FILE:LINE:COLUMN: cause".
  */
 struct config *config_load(const char *path, GError **error);
+/* Read the keys of @text over those of a @config that is not yet in use. */
+bool config_amend(struct config *config, const char *text, GError **error);
 struct config *config_ref(struct config *config);
 void config_free(struct config *config);
 DEFINE_AUTO(config)

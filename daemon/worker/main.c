@@ -19,6 +19,8 @@ static const struct verb verbs[] = {
 	{ "decode-stage", "", "Decode the stage that is the working directory", verb_decode_stage },
 	{ "find-function", "NAME", "Tell the daemon where to probe the ELF file on standard input",
 	  verb_find_function },
+	{ "survey", "SESSION", "Count the bytes and timestamps of each stream, for doctor",
+	  verb_survey },
 	{ "open-bundle", "PATH", "Print the store and the id under which a bundle is cached",
 	  verb_open_bundle },
 };

@@ -11,6 +11,7 @@ int verb_find_function(struct command *command);
 int verb_open_bundle(struct command *command);
 int verb_insns(struct command *command);
 int verb_packets(struct command *command);
+int verb_survey(struct command *command);
 int verb_export_trace(struct command *command);
 
 /* As command_failed(), but an error with the code EINVAL is wrong usage. */
