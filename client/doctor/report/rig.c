@@ -6,6 +6,7 @@
 
 #include "common/base/sysfs.h"
 #include "common/base/worker_path.h"
+#include "common/session/calls_table.h"
 
 /* Small rings wrap soon and decode quickly. One that holds more than the workload needs more. */
 #define OWN_RING_SIZE (256 * KIB)
@@ -190,7 +191,7 @@ bool rig_open_session(struct rig *rig, int64_t id, GError **error)
 	g_clear_pointer(&rig->session, session_free);
 	if (state && !*error)
 		rig->session = session_open_id(rig->store, id, error);
-	return rig->session;
+	return rig->session && calls_table_add(rig->session, error);
 }
 
 char *run_worker_verb(const struct store *store, const char *const *words, GError **error)
