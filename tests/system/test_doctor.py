@@ -153,3 +153,34 @@ def test_it_examines_the_daemon_that_runs_and_measures_it(daemon):
     daemon.backtrail.run("pause")
     assert "Remedy: backtrail resume" in daemon.backtrail.run("doctor", "--overhead", status=1).stdout
     assert daemon.status()["state"] == "paused"
+
+
+@no_hardware
+def test_a_report_without_hardware_checks_nothing_and_still_opens(backtrail, open_path, tmp_path):
+    done = backtrail.run("doctor", "--report", tmp_path / "report", "--json", status=1,
+                         env={**backtrail.environment, "TMPDIR": str(open_path)})
+    report = json.loads(done.stdout)
+    assert [row["result"] for row in report["checks"]] == ["not checked"] * 7 and not report["works"]
+    assert all("no CoreSight trace hardware" in row["detail"] for row in report["checks"])
+    assert not list(open_path.iterdir()) and not backtrail.store.exists()
+    assert "0 held, 0 failed, 7 not checked" in backtrail.run("show", backtrail.import_(tmp_path / "report")).stdout
+
+
+@no_hardware
+def test_a_report_keeps_paths_out_of_its_reasons(backtrail, open_path, tmp_path):
+    """No socket can have so long a name."""
+    private = open_path / f"home of alice{'e' * 100}"
+    private.mkdir()
+    done = backtrail.run("doctor", "--report", tmp_path / "report", status=1,
+                         env={**backtrail.environment, "TMPDIR": str(private)})
+    assert "(a path)" in done.stdout and b"alice" not in (tmp_path / "report").read_bytes()
+
+
+@pytest.mark.parametrize("arguments, status, words", [
+    (["--report", "-"], 2, "name of a file"), (["--check", "wrap"], 2, "needs --report"),
+    (["--report", "out", "--check", "warp"], 2, "there are: counts, wrap"),
+    (["--report", "out", "--root", "/"], 2, "no other option"), (["--report", "no/out"], 1, "cannot write no/out"),
+    (["--report", "out", "--config", "no.yaml"], 1, "cannot read no.yaml")])
+def test_a_report_that_is_wrongly_asked_for_is_not_begun(backtrail, tmp_path, arguments, status, words):
+    done = backtrail.run("doctor", *arguments, status=status, cwd=tmp_path)
+    assert words in done.stderr and not done.stdout and not list(tmp_path.iterdir())

@@ -61,6 +61,7 @@ static void narrow_capture(const struct rig *rig, enum rig_view view, json_objec
 		json_object_array_add(cpus, json_object_new_int(rig->cpus[i]));
 	json_set_count(capture, "memory", RING_COPIES * ring);
 	json_set_bool(capture, "kernel", view == VIEW_WORKLOAD_KERNEL);
+	json_set_bool(capture, "guests", false);
 	if (rig->is_scoped)
 		json_set_text(json_set_object(capture, "scope"), "cgroup", rig->workspace->cgroup);
 }
