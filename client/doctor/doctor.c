@@ -101,6 +101,8 @@ int verb_doctor(struct command *command)
 		return command_misused(command, "--root: %s holds no copy of /sys", root);
 	if (only && !file)
 		return command_misused(command, "--check needs --report");
+	if (overhead && file)
+		return command_misused(command, "--report measures the overhead by itself");
 	command->no_pager = true;
 	if (file)
 		return make_report(command, &(struct report_request){ file, config, only });

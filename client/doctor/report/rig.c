@@ -71,8 +71,12 @@ static char *settings_for(const struct rig *rig, enum rig_view view)
 {
 	g_autoptr(json_object) settings = json_object_new_object();
 	json_object *capture = json_set_object(settings, "capture"), *history, *rule;
+	json_object *store = json_set_object(settings, "store");
 
 	json_set_text(capture, "mode", "trace");
+	/* The store lasts a minute, and the report's file is made from it at the end. */
+	json_set_text(store, "max_size", "none");
+	json_set_text(store, "max_age", "none");
 	if (view == VIEW_CONFIGURED)
 		return g_strdup(json_line(settings));
 	narrow_capture(rig, view, capture);

@@ -212,7 +212,7 @@ static bool check_snapshots(struct rig *rig, struct check_outcome *outcome, GErr
 			      second.from ? "its own as many" : "those and its own");
 }
 
-/* While the workload slept, which is before its last turn but for any that it was preempted in. */
+/* Of the first CPU, since the workload went to sleep. */
 static int64_t longest_idle(const struct rig *rig, const struct expected_walk *expected)
 {
 	g_autoptr(sqlite3_stmt) row = session_query(

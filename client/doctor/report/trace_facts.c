@@ -98,6 +98,7 @@ static void describe_capture(const struct rig *rig, struct transcript *transcrip
 	json_set_text(capture, "strategy", text_in(cpu, "strategy"));
 	json_set_text(capture, "timestamps", text_in(cpu, "timestamps"));
 	json_set_int(capture, "ring_bytes", number_in(cpu, "ring_bytes"));
+	json_set_bool(capture, "keeps_awake", number_in(rig->daemon->status, "keeps_awake"));
 	transcript_add(
 		transcript, STYLE_PLAIN, "capture",
 		"As configured, %d of %d CPUs are recorded: %s, a ring of %s, timestamps %s.",
@@ -106,6 +107,8 @@ static void describe_capture(const struct rig *rig, struct transcript *transcrip
 		text_in(cpu, "timestamps"));
 	if (*reason)
 		transcript_add(transcript, STYLE_BOLD, "", "%s.", reason);
+	if (number_in(rig->daemon->status, "keeps_awake"))
+		transcript_add(transcript, STYLE_PLAIN, "", "The CPUs are kept out of deep idle.");
 }
 
 bool trace_prepare(struct rig *rig, struct transcript *transcript, json_object *facts,
