@@ -93,7 +93,7 @@ static void offer_specimen(struct field_report *report, const struct known_check
 	const struct rig *rig = report->rig;
 
 	if (report->specimen_shows_failure || (report->specimen.raw && result != CHECK_FAILED) ||
-	    !specimen_is_pure(rig))
+	    !rig->session || !specimen_is_pure(rig))
 		return;
 	g_free(report->specimen.raw);
 	report->specimen = (struct specimen){ store_file(rig->store, rig->session->id, "raw"),

@@ -33,7 +33,7 @@ static const char *const copies[] = {
 /* The scope should see to this, but the hardware is what is in doubt. */
 bool specimen_is_pure(const struct rig *rig)
 {
-	return rig->session && rig->is_scoped && rig->view == VIEW_WORKLOAD &&
+	return rig->is_scoped && rig->view == VIEW_WORKLOAD &&
 	       !ask_about_workload(
 		       rig->session, rig->workload,
 		       "SELECT 1 FROM threads WHERE pid != ?1 AND (instructions OR calls)"

@@ -15,7 +15,7 @@ struct specimen {
 	int pid;
 };
 
-/* Whether rig->session may be published. */
+/* Whether rig->session, which is open, may be published. */
 bool specimen_is_pure(const struct rig *rig);
 
 /* @lines become the session's notes, and @json the table `report`. */
