@@ -24,14 +24,14 @@ static void region_free(void *data)
 	g_free(region);
 }
 
-static struct kernel_region *add_region(struct symbol_listing *listing, enum region_kind kind,
-					const char *name, uint64_t address)
+struct kernel_region *kernel_region_add(GPtrArray *regions, enum region_kind kind, const char *name,
+					uint64_t address)
 {
 	struct kernel_region *region = g_new(struct kernel_region, 1);
 
 	*region = (struct kernel_region){ kind, g_strdup(name), address, address,
-					  g_string_new(NULL) };
-	g_ptr_array_add(listing->regions, region);
+					  .symbols = g_string_new(NULL) };
+	g_ptr_array_add(regions, region);
 	return region;
 }
 
@@ -42,6 +42,10 @@ static void take_kernel_symbol(struct kernel_region *kernel, const char *line, u
 		kernel->start = address;
 	else if (strcmp(name, "_etext\n") == 0)
 		kernel->end = address;
+	else if (strcmp(name, "ret_to_user\n") == 0)
+		kernel->return_path = address;
+	else if (strcmp(name, "_sinittext\n") == 0)
+		kernel->init_text = address;
 	if (is_code && !kernel->end)
 		g_string_append(kernel->symbols, line);
 }
@@ -52,7 +56,7 @@ static void take_module_symbol(struct symbol_listing *listing, const char *line,
 	struct kernel_region *module = g_hash_table_lookup(listing->modules, owner);
 
 	if (!module) {
-		module = add_region(listing, REGION_MODULE, owner, address);
+		module = kernel_region_add(listing->regions, REGION_MODULE, owner, address);
 		g_hash_table_insert(listing->modules, module->name, module);
 	}
 	module->start = MIN(module->start, address);
@@ -81,7 +85,7 @@ static void take_line(struct symbol_listing *listing, char *line)
 		return;
 	if (strcmp(tab + 1, "[bpf]") == 0 || g_str_has_prefix(tab + 1, "[__builtin__")) {
 		*tab = '\0';
-		add_region(listing, REGION_BPF, type + 3, address);
+		kernel_region_add(listing->regions, REGION_BPF, type + 3, address);
 	} else {
 		take_module_symbol(listing, line, address, tab + 1);
 	}
@@ -121,7 +125,7 @@ GPtrArray *kallsyms_read(GError **error)
 		set_error_errno(error, "cannot open " KALLSYMS);
 		return NULL;
 	}
-	listing.kernel = add_region(&listing, REGION_KERNEL, "[kernel]", 0);
+	listing.kernel = kernel_region_add(regions, REGION_KERNEL, "[kernel]", 0);
 	while (getline(&line, &size, file) > 0)
 		take_line(&listing, line);
 	if (!listing.kernel->start || listing.kernel->end <= listing.kernel->start) {

@@ -5,6 +5,7 @@
 #include "common/history/code_pack.h"
 #include "daemon/images/kallsyms.h"
 #include "daemon/images/kcore.h"
+#include "daemon/images/trampoline.h"
 
 #define KERNEL_HALF (UINT64_C(1) << 63)
 #define SMALLEST_PAGE (4 * KIB)
@@ -15,7 +16,7 @@
 struct copied_region {
 	enum region_kind kind;
 	char *name;
-	uint64_t start, end;
+	uint64_t start, end, readable_at;
 	struct held_file *symbols, *content;
 };
 
@@ -82,9 +83,9 @@ static bool keep_regions(struct kernel_text *text, const GPtrArray *found, GErro
 	text->regions = regions_new();
 	for (unsigned i = 0; kept && i < found->len; i++) {
 		const struct kernel_region *each = found->pdata[i];
-		struct copied_region region = { each->kind,  g_strdup(each->name),
-						each->start, each->end,
-						NULL,	     NULL };
+		struct copied_region region = { each->kind, g_strdup(each->name), each->start,
+						each->end,
+						.readable_at = each->alias_of ?: each->start };
 
 		if (each->kind != REGION_BPF) {
 			region.symbols = held_files_add_bytes(text->held_files, each->symbols->str,
@@ -122,7 +123,10 @@ static bool update_regions(struct kernel_text *text, int64_t stale_ns, GError **
 		return true;
 	g_clear_pointer(&text->signature, g_free);
 	found = kallsyms_read(error);
-	if (!found || !keep_regions(text, found, error))
+	if (!found)
+		return false;
+	trampoline_add(found);
+	if (!keep_regions(text, found, error))
 		return false;
 	text->signature = g_steal_pointer(&signature);
 	text->stale_ns = stale_ns;
@@ -277,7 +281,7 @@ static bool write_regions(struct kernel_text *text, const struct kcore *kcore,
 			&g_array_index(text->regions, struct copied_region, i);
 		g_autoptr(GError) cause = NULL;
 		g_autoptr(GBytes) code =
-			kcore_read(kcore, region->start, region->end - region->start, &cause);
+			kcore_read(kcore, region->readable_at, region->end - region->start, &cause);
 		const uint8_t *bytes = code ? g_bytes_get_data(code, NULL) : NULL;
 		size_t size = bytes ? used_size(region, bytes, g_bytes_get_size(code)) : 0;
 

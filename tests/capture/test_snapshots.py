@@ -6,23 +6,34 @@ import pytest
 
 from support.board import Board
 from support.programs import TOP
-from support.truth import match_backwards, read_runs, read_truth, reference_ranges, user_ranges
+from support.truth import decoded_ranges, match_backwards, read_runs, read_truth, reference_ranges
 
 KIB = 1024
-PAGE = 4 * KIB
+SYNC_BYTES = 4 * KIB
 OVERWRITTEN, SNAPSHOT = 1, 4
 FEW = 300
 INTERPOLATION_NS = 100_000
 
 
 class Setup(NamedTuple):
+    linux: str
     sink: str
     cpus: int
     options: str = ""
     kernel: bool = False
 
     def __str__(self):
-        return f"{self.sink}-{self.cpus}{self.options.replace(' ', '').replace('--', '-')}" + "-kernel" * self.kernel
+        options = self.options.replace("--append ", "-").replace(" ", "").replace("--", "-")
+        return f"{self.linux}-{self.sink}-{self.cpus}{options}" + "-kernel" * self.kernel
+
+    @property
+    def page(self):
+        return (16 if self.linux.endswith("16k") else 4) * KIB
+
+    @property
+    def bulk(self):
+        """Before Linux 7.0 silicon adds a timestamp to every range."""
+        return 4 if "--silicon" in self.options and self.linux.startswith("6.") else 1
 
     @property
     def traced(self):
@@ -30,16 +41,24 @@ class Setup(NamedTuple):
 
     @property
     def ring(self):
-        return (512 if self.kernel else 128) * KIB * (2 * self.cpus if self.sink == "etr" else 1)
+        least = 512 * KIB if self.kernel else max(128 * KIB, 16 * self.page)
+        return least * self.bulk * (2 * self.cpus if self.sink == "etr" else 1)
 
     @property
     def memory(self):
         return self.ring * 3 if self.sink == "etr" else self.ring * 2 * self.cpus
 
 
-USUAL = [Setup("trbe", 2), Setup("etr", 2, "--el1")]
-MORE = [Setup("trbe", 2, kernel=True), Setup("etr", 2, kernel=True), Setup("trbe", 2, "--n2", kernel=True),
-        Setup("trbe", 4, "--n2"), Setup("trbe", 4, "--el1"), Setup("etr", 4)]
+ISOLATED = "--kaslr --append kpti=on"
+USUAL = [Setup("newest", "trbe", 2, "--silicon"), Setup("6.12", "etr", 2, "--el1")]
+# With those, each kernel meets each sink that it can drive. No TRBE works under page-table isolation.
+MORE = [Setup("6.1", "trbe", 4, "--silicon --el1"),
+        Setup("6.12", "trbe", 2, "--n2", kernel=True),
+        Setup("6.12", "etr", 2, ISOLATED, kernel=True),
+        Setup("newest", "trbe", 2, "--silicon", kernel=True),
+        Setup("newest", "etr", 4, "--silicon"),
+        Setup("newest-16k", "trbe", 2, "--silicon --n2"),
+        Setup("newest-16k", "etr", 2, ISOLATED, kernel=True)]
 SETUPS = USUAL + [pytest.param(setup, marks=pytest.mark.long) for setup in MORE]
 
 # The board has one more CPU, 0, which is not traced. There the daemon's own work and the script's
@@ -72,14 +91,16 @@ step status backtrail status --json
 def boot(request, tmp_path_factory):
     setup = request.param
     board = Board(tmp_path_factory.mktemp("snapshots"))
-    board.compile("wander", TOP / "tests/workloads/daemon/wander.c", "-static", "-Wl,-Ttext-segment=0x10000000")
+    board.compile("wander", TOP / "tests/workloads/daemon/wander.c", "-static", "-Wl,-Ttext-segment=0x10000000",
+                  "-mbranch-protection=pac-ret")
     share = setup.ring // setup.cpus if setup.sink == "etr" else setup.ring
-    board.run(SCRIPT.format(**setup._asdict(), memory=setup.memory, few=FEW, many=share // 4),
-              "--cpus", setup.cpus + 1, "--truth", board.truth, "--truth-tail", 2_000_000, *setup.options.split())
+    board.run(SCRIPT.format(**setup._asdict(), memory=setup.memory, few=FEW, many=share // 4 // setup.bulk),
+              "--kernel", setup.linux, "--cpus", setup.cpus + 1, *setup.options.split(),
+              "--truth", board.truth, "--truth-tail", 2_000_000, "--truth-kernel")
     for session in range(1, 6):
         board.backtrail.run("decode", session)
     board.setup = setup
-    board.ranges = {session: user_ranges(board.backtrail, session) for session in range(1, 6)}
+    board.ranges = {session: decoded_ranges(board.backtrail, session) for session in range(1, 6)}
     return board
 
 
@@ -100,12 +121,12 @@ def test_every_range_ran_in_that_order_in_that_thread(boot):
             gaps = boot.backtrail.value(session, "SELECT count(*) FROM gaps JOIN streams ON streams.id = stream"
                                                  f" WHERE cpu = {cpu} AND reason != 'unseen'")
             assert len(breaks) <= gaps, f"session {session}, CPU {cpu}: ranges are missing where there is no gap"
-            assert at_the_end == 0 or len(last_run.data) < 2 * PAGE, f"session {session}, CPU {cpu}"
+            assert at_the_end == 0 or len(last_run.data) < 2 * SYNC_BYTES, f"session {session}, CPU {cpu}"
 
 
 def test_a_wrapped_ring_is_saved_whole(boot):
     # On an N2 the driver leaves a page unused at the end of each run, and the next is not trusted.
-    slack = 6 * PAGE if "--n2" in boot.setup.options else 0
+    slack = 6 * boot.setup.page if "--n2" in boot.setup.options else 0
     for session in (2, 4):
         runs = runs_of(boot, session)
         assert len({run.buffer for run in runs}) == (1 if boot.setup.sink == "etr" else boot.setup.cpus)
@@ -144,6 +165,8 @@ def test_a_trbe_keeps_what_an_earlier_snapshot_saw_and_an_etr_does_not(boot):
             assert seen == 0
         elif not boot.setup.kernel:
             assert seen > 0 and SNAPSHOT in [run.loss for run in runs_of(boot, session)]
+            # So the next run began off the TRBE's alignment, at the pointer that the driver had read.
+            assert "--n2" in boot.setup.options or any(len(run.data) % 64 for run in runs_of(boot, session))
 
 
 def test_the_trigger_lies_in_the_covered_window(boot):
@@ -156,7 +179,7 @@ def test_the_trigger_lies_in_the_covered_window(boot):
         asked = boot.backtrail.value(session, "SELECT max(start_ns) FROM calls WHERE function LIKE '%sendto'")
         assert last_step < 0
         if asked is None:
-            assert any(len(run.data) < 2 * PAGE for run in runs_of(boot, session)), "it may lie before a sync point"
+            assert any(len(run.data) < 2 * SYNC_BYTES for run in runs_of(boot, session)), "it may lie before a sync point"
         else:
             assert -INTERPOLATION_NS < asked < trigger["freeze_ns"]
 
@@ -164,6 +187,13 @@ def test_the_trigger_lies_in_the_covered_window(boot):
 def test_the_kernel_is_traced_when_asked(boot):
     kernel_calls = boot.backtrail.value(1, "SELECT total(calls) FROM functions WHERE name = '__arm64_sys_sendto'")
     assert (kernel_calls > 0) == boot.setup.kernel
+
+
+def test_no_code_is_unknown(boot):
+    for session in boot.ranges:
+        assert boot.backtrail.value(session, "SELECT count(*) FROM gaps WHERE reason = 'unmapped'") == 0
+    entries = boot.backtrail.value(1, "SELECT total(calls) FROM functions WHERE name = 'tramp_vectors'")
+    assert (entries > 0) == (ISOLATED in boot.setup.options)
 
 
 def test_status_reports_the_strategy_and_the_ring(boot):

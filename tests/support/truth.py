@@ -44,13 +44,17 @@ def read_truth(path: Path) -> dict[int, list[Spell]]:
     return spells
 
 
-def user_ranges(backtrail: Backtrail, session: int) -> dict[int, list[str]]:
-    """For each CPU, a line "TID START END" for each decoded range of user code."""
+def decoded_ranges(backtrail: Backtrail, session: int, below: int = 1 << 64) -> dict[int, list[str]]:
+    """For each CPU, a line "TID START END" for each decoded range."""
     lines = defaultdict(list)
     for row in backtrail.json("export", session, "--format", "ranges"):
-        if int(row["start"], 16) < USER_SPACE_END:
+        if int(row["start"], 16) < below:
             lines[row["cpu"]].append(f"{row['tid']} {row['start'][2:]} {row['end'][2:]}\n")
     return lines
+
+
+def user_ranges(backtrail: Backtrail, session: int) -> dict[int, list[str]]:
+    return decoded_ranges(backtrail, session, USER_SPACE_END)
 
 
 def match_backwards(lines: list[str], truth: str) -> list[int]:
