@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/perf/stack_format.h"
+
 /* By bit. A flag without words shows in the name already. */
 static const struct {
 	const char *name, *words;
@@ -25,7 +27,9 @@ char *thread_describe(const struct session_thread *thread)
 {
 	GString *text = g_string_new(thread->comm ?: thread->pid == 0 ? "idle" : "unknown thread");
 
-	if (thread->tid >= 0) {
+	if (thread->tid >= FIRST_GOROUTINE_TID) {
+		g_string_printf(text, "a goroutine of pid %d", thread->pid);
+	} else if (thread->tid >= 0) {
 		g_string_append_printf(text, " (tid %d", thread->tid);
 		if (thread->pid >= 0 && thread->pid != thread->tid)
 			g_string_append_printf(text, ", pid %d", thread->pid);

@@ -63,6 +63,11 @@ static void read_thread(struct distribution *distribution, const struct view *vi
 		    (windowed &&
 		     (call->start_ns > filter->until_ns || call_end(call) < filter->since_ns)))
 			continue;
+		if (call->flags & (CALL_SUSPENDED | CALL_RESUMED)) {
+			distribution->parked += !(call->flags & CALL_RESUMED);
+			distribution->resumed += !!(call->flags & CALL_RESUMED);
+			continue;
+		}
 		if (distribution->by_time) {
 			sample.value = (uint64_t)MAX(call_duration(call), 0);
 			whole &= call->start_ns != NO_TIME;

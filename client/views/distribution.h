@@ -15,7 +15,10 @@ struct distribution {
 	bool by_time;
 	GArray *whole;	 /* the calls that were seen from entry to exit, by ascending value */
 	GArray *partial; /* the others, whose values are only lower bounds; likewise */
-	uint64_t gaps;	 /* in the threads, where calls may be missing */
+	/* The calls whose coroutine or goroutine was switched out, and the pieces that go on with
+	 * such. */
+	uint64_t parked, resumed;
+	uint64_t gaps; /* in the threads, where calls may be missing */
 };
 
 struct distribution *distribution_read(const struct view *view, bool by_time);

@@ -66,7 +66,9 @@ static void report_heading(const struct view *view, const struct distribution *d
 		json_set_text(json, "measure",
 			      distribution->by_time ? "duration_ns" : "instructions");
 		json_set_count(json, "calls", whole);
-		json_set_count(json, "partial_calls", partial);
+		json_set_count(json, "partial_calls", partial + distribution->parked);
+		json_set_count(json, "parked_calls", distribution->parked);
+		json_set_count(json, "resumed_pieces", distribution->resumed);
 		json_set_count(json, "gaps", distribution->gaps);
 		return;
 	}
@@ -77,6 +79,11 @@ static void report_heading(const struct view *view, const struct distribution *d
 	if (partial)
 		say(STYLE_PLAIN, "; %s more traced in part", format_count(partial).text);
 	putchar('\n');
+	if (distribution->parked || distribution->resumed)
+		say(STYLE_ALERT,
+		    "Left out, since the trace cannot tell which belong together: calls that were parked (%s), and pieces in which such calls went on (%s)\n",
+		    format_count(distribution->parked).text,
+		    format_count(distribution->resumed).text);
 }
 
 static const struct timed_call *find_number(const GArray *samples, int64_t number)
@@ -169,7 +176,8 @@ static int report_untraced(struct view *view, const struct latency_request *requ
 		json_set_text(json, "function", view->filter->function);
 		json_set_text(json, "measure", "duration_ns");
 		for (const char *const *key =
-			     (const char *const[]){ "calls", "partial_calls", "gaps", NULL };
+			     (const char *const[]){ "calls", "partial_calls", "parked_calls",
+						    "resumed_pieces", "gaps", NULL };
 		     *key; key++)
 			json_set_count(json, *key, 0);
 		json_set_object(json, "percentiles");
@@ -192,7 +200,7 @@ static void report(struct view *view, const struct latency_request *request,
 		   const struct distribution *distribution)
 {
 	g_autoptr(GArray) slowest = distribution_slowest(distribution, (unsigned)request->lines);
-	const struct timed_call *slow = (struct timed_call *)slowest->data;
+	const struct timed_call *slow = slowest->len ? (struct timed_call *)slowest->data : NULL;
 	json_object *json;
 
 	if (request->fired && request->fired->entry_is_traced)
@@ -200,7 +208,7 @@ static void report(struct view *view, const struct latency_request *request,
 	if (request->call >= 0)
 		slow = find_number(distribution->whole, request->call)
 			       ?: find_number(distribution->partial, request->call);
-	if (!slowest->len || !slow) {
+	if (!slow && (request->call >= 0 || !(distribution->parked + distribution->resumed))) {
 		set_error(&view->error, 0, "no call of %s matches", view->filter->function);
 		return;
 	}
@@ -208,9 +216,10 @@ static void report(struct view *view, const struct latency_request *request,
 	json = view->command->json ? json_object_new_object() : NULL;
 	report_heading(view, distribution, json);
 	distribution_report(distribution, json);
-	report_slowest(view->session, slowest, json);
+	if (slow || json)
+		report_slowest(view->session, slowest, json);
 	if (request->call >= 0 ||
-	    (request->explain && (!request->fired || request->fired->entry_is_traced)))
+	    (slow && request->explain && (!request->fired || request->fired->entry_is_traced)))
 		explain(view->session, distribution, slow,
 			choose_typical(view->session, distribution, slow),
 			view_folds_kernel(view, request->kernel), json);

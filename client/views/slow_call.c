@@ -3,12 +3,15 @@
 #include <string.h>
 
 #include "client/support/describe.h"
+#include "client/support/path.h"
 #include "client/views/account_text.h"
 #include "client/views/lock_owner.h"
 #include "common/base/units.h"
+#include "common/perf/stack_format.h"
 #include "common/session/thread_rank.h"
 
 #define MAX_SLACK_NS NS_PER_MS
+#define MAX_NAMES 8
 
 /* The innermost that was running at the deadline, and had been since the rule's entry or longer. */
 static void find_in_trace(struct fired_call *fired)
@@ -59,6 +62,9 @@ struct fired_call *fired_call_find(struct session *session)
 		call->until_ns = MAX(stack->at_ns, 0);
 	if (call->functions->len && call->thread->calls)
 		find_in_trace(call);
+	/* No other source tells one goroutine from another. */
+	if (call->thread->tid >= FIRST_GOROUTINE_TID)
+		return call;
 	call->account =
 		account_new(session, call->thread, call->from_ns, call->until_ns, call->functions);
 	return call;
@@ -83,11 +89,27 @@ bool fired_call_is_of(const struct fired_call *call, const char *name)
 	return strcmp(name, call->session->trigger.function) == 0;
 }
 
+static char *describe_goroutine(const struct fired_call *call, const struct recorded_stack *stack)
+{
+	g_autoptr(GPtrArray) path = NULL;
+	g_autofree char *where = NULL;
+
+	if (!recorded_stack_holds(stack, call->functions))
+		return g_strdup("where its goroutine was is not known");
+	path = path_of_recorded(call->session, stack, call->functions);
+	where = path_describe(path, MAX_NAMES, MAX_NAMES / 2);
+	return g_strdup_printf("its goroutine was then %s in %s",
+			       recorded_stack_is_asleep(stack) ? "waiting" : "running", where);
+}
+
 char *fired_call_summary(const struct fired_call *call)
 {
-	g_autofree char *parts = call->account ? account_describe(call->account) : NULL;
 	AUTO(recorded_stack)
 	struct recorded_stack *stack = recorded_stack_read(call->session, call->thread);
+	g_autofree char *parts = call->account ? account_describe(call->account)
+				 : call->session->trigger.tid >= FIRST_GOROUTINE_TID
+					 ? describe_goroutine(call, stack)
+					 : NULL;
 	g_autofree char *owner = stack && stack->since_ns <= call->until_ns
 					 ? lock_owner_summary(call->session, call->thread)
 					 : NULL;

@@ -35,10 +35,11 @@ enum function_inlining {
 };
 
 enum function_trait {
-	TRAIT_MOVING_STACKS = 1 << 0, /* Go's: a stack pointer does not tell which call it is */
+	TRAIT_GOROUTINES = 1 << 0,    /* a call is known by its goroutine, whose stack may move */
 	TRAIT_UNSEEN_EXITS = 1 << 1,  /* a call may end without passing a point */
 	TRAIT_UNKNOWN_SLOTS = 1 << 2, /* `slots` is incomplete */
 	TRAIT_NO_RECORD = 1 << 3,     /* on arm64, a frame of it may lack a frame record */
+	TRAIT_MOVING_STACKS = 1 << 4, /* and no goroutine is known, as in Go's assembly */
 };
 
 enum point_role {
@@ -70,6 +71,7 @@ struct function_shape {
 	 */
 	uint32_t slots[MAX_FUNCTION_SLOTS];
 	struct code_range parts[MAX_FUNCTION_PARTS];
+	struct code_range goroutine_end; /* where one that has ended last was */
 };
 
 struct function_reply {

@@ -14,6 +14,9 @@
 #define STACK_MAX_SIZE ((size_t)256 << 10)
 #define STACK_MAX_PARTS 64
 
+/* A goroutine whose call was slow is kept as a thread, with an id above all of the kernel's. */
+#define FIRST_GOROUTINE_TID (1 << 22)
+
 enum stack_state { STACK_RUNNING, STACK_RUNNABLE, STACK_WAITING, STACK_SIGNAL, N_STACK_STATES };
 
 enum fault_access { ACCESS_UNKNOWN, ACCESS_READ, ACCESS_WRITE, ACCESS_EXECUTE, N_FAULT_ACCESSES };

@@ -44,7 +44,9 @@ enum call_flag {
 	X(GAP_FILTERED, "filtered", "a filter kept the code that ran here out of the trace")   \
 	X(GAP_NO_PATH, "no-path", "the trace counts these instructions but omits their path")  \
 	X(GAP_DECODER, "decoder-failed", "the decoder crashed or hung on this trace")          \
-	X(GAP_TOO_DEEP, "too-deep", "the call stack passed its limit and was begun again")
+	X(GAP_TOO_DEEP, "too-deep", "the call stack passed its limit and was begun again")     \
+	X(GAP_IMPLAUSIBLE, "implausible",                                                      \
+	  "a call or return led to the middle of a function, so the path is in doubt")
 
 #define GAP_CONSTANT(constant, name, meaning) constant,
 enum gap_reason { GAP_NONE, GAP_REASONS(GAP_CONSTANT) N_GAP_REASONS };

@@ -9,6 +9,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/base/sysfs.h"
+
 #define PROC_PATH_MAX 96
 
 int proc_open(int pid, const char *name, int flags)
@@ -109,4 +111,44 @@ int reopen_regular(int path_fd)
 	}
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", path_fd);
 	return open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+}
+
+/* The last number of NSpid is what a thread calls itself. */
+static bool calls_itself(int pid, int tid, int inner_tid)
+{
+	return sysfs_exists("/proc/%d/task/%d", pid, tid) &&
+	       proc_status_number(tid, "NSpid") == inner_tid;
+}
+
+/* Threads are listed oldest first, so their own numbers rise too, until those wrap around. */
+static int bisect_threads(const GArray *tids, int wanted)
+{
+	for (unsigned low = 0, high = tids->len; low < high;) {
+		const unsigned middle = low + (high - low) / 2;
+		const int inner_tid = proc_status_number(g_array_index(tids, int, middle), "NSpid");
+
+		if (inner_tid == wanted)
+			return g_array_index(tids, int, middle);
+		if (inner_tid < wanted)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return -1;
+}
+
+int proc_outer_tid(int pid, int inner_tid)
+{
+	g_autofree char *directory = g_strdup_printf("/proc/%d/task", pid);
+	g_autoptr(GArray) tids = NULL;
+	int tid;
+
+	if (calls_itself(pid, inner_tid, inner_tid))
+		return inner_tid;
+	tids = proc_list_ids(directory);
+	tid = tids ? bisect_threads(tids, inner_tid) : -1;
+	for (unsigned i = 0; tids && tid < 0 && i < tids->len; i++)
+		if (calls_itself(pid, g_array_index(tids, int, i), inner_tid))
+			tid = g_array_index(tids, int, i);
+	return tid;
 }

@@ -13,6 +13,9 @@ char *proc_read_comm(int tid);
 /* The last number on the line @field of /proc/@pid/status, or -1. */
 int proc_status_number(int pid, const char *field);
 
+/* The thread of @pid that calls itself @inner_tid in its own PID namespace, or -1. */
+int proc_outer_tid(int pid, int inner_tid);
+
 /* How far this process's CLOCK_MONOTONIC is ahead of the host's. */
 int64_t time_namespace_offset(void);
 

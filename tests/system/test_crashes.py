@@ -12,6 +12,7 @@ import pytest
 from support.crashes import WITH_IMAGES, Programs, in_order, seconds_later, sessions_of, stack
 from support.daemon import Daemon, eventually, may_trace
 from support.daemon_fixtures import WORKLOADS
+from support.go import build_go, needs_go
 from support.programs import Backtrail
 from support.rules import only_trigger, run, start
 
@@ -158,13 +159,12 @@ def test_a_handled_fault_in_the_first_process_of_a_container(watched):
     assert reason.startswith("SIGSEGV in") and names[0] == "culprit"
 
 
-@pytest.mark.skipif(not shutil.which("go"), reason="there is no Go")
+@needs_go
 @pytest.mark.parametrize("recoveries, traceback", [(0, "single"), (5000, "single"), (0, "crash")])
 def test_a_go_program_that_panics(watched, recoveries, traceback):
     daemon, crashers = watched
     program = crashers.directory / f"{crashers.prefix}go"
-    subprocess.run(["go", "build", "-o", program, WORKLOADS / "panic.go"], check=True,
-                   env=dict(os.environ, GOCACHE=str(crashers.directory / "go-cache"), CGO_ENABLED="0"))
+    build_go(WORKLOADS / "panic.go", program)
     sessions = sessions_of(daemon, lambda: run(daemon, "env", f"GOTRACEBACK={traceback}", program, recoveries))
     reason = only_trigger(daemon, sessions[0])["reason"]
     assert reason.endswith("exited with status 2" if traceback == "single" else "died of SIGABRT")

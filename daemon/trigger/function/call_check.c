@@ -10,6 +10,7 @@
 #include "daemon/runtime/guarded_call.h"
 #include "daemon/trigger/function/covering_frame.h"
 #include "daemon/trigger/function/function_threads.h"
+#include "daemon/trigger/function/goroutine_check.h"
 #include "daemon/trigger/function/thread_stack.h"
 
 #ifdef __aarch64__
@@ -261,16 +262,27 @@ static enum call_verdict judge(struct check *check)
 						       : check->verdict;
 }
 
+static enum call_verdict check_thread(struct check *check)
+{
+	AUTO(thread_stack)
+	struct thread_stack *stack = thread_stack_open(check->call.pid, check->call.tid);
+	enum call_verdict verdict;
+
+	if (!stack)
+		return errno == ESRCH ? CALL_WAS_LEFT : CALL_UNREADABLE;
+	check->stack = stack;
+	verdict = judge(check);
+	check->call.stack = stack_copy_ref(stack->copy);
+	return verdict;
+}
+
 static void run_check(void *context)
 {
 	struct check *check = context;
 	const int64_t start = thread_cpu_ns();
-	AUTO(thread_stack)
-	struct thread_stack *stack = thread_stack_open(check->call.pid, check->call.tid);
 
-	check->stack = stack;
-	check->verdict = stack ? judge(check) : errno == ESRCH ? CALL_WAS_LEFT : CALL_UNREADABLE;
-	check->call.stack = stack ? stack_copy_ref(stack->copy) : NULL;
+	check->verdict = check->call.goroutine ? goroutine_check(&check->call, &check->shape)
+					       : check_thread(check);
 	check->cpu_ns = thread_cpu_ns() - start;
 }
 

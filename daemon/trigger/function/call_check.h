@@ -17,6 +17,9 @@ struct open_call {
 	uint64_t bias;			 /* where its file is, less where that was linked for */
 	bool has_jumped;		 /* it may have gone on in code without probes */
 	struct stack_copy *stack;	 /* of its thread, once it has been checked; or NULL */
+	/* Or 0. Otherwise `tid` stands for it, and `sp` and `fp` count from the top of its stack.
+	 */
+	uint64_t goroutine;
 };
 
 enum call_verdict {

@@ -137,8 +137,9 @@ struct function_probes *function_probes_new(struct function_plan plan, GError **
 	probes->points = choose_points(&plan);
 	if (!hit_costs_measure(threshold_ns, &probes->costs, error))
 		return NULL;
-	probes->event = uprobe_event_define(plan.file, (const void *)probes->points->data,
-					    probes->points->len, error);
+	probes->event = uprobe_event_define(
+		plan.file, (const void *)probes->points->data, probes->points->len,
+		threshold_ns && plan.reply->shape.traits & TRAIT_GOROUTINES, error);
 	if (!probes->event)
 		return NULL;
 	if (threshold_ns)

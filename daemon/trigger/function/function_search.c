@@ -67,7 +67,7 @@ static const char *problem_of(const struct rule_config *config, const struct fun
 
 	if (reply->finding == FUNCTION_FOUND && config->function.slower_than_ns &&
 	    reply->shape.traits & TRAIT_MOVING_STACKS)
-		return "the end of its calls cannot be probed safely in a Go program, whose stacks move";
+		return "its calls cannot be timed: Go moves its stack, and it is in assembly or from before Go 1.18";
 	return problems[reply->finding];
 }
 

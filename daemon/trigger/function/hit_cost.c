@@ -93,7 +93,7 @@ static bool measure(bool in_batches, struct hit_costs *costs, GError **error)
 		return fail_errno(error, "cannot open the daemon's own program");
 	for (size_t i = 0; i < G_N_ELEMENTS(points); i++)
 		dl_iterate_phdr(find_offset, &points[i]);
-	event = uprobe_event_define(program, points, G_N_ELEMENTS(points), error);
+	event = uprobe_event_define(program, points, G_N_ELEMENTS(points), false, error);
 	if (!event)
 		return false;
 	attr = probe_sampling((struct perf_event_attr){ .type = PERF_TYPE_TRACEPOINT,

@@ -53,14 +53,15 @@ static guint hash_frame(const void *key)
 {
 	const struct open_call *call = key;
 
-	return (guint)(call->sp >> 3 ^ call->sp >> 32) + 31 * (guint)call->pid;
+	return (guint)(call->sp >> 3 ^ call->sp >> 32 ^ call->goroutine >> 5) +
+	       31 * (guint)call->pid;
 }
 
 static gboolean same_frame(const void *a, const void *b)
 {
 	const struct open_call *x = a, *y = b;
 
-	return x->sp == y->sp && x->pid == y->pid;
+	return x->sp == y->sp && x->pid == y->pid && x->goroutine == y->goroutine;
 }
 
 struct slow_calls *slow_calls_new(int64_t threshold_ns, const struct function_shape *shape,
@@ -106,6 +107,15 @@ void slow_calls_free(struct slow_calls *calls)
 }
 
 /* A coroutine that its thread started later looks much the same, but has a stack of its own. */
+static bool is_on_same_stack(const struct open_call *outer, const struct open_call *inner,
+			     bool is_recursion)
+{
+	if (inner->goroutine)
+		return outer->goroutine == inner->goroutine && outer->pid == inner->pid;
+	return outer->tid == inner->tid &&
+	       (is_recursion || outer->sp - inner->sp < SAME_STACK_DISTANCE);
+}
+
 static struct tracked_call *find_outer(const struct slow_calls *calls,
 				       const struct tracked_call *inner)
 {
@@ -118,9 +128,8 @@ static struct tracked_call *find_outer(const struct slow_calls *calls,
 
 		if (inner->open.entered_ns - outer->open.entered_ns > calls->threshold_ns)
 			break;
-		if (outer->open.tid == inner->open.tid && outer->state != STATE_LEFT &&
-		    outer->open.sp > inner->open.sp &&
-		    (is_recursion || outer->open.sp - inner->open.sp < SAME_STACK_DISTANCE))
+		if (is_on_same_stack(&outer->open, &inner->open, is_recursion) &&
+		    outer->state != STATE_LEFT && outer->open.sp > inner->open.sp)
 			return outer;
 	}
 	return NULL;
@@ -153,12 +162,17 @@ static bool make_room(struct slow_calls *calls)
 
 static struct tracked_call *begin(struct slow_calls *calls, const struct open_call *open)
 {
+	static unsigned goroutines;
 	struct tracked_call *call;
 
 	if (!make_room(calls))
 		return NULL;
 	call = g_new(struct tracked_call, 1);
 	*call = (struct tracked_call){ *open, .link.data = call };
+	if (open->goroutine) {
+		call->open.tid = FIRST_GOROUTINE_TID + (int)(goroutines++ % FIRST_GOROUTINE_TID);
+		call->open.cpu = -1;
+	}
 	g_queue_push_tail_link(&calls->by_age, &call->link);
 	g_hash_table_add(calls->by_frame, call);
 	calls->next_due = calls->next_due ?: &call->link;
@@ -180,11 +194,12 @@ bool slow_calls_take(struct slow_calls *calls, const struct probe_record *sample
 					sample->tid,
 					sample->cpu,
 					sample->at_ns,
-					hit->sp + point->depth,
-					hit->fp,
+					hit->sp + point->depth - hit->stack_top,
+					hit->fp - hit->stack_top,
 					code_address(hit->return_address),
 					hit->ip - point->address,
-					.has_jumped = calls->shape.traits & TRAIT_UNSEEN_EXITS };
+					.has_jumped = calls->shape.traits & TRAIT_UNSEEN_EXITS,
+					.goroutine = hit->goroutine };
 	struct tracked_call *call = g_hash_table_lookup(calls->by_frame, &seen);
 	const bool is_known = call && belongs_to(call, &seen, point->roles);
 
@@ -198,7 +213,8 @@ bool slow_calls_take(struct slow_calls *calls, const struct probe_record *sample
 	}
 	if (!call)
 		return true;
-	call->open.tid = seen.tid;
+	if (!seen.goroutine)
+		call->open.tid = seen.tid;
 	call->open.has_jumped |= !!(point->roles & POINT_JUMP);
 	call->loops = point->roles & POINT_AGAIN;
 	if (seen.entered_ns - call->open.entered_ns > calls->threshold_ns &&

@@ -2,6 +2,7 @@
  * the freeze thread.
  *
  * A call is known by its process and its stack pointer, so it may yield, and end on another thread.
+ * Go moves its stacks, so there it is known by its goroutine and its depth.
  * One that is still open at its deadline is slow only if the stack thread finds it on its stack. Of
  * recursive calls only the outermost is reported.
  */

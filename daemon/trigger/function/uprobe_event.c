@@ -17,10 +17,13 @@
 
 #ifdef __aarch64__
 #define FETCHED "sp=%sp:x64 fp=%x29:x64 ra=%x30:x64"
+#define FETCHED_OF_GO " g=%x28:x64 top=+8(%x28):x64"
 #else
 #define FETCHED "sp=%sp:x64 fp=%bp:x64 ra=+0(%sp):x64"
+#define FETCHED_OF_GO " g=%r14:x64 top=+8(%r14):x64"
 #endif
 #define FETCHED_SIZE (3 * sizeof(uint64_t) + sizeof(uint32_t))
+#define FETCHED_OF_GO_SIZE (2 * sizeof(uint64_t))
 
 /* Never O_TRUNC, which removes everybody's. */
 static int open_definitions(void)
@@ -60,18 +63,20 @@ static bool add_points(const struct uprobe_event *event, int file, const struct 
 {
 	for (unsigned i = 0; i < count; i++)
 		if (!tell(event->definitions,
-			  "p:" GROUP "/%s /proc/self/fd/%d:0x%" PRIx64 " %s point=\\%u:u32\n",
-			  event->name, file, points[i].offset, FETCHED, i))
+			  "p:" GROUP "/%s /proc/self/fd/%d:0x%" PRIx64 " %s point=\\%u:u32%s\n",
+			  event->name, file, points[i].offset, FETCHED, i,
+			  event->has_goroutines ? FETCHED_OF_GO : ""))
 			return fail_errno(error, "the kernel refuses a uprobe");
 	return true;
 }
 
 struct uprobe_event *uprobe_event_define(int file, const struct probe_point *points, unsigned count,
-					 GError **error)
+					 bool has_goroutines, GError **error)
 {
 	AUTO(uprobe_event) struct uprobe_event *event = g_new0(struct uprobe_event, 1);
 	g_autofree char *name = NULL;
 
+	event->has_goroutines = has_goroutines;
 	uprobe_events_sweep();
 	/* A process id alone is the same in many namespaces. */
 	event->name = g_strdup_printf("pid%d_%08x%08x", getpid(), g_random_int(), g_random_int());
@@ -117,11 +122,16 @@ void uprobe_event_free(struct uprobe_event *event)
 bool uprobe_event_read(const struct uprobe_event *event, const struct probe_record *sample,
 		       struct uprobe_hit *ret_hit)
 {
+	const size_t of_go = event->has_goroutines ? FETCHED_OF_GO_SIZE : 0;
+
 	if (event->ip_at + sizeof(ret_hit->ip) > sample->raw_size ||
-	    event->fields_at + FETCHED_SIZE > sample->raw_size)
+	    event->fields_at + FETCHED_SIZE + of_go > sample->raw_size)
 		return false;
+	*ret_hit = (struct uprobe_hit){ 0 };
 	memcpy(&ret_hit->ip, sample->raw + event->ip_at, sizeof(ret_hit->ip));
 	memcpy((char *)ret_hit + offsetof(struct uprobe_hit, sp), sample->raw + event->fields_at,
 	       FETCHED_SIZE);
+	memcpy((char *)ret_hit + offsetof(struct uprobe_hit, goroutine),
+	       sample->raw + event->fields_at + FETCHED_SIZE, of_go);
 	return true;
 }

@@ -13,16 +13,18 @@ struct uprobe_event {
 	char *name;
 	int definitions; /* tracefs's list, which is locked until the event is open */
 	size_t ip_at, fields_at;
+	bool has_goroutines;
 };
 
 struct uprobe_hit {
 	uint64_t ip, sp, fp, return_address;
-	uint32_t point; /* its index */
+	uint32_t point;		       /* its index */
+	uint64_t goroutine, stack_top; /* or 0 */
 };
 
 /* Nothing is probed until a perf event is opened on its tracepoint. */
 struct uprobe_event *uprobe_event_define(int file, const struct probe_point *points, unsigned count,
-					 GError **error);
+					 bool has_goroutines, GError **error);
 /* Say that it has been opened, which from now on keeps it from being swept. */
 void uprobe_event_opened(struct uprobe_event *event);
 /* After its perf events are closed. On return the probes are out of every process. */

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/perf/stack_format.h"
 #include "daemon/worker/decode/sideband_rows.h"
 #include "daemon/worker/model/image_search.h"
 
@@ -158,7 +159,10 @@ static bool write_thread(const struct session_writer *writer, struct sql_table *
 {
 	const bool idle = thread->tid == 0 && !thread->known && !writer->input->bare_metal;
 	const struct history_thread unknown = { .pid = idle ? 0 : thread->pid,
-						.comm = idle ? "swapper" : NULL };
+						.comm = idle ? "swapper"
+							: thread->tid >= FIRST_GOROUTINE_TID
+								? "[goroutine]"
+								: NULL };
 	const struct history_thread *known = thread->known ?: &unknown;
 	const bool traced = thread->is_traced;
 

@@ -334,6 +334,29 @@ void images_open(struct images *images, struct image *image)
 	}
 }
 
+static enum function_role role_in_go(const char *name)
+{
+	static const struct {
+		const char *name;
+		enum function_role role;
+	} roles[] = {
+		{ "runtime.mcall", ROLE_GO_LEAVE },
+		{ "runtime.goschedImpl", ROLE_GO_YIELD },
+		{ "runtime.preemptPark", ROLE_GO_YIELD },
+		{ "runtime.gogo", ROLE_GO_RESUME },
+		{ "gogo", ROLE_GO_RESUME },
+		{ "runtime.asyncPreempt", ROLE_GO_INJECTED },
+		{ "runtime.sigpanic", ROLE_GO_INJECTED },
+		{ "runtime.sigpanic0", ROLE_GO_INJECTED },
+		{ "runtime.goexit", ROLE_GO_END },
+	};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(roles); i++)
+		if (g_strcmp0(name, roles[i].name) == 0)
+			return roles[i].role;
+	return ROLE_PLAIN;
+}
+
 static enum function_role role_of(const struct symbol *symbol)
 {
 	static const char *const setjmps[] = { "setjmp", "sigsetjmp", "getcontext", NULL };
@@ -374,6 +397,8 @@ struct function *images_function(struct images *images, struct image *image, uin
 	if (bounded) {
 		function->symbol = symbol.name;
 		function->role = role_of(&symbol);
+		if (function->role == ROLE_PLAIN && function_is_of_go(function))
+			function->role = role_in_go(symbol.name);
 		function->returns_to_callers =
 			function->role == ROLE_PLAIN && returns_to_callers(symbol.name);
 	}

@@ -16,9 +16,14 @@ enum function_role {
 	ROLE_STUB,
 	ROLE_LAZY_STUB,
 	ROLE_SETJMP,
-	ROLE_SWITCH,  /* it leaves one stack for another */
-	ROLE_INLINED, /* it has no place of its own */
-	ROLE_MARKER,  /* no function, but a remark that stands among the frames of a stack */
+	ROLE_SWITCH,	  /* it leaves one stack for another */
+	ROLE_GO_LEAVE,	  /* it leaves a goroutine for the scheduler's stack */
+	ROLE_GO_YIELD,	  /* it lets other threads have the goroutine that was left */
+	ROLE_GO_RESUME,	  /* it jumps into a goroutine */
+	ROLE_GO_INJECTED, /* a signal's handler makes the interrupted code call it */
+	ROLE_GO_END,	  /* a goroutine's first function returns into it, with no call */
+	ROLE_INLINED,	  /* it has no place of its own */
+	ROLE_MARKER,	  /* no function, but a remark that stands among the frames of a stack */
 };
 
 struct function {
@@ -63,6 +68,11 @@ struct image {
 static inline bool image_is_probe_page(const struct image *image)
 {
 	return image && g_strcmp0(image->public.path, "[uprobes]") == 0;
+}
+
+static inline bool function_is_of_go(const struct function *function)
+{
+	return function->image && symbols_are_of_go(function->image->public.symbols);
 }
 
 struct images;

@@ -114,6 +114,7 @@ struct elf_file *elf_file_open(const char *path)
 	file->machine = header.e_machine;
 	file->bytes = (const uint8_t *)elf_rawfile(file->elf, &file->size);
 	find_regions(file);
+	file->go = go_table_open(file);
 	return g_steal_pointer(&file);
 }
 
@@ -123,6 +124,7 @@ void elf_file_free(struct elf_file *file)
 		return;
 	dwfl_end(file->dwfl);
 	g_array_unref(file->regions);
+	g_free(file->go);
 	g_free(file);
 }
 

@@ -3,7 +3,7 @@
 
 #include <elfutils/libdwfl.h>
 
-#include "common/base/util.h"
+#include "daemon/worker/symbols/go_table.h"
 
 /* An executable section, or a segment in a file without sections. */
 struct code_region {
@@ -18,7 +18,8 @@ struct elf_file {
 	GElf_Half machine;
 	const uint8_t *bytes;
 	size_t size;
-	GArray *regions; /* by address */
+	GArray *regions;     /* by address */
+	struct go_table *go; /* or NULL */
 	/* Set these before asking libdwfl for symbols or DWARF. It looks nowhere by itself. */
 	const char *debug_file, *symfs;
 };

@@ -57,6 +57,25 @@ static const char *keep_name(struct loader *loader, const char *name, enum label
 	return g_string_chunk_insert(loader->symbols->names, resolver);
 }
 
+/* They take the place of any symbols, so that stripping changes no name. */
+static void add_go_labels(struct loader *loader, GArray *labels)
+{
+	const struct elf_file *file = loader->file;
+
+	for (size_t i = 0; i < go_table_count(file->go); i++) {
+		const struct go_function function = go_table_function(file->go, i);
+		struct label label = { 0 };
+
+		if (!go_table_holds(file->go, function.entry) ||
+		    !elf_file_offset(file, function.entry, &label.start))
+			continue;
+		label.size = MIN(function.end - function.entry, file->size - label.start);
+		label.name = g_string_chunk_insert(loader->symbols->names, function.name);
+		g_array_append_val(labels, label);
+	}
+	loader->symbols->is_go = file->go;
+}
+
 static GArray *read_labels(struct loader *loader)
 {
 	const struct elf_file *file = loader->file;
@@ -80,7 +99,8 @@ static GArray *read_labels(struct loader *loader)
 			continue;
 		if (file->machine == EM_ARM)
 			address &= ~(GElf_Addr)1; /* which marks T32 */
-		if (!elf_file_offset(file, address - file->bias, &label.start))
+		if (!elf_file_offset(file, address - file->bias, &label.start) ||
+		    go_table_holds(file->go, address - file->bias))
 			continue;
 		label.size = MIN(symbol.st_size, file->size - label.start);
 		label.binding = binding_of(&symbol);
@@ -89,6 +109,7 @@ static GArray *read_labels(struct loader *loader)
 		loader->has_locals |= label.binding == LABEL_LOCAL;
 		g_array_append_val(labels, label);
 	}
+	add_go_labels(loader, labels);
 	return labels;
 }
 

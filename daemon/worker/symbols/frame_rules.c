@@ -89,15 +89,46 @@ struct signal_frame signal_frame_layout(bool has_link_register)
 	return on_arm;
 }
 
+/* On arm64 a Go function keeps its return address at the foot of its frame, and its caller's frame
+ * pointer just below that. The scheduler's stack has no callers.
+ */
+static struct frame_rule rule_of_go(const struct elf_file *file, const struct go_function *function,
+				    uint64_t address)
+{
+	static const char *const roots[] = { "runtime.mcall", "runtime.morestack", NULL };
+	static const char *const injected[] = { "runtime.asyncPreempt", "runtime.sigpanic",
+						"runtime.sigpanic0", NULL };
+	const bool is_a64 = file->machine == EM_AARCH64;
+	const int32_t size = go_frame_size(file->go, function, address);
+	struct frame_rule rule = frame_rule_at_entry(is_a64);
+
+	if (g_strv_contains(roots, function->name))
+		return (struct frame_rule){ .kind = FRAME_OUTERMOST };
+	if (size < 0 || function->moves_sp)
+		return (struct frame_rule){ .kind = FRAME_UNKNOWN };
+	rule.is_of_go = true;
+	rule.is_injected = g_strv_contains(injected, function->name);
+	rule.offset += size;
+	if (!size)
+		return rule;
+	rule.return_address = (struct saved_register){ true, is_a64 ? -size : -WORD };
+	rule.fp = (struct saved_register){ true, rule.return_address.offset - WORD };
+	rule.has_record = true;
+	return rule;
+}
+
 struct frame_rule frame_rule_at(const struct elf_file *file, uint64_t entry, uint64_t offset)
 {
 	struct frame_rule rule = { .kind = FRAME_UNKNOWN };
 	Dwarf_Addr bias, address;
 	Dwarf_CFI *table = dwfl_module_eh_cfi(file->module, &bias);
+	struct go_function function;
 	Dwarf_Frame *frame;
 
 	if (returns_from_signal(file, offset))
 		return (struct frame_rule){ .kind = FRAME_SIGNAL };
+	if (elf_file_address(file, offset, &address) && go_table_find(file->go, address, &function))
+		return rule_of_go(file, &function, address);
 	if ((file->machine != EM_AARCH64 && file->machine != EM_X86_64) || !table ||
 	    !elf_file_address(file, offset, &address) ||
 	    dwarf_cfi_addrframe(table, address, &frame) < 0)

@@ -24,6 +24,9 @@ struct frame_rule {
 	struct saved_register fp, return_address;
 	/* The frame pointer points at the caller's and the return address: a link of the chain. */
 	bool has_record;
+	bool is_of_go;	  /* `has_record` is then untrue of a few instructions at either end */
+	bool is_injected; /* Go's runtime has made it look as if an interrupted function called it
+			   */
 };
 
 /* Where the kernel saves the registers that a signal interrupts, from sp in a FRAME_SIGNAL. */

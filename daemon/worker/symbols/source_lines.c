@@ -20,6 +20,7 @@ struct source_index {
 	struct elf_file *file;
 	Dwarf_Addr shift; /* an address in the file less the same in its DWARF */
 	GArray *units, *spans;
+	bool has_read_dwarf;
 };
 
 /* Code that the linker dropped is still described, at an address where there is none. */
@@ -55,8 +56,6 @@ static void index_units(struct source_index *index, Dwarf *dwarf)
 static struct source_index *source_index_new(const struct symbols *symbols)
 {
 	struct source_index *index = g_new0(struct source_index, 1);
-	Dwarf_Addr bias;
-	Dwarf *dwarf;
 
 	index->units = g_array_new(false, false, sizeof(struct compile_unit));
 	index->spans = spans_new();
@@ -65,12 +64,19 @@ static struct source_index *source_index_new(const struct symbols *symbols)
 		return index;
 	index->file->debug_file = symbols->debug_file;
 	index->file->symfs = symbols->symfs;
-	dwarf = dwfl_module_getdwarf(index->file->module, &bias);
+	return index;
+}
+
+static void read_dwarf(struct source_index *index)
+{
+	Dwarf_Addr bias;
+	Dwarf *dwarf = dwfl_module_getdwarf(index->file->module, &bias);
+
+	index->has_read_dwarf = true;
 	if (dwarf) {
 		index->shift = bias - index->file->bias;
 		index_units(index, dwarf);
 	}
-	return index;
 }
 
 void source_index_free(struct source_index *index)
@@ -191,7 +197,8 @@ static const char *add_callers(struct symbols *symbols, struct compile_unit *uni
 
 static void find_frames(struct symbols *symbols, uint64_t offset, GArray *frames)
 {
-	const struct source_index *index = symbols->source;
+	struct source_index *index = symbols->source;
+	struct go_function go_function;
 	struct source_frame frame = { 0 };
 	const struct symbol_extent *span;
 	struct compile_unit *unit;
@@ -200,6 +207,12 @@ static void find_frames(struct symbols *symbols, uint64_t offset, GArray *frames
 
 	if (!index->file || !elf_file_address(index->file, offset, &address))
 		return;
+	if (go_table_find(index->file->go, address, &go_function)) {
+		go_source(index->file->go, &go_function, address, frames);
+		return;
+	}
+	if (!index->has_read_dwarf)
+		read_dwarf(index);
 	address -= index->shift;
 	if (!(span = spans_at(index->spans, address)))
 		return;

@@ -51,6 +51,9 @@ bool symbols_find(const struct symbols *symbols, uint64_t offset, struct symbol 
 bool symbols_lands(struct symbols *symbols, uint64_t entry, uint64_t address,
 		   uint64_t return_address);
 
+/* Is the image a Go program? @symbols may be NULL. */
+bool symbols_are_of_go(const struct symbols *symbols);
+
 /* The separate debug file that was used, or NULL. */
 const char *symbols_debug_file(const struct symbols *symbols);
 

@@ -40,6 +40,11 @@ bool symbols_find(const struct symbols *symbols, uint64_t offset, struct symbol 
 	return span;
 }
 
+bool symbols_are_of_go(const struct symbols *symbols)
+{
+	return symbols && symbols->is_go;
+}
+
 const char *symbols_debug_file(const struct symbols *symbols)
 {
 	return symbols->debug_file;

@@ -27,6 +27,7 @@ struct symbols {
 	GArray *spans; /* ascending and disjoint */
 	GStringChunk *names;
 	char *path, *debug_file, *symfs;
+	bool is_go;
 	GMutex lock; /* for what follows, and for `names` once loaded */
 	struct source_index *source;
 	GArray *call_sites; /* read at the first need */

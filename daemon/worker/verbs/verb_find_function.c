@@ -6,6 +6,7 @@
 
 #include "daemon/worker/symbols/libiberty.h"
 #include "daemon/worker/symbols/probes/function_exits.h"
+#include "daemon/worker/symbols/probes/go_probes.h"
 #include "daemon/worker/symbols/probes/inlined_copies.h"
 #include "daemon/worker/symbols/probes/instruction.h"
 #include "daemon/worker/verbs/verbs.h"
@@ -107,12 +108,38 @@ static void search_symbols(const struct elf_file *file, struct function_search *
 			continue;
 		search->has_symtab |= type == STT_FILE;
 		search->is_go |= g_str_has_prefix(name, "runtime.morestack");
-		if (section == SHN_UNDEF || (type != STT_FUNC && type != STT_GNU_IFUNC) ||
-		    !symbol_matches(search, name))
+		if (section == SHN_UNDEF || go_table_holds(file->go, address) ||
+		    (type != STT_FUNC && type != STT_GNU_IFUNC) || !symbol_matches(search, name))
 			continue;
 		search->indirect |= type == STT_GNU_IFUNC;
 		if (type == STT_FUNC && elf_file_offset(file, address, &offset))
 			add_symbol(search, name, (struct code_range){ address, symbol.st_size });
+	}
+}
+
+/* "main.Map" is also each "main.Map[...]", and "main.(*List).Push" each "main.(*List[...]).Push".
+ */
+static bool go_name_matches(const char *symbol, const char *wanted)
+{
+	const char *open = strchr(symbol, '['), *close = strrchr(symbol, ']');
+
+	return strcmp(symbol, wanted) == 0 ||
+	       (open && close > open && strncmp(symbol, wanted, (size_t)(open - symbol)) == 0 &&
+		strcmp(close + 1, wanted + (open - symbol)) == 0);
+}
+
+/* A wrapper for calls from assembly has its function's name, and would count them twice. */
+static void search_go_table(const struct elf_file *file, struct function_search *search)
+{
+	for (size_t i = 0; i < go_table_count(file->go); i++) {
+		const struct go_function function = go_table_function(file->go, i);
+
+		if (function.name && go_name_matches(function.name, search->name) &&
+		    go_table_holds(file->go, function.entry) &&
+		    !(search->found->len && go_function_is_generated(file->go, &function)))
+			add_range(search->found,
+				  (struct code_range){ function.entry,
+						       function.end - function.entry });
 	}
 }
 
@@ -139,8 +166,13 @@ static enum function_inlining find_inlining(const struct elf_file *file,
 					    const struct function_search *search, char *caller)
 {
 	const struct inlined_query query = { search->last, symbol_matches, search };
+	const char *go_caller = go_inliner_of(file->go, search->name);
 	Dwarf_Addr bias;
 
+	if (go_caller)
+		g_strlcpy(caller, go_caller, FUNCTION_NAME_ROOM);
+	if (go_caller || (file->go && strchr(search->name, '.')))
+		return go_caller ? INLINING_SEEN : INLINING_NOT_SEEN;
 	if (dwfl_module_getdwarf(file->module, &bias))
 		return inlined_copies_find(file->module, &query, caller);
 	return search->is_split || (is_program(file) && !is_called_by_name(file, search))
@@ -151,6 +183,9 @@ static enum function_inlining find_inlining(const struct elf_file *file,
 static enum function_finding find(const struct elf_file *file, struct function_search *search,
 				  struct function_reply *reply)
 {
+	uint64_t first;
+
+	search_go_table(file, search);
 	search_symbols(file, search);
 	if (search->found->len > MAX_FUNCTION_ENTRIES)
 		return FUNCTION_AMBIGUOUS;
@@ -160,14 +195,16 @@ static enum function_finding find(const struct elf_file *file, struct function_s
 	if (!search->found->len && (reply->inlining == INLINING_SEEN || search->is_split))
 		return FUNCTION_INLINED;
 	if (!search->found->len)
-		return search->has_symtab ? FUNCTION_MISSING : FUNCTION_STRIPPED;
+		return search->has_symtab || file->go ? FUNCTION_MISSING : FUNCTION_STRIPPED;
 	if (!function_entries_find(file, search->found, reply))
 		return FUNCTION_UNSAFE;
 	g_array_append_vals(search->found, search->cold->data, search->cold->len);
-	if (search->is_go)
-		reply->shape.traits = TRAIT_MOVING_STACKS;
-	else
-		function_exits_find(file, search->found, reply);
+	first = g_array_index(search->found, struct code_range, 0).start;
+	function_exits_find(file, search->found, reply);
+	if (go_table_holds(file->go, first))
+		go_finish_reply(file, first, reply);
+	else if (search->is_go && !file->go)
+		reply->shape.traits |= TRAIT_MOVING_STACKS;
 	return FUNCTION_FOUND;
 }
 
@@ -215,11 +252,13 @@ int verb_find_function(struct command *command)
 	file.module = dwfl_report_elf(dwfl, "image", path ?: "image", dup(STDIN_FILENO), 0, true);
 	dwfl_report_end(dwfl, NULL, NULL);
 	reply.finding = read_headers(&file);
+	file.go = reply.finding == FUNCTION_FOUND ? go_table_open(&file) : NULL;
 	if (reply.finding == FUNCTION_FOUND)
 		reply.finding = find(&file,
 				     &(struct function_search){ command->argv[1], squeezed, last,
 								.found = found, .cold = cold },
 				     &reply);
+	g_free(file.go);
 	fwrite(&reply, sizeof(reply), 1, stdout);
 	return EXIT_SUCCESS;
 }

@@ -428,13 +428,14 @@ bool walker_reject_stray(struct walker *walker, const struct block *block)
 {
 	const struct block *last;
 
-	if (!block->a64 || walker->privileged || !follows_last_step_directly(walker))
+	if (!block->a64 || walker->privileged || block->body->role == ROLE_GO_END ||
+	    !follows_last_step_directly(walker))
 		return false;
 	last = step_block(walker->path.steps[walker->path.n_steps - 1]);
 	if (last->ending != ENDING_INDIRECT_CALL &&
 	    !(last->ending == ENDING_RETURN && last->body->returns_to_callers))
 		return false;
-	retract(walker, (struct mark){ .reason = GAP_DAMAGED, .scope = SCOPE_THREAD });
+	retract(walker, (struct mark){ .reason = GAP_IMPLAUSIBLE, .scope = SCOPE_THREAD });
 	return true;
 }
 

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "daemon/worker/decode/follow/a64.h"
+#include "daemon/worker/decode/join/goroutines.h"
 #include "daemon/worker/decode/join/nonlocal.h"
 #include "daemon/worker/decode/join/scheduler.h"
 #include "daemon/worker/decode/join/wrap.h"
@@ -62,11 +63,17 @@ static void push_unentered(struct traced_thread *thread, const struct flow_event
 
 static void reveal(struct traced_thread *thread, const struct flow_event *place, uint32_t flags)
 {
+	const struct frame *root = thread->stack.frames;
+	const bool is_resumed = thread->stack.depth && root->flags & CALL_RESUMED &&
+				function_is_of_go(root->function);
+
 	stack_pop_to(&thread->stack, 0, flags);
 	if (thread->held)
 		wrap_note_return(thread);
 	stack_reveal(&thread->stack, place->function->body, place->address,
-		     CALL_NO_ENTRY | place_flags(place));
+		     (is_resumed && place->function->role != ROLE_GO_END ? CALL_RESUMED
+									 : CALL_NO_ENTRY) |
+			     place_flags(place));
 }
 
 static void start_afresh(struct traced_thread *thread, const struct flow_event *place,
@@ -219,6 +226,7 @@ static inline struct frame *take_call(struct traced_thread *thread, const struct
 		}
 		if (place->function->role == ROLE_SETJMP)
 			nonlocal_note_setjmp(thread, return_address);
+		goroutine_note_call(thread, place->function);
 	}
 	return push(thread, place, return_address, 0);
 }
@@ -289,6 +297,8 @@ static void take_jump(struct traced_thread *thread, const struct flow_event *pla
 		leave_resolver(thread, place);
 	else if (indirect && top->function->role == ROLE_SWITCH)
 		leave_by_switch(thread, place);
+	else if (indirect && top->function->role == ROLE_GO_RESUME)
+		goroutine_resume(thread, place);
 	else if (!is_in_top_function(stack, place))
 		jump_out(thread, place, indirect);
 	else if (indirect && place->flags & PLACE_ENTRY)
@@ -446,6 +456,8 @@ static void return_elsewhere(struct traced_thread *thread, const struct flow_eve
 		push(thread, place, 0, 0);
 	} else if (end_signal(stack, place->address)) {
 		return;
+	} else if (place->function->role == ROLE_GO_INJECTED) {
+		goroutine_inject(thread, place);
 	} else if (may_be_entry(place) || place->flags & PLACE_NO_CODE) {
 		push(thread, place, 0, CALL_SIGNAL)->resume_address = exception->return_address;
 	} else if (stack->depth == 1 && stack->frames->flags & CALL_NO_ENTRY) {
@@ -572,7 +584,9 @@ static void take_arrival(struct traced_thread *thread, const struct flow_event *
 {
 	if (kind == EVENT_CALL)
 		take_call(thread, place, return_address);
-	else if (kind == EVENT_RETURN)
+	else if (kind == EVENT_RETURN ||
+		 (kind == EVENT_INDIRECT_JUMP &&
+		  stack_top(&thread->stack)->function->role == ROLE_GO_INJECTED))
 		take_return(thread, place);
 	else if (kind == EVENT_EXCEPTION_RETURN)
 		take_exception_return(thread, place);

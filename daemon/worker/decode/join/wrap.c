@@ -1,5 +1,6 @@
 #include "daemon/worker/decode/join/wrap.h"
 
+#include "daemon/worker/decode/join/goroutines.h"
 #include <math.h>
 
 #include "daemon/worker/decode/follow/estimate.h"
@@ -44,7 +45,7 @@ struct held_segment *wrap_hold(const struct traced_thread *thread)
 	const struct stack *stack = &thread->stack;
 	struct held_segment *held;
 
-	if (stack->depth > MAX_FRAMES || thread->parked)
+	if (stack->depth > MAX_FRAMES || thread->parked || goroutine_is_on(stack))
 		return NULL;
 	held = g_new(struct held_segment, 1);
 	*held = (struct held_segment){

@@ -175,6 +175,13 @@ static bool follow_rule(struct frame_cursor *cursor, const struct frame_rule *ru
 	uint64_t base = rule->from_fp ? cursor->fp : cursor->sp;
 	uint64_t caller_sp = base + (uint64_t)rule->offset;
 
+	if (rule->is_of_go && rule->has_record && cursor->is_exact &&
+	    cursor->fp != caller_sp + (uint64_t)rule->fp.offset) {
+		struct frame_rule unlinked = *rule;
+
+		unlinked.has_record = unlinked.fp.is_saved = false;
+		return follow_rule(cursor, &unlinked);
+	}
 	if (rule->has_record && follow_link(cursor, &rule->fp.offset))
 		return true;
 	if (!base || caller_sp < cursor->sp)
@@ -273,6 +280,8 @@ static bool step_whole(const struct unwinder *unwinder, struct frame_cursor *cur
 {
 	const struct frame_rule entry = frame_rule_at_entry(unwinder->has_link_register);
 
+	if (site->rule.is_of_go && cursor->sp)
+		return follow_rule(cursor, &site->rule);
 	if (!site->was_looked_up && site->file)
 		site->table = frame_table_at(site->file, site->offset);
 	site->was_looked_up = true;
@@ -309,13 +318,8 @@ static bool step(const struct unwinder *unwinder, struct frame_cursor *cursor, s
 /* What calls these is the C library, which often has no frame pointers, and is of no interest. */
 static bool starts_a_thread(const struct function *function)
 {
-	static const char *const names[] = { "main",
-					     "start_thread",
-					     "runtime.goexit",
-					     "runtime.mstart",
-					     "runtime.mstart.abi0",
-					     "runtime.goexit.abi0",
-					     NULL };
+	static const char *const names[] = { "main", "start_thread", "runtime.goexit",
+					     "runtime.mstart", NULL };
 
 	return function->symbol && g_strv_contains(names, function->symbol);
 }
@@ -323,13 +327,19 @@ static bool starts_a_thread(const struct function *function)
 /* Go's tables do not say that these change stacks. */
 static bool leaves_its_stack(const struct function *function)
 {
-	static const char *const names[] = { "runtime.mcall", "runtime.morestack",
-					     "runtime.systemstack", "runtime.asmcgocall" };
+	static const char *const names[] = { "runtime.systemstack", "runtime.asmcgocall", NULL };
 
-	for (size_t i = 0; function->symbol && i < G_N_ELEMENTS(names); i++)
-		if (g_str_has_prefix(function->symbol, names[i]))
-			return true;
-	return false;
+	return function->symbol && g_strv_contains(names, function->symbol);
+}
+
+/* The interrupted link register was pushed, in a frame of two words. */
+static void leave_injected_call(struct frame_cursor *cursor)
+{
+	cursor->lr = 0;
+	if (cursor->sp && read_stack(cursor, cursor->sp, &cursor->lr))
+		cursor->sp += 2 * WORD;
+	else
+		cursor->sp = 0;
 }
 
 static unsigned max_frames(const struct frame_cursor *cursor)
@@ -395,7 +405,9 @@ static const char *unwind_user(struct unwinder *unwinder, struct frame_cursor *c
 			return CUT_NO_RETURN_ADDRESS;
 		if (frames->len >= max_frames(cursor) || !step(unwinder, cursor, site))
 			break;
-		cursor->is_exact = site->rule.kind == FRAME_SIGNAL;
+		cursor->is_exact = site->rule.kind == FRAME_SIGNAL || site->rule.is_injected;
+		if (site->rule.is_injected && unwinder->has_link_register)
+			leave_injected_call(cursor);
 		if (cursor->is_exact) {
 			caller = find_site(unwinder, thread, cursor->at_ns, cursor->pc);
 			continue;

@@ -6,6 +6,7 @@
 
 #include "daemon/worker/symbols/frame_rules.h"
 #include "daemon/worker/symbols/probes/function_code.h"
+#include "daemon/worker/symbols/probes/go_probes.h"
 #include "daemon/worker/symbols/probes/linkage.h"
 #include "daemon/worker/symbols/symbols.h"
 
@@ -44,8 +45,10 @@ bool function_entries_find(const struct elf_file *file, const GArray *functions,
 			   struct function_reply *reply)
 {
 	for (unsigned i = 0; i < functions->len; i++) {
-		struct instruction it =
-			instruction_at(file, g_array_index(functions, struct code_range, i).start);
+		const uint64_t start = g_array_index(functions, struct code_range, i).start;
+		struct instruction it = instruction_at(
+			file,
+			go_table_holds(file->go, start) ? go_past_stack_check(file, start) : start);
 
 		for (unsigned n = 0; n < MAX_SKIPPED && it.size && it.probing == PROBING_UNSAFE;
 		     n++)
