@@ -19,6 +19,7 @@ static const struct {
 	{ "late-code", "code read later" },
 	{ "bridged", "across a wrap" },
 	{ "from-stack", "from the stack" },
+	{ "loop", "tail call in a loop" },
 };
 
 char *thread_describe(const struct session_thread *thread)
@@ -61,6 +62,8 @@ char *call_describe(struct session *session, uint32_t function_id, const char *d
 	/* Nothing of such a call is traced. */
 	if (flags & CALL_FROM_STACK)
 		flags &= ~(uint32_t)(CALL_NO_ENTRY | CALL_BRIDGED);
+	if (flags & CALL_LOOP)
+		flags &= ~(uint32_t)CALL_TAIL;
 	if (detail)
 		g_string_append_printf(text, " %s", detail);
 	for (unsigned bit = 0; bit < G_N_ELEMENTS(flag_texts); bit++) {

@@ -6,7 +6,7 @@ from typing import Any
 from support.programs import Argument, Backtrail
 
 TAIL, NO_ENTRY, NO_EXIT, EXCEPTION, SIGNAL, UNWOUND, SUSPENDED, RESUMED, KERNEL = (1 << bit for bit in range(9))
-BRIDGED, FROM_STACK = 1 << 11, 1 << 12
+BRIDGED, FROM_STACK, LOOP = (1 << bit for bit in range(11, 14))
 
 Call = dict[str, Any]
 
@@ -28,6 +28,25 @@ def assert_well_nested(backtrail: Backtrail, session: Argument) -> None:
                (SELECT total(self_instructions) FROM functions) AS functions,
                (SELECT total(instructions) FROM calls WHERE depth = 0) AS roots""")[0]
     assert len(set(totals.values())) == 1, totals
+
+
+def assert_no_call_is_invented(backtrail: Backtrail, session: Argument) -> None:
+    """Each call begins with an instruction of its own, or has a gap, a fault or an interrupt in its place.
+
+    One whose entry was not seen may begin within a callee.
+    """
+    idle = backtrail.sql(session, f"""
+        WITH c AS (SELECT id, thread_id, function_id, flags, instructions, start_instruction,
+                          lead(parent_id) OVER next = id AND lead(start_instruction) OVER next = start_instruction
+                              AS begins_in_callee
+                   FROM calls WINDOW next AS (ORDER BY id))
+        SELECT c.*, (SELECT name FROM functions WHERE id = c.function_id) AS function FROM c
+        WHERE (instructions = 0 OR begins_in_callee) AND NOT flags & {EXCEPTION}
+          AND (thread_id, start_instruction) NOT IN (SELECT thread_id, at_instruction FROM gaps WHERE thread_id)
+          AND NOT (begins_in_callee IS TRUE AND (
+              SELECT iif(flags & {EXCEPTION}, function != '[syscall]', c.flags & {NO_ENTRY | RESUMED})
+              FROM calls WHERE id = c.id + 1)) LIMIT 3""")
+    assert not idle, idle
 
 
 def assert_totals_agree(backtrail: Backtrail, session: Argument) -> None:

@@ -15,6 +15,8 @@ from typing import Iterable
 from support.programs import TOP, Argument, Backtrail
 
 ETEGEN = TOP / "tests/etegen"
+CXX_COMPILERS = {"gcc": ["aarch64-linux-gnu-g++"], "clang": ["clang++", "--target=aarch64-linux-gnu", "-fuse-ld=lld"]}
+A_SYNC = bytes(11) + b"\x80"
 
 
 @functools.cache
@@ -70,6 +72,13 @@ def generate(directory: Path, *arguments: Argument, options: str = "ts=500", cpu
     for _, _, count, name in (words for words in lines if words[0] == "called"):
         calls[name] += int(count)
     return Generated(directory, int(totals["ranges"]), int(totals["instructions"]), int(totals["path_hash"], 16), calls)
+
+
+def second_half(traced: Generated) -> Generated:
+    trace = traced.trace.read_bytes()
+    traced.trace.write_bytes(trace[trace.index(A_SYNC, len(trace) // 2):])
+    wrap(traced.trace, traced.symfs, traced.perf_data)
+    return traced
 
 
 def ranges_of(backtrail: Backtrail, session: Argument) -> list[str]:

@@ -5,18 +5,15 @@ import subprocess
 import pytest
 
 from support.call_tree import NO_ENTRY, RESUMED, SUSPENDED, UNWOUND, CallTree, assert_well_nested
-from support.generated import generate, wrap
+from support.generated import CXX_COMPILERS, generate, second_half
 from support.programs import TOP
 
-COMPILERS = {"gcc": ["aarch64-linux-gnu-g++"], "clang": ["clang++", "--target=aarch64-linux-gnu", "-fuse-ld=lld"]}
-A_SYNC = bytes(11) + b"\x80"
 
-
-@pytest.fixture(scope="module", params=COMPILERS)
+@pytest.fixture(scope="module", params=CXX_COMPILERS)
 def directory(request, tmp_path_factory):
     directory = tmp_path_factory.mktemp("stacks")
     (directory / "symfs").mkdir()
-    subprocess.run([*COMPILERS[request.param], "-O2", "-static", TOP / "tests/workloads/stacks/recursive.cc",
+    subprocess.run([*CXX_COMPILERS[request.param], "-O2", "-static", TOP / "tests/workloads/stacks/recursive.cc",
                     "-o", directory / "symfs/program"], check=True)
     return directory
 
@@ -25,13 +22,6 @@ def load(backtrail, traced):
     session = backtrail.run("import", traced.perf_data, "--symfs", traced.symfs).stdout.strip()
     assert_well_nested(backtrail, session)
     return CallTree(backtrail, session, "program")
-
-
-def second_half(traced):
-    trace = traced.trace.read_bytes()
-    traced.trace.write_bytes(trace[trace.index(A_SYNC, len(trace) // 2):])
-    wrap(traced.trace, traced.symfs, traced.perf_data)
-    return traced
 
 
 def test_an_exception_lands_in_the_right_frame_of_a_recursion(backtrail, directory):

@@ -27,6 +27,7 @@ static const char *const exception_names[] = {
 
 struct images {
 	struct function exceptions[G_N_ELEMENTS(exception_names)];
+	struct function tail_loop;
 	char *directory;
 	struct decode_options options;
 	struct hang_guard guard; /* or all zeros */
@@ -406,6 +407,13 @@ struct function *images_exception(struct images *images, unsigned type, char pro
 	function->symbol = exception_names[named ? type : 0];
 	function->body = function;
 	return function;
+}
+
+struct function *images_tail_loop(struct images *images)
+{
+	images->tail_loop.symbol = "[tail calls]";
+	images->tail_loop.body = &images->tail_loop;
+	return &images->tail_loop;
 }
 
 char *function_name(const struct function *function)

@@ -34,6 +34,7 @@ struct function {
 
 	/* The rest belongs to the thread that joins slices. The id is given at the first call. */
 	uint32_t id;
+	bool is_in_tail_loop;
 	uint64_t calls, tail_calls, self_instructions, total_instructions;
 	int64_t self_ns, total_ns;
 };
@@ -102,5 +103,8 @@ struct function *images_inlined_function(struct image *image, const char *symbol
 
 /* What stands for an exception of the trace's @type on a CPU of @profile, such as "[syscall]". */
 struct function *images_exception(struct images *images, unsigned type, char profile);
+
+/* What stands for the unseen call that began a loop of tail calls. */
+struct function *images_tail_loop(struct images *images);
 
 char *function_name(const struct function *function);

@@ -8,6 +8,7 @@
 
 #define GUEST_KERNEL_LEVEL 1
 #define NO_GUEST (-2)
+#define EXCEPTION_CALL 2
 #define EXCEPTION_BREAKPOINT 6
 
 void walker_init(struct walker *walker, const struct raw_input *source)
@@ -336,13 +337,37 @@ static struct place place_without_code(struct walker *walker, uint64_t address,
 			       PLACE_NO_CODE };
 }
 
+static struct place place_at(struct walker *walker, const struct block *block, uint64_t address)
+{
+	enum gap_reason reason;
+
+	return block ? (struct place){ address, block->function, block->place }
+		     : place_without_code(walker, address, &reason);
+}
+
+/* A system call is reported at the address after it, which may be the next function's. */
+static void stay_with_caller(struct walker *walker, struct place *place)
+{
+	const uint64_t address = place->address - A64_SIZE;
+	struct place call;
+
+	if (place->function->body == place->function && !(place->flags & PLACE_ENTRY))
+		return;
+	call = place_at(walker, block_in_region(walker, address), address);
+	if (call.function->body != place->function->body) {
+		place->function = call.function;
+		place->flags = call.flags & (PLACE_LATE | PLACE_NO_CODE);
+	}
+}
+
 void walker_exception(struct walker *walker, unsigned type, uint64_t address)
 {
 	const struct block *block = block_in_region(walker, address);
 	struct mark mark = { .kind = MARK_EXCEPTION, .type = type };
 
-	mark.place = block ? (struct place){ address, block->function, block->place }
-			   : place_without_code(walker, address, &mark.reason);
+	mark.place = place_at(walker, block, address);
+	if (type == EXCEPTION_CALL && walker->piece->stream->unit.profile != 'M')
+		stay_with_caller(walker, &mark.place);
 	if (type == EXCEPTION_BREAKPOINT && block && block->a64 && block->instructions == 1 &&
 	    block->ending != ENDING_NONE)
 		mark.probed = block;

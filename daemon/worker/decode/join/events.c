@@ -1,5 +1,6 @@
 #include "daemon/worker/decode/join/events.h"
 
+#include "daemon/worker/decode/follow/a64.h"
 #include "daemon/worker/decode/follow/interpolate.h"
 
 struct reducer {
@@ -173,6 +174,19 @@ static void take_context(struct reducer *reducer, const struct mark *mark)
 	reducer->context = *mark;
 }
 
+/* How many instructions of the @last step, which no branch has ended, were @function's already. */
+static uint64_t ran_into(step_t last, const struct function *function)
+{
+	const struct block *block = last ? step_block(last) : NULL;
+	uint64_t start;
+
+	if (!block || !block->a64 || block->ending != ENDING_NONE || function->body != function ||
+	    function->image != block->region->image)
+		return 0;
+	start = block->region->code.start + (function->offset - block->region->code.file_offset);
+	return start > block->start && start < block->end ? (block->end - start) / A64_SIZE : 0;
+}
+
 /* Where the kernel's code is missing its returns are not seen, so nested exceptions are left out.
  */
 static void take_detour(struct reducer *reducer, const struct mark *mark)
@@ -184,7 +198,9 @@ static void take_detour(struct reducer *reducer, const struct mark *mark)
 	    mark->place.flags & PLACE_NO_CODE)
 		return;
 	open_slice(reducer);
-	add_arrival(reducer, reducer->last, reducer->instruction, mark->place);
+	add_arrival(reducer, reducer->last,
+		    reducer->instruction - ran_into(reducer->last, mark->place.function),
+		    mark->place);
 	event = add(reducer, is_exception ? EVENT_EXCEPTION : EVENT_NO_CODE, reducer->instruction);
 	if (is_exception)
 		event->exception_type = (uint16_t)mark->type;

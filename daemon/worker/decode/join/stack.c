@@ -69,8 +69,8 @@ struct frame *stack_push(struct stack *stack, struct function *function, uint64_
 		begin_segment(stack);
 	}
 	function->calls += !(flags & (CALL_NO_ENTRY | CALL_RESUMED));
-	if (G_UNLIKELY(flags & (CALL_TAIL | CALL_EXCEPTION | CALL_SIGNAL))) {
-		function->tail_calls += flags & CALL_TAIL ? 1 : 0;
+	if (G_UNLIKELY(flags & (CALL_TAIL | CALL_LOOP | CALL_EXCEPTION | CALL_SIGNAL))) {
+		function->tail_calls += flags & (CALL_TAIL | CALL_LOOP) ? 1 : 0;
 		frame->tail_chain =
 			flags & CALL_TAIL && stack->depth > 1 ? frame[-1].tail_chain + 1 : 0;
 		frame->exception = flags & CALL_EXCEPTION ? stack->depth : frame->exception;

@@ -12,11 +12,10 @@
 #include "daemon/worker/decode/follow/a64.h"
 #include "daemon/worker/decode/join/nonlocal.h"
 #include "daemon/worker/decode/join/scheduler.h"
+#include "daemon/worker/decode/join/tail_loop.h"
 #include "daemon/worker/decode/join/wrap.h"
 
 #define MAX_DEPTH (1 << 19)
-/* A longer chain of tail calls is a loop, as in an interpreter, and starts again at its head. */
-#define MAX_TAIL_CHAIN 4096
 #define MAX_BLIND_SEARCH 4096
 
 static inline uint32_t place_flags(const struct flow_event *place)
@@ -88,13 +87,38 @@ static inline struct frame *push(struct traced_thread *thread, const struct flow
 			  flags | place_flags(place));
 }
 
+/* The call of @place replaces the frames from depth @first on. */
+static struct frame *push_in_loop(struct traced_thread *thread, const struct flow_event *place,
+				  uint32_t first)
+{
+	struct stack *stack = &thread->stack;
+	const uint64_t return_address = stack_top(stack)->return_address;
+	const bool replaces_head = first == chain_head(stack) && first > 1;
+
+	if (first > 1) {
+		stack_pop_to(stack, first - 1, 0);
+	} else {
+		/* No caller is known to put the loop under, and none of its functions will do. */
+		const struct flow_event start = {
+			.function = images_tail_loop(stack->world->source->images),
+			.flags = place->flags & PLACE_KERNEL,
+		};
+
+		reveal(thread, &start, 0);
+		stack_top(stack)->return_address = return_address;
+	}
+	return push(thread, place, return_address, CALL_LOOP | (replaces_head ? 0 : CALL_TAIL));
+}
+
 static struct frame *push_tail(struct traced_thread *thread, const struct flow_event *place)
 {
 	struct stack *stack = &thread->stack;
+	const uint32_t first = tail_loop_is_possible(stack, place->function)
+				       ? tail_loop_find(stack, place->function)
+				       : 0;
 
-	if (stack_top(stack)->tail_chain >= MAX_TAIL_CHAIN)
-		stack_pop_to(stack, chain_head(stack), 0);
-	return push(thread, place, stack_top(stack)->return_address, CALL_TAIL);
+	return first ? push_in_loop(thread, place, first)
+		     : push(thread, place, stack_top(stack)->return_address, CALL_TAIL);
 }
 
 /* The depth of the frame that @place continues, if that is on this side of an exception; else 0. */
@@ -404,6 +428,17 @@ static bool resumes(uint64_t interrupted, uint64_t address)
 	       address == interrupted + A64_SIZE;
 }
 
+/* After a system call that was the last instruction of its function, the thread is in the next. */
+static void run_on(struct traced_thread *thread, const struct flow_event *place)
+{
+	const struct frame *top = stack_top(&thread->stack);
+
+	if (!is_in_top_function(&thread->stack, place) && may_be_entry(place) &&
+	    top->stub_kind == EVENT_RESUME && top->function->role != ROLE_SWITCH &&
+	    !(top->flags & CALL_NO_CODE) && !(place->flags & PLACE_NO_CODE))
+		take_jump(thread, place, EVENT_JUMP);
+}
+
 static bool end_signal(struct stack *stack, uint64_t address)
 {
 	uint32_t depth = stack_top(stack)->signal;
@@ -445,7 +480,7 @@ static void return_elsewhere(struct traced_thread *thread, const struct flow_eve
 		nonlocal_forget(thread);
 		push(thread, place, 0, 0);
 	} else if (end_signal(stack, place->address)) {
-		return;
+		run_on(thread, place);
 	} else if (may_be_entry(place) || place->flags & PLACE_NO_CODE) {
 		push(thread, place, 0, CALL_SIGNAL)->resume_address = exception->return_address;
 	} else if (stack->depth == 1 && stack->frames->flags & CALL_NO_ENTRY) {
@@ -491,8 +526,10 @@ static void take_exception_return(struct traced_thread *thread, const struct flo
 		stack_link_try(&thread->link, stack, thread->piece->stream, depth);
 	exception = stack->frames[depth - 1];
 	stack_pop_to(stack, depth - 1, 0);
-	if (resumes(exception.return_address, place->address))
+	if (resumes(exception.return_address, place->address)) {
+		run_on(thread, place);
 		return;
+	}
 	/* The kernel itself takes a branch that has a probe on it. */
 	if (exception.emulated == EVENT_CALL)
 		take_call(thread, place, exception.return_address + A64_SIZE);
