@@ -1,5 +1,7 @@
 #include "common/session/thread_rank.h"
 
+#include "common/perf/stack_format.h"
+
 enum thread_class {
 	THREAD_TRIGGERING,
 	THREAD_SIBLING,
@@ -52,6 +54,8 @@ char *subject_describe(const struct session *session)
 {
 	const struct session_trigger *trigger = &session->trigger;
 
+	if (trigger->tid >= FIRST_GOROUTINE_TID)
+		return g_strdup_printf("the triggering goroutine (of pid %d)", trigger->pid);
 	if (trigger->tid > 0)
 		return g_strdup_printf("the triggering thread (tid %d%s%s)", trigger->tid,
 				       trigger->process ? " of " : "", trigger->process ?: "");

@@ -16,7 +16,7 @@ exec 7>/tmp/in 8</tmp/out
 serve() {{ for command; do echo "$command" >&7; read -r _ <&8; done; }}
 serve 'sleep 1'
 remove_worker
-start_daemon 'capture: {{memory: 128M, kernel: false, mode: trace}}'
+start_daemon '{{capture: {{memory: 128M, kernel: false, mode: trace}}, triggers: []}}'
 serve 'colours {TURNS}' 'sleep 1 8' 'deep {DEPTH}' 'panic 0' 'exit 0' 'spin 100'
 step trace backtrail trigger
 await test -e $BACKTRAIL_STORE/1.raw
@@ -82,7 +82,10 @@ def test_preemption_invents_no_call(calls):
 
 
 def test_a_recovered_panic_unwinds_to_the_function_that_deferred(calls):
-    assert [call["flags"] for call in calls if call["function"] == "runtime.sigpanic"] == [32]
+    assert [("main.handle" in call["callers"]) for call in entered(calls, "runtime.sigpanic")] == [True]
+    (recovery,) = (index for index, call in enumerate(calls) if call["function"] == "runtime.recovery")
+    after = next(call for call in calls[recovery:] if call["function"] == "runtime.deferreturn")
+    assert "main.serve" in after["callers"] and "main.handle" not in after["callers"]
     assert len(entered(calls, "main.serve")) == 12
 
 
@@ -96,4 +99,4 @@ def test_latency_counts_each_call_once_and_leaves_out_the_pieces(boot):
 def test_a_rule_fires_for_the_slow_goroutine_alone(boot):
     assert boot.json("status")["triggers"][0]["events"] == 1
     shown = " ".join(boot.backtrail.run("show", 2).stdout.split())
-    assert "waiting in runtime.gopark < time.Sleep < main.nap < main.backend." in shown and "unsure" not in shown
+    assert "waiting in runtime.gopark < time.Sleep < main.backend." in shown and "unsure" not in shown

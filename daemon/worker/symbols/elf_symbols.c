@@ -57,9 +57,23 @@ static const char *keep_name(struct loader *loader, const char *name, enum label
 	return g_string_chunk_insert(loader->symbols->names, resolver);
 }
 
+/* The code by which Go and its assembly call each other has the name of the function called. */
+static const char *keep_go_name(struct loader *loader, GHashTable *written,
+				const struct go_function *function)
+{
+	g_autofree char *wrapper = NULL;
+
+	if (g_hash_table_contains(written, function->name) &&
+	    go_function_is_generated(loader->file->go, function))
+		wrapper = g_strconcat(function->name, "@wrapper", NULL);
+	g_hash_table_add(written, (char *)function->name);
+	return g_string_chunk_insert(loader->symbols->names, wrapper ?: function->name);
+}
+
 /* They take the place of any symbols, so that stripping changes no name. */
 static void add_go_labels(struct loader *loader, GArray *labels)
 {
+	g_autoptr(GHashTable) written = g_hash_table_new(g_str_hash, g_str_equal);
 	const struct elf_file *file = loader->file;
 
 	for (size_t i = 0; i < go_table_count(file->go); i++) {
@@ -70,7 +84,7 @@ static void add_go_labels(struct loader *loader, GArray *labels)
 		    !elf_file_offset(file, function.entry, &label.start))
 			continue;
 		label.size = MIN(function.end - function.entry, file->size - label.start);
-		label.name = g_string_chunk_insert(loader->symbols->names, function.name);
+		label.name = keep_go_name(loader, written, &function);
 		g_array_append_val(labels, label);
 	}
 	loader->symbols->is_go = file->go;
