@@ -12,6 +12,7 @@ import threading
 
 import pytest
 
+from support.go import GOROUTINES, STRIPPED, build_go, needs_go
 from support.programs import TOP, build
 
 SOURCE = TOP / "tests/workloads/symbols/inlined.c"
@@ -288,3 +289,50 @@ def test_damaged_files_do_no_harm(symbolize, names, program, tmp_path):
             damaged[at] = generator.randrange(256)
         (tmp_path / "damaged").write_bytes(damaged)
         assert len(symbolize(tmp_path / "damaged", range(place, place + 64, 4), ASAN_OPTIONS="detect_leaks=0")) == 16
+
+
+@pytest.fixture(scope="module")
+def go_programs(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("go")
+    return build_go(GOROUTINES, directory / "whole"), build_go(GOROUTINES, directory / "stripped", STRIPPED)
+
+
+def go_places(program, count):
+    """Random addresses within functions that are written in Go."""
+    chance = random.Random(1)
+    bodies = [(address, size) for name, (address, size) in functions(program).items()
+              if size > 64 and name.startswith(("main.", "bufio.", "strconv.", "sync.", "time."))]
+    return [address + chance.randrange(size) for address, size in chance.choices(bodies, k=count)]
+
+
+@needs_go
+def test_a_stripped_go_program_has_the_lines_that_its_dwarf_would_give(symbolize, go_programs):
+    whole, stripped = go_programs
+    places = go_places(whole, 300)
+    listing = subprocess.run(["addr2line", "-aife", whole, *map(hex, places)], check=True, capture_output=True,
+                             text=True).stdout
+    expected = [[(name, int(line)) for name, line in re.findall(r"^(.*)\n.*:(\d+).*\n", entry, re.M)]
+                for entry in re.split(r"^0x\w+\n", listing, flags=re.M)[1:]]
+    found = symbolize(stripped, map(offset_of(stripped), places))
+    if not any(expected):
+        pytest.skip("addr2line cannot read this Go's DWARF")
+    # It gives an inlined call the name of its caller.
+    assert [[frame["line"] for frame in row["source"]] for row in found] == [[line for _, line in frames]
+                                                                             for frames in expected]
+    assert [row["name"] for row in found] == [frames[-1][0] for frames in expected]
+    assert any(len(frames) > 2 for frames in expected)
+
+
+@needs_go
+def test_a_damaged_go_table_does_no_harm(symbolize, go_programs, tmp_path):
+    whole, stripped = go_programs
+    places = list(map(offset_of(stripped), go_places(whole, 50)))
+    start, size = (int(field, 16) for field in re.search(r"\.gopclntab +\w+ +\w+ (\w+) (\w+)",
+                                                         tool("readelf", "-SW", stripped)).groups())
+    chance = random.Random(2)
+    for reach, count in [(72, 1)] * 8 + [(size, 20000)] * 4:
+        damaged = bytearray(stripped.read_bytes())
+        for _ in range(count):
+            damaged[start + chance.randrange(reach)] = chance.randrange(256)
+        (tmp_path / "damaged").write_bytes(damaged)
+        assert len(symbolize(tmp_path / "damaged", places)) == len(places)

@@ -80,7 +80,7 @@ static void add_go_labels(struct loader *loader, GArray *labels)
 		const struct go_function function = go_table_function(file->go, i);
 		struct label label = { 0 };
 
-		if (!go_table_holds(file->go, function.entry) ||
+		if (!function.name || !go_table_holds(file->go, function.entry) ||
 		    !elf_file_offset(file, function.entry, &label.start))
 			continue;
 		label.size = MIN(function.end - function.entry, file->size - label.start);
