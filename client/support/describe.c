@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/perf/stack_format.h"
+
 /* By bit. A flag without words shows in the name already. */
 static const struct {
 	const char *name, *words;
@@ -19,13 +21,16 @@ static const struct {
 	{ "late-code", "code read later" },
 	{ "bridged", "across a wrap" },
 	{ "from-stack", "from the stack" },
+	{ "loop", "tail call in a loop" },
 };
 
 char *thread_describe(const struct session_thread *thread)
 {
 	GString *text = g_string_new(thread->comm ?: thread->pid == 0 ? "idle" : "unknown thread");
 
-	if (thread->tid >= 0) {
+	if (thread->tid >= FIRST_GOROUTINE_TID) {
+		g_string_printf(text, "a goroutine of pid %d", thread->pid);
+	} else if (thread->tid >= 0) {
 		g_string_append_printf(text, " (tid %d", thread->tid);
 		if (thread->pid >= 0 && thread->pid != thread->tid)
 			g_string_append_printf(text, ", pid %d", thread->pid);
@@ -61,6 +66,8 @@ char *call_describe(struct session *session, uint32_t function_id, const char *d
 	/* Nothing of such a call is traced. */
 	if (flags & CALL_FROM_STACK)
 		flags &= ~(uint32_t)(CALL_NO_ENTRY | CALL_BRIDGED);
+	if (flags & CALL_LOOP)
+		flags &= ~(uint32_t)CALL_TAIL;
 	if (detail)
 		g_string_append_printf(text, " %s", detail);
 	for (unsigned bit = 0; bit < G_N_ELEMENTS(flag_texts); bit++) {

@@ -3,6 +3,7 @@
 #include "client/support/describe.h"
 #include "client/support/table.h"
 #include "common/base/units.h"
+#include "common/perf/stack_format.h"
 
 enum stream_column { ID, BUFFER, CPU, FROM_NS, UNTIL_NS, INSTRUCTIONS, BYTES, TIME_SOURCE };
 
@@ -46,6 +47,8 @@ static const char *event_warning(struct session *session, bool late, bool cpu_tr
 		return "The event lies outside the trace: what led up to it was overwritten before the freeze.";
 	if (session->trigger.cpu >= 0 && !cpu_traced)
 		return "The event lies outside the trace: its CPU left none.";
+	if (session->trigger.tid >= FIRST_GOROUTINE_TID)
+		return "The trace does not tell the goroutine from others; `latency` and `tail` find calls of its function.";
 	if (session->trigger.tid > 0 && !(thread && thread->sources & SOURCE_BIT(SOURCE_TRACE)))
 		return "The triggering thread is not in the trace.";
 	return NULL;

@@ -20,6 +20,7 @@ enum call_flag {
 	CALL_LATE_CODE = 1 << 10,  /* followed through bytes that were read after the fact */
 	CALL_BRIDGED = 1 << 11,	   /* taken to have lasted through a wrap, which it holds */
 	CALL_FROM_STACK = 1 << 12, /* known only from the thread's stack at the trigger */
+	CALL_LOOP = 1 << 13, /* entered by a jump from the call before it, which it replaces */
 };
 
 /* X(constant, gaps.reason, what it means) */
@@ -44,7 +45,9 @@ enum call_flag {
 	X(GAP_FILTERED, "filtered", "a filter kept the code that ran here out of the trace")   \
 	X(GAP_NO_PATH, "no-path", "the trace counts these instructions but omits their path")  \
 	X(GAP_DECODER, "decoder-failed", "the decoder crashed or hung on this trace")          \
-	X(GAP_TOO_DEEP, "too-deep", "the call stack passed its limit and was begun again")
+	X(GAP_TOO_DEEP, "too-deep", "the call stack passed its limit and was begun again")     \
+	X(GAP_IMPLAUSIBLE, "implausible",                                                      \
+	  "a call or return led to the middle of a function, so the path is in doubt")
 
 #define GAP_CONSTANT(constant, name, meaning) constant,
 enum gap_reason { GAP_NONE, GAP_REASONS(GAP_CONSTANT) N_GAP_REASONS };

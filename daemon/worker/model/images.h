@@ -16,9 +16,14 @@ enum function_role {
 	ROLE_STUB,
 	ROLE_LAZY_STUB,
 	ROLE_SETJMP,
-	ROLE_SWITCH,  /* it leaves one stack for another */
-	ROLE_INLINED, /* it has no place of its own */
-	ROLE_MARKER,  /* no function, but a remark that stands among the frames of a stack */
+	ROLE_SWITCH,	  /* it leaves one stack for another */
+	ROLE_GO_LEAVE,	  /* it leaves a goroutine for the scheduler's stack */
+	ROLE_GO_YIELD,	  /* it lets other threads have the goroutine that was left */
+	ROLE_GO_RESUME,	  /* it jumps into a goroutine */
+	ROLE_GO_INJECTED, /* a signal's handler makes the interrupted code call it */
+	ROLE_GO_END,	  /* a goroutine's first function returns into it, with no call */
+	ROLE_INLINED,	  /* it has no place of its own */
+	ROLE_MARKER,	  /* no function, but a remark that stands among the frames of a stack */
 };
 
 struct function {
@@ -34,6 +39,7 @@ struct function {
 
 	/* The rest belongs to the thread that joins slices. The id is given at the first call. */
 	uint32_t id;
+	bool is_in_tail_loop;
 	uint64_t calls, tail_calls, self_instructions, total_instructions;
 	int64_t self_ns, total_ns;
 };
@@ -63,6 +69,11 @@ struct image {
 static inline bool image_is_probe_page(const struct image *image)
 {
 	return image && g_strcmp0(image->public.path, "[uprobes]") == 0;
+}
+
+static inline bool function_is_of_go(const struct function *function)
+{
+	return function->image && symbols_are_of_go(function->image->public.symbols);
 }
 
 struct images;
@@ -102,5 +113,8 @@ struct function *images_inlined_function(struct image *image, const char *symbol
 
 /* What stands for an exception of the trace's @type on a CPU of @profile, such as "[syscall]". */
 struct function *images_exception(struct images *images, unsigned type, char profile);
+
+/* What stands for the unseen call that began a loop of tail calls. */
+struct function *images_tail_loop(struct images *images);
 
 char *function_name(const struct function *function);
