@@ -20,6 +20,8 @@ static const struct {
 	{ "bridged", "across a wrap" },
 	{ "from-stack", "from the stack" },
 	{ "loop", "tail call in a loop" },
+	{ "binding", "lazy binding" },
+	{ "probe", "probe" },
 };
 
 char *thread_describe(const struct session_thread *thread)

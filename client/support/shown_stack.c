@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "client/support/aside.h"
 #include "client/support/shown_frame.h"
 #include "client/support/view.h"
 #include "common/session/samples.h"
@@ -136,6 +137,18 @@ static char *describe_taking(const struct recorded_stack *stack)
 									: "running");
 }
 
+static void drop_trigger_call(struct shown_stack *shown)
+{
+	const unsigned ours = trigger_call_frames(shown->session, shown->thread, shown->recorded);
+
+	for (unsigned i = 0; ours && i < shown->frames->len; i++)
+		if (g_array_index(shown->frames, struct shown_frame, i).place ==
+		    recorded_frame_at(shown->recorded, ours - 1)) {
+			g_array_remove_range(shown->frames, 0, i + 1);
+			return;
+		}
+}
+
 static void use_recorded(struct shown_stack *shown, bool fold_kernel)
 {
 	shown->source = SOURCE_STACKS;
@@ -143,6 +156,8 @@ static void use_recorded(struct shown_stack *shown, bool fold_kernel)
 	shown->at_signal = g_strcmp0(shown->recorded->state, "signal") == 0;
 	shown->when = describe_taking(shown->recorded);
 	merge_with_trace(shown, fold_kernel);
+	if (fold_kernel)
+		drop_trigger_call(shown);
 }
 
 /* Go back to the entry of the last call that the filter takes. Returns false if there is none. */
@@ -183,6 +198,12 @@ static bool use_trace(struct shown_stack *shown, const struct stack_question *qu
 
 	if (rewinds && !rewind_to_match(question, shown->thread, &moment))
 		moment = moment_at(shown->session, shown->thread, TIME_MIN);
+	if (!rewinds && question->fold_kernel) {
+		if (question->ns == TIME_MAX)
+			trigger_call_start(shown->session, shown->thread, &moment);
+		moment.running = call_binding_of(shown->session,
+						 call_folded_into(shown->session, moment.running));
+	}
 	frames = backtrace_at(shown->session, shown->thread, moment, question->fold_kernel);
 	for (unsigned i = 0; i < frames->len; i++) {
 		add_traced(shown, &g_array_index(frames, struct backtrace_frame, i), NULL);

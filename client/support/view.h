@@ -34,10 +34,10 @@ int view_end_rows(struct view *view);
 /* The exit status for @error, which it reports: a word that names no session is wrong usage. */
 int session_failed(const struct command *command, const GError *error);
 
-#define KERNEL_OPTION(flag)                                                                      \
-	{                                                                                        \
-		"kernel", 0, 0, G_OPTION_ARG_NONE, flag, "Show the calls inside the kernel too", \
-			NULL                                                                     \
+#define KERNEL_OPTION(flag)                                                \
+	{                                                                  \
+		"kernel", 0, 0, G_OPTION_ARG_NONE, flag,                   \
+			"Unfold the kernel, lazy binding and probes", NULL \
 	}
 /* Not if the user asked for the kernel's calls, by that option or by naming a function of it. */
 bool view_folds_kernel(const struct view *view, bool kernel_option);

@@ -51,13 +51,20 @@ static void report_entries(struct call_walker *walker)
 	walker->reported = walker->depth;
 }
 
+/* A signal's handler is no part of the binding that it interrupts. */
+static bool is_folded_into(const struct walk_frame *frame, const struct call *call)
+{
+	return frame->folds && (frame->call.flags & CALL_BINDING ? !(call->flags & CALL_SIGNAL)
+								 : call->flags & CALL_KERNEL);
+}
+
 static void push(struct call_walker *walker, int64_t id, const struct call *call)
 {
 	const struct walk *walk = walker->walk;
 	const struct filter *filter = walk->filter;
 	struct walk_frame *frame;
 
-	if (walker->depth && top(walker)->folds && call->flags & CALL_KERNEL)
+	if (walker->depth && is_folded_into(top(walker), call))
 		return;
 	if (walker->depth == walker->room) {
 		walker->room = MAX(2 * walker->room, 64);
@@ -66,7 +73,8 @@ static void push(struct call_walker *walker, int64_t id, const struct call *call
 	frame = &walker->frames[walker->depth++];
 	*frame = (struct walk_frame){ .id = id, .call = *call };
 	frame->folds = walk->fold_kernel &&
-		       call_enters_kernel(call, walker->depth > 1 ? &frame[-1].call : NULL);
+		       (call_enters_kernel(call, walker->depth > 1 ? &frame[-1].call : NULL) ||
+			(call->flags & CALL_BINDING && walker->scope));
 	if (frame->folds)
 		frame->detail = exception_detail(walk->session, id, call);
 	frame->began_earlier = id < walker->from.next_call_id;

@@ -3,6 +3,7 @@
  */
 #include <stdlib.h>
 
+#include "client/support/aside.h"
 #include "client/support/verbs.h"
 #include "client/support/view.h"
 #include "client/views/sampled.h"
@@ -21,14 +22,23 @@ struct tail_line {
 struct tail {
 	struct view *view;
 	const struct session_thread *thread;
-	bool fold_kernel;
+	bool fold_kernel, fold_asides; /* the second: lazy binding and probes */
 	struct moment from, until;
 	GArray *lines;	  /* the latest first */
 	unsigned callers; /* how many of the last lines only say where the others were */
-	bool reaches_start;
+	bool reaches_start, passed_probe;
 	int32_t min_depth;
 	struct table *table;
 };
+
+static bool is_left_out(struct tail *tail, const struct tail_line *line)
+{
+	if (!tail->fold_asides)
+		return false;
+	tail->passed_probe |= !!(line->call.flags & CALL_PROBE);
+	return line->call.flags & CALL_PROBE ||
+	       call_binding_of(tail->view->session, line->id) != line->id;
+}
 
 static void collect_calls(struct tail *tail, unsigned count)
 {
@@ -48,7 +58,7 @@ static void collect_calls(struct tail *tail, unsigned count)
 
 		if (entry != line.id)
 			cursor.next_id = entry;
-		else if (filter_takes_cpu(filter, call->cpu))
+		else if (filter_takes_cpu(filter, line.call.cpu) && !is_left_out(tail, &line))
 			g_array_append_val(tail->lines, line);
 	}
 	tail->reaches_start = !call_cursor_next(&cursor);
@@ -175,8 +185,11 @@ static void print_gaps(struct tail *tail, struct gap_reader *gaps, int64_t id,
 
 	for (; gaps->has_gap && gaps->gap.next_call_id <= id && gaps->gap.from_ns <= tail->until.ns;
 	     gap_reader_next(gaps)) {
-		struct gap_row *row = find_row(tail, rows, &gaps->gap);
+		struct gap_row *row;
 
+		if (tail->fold_asides && gap_is_probe(&gaps->gap))
+			continue;
+		row = find_row(tail, rows, &gaps->gap);
 		row->gap.until_ns = gaps->gap.until_ns;
 		row->count++;
 	}
@@ -211,13 +224,16 @@ static void print_lines(struct tail *tail)
 static void print_thread(struct view *view, unsigned index, unsigned count, bool fold_kernel)
 {
 	g_autoptr(GArray) lines = g_array_new(false, false, sizeof(struct tail_line));
-	struct tail tail = { view, view_thread(view, index), fold_kernel, .lines = lines,
-			     .min_depth = INT32_MAX };
+	struct tail tail = { view,	     view_thread(view, index),
+			     fold_kernel,    fold_kernel && !view->filter->functions,
+			     .lines = lines, .min_depth = INT32_MAX };
 	int64_t until_ns = default_time(view->session, tail.thread);
 
 	filter_window(view->filter, view->session, tail.thread, &tail.from, &tail.until);
 	if (!filter_has_window(view->filter) && until_ns != TIME_MAX)
 		tail.until = moment_at(view->session, tail.thread, until_ns);
+	if (!filter_has_window(view->filter) && tail.fold_asides)
+		trigger_call_start(view->session, tail.thread, &tail.until);
 	collect_calls(&tail, count);
 	if (!view->command->json) {
 		if (!view->filter->functions)
@@ -235,6 +251,8 @@ static void print_thread(struct view *view, unsigned index, unsigned count, bool
 	table_free(tail.table);
 	if (!view->command->json && !lines->len)
 		say(STYLE_DIM, "No call matches.\n");
+	if (!view->command->json && tail.passed_probe)
+		say(STYLE_DIM, "Probes and their gaps are left out; --kernel shows them.\n");
 }
 
 int verb_tail(struct command *command)

@@ -32,6 +32,11 @@ void gap_reader_close(struct gap_reader *reader);
  */
 bool gap_is_inside(const struct gap *gap, const struct call *call);
 
+static inline bool gap_is_probe(const struct gap *gap)
+{
+	return g_strcmp0(gap->reason, gap_reason_name(GAP_PROBE)) == 0;
+}
+
 /* "gap: REASON at ADDRESS in IMAGE (what that means)" */
 char *gap_describe(const struct gap *gap);
 void gap_to_json(json_object *object, const struct gap *gap);

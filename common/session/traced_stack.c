@@ -95,6 +95,18 @@ static void add_missing_code(GArray *frames, struct session *session,
 		g_array_append_vals(frames, &(struct backtrace_frame){ .gap = gaps.gap }, 1);
 }
 
+/* A thread that a probe has stopped is where the probe is. Returns the call to go on from. */
+static int64_t pass_probe(GArray *frames, struct session *session, int64_t id)
+{
+	struct call call;
+
+	if (frames->len && gap_is_probe(&g_array_index(frames, struct backtrace_frame, 0).gap))
+		g_array_set_size(frames, 0);
+	while (call_get(session, id, &call) && call.flags & CALL_PROBE)
+		id = call_parent(id, &call);
+	return id;
+}
+
 GArray *backtrace_at(struct session *session, const struct session_thread *thread,
 		     struct moment moment, bool fold_kernel)
 {
@@ -104,6 +116,8 @@ GArray *backtrace_at(struct session *session, const struct session_thread *threa
 	if (fold_kernel)
 		frame.id = call_folded_into(session, frame.id);
 	add_gap(frames, session, thread, moment);
+	if (fold_kernel)
+		frame.id = pass_probe(frames, session, frame.id);
 	for (; call_get(session, frame.id, &frame.call);
 	     frame.id = call_parent(frame.id, &frame.call)) {
 		if (frame.call.flags & CALL_NO_CODE)

@@ -20,7 +20,9 @@ enum call_flag {
 	CALL_LATE_CODE = 1 << 10,  /* followed through bytes that were read after the fact */
 	CALL_BRIDGED = 1 << 11,	   /* taken to have lasted through a wrap, which it holds */
 	CALL_FROM_STACK = 1 << 12, /* known only from the thread's stack at the trigger */
-	CALL_LOOP = 1 << 13, /* entered by a jump from the call before it, which it replaces */
+	CALL_LOOP = 1 << 13,	/* entered by a jump from the call before it, which it replaces */
+	CALL_BINDING = 1 << 14, /* the dynamic linker found the next call's function in it */
+	CALL_PROBE = 1 << 15,	/* a uprobe's breakpoint, or the instruction that it displaced */
 };
 
 /* X(constant, gaps.reason, what it means) */

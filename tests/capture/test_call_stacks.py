@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from support.call_tree import EXCEPTION, KERNEL, RESUMED, SIGNAL, TAIL, UNWOUND, CallTree, assert_well_nested
+from support.call_tree import (EXCEPTION, KERNEL, RESUMED, SIGNAL, TAIL, UNWOUND, CallTree, assert_no_call_is_invented,
+                               assert_well_nested)
 from support.generated import ranges_of
 from support.programs import TOP, Backtrail, build
 
@@ -113,6 +114,26 @@ def test_a_call_through_the_plt_is_one_of_its_target(tree):
     assert not [call for call in tree.calls.values() if call["function"].endswith("@plt")]
 
 
+def test_lazy_binding_is_one_row(sessions, tree):
+    def rows(verb, *options):
+        return sessions.backtrail.json(verb, tree.session, "--comm", "flow", *options)
+
+    def names(rows, level):
+        return [("binding" if "binding" in row["flags"] else row["function"], row[level] - rows[0][level])
+                for row in rows if row["type"] == "call" and "exception" not in row["flags"]]
+
+    first = tree.named("plt")[0]
+    start = sessions.backtrail.value(tree.session, f"SELECT start_ns FROM calls WHERE id = {first['id']}")
+    window = ["--since", start - 1, "--until", start + first["duration_ns"] + 1] if start else []
+    tail = [row for row in rows("tail", "-n", 10**6, *window) if row.get("id", 0) >= first["id"]]
+    assert names(tail, "depth")[:6] == \
+        [("plt", 0), ("binding", 1), ("library_function", 1), ("probe", 2), ("binding", 1), ("chosen_variant", 1)]
+    assert names(rows("tree", "--function", "plt"), "level") == \
+        [("plt", 0), ("binding", 1), ("library_function", 1), ("probe", 2), ("chosen_variant", 1)]
+    for options in (["plt", "--kernel"], ["choose_variant"]):
+        assert "choose_variant" in [row.get("function") for row in rows("tree", "--function", *options)]
+
+
 def test_longjmp_returns_to_the_frame_that_called_setjmp(tree):
     assert tree.stacks("probe", under="long_jump") == {"main long_jump jumper probe": 5}
     assert [call["flags"] for call in tree.named("jumper")] == [0, UNWOUND, UNWOUND, UNWOUND, UNWOUND] * 5
@@ -201,4 +222,5 @@ def test_an_unknown_order_is_a_gap(sessions):
 def test_calls_nest_and_the_engines_agree(sessions, name):
     backtrail, session = sessions.backtrail, sessions.tree(name).session
     assert_well_nested(backtrail, session)
+    assert_no_call_is_invented(backtrail, session)
     assert ranges_of(backtrail, session) == ranges_of(backtrail, sessions.load(name, "--engine", "opencsd"))

@@ -3,6 +3,7 @@
 import pytest
 
 from support.board import Board
+from support.call_tree import assert_no_call_is_invented
 from support.programs import TOP
 
 MS = 1_000_000
@@ -25,6 +26,19 @@ capture() {
 capture false service handle_request ./service quick 5 request 2500
 capture true service handle_request ./service quick 5 request 2500
 capture false handlers shop::Cart::checkout ./handlers 0 -1 0 2500
+
+remove_worker
+start_daemon '{capture: {memory: 1M, kernel: false}, limits: {overall: none},
+    triggers: {application: true, limit: none}}'
+captures=0
+for program in called inlined bare; do
+    ./$program
+    await_session $((captures += 1))
+done
+stop_daemon
+save_store asked
+rm -r $BACKTRAIL_STORE
+restore_worker
 
 cp service /tmp/service
 start_daemon "{capture: {memory: 4M, kernel: false}, triggers: [
@@ -53,6 +67,8 @@ def boot(tmp_path_factory):
     board = Board(tmp_path_factory.mktemp("probed"))
     board.compile("service", TOP / "tests/workloads/daemon/service.c", "-static")
     board.compile("handlers", TOP / "tests/workloads/daemon/handlers.cc", "-static")
+    for name, *flags in ("called", "-O0"), ("inlined", "-O2"), ("bare", "-O2", "-g0"):
+        board.compile(name, TOP / "tests/workloads/stacks/asks.c", "-Wl,-z,lazy", *flags)
     board.run(SCRIPT)
     return board
 
@@ -74,6 +90,38 @@ def test_a_probed_function_keeps_its_calls_and_its_callers(boot, store, function
     assert {gap["reason"] for gap in gaps} == {"probe"}
     assert "signal" not in client.run("tail", 1).stdout
     assert "DIR/[uprobes]" not in client.run("show", 1).stdout
+    assert_no_call_is_invented(client, 1)
+
+
+def functions(client, *arguments):
+    return [row.get("function", "gap") for row in client.json(*arguments)]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("store", ["1", "2"])
+def test_probes_are_in_neither_the_tail_nor_the_stack(boot, store):
+    client = boot.store(store)
+    client.run("decode", 1)
+    tail = functions(client, "tail", 1)
+    assert tail.count("handle_request") == 6
+    assert not [name for name in tail if name.startswith(("[breakpoint]", "[uprobes]", "gap"))]
+    assert "Probes and their gaps are left out" in client.run("tail", 1).stdout
+    assert {"[breakpoint]", "gap"} <= set(functions(client, "tail", 1, "--kernel", "-n", 10**6))
+    for row in client.sql(1, """SELECT start_ns FROM calls WHERE tid = (SELECT tid FROM triggers)
+                                AND function = '[breakpoint]' AND duration_ns > 2 ORDER BY id LIMIT 2"""):
+        assert functions(client, "stack", 1, "--at", row["start_ns"] + 1)[:2] == ["handle_request", "main"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("session", [1, 2, 3], ids=["called", "inlined", "inlined-without-debug-information"])
+def test_the_tail_and_the_stack_end_where_the_program_asks(boot, session):
+    client = boot.store("asked")
+    client.run("decode", session)
+    assert [name for name in functions(client, "tail", session) if name[0] != "["][-3:] == ["notice", "ask", "probe"]
+    assert functions(client, "stack", session)[:2] == ["ask", "main"]
+    assert "sendto" not in client.run("show", session).stdout
+    assert any("sendto" in name for name in functions(client, "stack", session, "--kernel"))
+    assert_no_call_is_invented(client, session)
 
 
 @pytest.mark.long

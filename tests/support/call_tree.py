@@ -6,7 +6,7 @@ from typing import Any
 from support.programs import Argument, Backtrail
 
 TAIL, NO_ENTRY, NO_EXIT, EXCEPTION, SIGNAL, UNWOUND, SUSPENDED, RESUMED, KERNEL = (1 << bit for bit in range(9))
-BRIDGED, FROM_STACK, LOOP = (1 << bit for bit in range(11, 14))
+BRIDGED, FROM_STACK, LOOP, BINDING, PROBE = (1 << bit for bit in range(11, 16))
 
 Call = dict[str, Any]
 

@@ -58,7 +58,8 @@ struct mark {
 			struct place place;
 			unsigned type; /* of an exception */
 			const struct block
-				*probed; /* the branch that a breakpoint stood in for, or NULL */
+				*probed;   /* the branch that a breakpoint stood in for, or NULL */
+			bool may_be_probe; /* a breakpoint that the program's code does not have */
 			enum gap_reason reason;
 			enum gap_scope scope;
 		};

@@ -371,6 +371,9 @@ void walker_exception(struct walker *walker, unsigned type, uint64_t address)
 	if (type == EXCEPTION_BREAKPOINT && block && block->a64 && block->instructions == 1 &&
 	    block->ending != ENDING_NONE)
 		mark.probed = block;
+	if (type == EXCEPTION_BREAKPOINT && !walker->privileged && !walker->source->bare_metal)
+		mark.may_be_probe = block ? block->rules || block->instructions > 1
+					  : image_is_probe_page(mark.place.function->image);
 	add_mark(walker, mark);
 }
 

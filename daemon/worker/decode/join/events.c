@@ -209,6 +209,7 @@ static void take_detour(struct reducer *reducer, const struct mark *mark)
 	event->address = mark->place.address;
 	event->function = mark->place.function;
 	event->flags = event[-1].flags;
+	event->may_be_probe = mark->may_be_probe;
 	if (mark->probed)
 		event->emulated = (uint8_t)departure(step_of(mark->probed, true));
 	reducer->last = NULL;

@@ -56,7 +56,8 @@ struct flow_event {
 		uint16_t due;	 /* of EVENT_END: the kind of arrival that comes next */
 		bool unordered; /* of EVENT_SLICE: its place among those on other CPUs is unknown */
 	};
-	uint8_t emulated; /* of EVENT_EXCEPTION: the kind of branch that it stood in for, if any */
+	uint8_t emulated;  /* of EVENT_EXCEPTION: the kind of branch that it stood in for, if any */
+	bool may_be_probe; /* of EVENT_EXCEPTION */
 };
 
 struct events {

@@ -130,7 +130,7 @@ static inline void pop(struct stack *stack, uint32_t flags)
 
 	/* A probe interrupts its thread as a signal does, but is none. */
 	if (G_UNLIKELY(ending.flags & CALL_SIGNAL) && image_is_probe_page(frame->function->image))
-		ending.flags &= ~(uint32_t)CALL_SIGNAL;
+		ending.flags ^= CALL_SIGNAL | CALL_PROBE;
 	tally->active--;
 	tally->instructions = frame->tally_instructions + ending.instructions;
 	tally->ns = time_add(frame->tally_ns, ending.duration_ns);

@@ -266,7 +266,7 @@ static void leave_resolver(struct traced_thread *thread, const struct flow_event
 {
 	const struct frame resolver = *stack_top(&thread->stack);
 
-	stack_pop_to(&thread->stack, thread->stack.depth - 1, 0);
+	stack_pop_to(&thread->stack, thread->stack.depth - 1, CALL_BINDING);
 	if (resolver.flags & CALL_TAIL)
 		push_tail(thread, place);
 	else
@@ -511,6 +511,15 @@ static void return_from_unseen_exception(struct traced_thread *thread,
 	}
 }
 
+/* After a uprobe the kernel runs the instruction, elsewhere or by itself. A debugger does not. */
+static bool ends_as_probe(const struct frame *breakpoint, const struct flow_event *place)
+{
+	return image_is_probe_page(place->function->image) ||
+	       image_is_probe_page(breakpoint[-1].function->image) ||
+	       (breakpoint->emulated ? place->address != breakpoint->return_address
+				     : place->address == breakpoint->return_address + A64_SIZE);
+}
+
 static void take_exception_return(struct traced_thread *thread, const struct flow_event *place)
 {
 	struct stack *stack = &thread->stack;
@@ -524,6 +533,9 @@ static void take_exception_return(struct traced_thread *thread, const struct flo
 	}
 	if (thread->link.taken && to_user)
 		stack_link_try(&thread->link, stack, thread->piece->stream, depth);
+	if (stack->frames[depth - 1].flags & CALL_PROBE &&
+	    !ends_as_probe(&stack->frames[depth - 1], place))
+		stack->frames[depth - 1].flags &= ~(uint32_t)CALL_PROBE;
 	exception = stack->frames[depth - 1];
 	stack_pop_to(stack, depth - 1, 0);
 	if (resumes(exception.return_address, place->address)) {
@@ -551,7 +563,8 @@ static void take_exception(struct traced_thread *thread, const struct flow_event
 		images_exception(thread->stack.world->source->images, event->exception_type,
 				 thread->piece->stream->unit.profile);
 	place.flags = bare_metal ? 0 : PLACE_KERNEL;
-	frame = push(thread, &place, event->address, CALL_EXCEPTION);
+	frame = push(thread, &place, event->address,
+		     CALL_EXCEPTION | (event->may_be_probe ? CALL_PROBE : 0));
 	frame->from_user = !(event->flags & PLACE_KERNEL) && !bare_metal;
 	frame->emulated = event->emulated;
 	traced_thread_close_gap(thread);
