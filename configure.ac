@@ -21,7 +21,7 @@ AM_CONDITIONAL([CROSS_COMPILING], [test "x$cross_compiling" = xyes])
 
 PKG_CHECK_MODULES([COMMON], [glib-2.0 >= 2.74 sqlite3 >= 3.40 libzstd nettle json-c])
 PKG_CHECK_MODULES([DAEMON], [libsystemd yaml-0.1 libcap libseccomp libbpf >= 1.0])
-PKG_CHECK_MODULES([WORKER], [libopencsd >= 1.3.3 libelf libdw inih capstone libprotobuf-c zlib])
+PKG_CHECK_MODULES([WORKER], [libopencsd >= 1.3.3 libelf libdw inih capstone libprotobuf-c libseccomp zlib])
 PKG_CHECK_MODULES([CLIENT], [libsystemd smartcols libprotobuf-c zlib])
 PKG_CHECK_MODULES([PUSH], [libcurl >= 7.80])
 

@@ -125,7 +125,7 @@ static void enter(void *context, struct walk_frame *frame, const struct walk_fra
 	}
 	frame->data = page;
 	page->job->items++;
-	name = session_function(page->job->session, call->function_id)->name;
+	name = session_function(page->job->session, call->function_id)->label;
 	if ((detail = frame->detail ?: exception_detail(page->job->session, frame->id, call)))
 		detailed = g_strjoin(" ", name, detail, NULL);
 	write_record(page, RECORD_ENTER, axis_enter(&page->axis, call),

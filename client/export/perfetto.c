@@ -185,7 +185,7 @@ static void enter(void *context, struct walk_frame *frame, UNUSED const struct w
 
 	if (g_hash_table_add(writer->named, GUINT_TO_POINTER(call->function_id)))
 		intern(writer, call->function_id,
-		       session_function(writer->job->session, call->function_id)->name, false);
+		       session_function(writer->job->session, call->function_id)->label, false);
 	event.has_name_id = true;
 	event.name_id = call->function_id;
 	if (note_measure(writer->drawn->source, frame, place, &measure))

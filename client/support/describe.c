@@ -52,7 +52,7 @@ const char *flag_name(unsigned bit)
 char *call_describe(struct session *session, uint32_t function_id, const char *detail,
 		    uint32_t flags)
 {
-	GString *text = g_string_new(session_function(session, function_id)->name);
+	GString *text = g_string_new(session_function(session, function_id)->label);
 	bool any = false;
 
 	/* This is true of all the kernel's code, so `show` says it once. */
@@ -89,8 +89,14 @@ void function_to_json(json_object *object, struct session *session, uint32_t fun
 	json_set_text(object, "function", function->name);
 	json_set_int(object, "function_id", function_id);
 	json_set_text(object, "image", function->image);
-	if (detail)
-		json_set_text(object, "syscall", detail);
+	if (detail || function->syscall)
+		json_set_text(object, "syscall", detail ?: function->syscall);
+	if (function->sharers) {
+		json_object *names = json_set_array(object, "shared_with");
+
+		for (char **name = function->sharers; *name; name++)
+			json_object_array_add(names, json_text(*name));
+	}
 }
 
 void flags_to_json(json_object *object, uint32_t flags)

@@ -55,7 +55,7 @@ GPtrArray *path_of_frame(struct session *session, uint32_t frame, const GArray *
 		g_ptr_array_add(path,
 				g_strdup(session_function(session,
 							  sample_frame(session, frame)->function_id)
-						 ->name));
+						 ->label));
 	return path;
 }
 
@@ -73,7 +73,7 @@ GPtrArray *path_of_recorded(struct session *session, const struct recorded_stack
 		if (!frame->inlined)
 			g_ptr_array_add(
 				path,
-				g_strdup(session_function(session, frame->function_id)->name));
+				g_strdup(session_function(session, frame->function_id)->label));
 	}
 	return path;
 }

@@ -8,11 +8,11 @@
 
 #include "common/session/calls_table.h"
 
-const char *const relation_names[] = {
-	"session",  "triggers",	     "notes",	  "streams", "threads", "switches",
-	"mappings", "images",	     "functions", "gaps",    "samples", "counters",
-	"sources",  "thread_stacks", "stacks",	  "waits",   "calls",	NULL
-};
+const char *const relation_names[] = { "session",   "triggers",	     "notes",	 "streams",
+				       "threads",   "switches",	     "mappings", "images",
+				       "functions", "gaps",	     "samples",	 "counters",
+				       "sources",   "thread_stacks", "stacks",	 "waits",
+				       "aliases",   "calls",	     NULL };
 
 bool relation_create(sqlite3 *db, const char *name, sqlite3_stmt *rows, bool with_session_id,
 		     GError **error)

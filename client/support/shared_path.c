@@ -113,7 +113,7 @@ static void extend_path(GPtrArray *path, struct session *session, const GPtrArra
 		}
 		if (!leader)
 			return;
-		add_name(path, direction, session_function(session, leader)->name);
+		add_name(path, direction, session_function(session, leader)->label);
 	}
 }
 
@@ -121,7 +121,7 @@ GPtrArray *path_of_samples(struct session *session, const GArray *samples, uint3
 			   const GArray *outer, bool with_callees)
 {
 	g_autoptr(GPtrArray) ballots = g_ptr_array_new_with_free_func(ballot_free);
-	GPtrArray *path = path_of_words(session_function(session, function_id)->name);
+	GPtrArray *path = path_of_words(session_function(session, function_id)->label);
 
 	if (!samples->len)
 		return path;

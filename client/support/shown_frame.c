@@ -28,7 +28,7 @@ static char *describe_shown(struct session *session, const struct shown_frame *f
 			? backtrace_frame_describe(session, &frame->traced,
 						   place ? CALL_TAIL | CALL_SIGNAL | CALL_NO_CODE
 							 : ~(uint32_t)CALL_NO_EXIT)
-			: g_strconcat(session_function(session, frame->function_id)->name,
+			: g_strconcat(session_function(session, frame->function_id)->label,
 				      place && place->inlined ? "  (inlined)" : "", NULL);
 
 	return place && place->file

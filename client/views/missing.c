@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "client/views/nameless.h"
 #include "common/base/units.h"
 #include "common/cli/terminal.h"
 #include "common/session/thread_rank.h"
@@ -218,6 +219,8 @@ void show_missing(struct session *session, json_object *json)
 		say(STYLE_BOLD, "\nMissing\n");
 	show_gaps(&report, json ? json_set_array(json, "gaps") : NULL);
 	show_images(&report, json ? json_set_array(json, "missing_images") : NULL);
+	report.lines += show_nameless(session, report.pid,
+				      json ? json_set_array(json, "missing_names") : NULL);
 	show_notes(&report, json ? json_set_array(json, "notes") : NULL);
 	if (json)
 		return;

@@ -141,7 +141,7 @@ void sampled_tree(struct view *view, unsigned index, const struct call_tree *tre
 		table_text(table, format_count(tally->instructions).text);
 		table_text(table, format_count(tally->self_instructions).text);
 		table_indented(table, node->level,
-			       session_function(session, node->function_id)->name);
+			       session_function(session, node->function_id)->label);
 	}
 }
 

@@ -171,7 +171,8 @@ static void add_row(struct table *table, struct session *session, const struct t
 	     session->has_times && !profile->is_sampled && measure <= TOTAL_NS; measure++)
 		table_text(table, format_duration(entry->measures[measure]).text);
 	table_text(table, image);
-	table_text(table, function->name);
+	table_cell(table, "%s%s%s", function->label, function->syscall ? " " : "",
+		   function->syscall ?: "");
 }
 
 static void print_profile(struct view *view, const struct top_profile *profile, int order,

@@ -23,6 +23,9 @@ struct session_thread {
 
 struct session_function {
 	const char *name, *image;
+	const char *syscall; /* which one a "[syscall]" is, if its code shows that; else NULL */
+	const char *label;   /* the name, and a remark if its code is shared */
+	GStrv sharers;	     /* the other functions that have this code, or NULL */
 };
 
 struct session_trigger {
@@ -102,7 +105,7 @@ const struct session_function *session_function(struct session *session, uint32_
 
 /* The uint32_t ids, ascending, of the functions that @name stands for: a name with or without its
  * parameters, a mangled name, or a pattern with * and ?. Clones such as f.constprop.0 stand for f
- * if it has no other code.
+ * if it has no other code. Any alias will do, and so will the end of a Rust path.
  */
 GArray *session_match_functions(struct session *session, const char *name);
 /* The same, but fails, suggesting a name, if there is none. */

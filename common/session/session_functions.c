@@ -1,26 +1,66 @@
 #include <errno.h>
 #include <string.h>
 
+#include "common/base/rust_name.h"
 #include "common/session/session.h"
 
 #define CLONES "name > ?1 || '.' AND name < ?1 || '/'"
+
+#define ALL_NAMES \
+	"(SELECT id, name, symbol FROM functions UNION ALL SELECT function_id, name, symbol FROM aliases)"
+
+static void function_free(void *function)
+{
+	g_strfreev(((struct session_function *)function)->sharers);
+	g_free(function);
+}
+
+static void read_sharers(struct session *session, struct session_function *function, uint32_t id)
+{
+	g_autoptr(sqlite3_stmt) query = session_query(
+		session,
+		"SELECT DISTINCT name FROM aliases WHERE function_id = ? AND folded ORDER BY 1",
+		"l", (int64_t)id);
+	g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+	g_autoptr(GString) label = g_string_new(function->name);
+	unsigned count = 0;
+
+	for (; session_next(session, query); count++)
+		g_strv_builder_add(names, sql_text(query, 0, "?"));
+	if (!count)
+		return;
+	function->sharers = g_strv_builder_end(names);
+	g_string_append_printf(label, " (shared with %s", function->sharers[0]);
+	if (count > 1)
+		g_string_append_printf(label, " and %u more", count - 1);
+	function->label =
+		g_string_chunk_insert(session->strings, g_string_append_c(label, ')')->str);
+}
 
 static struct session_function *read_function(struct session *session, uint32_t id)
 {
 	struct session_function *function = g_new0(struct session_function, 1);
 	sqlite3_stmt *query = session->function_query;
+	bool is_shared = false;
 
 	if (!query)
-		query = session_query(session, "SELECT name, image FROM functions WHERE id = ?",
-				      "");
+		query = session_query(
+			session,
+			"SELECT name, image, syscall, EXISTS (SELECT 1 FROM aliases WHERE function_id = ?1 AND folded)"
+			" FROM functions WHERE id = ?1",
+			"");
 	session->function_query = query;
 	sqlite3_bind_int64(query, 1, id);
 	if (session_next(session, query)) {
 		function->name = session_text(session, query, 0);
 		function->image = session_text(session, query, 1);
+		function->syscall = session_text(session, query, 2);
+		is_shared = sql_int(query, 3, 0);
 	}
 	sqlite3_reset(query);
-	function->name = function->name ?: "[unknown]";
+	function->label = function->name = function->name ?: "[unknown]";
+	if (is_shared)
+		read_sharers(session, function, id);
 	return function;
 }
 
@@ -29,7 +69,7 @@ const struct session_function *session_function(struct session *session, uint32_
 	struct session_function *function;
 
 	if (!session->functions)
-		session->functions = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+		session->functions = g_hash_table_new_full(NULL, NULL, NULL, function_free);
 	function = g_hash_table_lookup(session->functions, GUINT_TO_POINTER(id));
 	if (!function) {
 		function = read_function(session, id);
@@ -41,8 +81,8 @@ const struct session_function *session_function(struct session *session, uint32_
 static void add_matches(struct session *session, GArray *ids, const char *condition,
 			const char *text)
 {
-	g_autofree char *sql =
-		g_strdup_printf("SELECT id FROM functions WHERE %s ORDER BY +id", condition);
+	g_autofree char *sql = g_strdup_printf(
+		"SELECT DISTINCT +id FROM " ALL_NAMES " WHERE %s ORDER BY 1", condition);
 	g_autoptr(sqlite3_stmt) query = session_query(session, sql, "s", text);
 
 	while (session_next(session, query)) {
@@ -62,7 +102,32 @@ static void add_c_matches(struct session *session, GArray *ids, const char *name
 		add_matches(session, ids, CLONES, bare);
 }
 
-/* Only a name of a special form costs a scan, since `list` asks this of every session. */
+static void add_rust_matches(struct session *session, GArray *ids, const char *name)
+{
+	g_autofree char *path = rust_path(name);
+	g_autoptr(sqlite3_stmt) query = session_query(
+		session,
+		"SELECT id, name, symbol FROM " ALL_NAMES " WHERE instr(name, ?) ORDER BY 1", "s",
+		strrchr(path, ':') ? strrchr(path, ':') + 1 : path);
+	enum name_match best = NAME_ENDS_SO;
+
+	while (session_next(session, query)) {
+		const uint32_t id = (uint32_t)sql_int64(query, 0, 0);
+		const enum name_match match =
+			symbol_is_rust(sql_text(query, 2, ""))
+				? rust_name_match(sql_text(query, 1, ""), name)
+				: NAME_DIFFERS;
+
+		if (match > best)
+			g_array_set_size(ids, 0);
+		best = MAX(best, match);
+		if (match == best &&
+		    (!ids->len || g_array_index(ids, uint32_t, ids->len - 1) != id))
+			g_array_append_val(ids, id);
+	}
+}
+
+/* The forms that an index finds come first, since `list` asks this of every session. */
 GArray *session_match_functions(struct session *session, const char *name)
 {
 	GArray *ids = g_array_new(false, false, sizeof(uint32_t));
@@ -82,6 +147,8 @@ GArray *session_match_functions(struct session *session, const char *name)
 		add_matches(session, ids, "name GLOB replace(?1, '[', '[[]')", name);
 	if (!ids->len && g_str_has_suffix(name, ")"))
 		add_c_matches(session, ids, name);
+	if (!ids->len)
+		add_rust_matches(session, ids, name);
 	return ids;
 }
 

@@ -49,8 +49,11 @@ const char *exception_detail(struct session *session, int64_t id, const struct c
 	int64_t interrupt = 0;
 	unsigned counted = 0;
 
-	if (!(call->flags & CALL_EXCEPTION) || !call->instructions)
+	if (!(call->flags & CALL_EXCEPTION))
 		return NULL;
+	detail = session_function(session, call->function_id)->syscall;
+	if (detail || !call->instructions)
+		return detail;
 	cursor = call_cursor_open(session, call_query_ids(id + 1, id + INTERRUPT_CALLS));
 	while (!detail && counted < DISPATCH_CALLS && (call = call_cursor_next(&cursor)) &&
 	       call_parent(cursor.id, call) >= id) {

@@ -51,15 +51,19 @@ const struct sql_format session_format = {
 	 * state: ok, missing or mismatch; `problem` then says why, and what to do.
 	 */
 	"CREATE TABLE images(id INTEGER PRIMARY KEY, kind TEXT, path TEXT, build_id TEXT,"
-	" content TEXT, debug_file TEXT, state TEXT, problem TEXT, late INTEGER);"
+	" content TEXT, debug_file TEXT, state TEXT, problem TEXT, late INTEGER,"
+	" stripped INTEGER);"
 	/* `calls` counts entries that were seen, tail_calls among them. The total_ columns
 	 * include callees, and count a recursive call once.
 	 */
 	"CREATE TABLE functions(id INTEGER PRIMARY KEY, name TEXT, image TEXT, calls INTEGER,"
 	" self_instructions INTEGER, tail_calls INTEGER, self_ns INTEGER,"
 	" total_instructions INTEGER, total_ns INTEGER, symbol TEXT, image_id INTEGER,"
-	" file_offset INTEGER);"
+	" file_offset INTEGER, syscall TEXT);"
 	"CREATE INDEX functions_by_name ON functions(name);"
+	/* A function's other names. One that is `folded` is another function with the same code. */
+	"CREATE TABLE aliases(function_id INTEGER, name TEXT, symbol TEXT, folded INTEGER,"
+	" PRIMARY KEY(function_id, symbol)) WITHOUT ROWID;"
 	/* A gap with no thread_id belongs to its stream. One with a thread lies after
 	 * at_instruction, and before the call next_call_id was entered.
 	 */

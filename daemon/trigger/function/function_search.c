@@ -60,7 +60,8 @@ static const char *problem_of(const struct rule_config *config, const struct fun
 			"no such function was found, and the file is stripped; install its debug symbols",
 		[FUNCTION_INLINED] = "the function was inlined away: it has no entry of its own",
 		[FUNCTION_INDIRECT] = "it is an indirect function; name one of its implementations",
-		[FUNCTION_AMBIGUOUS] = "too many functions have that name; add its parameters",
+		[FUNCTION_AMBIGUOUS] =
+			"too many functions have that name; add its parameters, or its whole path",
 		[FUNCTION_UNSAFE] =
 			"its first instruction cannot be probed safely; name a function that calls it",
 	};

@@ -196,7 +196,37 @@ static bool write_function(const struct session_writer *writer, struct sql_table
 		column_int_if("total_instructions", totalled,
 			      (int64_t)function->total_instructions),
 		column_time("self_ns", timed ? function->self_ns : NO_TIME),
-		column_time("total_ns", timed ? function->total_ns : NO_TIME));
+		column_time("total_ns", timed ? function->total_ns : NO_TIME),
+		column_text("syscall", function->syscall));
+}
+
+/* A constructor has several symbols, which read alike and are one function. */
+static bool write_aliases(struct sql_table *table, const struct function *function, GError **error)
+{
+	const struct symbols *symbols = function->image ? function->image->public.symbols : NULL;
+	g_autoptr(GHashTable) written = NULL;
+	const struct symbol_alias *alias = NULL;
+	g_autofree char *own_name = NULL;
+	size_t count = 0;
+
+	if (symbols && function->symbol && function->role != ROLE_INLINED)
+		alias = symbols_aliases(symbols, function->offset, &count);
+	if (!alias)
+		return true;
+	own_name = function_name(function);
+	written = g_hash_table_new(g_str_hash, g_str_equal);
+	g_hash_table_add(written, (char *)function->symbol);
+	for (; count--; alias++) {
+		g_autofree char *name = symbol_demangle(alias->name);
+
+		if (g_hash_table_add(written, (char *)alias->name) &&
+		    !sql_table_add(
+			    table, error, column_int("function_id", function->id),
+			    column_text("name", name), column_text("symbol", alias->name),
+			    column_int("folded", alias->is_folded && strcmp(name, own_name) != 0)))
+			return false;
+	}
+	return true;
 }
 
 static bool write_image(sqlite3 *db, const struct image *image, GError **error)
@@ -217,7 +247,8 @@ static bool write_image(sqlite3 *db, const struct image *image, GError **error)
 		column_text("content", image->state == IMAGE_OK ? image->content : NULL),
 		column_text("debug_file", symbols ? symbols_debug_file(symbols) : NULL),
 		column_text("state", states[image->state]),
-		column_text("problem", image->problem ?: doubt), column_int("late", image->late));
+		column_text("problem", image->problem ?: doubt), column_int("late", image->late),
+		column_int("stripped", symbols && symbols_are_stripped(symbols)));
 }
 
 /* The sideband comes after the threads, since more mappings are listed for those that ran. */
@@ -225,13 +256,15 @@ bool session_writer_finish(struct session_writer *writer, GError **error)
 {
 	AUTO_TABLE struct sql_table threads = { .db = writer->db, .name = "threads" };
 	AUTO_TABLE struct sql_table functions = { .db = writer->db, .name = "functions" };
+	AUTO_TABLE struct sql_table aliases = { .db = writer->db, .name = "aliases" };
 	const GPtrArray *images = images_all(writer->input->images);
 
 	for (unsigned i = 0; i < writer->threads->len; i++)
 		if (!write_thread(writer, &threads, writer->threads->pdata[i], error))
 			return false;
 	for (unsigned i = 0; i < writer->functions->len; i++)
-		if (!write_function(writer, &functions, writer->functions->pdata[i], error))
+		if (!write_function(writer, &functions, writer->functions->pdata[i], error) ||
+		    !write_aliases(&aliases, writer->functions->pdata[i], error))
 			return false;
 	for (unsigned i = 0; i < images->len; i++) {
 		const struct image *image = images->pdata[i];

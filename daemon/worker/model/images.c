@@ -1,6 +1,8 @@
 #include "daemon/worker/model/images.h"
 
 #include <errno.h>
+#include <seccomp.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -13,7 +15,7 @@
 static const char *const exception_names[] = {
 	"[exception]",
 	[1] = "[debug halt]",
-	[2] = "[syscall]",
+	[EXCEPTION_CALL] = "[syscall]",
 	[3] = "[trap]",
 	[4] = "[system error]",
 	[6] = "[breakpoint]",
@@ -27,6 +29,7 @@ static const char *const exception_names[] = {
 
 struct images {
 	struct function exceptions[G_N_ELEMENTS(exception_names)];
+	struct function *syscalls[MAX_SYSCALLS];
 	char *directory;
 	struct decode_options options;
 	struct hang_guard guard; /* or all zeros */
@@ -186,6 +189,11 @@ struct images *images_load(sqlite3 *raw, const char *directory,
 
 void images_free(struct images *images)
 {
+	for (size_t i = 0; i < MAX_SYSCALLS; i++) {
+		if (images->syscalls[i])
+			free(images->syscalls[i]->syscall);
+		g_free(images->syscalls[i]);
+	}
 	image_clear(&images->nowhere);
 	g_hash_table_unref(images->by_id);
 	g_ptr_array_unref(images->all);
@@ -397,12 +405,28 @@ struct function *images_inlined_function(struct image *image, const char *symbol
 	return function;
 }
 
+static struct function *syscall_function(struct images *images, unsigned number)
+{
+	struct function *function = images->syscalls[number];
+
+	if (!function) {
+		function = images->syscalls[number] = g_new0(struct function, 1);
+		function->symbol = exception_names[EXCEPTION_CALL];
+		function->syscall =
+			seccomp_syscall_resolve_num_arch(SCMP_ARCH_AARCH64, (int)number);
+		function->body = function;
+	}
+	return function;
+}
+
 struct function *images_exception(struct images *images, unsigned type, char profile)
 {
 	bool named =
 		profile != 'M' && type < G_N_ELEMENTS(exception_names) && exception_names[type];
 	struct function *function = &images->exceptions[named ? type : 0];
 
+	if (type - EXCEPTION_OF_SYSCALL(0) < MAX_SYSCALLS)
+		return syscall_function(images, type - EXCEPTION_OF_SYSCALL(0));
 	function->symbol = exception_names[named ? type : 0];
 	function->body = function;
 	return function;

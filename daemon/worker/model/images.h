@@ -8,6 +8,11 @@
 #include "daemon/worker/model/decode_options.h"
 #include "daemon/worker/model/range.h"
 
+/* The trace's type of exception for a system call. One whose number is known has a type of ours. */
+#define EXCEPTION_CALL 2
+#define MAX_SYSCALLS 1024
+#define EXCEPTION_OF_SYSCALL(number) (0x8000 + (unsigned)(number))
+
 enum image_state { IMAGE_UNUSED, IMAGE_OK, IMAGE_MISSING, IMAGE_MISMATCH };
 
 /* What the stack has to know about a function. */
@@ -25,6 +30,7 @@ struct function {
 	struct image *image; /* NULL for an address that nothing maps, and for an exception */
 	uint64_t offset;     /* in the image, or the address */
 	const char *symbol;
+	char *syscall; /* which one a "[syscall]" is, or NULL */
 	/* Itself if its bounds are known. Otherwise it is only an address at which a call arrived,
 	 * and this is the one function that stands for all such code in the image.
 	 */

@@ -6,11 +6,15 @@
 
 #include "daemon/worker/symbols/debug_file.h"
 #include "daemon/worker/symbols/flow.h"
+#include "daemon/worker/symbols/ifunc.h"
 #include "daemon/worker/symbols/stubs.h"
 #include "daemon/worker/symbols/unwind_table.h"
 
 /* How far before a label in assembly a branch to it is looked for. */
 #define LABEL_REACH (4 * KIB)
+#define MAX_IFUNCS 1024
+#define IFUNC_SUFFIX "@ifunc"
+#define VERSION_IS_HIDDEN 0x8000
 
 struct loader {
 	struct symbols *symbols;
@@ -53,13 +57,33 @@ static const char *keep_name(struct loader *loader, const char *name, enum label
 
 	if (type != LABEL_IFUNC)
 		return g_string_chunk_insert_len(loader->symbols->names, name, length);
-	resolver = g_strdup_printf("%.*s@ifunc", length, name);
+	resolver = g_strdup_printf("%.*s" IFUNC_SUFFIX, length, name);
 	return g_string_chunk_insert(loader->symbols->names, resolver);
+}
+
+/* The names that have a version which new programs do not get. */
+static GHashTable *outdated_names(const struct elf_file *file)
+{
+	GHashTable *names = g_hash_table_new(g_str_hash, g_str_equal);
+	GElf_Shdr header;
+	Elf_Data *versions = elf_getdata(elf_file_section(file, ".gnu.version", &header), NULL);
+	Elf_Data *table = elf_getdata(elf_file_section(file, ".dynsym", &header), NULL);
+	GElf_Versym version;
+	GElf_Sym symbol;
+
+	for (int i = 0; gelf_getversym(versions, i, &version) && gelf_getsym(table, i, &symbol);
+	     i++)
+		if (version & VERSION_IS_HIDDEN)
+			g_hash_table_add(names,
+					 elf_strptr(file->elf, header.sh_link, symbol.st_name)
+						 ?: (char *)"");
+	return names;
 }
 
 static GArray *read_labels(struct loader *loader)
 {
 	const struct elf_file *file = loader->file;
+	g_autoptr(GHashTable) outdated = outdated_names(file);
 	GArray *labels = g_array_new(false, false, sizeof(struct label));
 	int count = dwfl_module_getsymtab(file->module);
 	uint32_t unit = 0;
@@ -86,10 +110,38 @@ static GArray *read_labels(struct loader *loader)
 		label.binding = binding_of(&symbol);
 		label.unit = label.binding == LABEL_LOCAL ? unit : 0;
 		label.name = keep_name(loader, name, label.type);
+		label.is_outdated = g_hash_table_contains(outdated, label.name);
 		loader->has_locals |= label.binding == LABEL_LOCAL;
 		g_array_append_val(labels, label);
 	}
 	return labels;
+}
+
+/* Without unwind tables only A64 code shows where a variant ends. */
+static void add_variants(struct loader *loader, GArray *labels, struct label ifunc)
+{
+	g_autoptr(GArray) variants = ifunc_variants(loader->file, ifunc.start);
+	struct label variant = { .type = LABEL_VARIANT, .binding = ifunc.binding };
+
+	variant.name =
+		g_string_chunk_insert_len(loader->symbols->names, ifunc.name,
+					  (ssize_t)(strlen(ifunc.name) - strlen(IFUNC_SUFFIX)));
+	for (unsigned i = 0; i < variants->len; i++) {
+		variant.start = g_array_index(variants, uint64_t, i);
+		if (loader->file->machine == EM_AARCH64 || spans_at(loader->bounds, variant.start))
+			g_array_append_val(labels, variant);
+	}
+}
+
+static void add_all_variants(struct loader *loader, GArray *labels)
+{
+	for (unsigned i = 0, count = labels->len, ifuncs = 0; i < count && ifuncs < MAX_IFUNCS;
+	     i++) {
+		if (g_array_index(labels, struct label, i).type == LABEL_IFUNC) {
+			add_variants(loader, labels, g_array_index(labels, struct label, i));
+			ifuncs++;
+		}
+	}
 }
 
 static void add_label(struct loader *loader, const struct label *label, uint64_t end)
@@ -122,7 +174,7 @@ static void add_sizeless(struct loader *loader, const struct label *label, uint6
 	uint64_t end = MIN(next, region->offset + region->size);
 
 	if (label->start < loader->covered_until) {
-		if (label->type == LABEL_FUNCTION)
+		if (label->type == LABEL_FUNCTION || label->type == LABEL_VARIANT)
 			add_label(loader, label, MIN(end, loader->covered_until));
 	} else if (bound && bound->start <= label->start) {
 		add_label(loader, label, bound->end);
@@ -187,8 +239,13 @@ static void load(struct symbols *symbols, const struct elf_file *file)
 	g_autoptr(GArray) bounds = unwind_bounds(file);
 	struct loader loader = { .symbols = symbols, .file = file, .bounds = bounds };
 	g_autoptr(GArray) aliases = read_labels(&loader);
-	g_autoptr(GArray) labels = g_array_copy(aliases);
+	g_autoptr(GArray) labels = NULL;
 
+	add_all_variants(&loader, aliases);
+	labels_sort(aliases);
+	symbols_keep_aliases(symbols, aliases);
+	symbols->is_stripped = !loader.has_locals && !file->debug_file;
+	labels = g_array_copy(aliases);
 	labels_choose(labels);
 	add_labels(&loader, labels);
 	spans_fold_cold(symbols->spans, aliases, is_outlined, file);

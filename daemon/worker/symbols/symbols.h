@@ -17,6 +17,12 @@ struct symbol {
 	enum symbol_kind kind;
 };
 
+struct symbol_alias {
+	uint64_t entry;
+	const char *name; /* mangled */
+	bool is_folded;	  /* it is another function with the same code, not another spelling */
+};
+
 struct source_frame {
 	const char *function; /* mangled, or NULL */
 	const char *file;
@@ -44,6 +50,12 @@ DEFINE_AUTO(symbols)
 
 /* Returns false unless a function is known to hold @offset. O(log n); safe from many threads. */
 bool symbols_find(const struct symbols *symbols, uint64_t offset, struct symbol *ret_symbol);
+
+/* The other names of the function at the offset @entry. */
+const struct symbol_alias *symbols_aliases(const struct symbols *symbols, uint64_t entry,
+					   size_t *ret_count);
+/* Is it an ELF file whose own functions a debug file would name? */
+bool symbols_are_stripped(const struct symbols *symbols);
 
 /* Is the run-time @address a landing pad of the function at the offset @entry? With a
  * @return_address other than 0: is it the pad for exceptions from that call?

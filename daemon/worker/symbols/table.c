@@ -11,6 +11,7 @@ struct symbols *symbols_new(void)
 	struct symbols *symbols = g_new0(struct symbols, 1);
 
 	symbols->spans = spans_new();
+	symbols->aliases = g_array_new(false, false, sizeof(struct symbol_alias));
 	symbols->names = g_string_chunk_new(16 * KIB);
 	g_mutex_init(&symbols->lock);
 	return symbols;
@@ -23,6 +24,7 @@ void symbols_free(struct symbols *symbols)
 	source_index_free(symbols->source);
 	g_mutex_clear(&symbols->lock);
 	g_array_unref(symbols->spans);
+	g_array_unref(symbols->aliases);
 	g_clear_pointer(&symbols->call_sites, g_array_unref);
 	g_string_chunk_free(symbols->names);
 	g_free(symbols->path);
@@ -43,6 +45,11 @@ bool symbols_find(const struct symbols *symbols, uint64_t offset, struct symbol 
 const char *symbols_debug_file(const struct symbols *symbols)
 {
 	return symbols->debug_file;
+}
+
+bool symbols_are_stripped(const struct symbols *symbols)
+{
+	return symbols->is_stripped;
 }
 
 bool label_is_noise(const char *name)
@@ -78,12 +85,17 @@ static int compare_labels(const void *a, const void *b)
 	return order ?: strcmp(x->name, y->name);
 }
 
+void labels_sort(GArray *labels)
+{
+	g_array_sort(labels, compare_labels);
+}
+
 void labels_choose(GArray *labels)
 {
 	struct label *label = (struct label *)labels->data;
 	unsigned kept = 0;
 
-	g_array_sort(labels, compare_labels);
+	labels_sort(labels);
 	for (unsigned i = 0; i < labels->len; i++) {
 		if (kept && label[kept - 1].start == label[i].start)
 			label[kept - 1].size = MAX(label[kept - 1].size, label[i].size);

@@ -7,7 +7,13 @@
 #include "daemon/worker/symbols/symbols.h"
 
 /* Both in the order in which aliases are preferred. */
-enum label_type { LABEL_FUNCTION, LABEL_UNTYPED, LABEL_IFUNC, LABEL_MARKER };
+enum label_type {
+	LABEL_FUNCTION,
+	LABEL_UNTYPED,
+	LABEL_VARIANT, /* code that an ifunc may choose, under the ifunc's name */
+	LABEL_IFUNC,
+	LABEL_MARKER,
+};
 enum label_binding { LABEL_GLOBAL, LABEL_WEAK, LABEL_LOCAL };
 
 struct label {
@@ -15,7 +21,8 @@ struct label {
 	const char *name;
 	enum label_type type;
 	enum label_binding binding;
-	uint32_t unit; /* tells apart the source files of local labels */
+	uint32_t unit;	  /* tells apart the source files of local labels */
+	bool is_outdated; /* a version that is kept for old programs */
 };
 
 struct symbol_extent {
@@ -24,8 +31,10 @@ struct symbol_extent {
 };
 
 struct symbols {
-	GArray *spans; /* ascending and disjoint */
+	GArray *spans;	 /* ascending and disjoint */
+	GArray *aliases; /* struct symbol_alias, by entry */
 	GStringChunk *names;
+	bool is_stripped;
 	char *path, *debug_file, *symfs;
 	GMutex lock; /* for what follows, and for `names` once loaded */
 	struct source_index *source;
@@ -38,7 +47,11 @@ struct symbols *symbols_new(void);
 bool label_is_noise(const char *name);
 /* Does a linker script give this name to the start or the end of a section? */
 bool label_is_marker(const char *name);
-/* Sort @labels, and keep of each set of aliases the name that a programmer would write. */
+/* By place, and there with the name first that a programmer would write. */
+void labels_sort(GArray *labels);
+/* Keep all but the first name at each place of the sorted @labels, for symbols_aliases(). */
+void symbols_keep_aliases(struct symbols *symbols, const GArray *labels);
+/* Sort @labels, and keep of each set of aliases the first. */
 void labels_choose(GArray *labels);
 /* Make the spans of each .cold part belong to its owner. @labels still holds all aliases. A part
  * for which @is_called, which may be NULL, says so is a function of its own.

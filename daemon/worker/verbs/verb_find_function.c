@@ -5,9 +5,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/base/rust_name.h"
 #include "daemon/worker/symbols/probes/function_exits.h"
 #include "daemon/worker/symbols/probes/inlined_copies.h"
 #include "daemon/worker/symbols/probes/instruction.h"
+#include "daemon/worker/symbols/symbols.h"
 #include "daemon/worker/verbs/verbs.h"
 
 #ifdef __aarch64__
@@ -20,9 +22,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Dwfl, dwfl_end)
 
 struct function_search {
 	const char *name;
-	char *squeezed;	      /* the name without spaces */
-	char *last;	      /* its last part: "get" of "cache::get(int)" */
-	GArray *found, *cold; /* of struct code_range */
+	char *squeezed;		    /* the name without spaces */
+	char *last;		    /* its last part: "get" of "cache::get(int)" */
+	GArray *found, *cold;	    /* of struct code_range */
+	enum name_match rust_match; /* the least that will do */
+	char *rust_path;	    /* of the first Rust function that was found */
+	bool is_ambiguous;
 	bool indirect, has_symtab, is_go, is_split;
 };
 
@@ -35,9 +40,14 @@ static char *squeeze(const char *text)
 
 static char *last_part(const char *name)
 {
-	g_autofree char *plain = g_strndup(name, strcspn(name + 1, "(<") + 1);
-	const char *colon = strrchr(plain, ':');
+	g_autofree char *plain = strstr(name, ">::") ? rust_path(name) : g_strdup(name);
+	const char *colon;
 
+	if (*plain)
+		plain[strcspn(plain + 1, "(<") + 1] = '\0';
+	if (g_str_has_suffix(plain, "::"))
+		plain[strlen(plain) - 2] = '\0';
+	colon = strrchr(plain, ':');
 	return g_strdup(colon ? colon + 1 : plain);
 }
 
@@ -58,6 +68,13 @@ static bool demangles_to(const char *symbol, int options, const char *wanted)
 		name->str[strlen(wanted)] == '<' && g_str_has_suffix(name->str, ">"));
 }
 
+static bool rust_symbol_matches(const struct function_search *search, const char *symbol)
+{
+	g_autofree char *name = symbol_demangle(symbol);
+
+	return rust_name_match(name, search->name) >= search->rust_match;
+}
+
 /* The compiler's specialised copies, such as "f.constprop.0", are the function too. */
 static bool symbol_matches(const void *context, const char *symbol)
 {
@@ -66,6 +83,8 @@ static bool symbol_matches(const void *context, const char *symbol)
 
 	if (strcmp(symbol, search->name) == 0 || strcmp(base, search->name) == 0)
 		return true;
+	if (symbol_is_rust(symbol))
+		return rust_symbol_matches(search, symbol);
 	return base[0] == '_' && (base[1] == 'Z' || base[1] == 'R') &&
 	       (demangles_to(base, DMGL_AUTO, search->squeezed) ||
 		demangles_to(base, DMGL_AUTO | DMGL_PARAMS | DMGL_ANSI, search->squeezed));
@@ -80,12 +99,26 @@ static void add_range(GArray *ranges, struct code_range function)
 		g_array_append_val(ranges, function);
 }
 
+/* The instances of a generic function are one function, but two whose paths end alike are not. */
+static void add_rust_symbol(struct function_search *search, const char *symbol,
+			    struct code_range range)
+{
+	g_autofree char *name = symbol_demangle(symbol), *path = rust_path(name);
+
+	if (!search->rust_path)
+		search->rust_path = g_strdup(path);
+	search->is_ambiguous |= strcmp(path, search->rust_path) != 0;
+	add_range(search->found, range);
+}
+
 /* The pieces "f.cold" and "f.part.0" are not entered by a call of f. */
 static void add_symbol(struct function_search *search, const char *symbol, struct code_range range)
 {
 	const bool is_named = strcmp(symbol, search->name) == 0;
 
-	if (!is_named && strstr(symbol, ".part"))
+	if (symbol_is_rust(symbol))
+		add_rust_symbol(search, symbol, range);
+	else if (!is_named && strstr(symbol, ".part"))
 		search->is_split = true;
 	else
 		add_range(!is_named && strstr(symbol, ".cold") ? search->cold : search->found,
@@ -151,8 +184,14 @@ static enum function_inlining find_inlining(const struct elf_file *file,
 static enum function_finding find(const struct elf_file *file, struct function_search *search,
 				  struct function_reply *reply)
 {
+	search->rust_match = NAME_IS_SO;
 	search_symbols(file, search);
-	if (search->found->len > MAX_FUNCTION_ENTRIES)
+	if (!search->found->len && !search->indirect) {
+		search->rust_match = NAME_ENDS_SO;
+		search_symbols(file, search);
+	}
+	g_clear_pointer(&search->rust_path, g_free);
+	if (search->found->len > MAX_FUNCTION_ENTRIES || search->is_ambiguous)
 		return FUNCTION_AMBIGUOUS;
 	if (!search->found->len && search->indirect)
 		return FUNCTION_INDIRECT;

@@ -4,6 +4,7 @@
 
 #include "daemon/worker/decode/follow/a64.h"
 #include "daemon/worker/decode/follow/ocsd.h"
+#include "daemon/worker/decode/follow/syscall_number.h"
 #include "daemon/worker/decode/switches.h"
 
 #define GUEST_KERNEL_LEVEL 1
@@ -340,12 +341,16 @@ void walker_exception(struct walker *walker, unsigned type, uint64_t address)
 {
 	const struct block *block = block_in_region(walker, address);
 	struct mark mark = { .kind = MARK_EXCEPTION, .type = type };
+	int number;
 
 	mark.place = block ? (struct place){ address, block->function, block->place }
 			   : place_without_code(walker, address, &mark.reason);
 	if (type == EXCEPTION_BREAKPOINT && block && block->a64 && block->instructions == 1 &&
 	    block->ending != ENDING_NONE)
 		mark.probed = block;
+	if (type == EXCEPTION_CALL && !walker->privileged && !walker->source->bare_metal &&
+	    (number = path_syscall_number(&walker->path)) >= 0)
+		mark.type = EXCEPTION_OF_SYSCALL(number);
 	add_mark(walker, mark);
 }
 

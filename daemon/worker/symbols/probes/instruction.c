@@ -174,6 +174,66 @@ static enum instruction_flow flow_of_x86(const cs_insn *decoded, bool is_direct)
 		       : FLOW_ON;
 }
 
+/* A register's number, by any of the names of its parts; -1 if it is of another kind. */
+static int x86_register_number(unsigned name)
+{
+	static const x86_reg oldest[][5] = {
+		{ X86_REG_RAX, X86_REG_EAX, X86_REG_AX, X86_REG_AL, X86_REG_AH },
+		{ X86_REG_RCX, X86_REG_ECX, X86_REG_CX, X86_REG_CL, X86_REG_CH },
+		{ X86_REG_RDX, X86_REG_EDX, X86_REG_DX, X86_REG_DL, X86_REG_DH },
+		{ X86_REG_RBX, X86_REG_EBX, X86_REG_BX, X86_REG_BL, X86_REG_BH },
+		{ X86_REG_RSI, X86_REG_ESI, X86_REG_SI, X86_REG_SIL, X86_REG_SIL },
+		{ X86_REG_RDI, X86_REG_EDI, X86_REG_DI, X86_REG_DIL, X86_REG_DIL },
+	};
+	static const x86_reg eighth[] = { X86_REG_R8, X86_REG_R8D, X86_REG_R8W, X86_REG_R8B };
+
+	for (unsigned i = 0; i < G_N_ELEMENTS(oldest); i++)
+		for (unsigned part = 0; part < G_N_ELEMENTS(oldest[i]); part++)
+			if (oldest[i][part] == name)
+				return (int)i;
+	for (unsigned part = 0; part < G_N_ELEMENTS(eighth); part++)
+		if (name - eighth[part] < 8)
+			return (int)(8 + name - eighth[part]);
+	return -1;
+}
+
+static int x86_whole_register(const cs_x86_op *operand)
+{
+	return operand->type == X86_OP_REG && operand->size == sizeof(uint64_t)
+		       ? x86_register_number(operand->reg)
+		       : -1;
+}
+
+static uint32_t x86_spoils(const cs_insn *decoded)
+{
+	uint8_t n_read, n_written;
+	cs_regs read, written;
+	uint32_t spoils = 0;
+
+	if (cs_regs_access(x86_decoder(), decoded, read, &n_read, written, &n_written) != CS_ERR_OK)
+		return ALL_REGISTERS;
+	for (unsigned i = 0; i < n_written; i++)
+		if (x86_register_number(written[i]) >= 0)
+			spoils |= 1U << x86_register_number(written[i]);
+	return spoils;
+}
+
+static struct register_move move_of_x86(const struct instruction *it, const cs_insn *decoded)
+{
+	const cs_x86 *x86 = &decoded->detail->x86;
+	const int to = x86->op_count == 2 ? x86_whole_register(&x86->operands[0]) : -1;
+	const int from = to >= 0 ? x86_whole_register(&x86->operands[1]) : -1;
+	struct register_move move = { .to = (unsigned)to, (unsigned)from, (unsigned)to };
+
+	if (to >= 0 && decoded->id == X86_INS_LEA && it->data)
+		return (struct register_move){ MOVE_CONSTANT, move.to, .value = it->data };
+	if (from >= 0 && decoded->id == X86_INS_MOV)
+		move.kind = MOVE_SUM;
+	else if (from >= 0 && cs_insn_group(x86_decoder(), decoded, X86_GRP_CMOV))
+		move.kind = MOVE_EITHER;
+	return move.kind ? move : (struct register_move){ .spoils = x86_spoils(decoded) };
+}
+
 static void decode_x86(struct instruction *it, const uint8_t *code, size_t size)
 {
 	const cs_x86 *x86;
@@ -195,13 +255,16 @@ static void decode_x86(struct instruction *it, const uint8_t *code, size_t size)
 	it->is_switch = it->flow == FLOW_INDIRECT_JUMP && *code == 0x3e; /* notrack */
 	it->probing = probing_of_x86(it, decoded);
 	it->pops = POPS_UNKNOWN;
+	it->move = move_of_x86(it, decoded);
 	cs_free(decoded, 1);
 }
 
 struct instruction instruction_at(const struct elf_file *file, uint64_t address)
 {
 	struct instruction it = { .address = address, .flow = FLOW_STOP };
+	static GMutex decoder_lock;
 	uint64_t offset;
+	HOLD(&decoder_lock);
 
 	if (!elf_file_offset(file, address, &offset))
 		return it;
@@ -210,6 +273,8 @@ struct instruction instruction_at(const struct elf_file *file, uint64_t address)
 								file->size - offset);
 	if (!it.size)
 		it.flow = FLOW_STOP;
+	else if (file->machine == EM_AARCH64)
+		it.move = move_of_a64(elf_file_instruction(file, offset), address);
 	return it;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/worker/symbols/elf_file.h"
+#include "daemon/worker/symbols/register_move.h"
 
 enum instruction_flow {
 	FLOW_ON,
@@ -34,7 +35,8 @@ struct instruction {
 	bool is_switch;	 /* an indirect jump that is marked as one */
 	/* A64 only. A trap between an exclusive load and its store fails the store, for ever. */
 	bool opens_exclusive, closes_exclusive;
-	int pops; /* what it adds to the stack pointer */
+	int pops;		   /* what it adds to the stack pointer */
+	struct register_move move; /* rax is register 0 */
 };
 
 struct instruction instruction_at(const struct elf_file *file, uint64_t address);

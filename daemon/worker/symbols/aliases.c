@@ -1,0 +1,61 @@
+/* A symbol table does not say why two names are at one place. A library spells one function in
+ * several ways, which are weak, reserved or of an old version; any other names are taken to be of
+ * functions that the compiler or the linker folded into one.
+ */
+#include <string.h>
+
+#include "daemon/worker/symbols/table.h"
+
+static bool is_only_a_spelling(const struct label *label)
+{
+	if (label->is_outdated || strstr(label->name, ".localalias"))
+		return true;
+	if (g_str_has_prefix(label->name, "_Z") || g_str_has_prefix(label->name, "_R"))
+		return false;
+	return label->name[0] == '_' || label->binding == LABEL_WEAK;
+}
+
+static bool is_folded_into(const struct label *label, const struct label *chosen)
+{
+	return label->type == chosen->type &&
+	       (label->type == LABEL_FUNCTION || label->type == LABEL_VARIANT) &&
+	       !is_only_a_spelling(label);
+}
+
+void symbols_keep_aliases(struct symbols *symbols, const GArray *labels)
+{
+	const struct label *chosen = NULL;
+
+	for (unsigned i = 0; i < labels->len; i++) {
+		const struct label *label = &g_array_index(labels, struct label, i);
+
+		if (!chosen || chosen->start != label->start) {
+			chosen = label;
+		} else if (label->type != LABEL_MARKER) {
+			const struct symbol_alias alias = { label->start, label->name,
+							    is_folded_into(label, chosen) };
+
+			g_array_append_val(symbols->aliases, alias);
+		}
+	}
+}
+
+const struct symbol_alias *symbols_aliases(const struct symbols *symbols, uint64_t entry,
+					   size_t *ret_count)
+{
+	const struct symbol_alias *alias = (const void *)symbols->aliases->data;
+	unsigned low = 0, high = symbols->aliases->len;
+
+	while (low < high) {
+		const unsigned middle = low + (high - low) / 2;
+
+		if (alias[middle].entry < entry)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	while (high < symbols->aliases->len && alias[high].entry == entry)
+		high++;
+	*ret_count = high - low;
+	return *ret_count ? alias + low : NULL;
+}
