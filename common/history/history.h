@@ -8,6 +8,7 @@ struct loaded_image {
 	int64_t id;
 	char *path, *build_id;
 	int64_t written_ns, successor; /* from CHANGE_WRITE; TIME_MAX if there is none */
+	bool is_presumed;
 };
 
 struct history {
@@ -15,6 +16,8 @@ struct history {
 	GHashTable *images; /* by id */
 	GPtrArray *lives;   /* all of them, by tid and then by birth */
 	GArray *losses;	    /* in order, and apart from each other */
+	GArray *presumed_copies;
+	int64_t last_image; /* the highest id */
 	GStringChunk *names;
 	int64_t start_ns; /* of the log; TIME_MIN if it holds everything */
 };

@@ -33,6 +33,7 @@ static bool load_images(struct history *history, sqlite3 *raw, GError **error)
 		else if (sql_int(rows, 3, 0))
 			image->handle.role = IMAGE_LATE;
 		g_hash_table_replace(history->images, &image->id, image);
+		history->last_image = MAX(history->last_image, image->id);
 	}
 	return rows && sql_done(rows, error);
 }
@@ -75,6 +76,56 @@ static void note_write(struct loaded_image *image, const struct change *change)
 	image->successor = (int64_t)change->offset;
 }
 
+/* The mapping of a file within which @change lies, if no bytes are known for that place. */
+static const struct mapping *replaced_file(const struct history *history,
+					   const struct change *change)
+{
+	const struct process *process =
+		change->pid > 0 ? state_process(history->state, change->pid) : NULL;
+	const struct mapping *file = process ? space_next(process->now.maps, change->start) : NULL;
+
+	if (!file || file->start > change->start || file->end < change->end ||
+	    file->image->role != IMAGE_EXACT)
+		return NULL;
+	SPACE_FOR_EACH_IN(code, process->now.code, change->start, change->end)
+		if (!mapping_image(code)->is_presumed)
+			return NULL;
+	return file;
+}
+
+static void presume_copy(struct history *history, const struct change *change)
+{
+	const struct mapping *file = replaced_file(history, change);
+	struct change code = *change;
+	struct presumed_copy copy;
+	struct loaded_image *image;
+
+	if (!file || history->presumed_copies->len == MAX_PRESUMED_COPIES ||
+	    history->last_image == INT64_MAX)
+		return;
+	copy = (struct presumed_copy){ ++history->last_image, mapping_image(file)->id,
+				       change->image };
+	g_array_append_val(history->presumed_copies, copy);
+	image = g_new(struct loaded_image, 1);
+	*image = (struct loaded_image){ .handle.role = IMAGE_LATE,
+					.id = copy.image,
+					.written_ns = TIME_MAX,
+					.is_presumed = true };
+	g_hash_table_replace(history->images, &image->id, image);
+	code.kind = CHANGE_CODE;
+	code.offset = file->offset + (change->start - file->start);
+	state_apply(history->state, &code, &image->handle);
+}
+
+static void apply_change(struct history *history, const struct change *change)
+{
+	struct image_handle *image = g_hash_table_lookup(history->images, &change->image);
+
+	if (change->kind == CHANGE_MAP && image && image->role == IMAGE_ANONYMOUS)
+		presume_copy(history, change);
+	state_apply(history->state, change, image);
+}
+
 static bool load_changes(struct history *history, sqlite3 *raw, GError **error)
 {
 	g_autoptr(sqlite3_stmt) rows =
@@ -95,8 +146,7 @@ static bool load_changes(struct history *history, sqlite3 *raw, GError **error)
 			add_loss(history->losses,
 				 (struct loss){ MIN(change.since_ns, change.at_ns), change.at_ns });
 		else
-			state_apply(history->state, &change,
-				    g_hash_table_lookup(history->images, &change.image));
+			apply_change(history, &change);
 	}
 	return rows && sql_done(rows, error);
 }
@@ -153,12 +203,18 @@ struct history *history_load(sqlite3 *raw, GError **error)
 		g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, loaded_image_free);
 	history->lives = g_ptr_array_new();
 	history->losses = g_array_new(false, false, sizeof(struct loss));
+	history->presumed_copies = g_array_new(false, false, sizeof(struct presumed_copy));
 	history->names = g_string_chunk_new(KIB);
 	history->start_ns = TIME_MIN;
 	if (!load_images(history, raw, error) || !load_changes(history, raw, error))
 		return NULL;
 	index_lives(history);
 	return g_steal_pointer(&history);
+}
+
+const GArray *history_presumed_copies(const struct history *history)
+{
+	return history->presumed_copies;
 }
 
 void history_free(struct history *history)
@@ -169,6 +225,7 @@ void history_free(struct history *history)
 	g_hash_table_unref(history->images);
 	g_ptr_array_unref(history->lives);
 	g_array_unref(history->losses);
+	g_array_unref(history->presumed_copies);
 	g_string_chunk_free(history->names);
 	g_free(history);
 }

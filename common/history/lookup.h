@@ -35,9 +35,21 @@ struct history_code {
 			       */
 };
 
+/* Anonymous memory that replaced part of a file, and whose bytes were never read. It may be a copy
+ * of that part, so lookups give an image of its own for it, which is no row of `images`.
+ */
+struct presumed_copy {
+	int64_t image, file_image, memory_image;
+};
+
+#define MAX_PRESUMED_COPIES 16
+
 struct history *history_load(sqlite3 *raw, GError **error);
 void history_free(struct history *history);
 DEFINE_AUTO(history)
+
+/* struct presumed_copy, by image. */
+const GArray *history_presumed_copies(const struct history *history);
 
 /* The thread that ran under the context id @tid in the window, or NULL if none or several did.
  * A thread runs on in the kernel after its EXIT record, and after an exec that changed its id.

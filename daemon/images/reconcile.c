@@ -1,5 +1,7 @@
 #include "daemon/images/reconcile.h"
 
+#include "daemon/tracker/moved_text.h"
+
 static bool is_sure(const struct state *state, const struct process *process)
 {
 	return process->now.sure_ns > state->last_loss.until_ns;
@@ -99,11 +101,14 @@ static void add_found_mapping(struct change_log *log, struct keeper *keeper,
 			      int64_t since_ns, int64_t now_ns)
 {
 	bool backdated = since_ns && since_ns < finding->read_ns, is_new;
+	const uint64_t reach = entry->is_moved ? MOVED_TEXT_REACH + 1 : 0;
 	struct sighting sighting = {
 		.pid = finding->pid,
-		.tid = g_array_index(finding->threads, struct found_thread, 0).tid,
-		.start = entry->start,
-		.end = entry->end,
+		.tid = finding->threads
+			       ? g_array_index(finding->threads, struct found_thread, 0).tid
+			       : finding->pid,
+		.start = entry->start - MIN(entry->start, reach),
+		.end = entry->end + reach,
 		.at_ns = backdated ? since_ns : finding->read_ns,
 		.scanned = true
 	};
@@ -155,6 +160,50 @@ static void reconcile_process(struct change_log *log, struct keeper *keeper,
 		replace_mappings(log, keeper, finding, process, now_ns);
 }
 
+/* The latest mapping at the place of @entry; NULL if that has changed since @read_ns, or is known.
+ */
+static const struct mapping *copy_at(const struct process *process, const struct maps_entry *entry,
+				     int64_t read_ns)
+{
+	const struct mapping *latest = NULL;
+
+	SPACE_FOR_EACH_IN(mapping, process->now.maps, entry->start, entry->end)
+		if (!latest || mapping->since_ns > latest->since_ns)
+			latest = mapping;
+	return latest && latest->since_ns < read_ns &&
+			       image_of(latest)->file.inode != entry->file.inode
+		       ? latest
+		       : NULL;
+}
+
+/* A server forks its workers sooner than the copy can be compared. */
+static void add_moved_text(struct change_log *log, struct keeper *keeper,
+			   const struct finding *finding, const struct maps_entry *entry,
+			   int64_t now_ns)
+{
+	const struct process *process = state_process(log->head, finding->pid);
+	const struct mapping *copy = process ? copy_at(process, entry, finding->read_ns) : NULL;
+	const int64_t since_ns = copy ? copy->since_ns : 0;
+	struct mapping original;
+	GHashTableIter each;
+	void *value;
+
+	if (!copy)
+		return;
+	add_found_mapping(log, keeper, finding, entry, since_ns, now_ns);
+	original = *space_next(process->now.maps, entry->start);
+	g_hash_table_iter_init(&each, log->head->processes);
+	while (g_hash_table_iter_next(&each, NULL, &value)) {
+		const struct process *heir = value;
+		const struct change change = change_of(heir->pid, &original, now_ns);
+
+		copy = heir->forked && heir->running.length ? copy_at(heir, entry, finding->read_ns)
+							    : NULL;
+		if (copy && copy->since_ns == since_ns)
+			change_log_add(log, &change, original.image);
+	}
+}
+
 void reconcile(struct change_log *log, struct keeper *keeper, const struct finding *finding,
 	       int64_t now_ns)
 {
@@ -165,6 +214,10 @@ void reconcile(struct change_log *log, struct keeper *keeper, const struct findi
 
 	if (finding->kind == FOUND_PROCESS)
 		reconcile_process(log, keeper, finding, now_ns);
+	for (unsigned i = 0;
+	     finding->kind == FOUND_MOVED && finding->maps && i < finding->maps->len; i++)
+		add_moved_text(log, keeper, finding,
+			       &g_array_index(finding->maps, struct maps_entry, i), now_ns);
 	process = state_process(log->head, finding->pid);
 	if (process && cgroup.text && g_strcmp0(process->cgroup, cgroup.text) != 0)
 		change_log_add(log, &cgroup, NULL);

@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <sys/epoll.h>
 
+#include "daemon/images/displaced.h"
 #include "daemon/images/reconcile.h"
 #include "daemon/images/slice.h"
 #include "daemon/runtime/allowance.h"
@@ -30,6 +31,10 @@
 #define CGROUPS_PER_S 5
 #define LAUNCHES_PER_S 20
 
+/* A JIT may have the place of a library that was unloaded. */
+#define MOVE_BURST 200
+#define MOVES_PER_S 10
+
 struct tracker {
 	struct history_config options;
 	struct perf_clock clock;
@@ -40,7 +45,8 @@ struct tracker {
 	struct kernel_text *kernel;
 	int64_t unloaded_ns; /* as in a slice */
 	sd_event_source *tick, *scan_timer, *findings, *file_changes;
-	struct allowance cgroup_reads, launch_reads;
+	struct allowance cgroup_reads, launch_reads, move_reads;
+	struct displaced displaced;
 
 	bool scanning, scan_everything;
 	int64_t scan_began_ns, next_scan_ns;
@@ -142,6 +148,9 @@ static void take_map(struct tracker *tracker, const struct sideband *record)
 	struct tracked_image *image = keeper_find(tracker->keeper, &record->file,
 						  sighting_of(tracker, &record->change), &is_new);
 
+	if (displaced_take(&tracker->displaced, tracker->log->head, record) &&
+	    allowance_take(&tracker->move_reads, record->change.at_ns))
+		scanner_find_moved_text(tracker->scanner, record->change.pid);
 	change_log_add(tracker->log, &record->change, &image->handle);
 	image_release(&image->handle);
 	if (is_new)
@@ -293,6 +302,7 @@ struct tracker *tracker_start(sd_event *loop, const struct store *store,
 	tracker->log = change_log_new();
 	tracker->launch_reads = allowance_new(CGROUP_BURST, LAUNCHES_PER_S);
 	tracker->cgroup_reads = allowance_new(CGROUP_BURST, CGROUPS_PER_S);
+	tracker->move_reads = allowance_new(MOVE_BURST, MOVES_PER_S);
 	if (!perf_clock_calibrate(&tracker->clock, error))
 		return NULL;
 	tracker->keeper = keeper_new(store, &tracker->clock, error);

@@ -32,6 +32,7 @@ static bool parse_line(char *line, bool executable, struct maps_entry *ret)
 	*ret = (struct maps_entry){ .start = strtoull(line, &at, 16) };
 	ret->end = strtoull(at + 1, NULL, 16);
 	ret->file.executable = flags[3] == 'x';
+	ret->is_writable = flags[2] == 'w';
 	ret->file.shared = flags[4] == 's';
 	ret->offset = strtoull(flags + 5, &at, 16);
 	major = (unsigned)strtoul(at, &at, 16);
@@ -42,16 +43,23 @@ static bool parse_line(char *line, bool executable, struct maps_entry *ret)
 	return true;
 }
 
-GArray *maps_read(int tid, bool executable)
+GArray *maps_new(void)
 {
 	GArray *entries = g_array_new(false, false, sizeof(struct maps_entry));
+
+	g_array_set_clear_func(entries, entry_clear);
+	return entries;
+}
+
+GArray *maps_read(int tid, bool executable)
+{
+	GArray *entries = maps_new();
 	int fd = proc_open(tid, "maps", O_RDONLY);
 	g_autoptr(FILE) file = fd < 0 ? NULL : fdopen(fd, "r");
 	g_autofree char *line = NULL;
 	struct maps_entry entry;
 	size_t size = 0;
 
-	g_array_set_clear_func(entries, entry_clear);
 	while (file && getline(&line, &size, file) > 0)
 		if (parse_line(line, executable, &entry))
 			g_array_append_val(entries, entry);

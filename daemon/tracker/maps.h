@@ -6,7 +6,12 @@
 struct maps_entry {
 	uint64_t start, end, offset;
 	struct sideband_file file; /* the array owns the path */
+	bool is_writable;
+	bool is_moved; /* it is really other memory, with a copy of that part of the file */
 };
+
+/* An empty array of them. */
+GArray *maps_new(void);
 
 /* The mappings of @tid's process in order, or only the @executable ones. Empty if it is gone. */
 GArray *maps_read(int tid, bool executable);

@@ -6,13 +6,14 @@
 #include "daemon/runtime/guarded_call.h"
 #include "daemon/runtime/proc.h"
 #include "daemon/tracker/facts.h"
+#include "daemon/tracker/moved_text.h"
 
 /* So that the event loop is not held for long. */
 #define FINDINGS_AT_ONCE 64
 
 struct scanner {
 	const struct perf_clock *clock;
-	GThreadPool *scans, *cgroups;
+	GThreadPool *scans, *cgroups, *moves;
 	GAsyncQueue *findings;
 	int fd;
 	int stopping; /* atomic */
@@ -87,6 +88,27 @@ static GArray *read_maps_unless_stuck(int tid)
 	return maps;
 }
 
+static void restore_moved_text(int tid, GArray *maps)
+{
+	struct maps_entry *entries = (struct maps_entry *)maps->data;
+	g_autoptr(GArray) moved = NULL;
+	bool is_possible = false;
+
+	for (unsigned i = 0; i < maps->len; i++)
+		is_possible |= !entries[i].is_writable && may_hold_moved_text(&entries[i].file);
+	moved = is_possible ? moved_text_find(tid) : NULL;
+	for (unsigned i = 0, next = 0; moved && i < maps->len && next < moved->len; i++) {
+		struct maps_entry *original = &g_array_index(moved, struct maps_entry, next);
+		const struct maps_entry copy = entries[i];
+
+		next += original->start <= copy.start;
+		if (original->start == copy.start && original->end == copy.end) {
+			entries[i] = *original;
+			*original = copy;
+		}
+	}
+}
+
 static struct finding *read_process(const struct scanner *scanner, int pid)
 {
 	struct finding *finding = finding_new(scanner, FOUND_PROCESS, pid);
@@ -106,6 +128,8 @@ static struct finding *read_process(const struct scanner *scanner, int pid)
 		int tid = g_array_index(finding->threads, struct found_thread, 0).tid;
 
 		finding->maps = read_maps_unless_stuck(tid);
+		if (finding->maps)
+			restore_moved_text(tid, finding->maps);
 		finding->cgroup = cgroup_read(tid);
 	}
 	return finding;
@@ -135,6 +159,14 @@ static void run_cgroup(void *pid, void *scanner)
 	report(scanner, finding);
 }
 
+static void run_moves(void *pid, void *scanner)
+{
+	struct finding *finding = finding_new(scanner, FOUND_MOVED, GPOINTER_TO_INT(pid));
+
+	finding->maps = moved_text_find(finding->pid);
+	report(scanner, finding);
+}
+
 struct scanner *scanner_new(const struct perf_clock *clock, GError **error)
 {
 	int fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
@@ -150,6 +182,7 @@ struct scanner *scanner_new(const struct perf_clock *clock, GError **error)
 	scanner->findings = g_async_queue_new_full((GDestroyNotify)finding_free);
 	scanner->scans = threads_start(run_scan, scanner, 1);
 	scanner->cgroups = threads_start(run_cgroup, scanner, 1);
+	scanner->moves = threads_start(run_moves, scanner, 1);
 	return scanner;
 }
 
@@ -160,6 +193,7 @@ void scanner_free(struct scanner *scanner)
 	g_atomic_int_set(&scanner->stopping, true);
 	g_thread_pool_free(scanner->scans, false, true);
 	g_thread_pool_free(scanner->cgroups, true, true);
+	g_thread_pool_free(scanner->moves, true, true);
 	g_async_queue_unref(scanner->findings);
 	close_fd(&scanner->fd);
 	g_free(scanner);
@@ -175,6 +209,11 @@ void scanner_scan(struct scanner *scanner, GArray *pids, bool everything)
 void scanner_read_cgroup(struct scanner *scanner, int pid)
 {
 	g_thread_pool_push(scanner->cgroups, GINT_TO_POINTER(pid), NULL);
+}
+
+void scanner_find_moved_text(struct scanner *scanner, int pid)
+{
+	g_thread_pool_push(scanner->moves, GINT_TO_POINTER(pid), NULL);
 }
 
 int scanner_fd(const struct scanner *scanner)

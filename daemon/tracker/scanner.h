@@ -9,6 +9,7 @@ struct scanner;
 enum finding_kind {
 	FOUND_PROCESS,
 	FOUND_CGROUP, /* only that */
+	FOUND_MOVED,  /* only the text that it has moved, as `maps` */
 	FOUND_ALL,    /* the scan has ended */
 };
 
@@ -35,6 +36,7 @@ void scanner_free(struct scanner *scanner);
 /* Read the processes in @pids, which it takes over, and with @everything all others too. */
 void scanner_scan(struct scanner *scanner, GArray *pids, bool everything);
 void scanner_read_cgroup(struct scanner *scanner, int pid);
+void scanner_find_moved_text(struct scanner *scanner, int pid);
 
 /* Readable while there are findings. */
 int scanner_fd(const struct scanner *scanner);

@@ -127,7 +127,7 @@ static struct raw_input *open_session(const char *store, const char *id)
 	struct raw_input *source = raw_input_open(raw, g_get_tmp_dir(), &error);
 
 	check(source, &error);
-	source->images = images_load(source->raw, images, &options, &error);
+	source->images = images_load(source->raw, source->history, images, &options, &error);
 	check(source->images && clock_survey(source, &error), &error);
 	return source;
 }

@@ -52,6 +52,16 @@ static void apply_verdicts(const struct raw_input *source, const struct verdicts
 		images_find(source->images, verdicts->rejected[i])->rejected = true;
 }
 
+/* A copy that is only presumed needs trace that fits it, and none that does not. */
+static bool is_wrong(const struct image *image)
+{
+	if (image->memory)
+		return image->state != IMAGE_UNUSED && !image->rejected &&
+		       (!image->periods || image->mismatched_periods);
+	return image->unproven && image->mismatched_periods >= MIN_MISMATCHES &&
+	       image->mismatched_periods >= image->periods / MISMATCH_SHARE;
+}
+
 /* Where a wrong build happens to fit the trace, its names would still be wrong. */
 static bool reject_wrong_builds(const struct raw_input *source, struct verdicts *verdicts)
 {
@@ -61,8 +71,7 @@ static bool reject_wrong_builds(const struct raw_input *source, struct verdicts 
 	for (unsigned i = 0; i < images->len && verdicts->n_rejected < MAX_REJECTED_IMAGES; i++) {
 		const struct image *image = images->pdata[i];
 
-		if (image->unproven && image->mismatched_periods >= MIN_MISMATCHES &&
-		    image->mismatched_periods >= image->periods / MISMATCH_SHARE)
+		if (is_wrong(image))
 			verdicts->rejected[verdicts->n_rejected++] = image->public.id;
 	}
 	return verdicts->n_rejected > before;
@@ -75,7 +84,8 @@ static struct raw_input *open_source(const struct stage_job *job, const struct v
 	g_autofree char *images = g_build_filename(job->directory, STAGE_IMAGES, NULL);
 	AUTO(raw_input) struct raw_input *source = raw_input_open(raw, job->directory, error);
 
-	if (!source || !(source->images = images_load(source->raw, images, job->options, error)))
+	if (!source || !(source->images = images_load(source->raw, source->history, images,
+						      job->options, error)))
 		return NULL;
 	images_set_guard(source->images, (struct hang_guard){ guard_pause, guard_enter });
 	apply_verdicts(source, verdicts);

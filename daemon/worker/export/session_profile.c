@@ -80,7 +80,7 @@ static bool read_lists(struct session_profile *read, const struct export *export
 	const struct decode_options options = { .previous_db = db_path };
 	g_autoptr(sqlite3) raw = sql_open(raw_path, &raw_format, error);
 
-	read->images = raw ? images_load(raw, directory, &options, error) : NULL;
+	read->images = raw ? images_load(raw, NULL, directory, &options, error) : NULL;
 	return read->images && expand_branch_lists(raw, read->images, read->profile, error);
 }
 

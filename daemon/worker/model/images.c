@@ -80,13 +80,22 @@ static const char *content_or_null(const char *name)
 	return name && content_name_is_valid(name) ? name : NULL;
 }
 
-static void add_image(struct images *images, sqlite3_stmt *row)
+static struct image *image_new(struct images *images, int64_t id)
 {
 	struct image *image = g_new0(struct image, 1);
 
 	image_init(image);
 	image->unnamed.image = image;
-	image->public.id = sql_int64(row, 0, 0);
+	image->public.id = id;
+	g_ptr_array_add(images->all, image);
+	g_hash_table_insert(images->by_id, &image->public.id, image);
+	return image;
+}
+
+static void add_image(struct images *images, sqlite3_stmt *row)
+{
+	struct image *image = image_new(images, sql_int64(row, 0, 0));
+
 	image->public.kind = keep_text(images, row, 1) ?: "file";
 	image->public.path = keep_text(images, row, 2) ?: "";
 	image->public.build_id = keep_text(images, row, 3);
@@ -96,8 +105,28 @@ static void add_image(struct images *images, sqlite3_stmt *row)
 	image->symbol_list = content_or_null(keep_text(images, row, 7));
 	image->symbol_format = keep_text(images, row, 8) ?: "";
 	image->address = (uint64_t)sql_int64(row, 9, 0);
-	g_ptr_array_add(images->all, image);
-	g_hash_table_insert(images->by_id, &image->public.id, image);
+}
+
+static void take_identity(struct image *image, const struct image *model)
+{
+	image->public.kind = model->public.kind;
+	image->public.path = model->public.path;
+	image->public.build_id = model->public.build_id;
+	g_free(image->content);
+	image->content = g_strdup(model->content);
+	image->why_absent = model->why_absent;
+	image->stamp = model->stamp;
+}
+
+static void add_presumed_copies(struct images *images, const GArray *copies)
+{
+	for (unsigned i = 0; i < copies->len; i++) {
+		const struct presumed_copy *copy = &g_array_index(copies, struct presumed_copy, i);
+		struct image *image = image_new(images, copy->image);
+
+		take_identity(image, images_find(images, copy->file_image));
+		image->memory = images_find(images, copy->memory_image);
+	}
 }
 
 /* Most sessions have no such table. */
@@ -136,6 +165,8 @@ static void read_earlier_finds(struct images *images, const char *path)
 				      strcmp(sql_text(query, 3, ""), "ok") == 0;
 		if (!images->options.pool && strcmp(sql_text(query, 3, ""), "mismatch") == 0)
 			image->rejected = true;
+		if (!images->options.pool && image->memory)
+			image->rejected = strcmp(sql_text(query, 3, ""), "ok") != 0;
 	}
 }
 
@@ -154,7 +185,7 @@ static bool check_still_in_place(const struct images *images, GError **error)
 	return true;
 }
 
-struct images *images_load(sqlite3 *raw, const char *directory,
+struct images *images_load(sqlite3 *raw, const struct history *history, const char *directory,
 			   const struct decode_options *options, GError **error)
 {
 	g_autoptr(sqlite3_stmt) query =
@@ -180,6 +211,8 @@ struct images *images_load(sqlite3 *raw, const char *directory,
 		return NULL;
 	}
 	read_stamps(images, raw);
+	if (history)
+		add_presumed_copies(images, history_presumed_copies(history));
 	if (options->previous_db)
 		read_earlier_finds(images, options->previous_db);
 	if (options->previous_db && !options->pool && !check_still_in_place(images, error))
@@ -294,7 +327,10 @@ static void open_image(struct images *images, struct image *image)
 	g_autoptr(GError) error = NULL;
 	const char *place;
 
-	if (image->rejected) {
+	if (image->rejected && image->memory) {
+		take_identity(image, image->memory);
+		image->earlier_content = NULL;
+	} else if (image->rejected) {
 		image->state = IMAGE_MISMATCH;
 		image->problem = image_mismatch_advice(image);
 		g_clear_pointer(&image->content, g_free);
@@ -337,6 +373,7 @@ void images_open(struct images *images, struct image *image)
 		const struct piece *piece = images->guard.pause ? images->guard.pause() : NULL;
 
 		open_image(images, image);
+		image->unproven |= image->memory && !image->rejected;
 		if (piece)
 			images->guard.resume(piece);
 	}

@@ -5,6 +5,7 @@
 
 #include "common/base/file_stamp.h"
 #include "common/base/sql.h"
+#include "common/history/lookup.h"
 #include "daemon/worker/model/decode_options.h"
 #include "daemon/worker/model/range.h"
 
@@ -56,6 +57,9 @@ struct image {
 	bool rejected;	   /* an earlier attempt found that it does not match the trace */
 	bool was_in_place; /* the decode before this read it there */
 	bool unproven;	   /* a file that was found later, with no build id to check it by */
+	/* Of a presumed copy of a file: the memory that it is, unless the trace bears the copy out.
+	 */
+	const struct image *memory;
 	int periods, mismatched_periods; /* between two sync points; counted atomically */
 
 	GMutex lock;
@@ -73,8 +77,8 @@ static inline bool image_is_probe_page(const struct image *image)
 
 struct images;
 
-/* @directory holds the images that the session has. */
-struct images *images_load(sqlite3 *raw, const char *directory,
+/* @directory holds the images that the session has. @history may be NULL. */
+struct images *images_load(sqlite3 *raw, const struct history *history, const char *directory,
 			   const struct decode_options *options, GError **error);
 void images_free(struct images *images);
 

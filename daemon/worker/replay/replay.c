@@ -63,7 +63,8 @@ static struct replay *open_files(const struct store *store, int64_t id, GError *
 	replay->source = replay->db ? raw_input_open(raw, g_get_tmp_dir(), error) : NULL;
 	if (!replay->source)
 		return NULL;
-	replay->source->images = images_load(replay->source->raw, images, &options, error);
+	replay->source->images =
+		images_load(replay->source->raw, replay->source->history, images, &options, error);
 	if (!replay->source->images || !load_failed_pieces(replay, error) ||
 	    !clock_survey(replay->source, error) || !start_follower(replay, error))
 		return NULL;
