@@ -112,6 +112,22 @@ struct frame_rule frame_rule_at(const struct elf_file *file, uint64_t entry, uin
 	return rule;
 }
 
+struct frame_rule frame_rule_before(const uint8_t *code, size_t size, bool has_link_register)
+{
+	/* ldp x29, x30, [sp], #16; ret */
+	static const uint8_t on_arm[] = { 0xfd, 0x7b, 0xc1, 0xa8, 0xc0, 0x03, 0x5f, 0xd6 };
+	/* add $8, %rsp; ret */
+	static const uint8_t on_x86[] = { 0x48, 0x83, 0xc4, 0x08, 0xc3 };
+	const size_t length = has_link_register ? sizeof(on_arm) : sizeof(on_x86);
+
+	if (size < length || memcmp(code, has_link_register ? on_arm : on_x86, length) != 0)
+		return (struct frame_rule){ .kind = FRAME_UNKNOWN };
+	return (struct frame_rule){ FRAME_SIMPLE, .offset = 2 * (int64_t)WORD,
+				    .fp = { has_link_register, -2 * (int64_t)WORD },
+				    .return_address = { true, -WORD },
+				    .has_record = has_link_register };
+}
+
 struct frame_rule frame_rule_at_entry(bool has_link_register)
 {
 	return (struct frame_rule){ FRAME_SIMPLE, .offset = has_link_register ? 0 : WORD,

@@ -36,6 +36,11 @@ struct signal_frame signal_frame_layout(bool has_link_register);
 /* For the instruction at @offset of @file, in the function that starts at @entry. */
 struct frame_rule frame_rule_at(const struct elf_file *file, uint64_t entry, uint64_t offset);
 
+/* For a call in code without tables, by the @size bytes that it returns to: known if those only pop
+ * the frame and return, as in the trampolines by which Python names its functions.
+ */
+struct frame_rule frame_rule_before(const uint8_t *code, size_t size, bool has_link_register);
+
 /* Has the arm64 function at @entry, as far as its code shows, made its frame record by @offset? */
 bool frame_has_set_fp(const struct elf_file *file, uint64_t entry, uint64_t offset);
 

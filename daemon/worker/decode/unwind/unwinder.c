@@ -114,6 +114,11 @@ static struct site *site_in(struct unwinder *unwinder, struct image *image, uint
 	site->function = images_function(unwinder->source->images, image, offset)->body;
 	if (known->file)
 		site->rule = frame_rule_at(known->file, site->function->offset, offset);
+	else if (offset <
+		 image->public.size) /* a caller is looked up by the last byte of its call */
+		site->rule = frame_rule_before(image->public.bytes + offset + 1,
+					       image->public.size - offset - 1,
+					       unwinder->has_link_register);
 	g_hash_table_add(known->sites, site);
 	return site;
 }
@@ -278,6 +283,8 @@ static bool step_whole(const struct unwinder *unwinder, struct frame_cursor *cur
 	site->was_looked_up = true;
 	if (site->table)
 		return follow_table(unwinder, cursor, site);
+	if (!site->file && site->rule.kind == FRAME_SIMPLE)
+		return follow_rule(cursor, &site->rule);
 	if (site->function->role == ROLE_STUB && cursor->is_exact)
 		return follow_rule(cursor, &entry);
 	cursor->unchecked = cursor->is_guess = true;
