@@ -21,6 +21,10 @@
 #   max_size: 10%       # left unset, it is also at most 20G
 #   keep_free: 15%      # left unset, it is also at most 4G
 
+# Servers to ask for the names of stripped code. They learn which builds run here.
+# symbols:
+#   debuginfod: none    # or a list of URLs
+
 # limits:
 #   overall: 60/h
 #   daily_bytes: 8G

@@ -14,7 +14,7 @@ from typing import Iterator, Optional
 ROWS = {
     "common": "base perf store history cli session",
     "daemon/worker": "formats symbols model decode replay import export gdb verbs main.c",
-    "daemon": "runtime config tracker images capture trigger sessions control main.c",
+    "daemon": "runtime config tracker images capture trigger sessions control fetch main.c",
     "client": "support views export control doctor push main.c",
 }
 INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)

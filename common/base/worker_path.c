@@ -28,6 +28,11 @@ char *daemon_path(void)
 	return program_path("backtraild", SBINDIR);
 }
 
+char *fetcher_path(void)
+{
+	return program_path("backtrail-fetch", PKGLIBEXECDIR);
+}
+
 char *push_path(void)
 {
 	return program_path("backtrail-push", PKGLIBEXECDIR);

@@ -4,4 +4,5 @@
 char *worker_path(void);
 /* The same for backtraild and backtrail-push. */
 char *daemon_path(void);
+char *fetcher_path(void);
 char *push_path(void);

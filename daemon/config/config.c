@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/base/sysfs.h"
+#include "common/cli/fetch_request.h"
 #include "daemon/config/values.h"
 
 #define GIB ((uint64_t)1 << 30)
@@ -260,6 +261,49 @@ static bool read_worker(const struct node *node, void *target, GError **error)
 	return read_mapping(node, keys, target, error);
 }
 
+/* Several in one value are parted by spaces, as in DEBUGINFOD_URLS. */
+static bool add_servers(const struct node *node, void *builder, GError **error)
+{
+	const char *text = node_text(node, error);
+	g_auto(GStrv) urls = text ? g_strsplit_set(text, " \t\n", -1) : NULL;
+
+	for (char **url = urls; url && *url; url++) {
+		if (!**url)
+			continue;
+		if (!g_regex_match_simple("^https?://[^/@?#][^@?#]*$", *url,
+					  G_REGEX_CASELESS | G_REGEX_RAW, 0))
+			return fail_at(
+				node, error,
+				"debuginfod takes URLs that start with http:// or https://, with no password or query");
+		g_strv_builder_add(builder, *url);
+	}
+	return text;
+}
+
+static bool read_servers(const struct node *node, void *target, GError **error)
+{
+	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+	GStrv *servers = target;
+
+	if (!node_is_none(node) && !read_list(node, add_servers, builder, error))
+		return false;
+	*servers = g_strv_builder_end(builder);
+	if (!**servers)
+		g_clear_pointer(servers, g_strfreev);
+	return true;
+}
+
+static bool read_symbols(const struct node *node, void *target, GError **error)
+{
+	static const struct key keys[] = {
+		{ "debuginfod", read_servers, offsetof(struct symbols_config, servers) },
+		{ "cache", read_path, offsetof(struct symbols_config, cache) },
+		{ 0 },
+	};
+
+	return read_mapping(node, keys, target, error);
+}
+
 static bool read_access(const struct node *node, void *target, GError **error)
 {
 	static const struct key keys[] = {
@@ -303,6 +347,7 @@ static bool read_config(const struct node *node, void *target, GError **error)
 		{ "history", read_history, offsetof(struct config, history) },
 		{ "limits", read_limits, offsetof(struct config, limits) },
 		{ "worker", read_worker, offsetof(struct config, worker) },
+		{ "symbols", read_symbols, offsetof(struct config, symbols) },
 		{ "access", read_access, offsetof(struct config, access) },
 		{ "metrics", read_metrics, offsetof(struct config, metrics_file) },
 		{ 0 },
@@ -328,6 +373,7 @@ static struct config *config_new(void)
 		.history = HISTORY_DEFAULTS,
 		.limits = { .overall = { 60, NS_PER_HOUR }, .daily_bytes = 8 * GIB },
 		.worker = { g_strdup("backtrail-worker"), 4 * GIB, NS_PER_HOUR },
+		.symbols.cache = g_strdup(DEFAULT_DEBUG_CACHE),
 		.access = { g_strdup("backtrail"), g_strdup("backtrail-trigger"),
 			    g_strdup("backtrail-admin") },
 		.rules = g_ptr_array_new_with_free_func((GDestroyNotify)rule_config_free),
@@ -372,6 +418,8 @@ static void config_clear(void *data)
 	pmu_catalog_free(config->counters.catalog);
 	g_free(config->counters.fingerprint);
 	g_free(config->worker.user);
+	g_strfreev(config->symbols.servers);
+	g_free(config->symbols.cache);
 	g_free(config->access.read);
 	g_free(config->access.trigger);
 	g_free(config->access.admin);

@@ -80,6 +80,11 @@ struct limits_config {
 	uint64_t daily_bytes;
 };
 
+struct symbols_config {
+	GStrv servers; /* of debuginfod, or NULL */
+	char *cache;
+};
+
 /* The groups that hold each right. */
 struct access_config {
 	char *read, *trigger, *admin;
@@ -146,6 +151,7 @@ struct config {
 	struct history_config history;
 	struct limits_config limits;
 	struct worker_config worker;
+	struct symbols_config symbols;
 	struct access_config access;
 	char *metrics_file; /* NULL for the default, "" for none */
 	GPtrArray *rules;   /* of struct rule_config */

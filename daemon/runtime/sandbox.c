@@ -26,6 +26,7 @@
 #define LOWEST_IO_PRIORITY IOPRIO_PRIO_VALUE(IOPRIO_CLASS_BE, 7)
 /* One for each thread that runs workers. */
 #define MAX_WORKERS 4
+#define STOP_CHECK_MS 1000
 #define EXIT_NOT_CONFINED 126
 
 static atomic_int workers[MAX_WORKERS];
@@ -173,15 +174,16 @@ static atomic_int *enter_worker(pid_t pid)
 	g_assert_not_reached();
 }
 
-/* Until the worker and its children have closed @fd. Returns false at @deadline. */
-static bool read_output(int fd, int64_t deadline, GString *output)
+bool sandbox_read_output(int fd, int64_t timeout_ns, GString *output)
 {
-	for (int64_t left; (left = deadline - now_ns()) > 0;) {
+	const int64_t deadline = now_ns() + timeout_ns;
+
+	for (int64_t left; !stopping && (left = deadline - now_ns()) > 0;) {
 		char bytes[PIPE_BUF];
 		ssize_t size;
 
 		if (poll(&(struct pollfd){ fd, POLLIN, 0 }, 1,
-			 (int)MIN(left / NS_PER_MS + 1, INT_MAX)) <= 0)
+			 (int)MIN(left / NS_PER_MS + 1, STOP_CHECK_MS)) <= 0)
 			continue;
 		size = read(fd, bytes, sizeof(bytes));
 		if (size <= 0)
@@ -227,8 +229,7 @@ static bool supervise(const struct launch *launch, pid_t pid, int from_worker, G
 {
 	AUTO_FD int process = (int)syscall(SYS_pidfd_open, pid, 0);
 	atomic_int *slot = enter_worker(pid);
-	bool timely =
-		!stopping && read_output(from_worker, now_ns() + launch->job->timeout_ns, output);
+	bool timely = sandbox_read_output(from_worker, launch->job->timeout_ns, output);
 	int status = 0;
 
 	/* Its descriptors close a little before it has exited. */
@@ -278,8 +279,8 @@ bool sandbox_run(const struct worker_config *config, const struct sandbox_job *j
 {
 	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
 	g_auto(GStrv) argv = NULL, environment = worker_environment();
-	g_autoptr(GBytes) filter = syscall_filter_compile(error);
-	g_autofree char *path = worker_path();
+	g_autoptr(GBytes) filter = syscall_filter_compile(job->is_fetcher, error);
+	g_autofree char *path = job->is_fetcher ? fetcher_path() : worker_path();
 	struct launch launch = { config, job, worker_identity(config), .environment = environment };
 	bool succeeded;
 

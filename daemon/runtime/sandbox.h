@@ -25,6 +25,7 @@ struct sandbox_job {
 	int captured;  /* STDOUT_FILENO or STDERR_FILENO; the other goes nowhere */
 	int64_t timeout_ns;
 	const cpu_set_t *cpus; /* to which it is held, or NULL */
+	bool is_fetcher;       /* it runs backtrail-fetch, which may use the network */
 };
 
 /* Run @job to its end, which blocks. @output gets the last SANDBOX_MAX_OUTPUT of what was captured.
@@ -32,6 +33,10 @@ struct sandbox_job {
  */
 bool sandbox_run(const struct worker_config *config, const struct sandbox_job *job, GString *output,
 		 GError **error);
+
+/* Read @fd to its end, as a job's output is. Returns false after @timeout_ns, or
+ * sandbox_stop_all(). */
+bool sandbox_read_output(int fd, int64_t timeout_ns, GString *output);
 
 /* Fails, saying who is used instead, if the configured user does not exist. */
 bool sandbox_check_user(const struct worker_config *config, GError **error);

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -38,9 +39,21 @@ static const char allowed[] =
 	"prlimit64 "
 	"sched_getattr sched_setattr sysinfo uname";
 
-static int add_rules(scmp_filter_ctx filter)
+/* What the fetcher may do as well: be a client, and keep its cache. */
+static const char for_network[] =
+	"connect getpeername getsockname getsockopt recvfrom recvmsg sendmmsg sendmsg sendto "
+	"setsockopt shutdown socket socketpair utimensat";
+
+static int allow_clone(scmp_filter_ctx filter)
 {
-	g_auto(GStrv) names = g_strsplit(allowed, " ", -1);
+	return seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(clone), 1,
+				SCMP_A0(SCMP_CMP_MASKED_EQ, NAMESPACE_FLAGS, 0));
+}
+
+static int add_rules(scmp_filter_ctx filter, bool with_network)
+{
+	g_autofree char *all = g_strjoin(" ", allowed, with_network ? for_network : NULL, NULL);
+	g_auto(GStrv) names = g_strsplit(all, " ", -1);
 	int result = 0;
 
 	/* A call that this architecture lacks has a negative number. */
@@ -48,20 +61,24 @@ static int add_rules(scmp_filter_ctx filter)
 		if (seccomp_syscall_resolve_name(*name) >= 0)
 			result = seccomp_rule_add(filter, SCMP_ACT_ALLOW,
 						  seccomp_syscall_resolve_name(*name), 0);
+	/* The resolver asks how long an answer is. */
+	if (with_network && result == 0)
+		return seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(ioctl), 1,
+					SCMP_A1(SCMP_CMP_EQ, FIONREAD))
+			       ?: allow_clone(filter);
 	/* No file knows any request, which is an answer that every caller expects. */
 	result = result ?: seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOTTY), SCMP_SYS(ioctl), 0);
-	return result
-		       ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(clone), 1,
-					   SCMP_A0(SCMP_CMP_MASKED_EQ, NAMESPACE_FLAGS, 0));
+	return result ?: allow_clone(filter);
 }
 
-GBytes *syscall_filter_compile(GError **error)
+GBytes *syscall_filter_compile(bool with_network, GError **error)
 {
 	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
 	AUTO_FD int fd = memfd_create("filter", MFD_CLOEXEC);
 	g_autoptr(GMappedFile) program = NULL;
-	int result =
-		filter && fd >= 0 ? add_rules(filter) ?: seccomp_export_bpf(filter, fd) : -ENOMEM;
+	int result = filter && fd >= 0
+			     ? add_rules(filter, with_network) ?: seccomp_export_bpf(filter, fd)
+			     : -ENOMEM;
 
 	seccomp_release(filter);
 	if (result < 0) {

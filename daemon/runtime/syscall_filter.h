@@ -3,4 +3,4 @@
 #include "common/base/util.h"
 
 /* The worker's seccomp program, as struct sock_filter instructions. */
-GBytes *syscall_filter_compile(GError **error);
+GBytes *syscall_filter_compile(bool with_network, GError **error);

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/runtime/sandbox.h"
+#include "daemon/sessions/fetch_job.h"
 
 /* At low priority on a busy machine, CPU time comes slowly. */
 #define WALL_TIME_FACTOR 20
@@ -24,13 +24,16 @@ static bool take_back_result(const struct stage *stage, GError **error)
 	       fail_errno(error, "cannot take over the decoded session");
 }
 
-static bool run_decoder(const struct store *store, int64_t id, const struct worker_config *worker,
+static bool run_decoder(const struct store *store, int64_t id, const struct config *config,
 			int lent, const cpu_set_t *cpus, GError **error)
 {
+	const struct worker_config *worker = &config->worker;
 	AUTO(stage) struct stage *stage = stage_new_decode(store, id, error);
+	g_autofree char *raw = store_file(store, id, "raw");
 	g_autoptr(GString) output = g_string_new(NULL);
 	const struct sandbox_job job = {
-		.arguments = (const char *[]){ "decode-stage", NULL },
+		.arguments = (const char *[]){ "decode-stage", "--debug-cache",
+					       config->symbols.cache, NULL },
 		.input = lent,
 		.cpus = cpus,
 		.directory = stage ? stage->fd : -1,
@@ -39,18 +42,22 @@ static bool run_decoder(const struct store *store, int64_t id, const struct work
 			WALL_TIME_FACTOR * CLAMP(worker->cpu_time_ns, NS_PER_S, MAX_WALL_TIME_NS),
 	};
 
-	return stage && sandbox_run(worker, &job, output, error) &&
-	       take_back_result(stage, error) && stage_publish_db(stage, error);
+	if (!stage || !sandbox_run(worker, &job, output, error))
+		return false;
+	if (fetch_wanted_names(config, raw, output->str) &&
+	    !sandbox_run(worker, &job, g_string_truncate(output, 0), error))
+		return false;
+	return take_back_result(stage, error) && stage_publish_db(stage, error);
 }
 
-bool decode_session(const struct store *store, int64_t id, const struct worker_config *worker,
-		    int lent, const cpu_set_t *cpus, GError **error)
+bool decode_session(const struct store *store, int64_t id, const struct config *config, int lent,
+		    const cpu_set_t *cpus, GError **error)
 {
 	enum session_state state = store_state(store, id);
 
 	if (state == SESSION_ABSENT)
 		return fail(error, "it was removed first");
-	if (state == SESSION_DECODED || run_decoder(store, id, worker, lent, cpus, error))
+	if (state == SESSION_DECODED || run_decoder(store, id, config, lent, cpus, error))
 		return true;
 	if (!g_error_matches(*error, BACKTRAIL_ERROR, ECANCELED))
 		store_mark_failed(store, id, (*error)->message, NULL);

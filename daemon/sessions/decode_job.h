@@ -7,5 +7,5 @@
  * failure is recorded in the store, unless the daemon is stopping (code ECANCELED).
  */
 /* @lent is a file that the session has no copy of, or -1. */
-bool decode_session(const struct store *store, int64_t id, const struct worker_config *worker,
-		    int lent, const cpu_set_t *cpus, GError **error);
+bool decode_session(const struct store *store, int64_t id, const struct config *config, int lent,
+		    const cpu_set_t *cpus, GError **error);

@@ -45,8 +45,8 @@ static bool decode_out_of_the_way(struct decode_task *task, int lent)
 
 	sched_getaffinity(0, sizeof(stay.cpus), &stay.cpus);
 	recorder_host_worker(queue->recorder, &stay);
-	decoded = decode_session(queue->store, task->session.id, &task->config->worker, lent,
-				 &stay.cpus, &task->error);
+	decoded = decode_session(queue->store, task->session.id, task->config, lent, &stay.cpus,
+				 &task->error);
 	recorder_host_worker(queue->recorder, NULL);
 	return decoded;
 }

@@ -11,6 +11,7 @@ struct decode_options {
 	const char *symfs;	 /* where to look for images that the session lacks, or NULL */
 	const char *previous_db; /* an earlier decode, whose images are used again, or NULL */
 	const char *pool;	 /* the store's; if NULL, no image is looked for */
+	const char *debug_cache; /* what backtrail-fetch fills, or NULL */
 	bool debuginfod;
 	bool progress; /* on standard error */
 };

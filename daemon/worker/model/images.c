@@ -263,6 +263,7 @@ static struct symbols *load_symbols(const struct images *images, const struct im
 				      ? carried
 				      : image->earlier_debug_file,
 		.symfs = images->options.symfs,
+		.cache = images->options.debug_cache,
 		.debuginfod = images->options.debuginfod,
 	};
 

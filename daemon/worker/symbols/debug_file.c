@@ -5,6 +5,7 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "common/cli/fetch_request.h"
 #include "daemon/worker/symbols/reach.h"
 
 #define DEBUG_ROOT "/usr/lib/debug"
@@ -104,6 +105,9 @@ char *debug_file_find(const struct elf_file *file, const struct debug_search *se
 		add_places(places, symfs, search->image_path ?: "/", &wanted);
 	}
 	add_places(places, "", search->image_path ?: "/", &wanted);
+	if (search->cache && build_id)
+		g_ptr_array_add(places, g_strconcat(search->cache, "/", build_id,
+						    DEBUG_CACHE_SUFFIX, NULL));
 	for (unsigned i = 0; i < places->len; i++)
 		if (belongs(places->pdata[i], &wanted))
 			return g_strdup(places->pdata[i]);

@@ -33,6 +33,7 @@ struct debug_search {
 	const char *image_path; /* as it was on the traced machine */
 	const char *known_file; /* a debug file to try first, or NULL; it need not exist */
 	const char *symfs;	/* stands for the traced machine's root, or NULL */
+	const char *cache;	/* what backtrail-fetch fills, or NULL */
 	bool debuginfod;
 };
 

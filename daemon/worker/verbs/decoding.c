@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/base/json.h"
+#include "common/cli/fetch_request.h"
 #include "common/store/session_name.h"
 #include "common/store/session_schema.h"
 #include "daemon/worker/decode/decode.h"
@@ -15,6 +16,7 @@ void decoding_clear(struct decoding *decoding)
 {
 	g_free(decoding->symfs);
 	g_free(decoding->engine);
+	g_free(decoding->debug_cache);
 }
 
 static int usable_cpus(void)
@@ -45,6 +47,7 @@ static bool check_options(struct decoding *decoding, const struct command *comma
 		.engine = fast ? ENGINE_FAST : ENGINE_OPENCSD,
 		.threads = (unsigned)threads,
 		.symfs = decoding->symfs,
+		.debug_cache = decoding->debug_cache ?: DEFAULT_DEBUG_CACHE,
 		.progress = isatty(STDERR_FILENO),
 	};
 	return true;
@@ -60,6 +63,8 @@ bool decoding_parse(struct decoding *decoding, struct command *command, int argu
 		  "The decoder (default: fast)", "fast|opencsd" },
 		{ "threads", 0, 0, G_OPTION_ARG_INT, &threads,
 		  "Decode on this many threads (default: one for each CPU)", "N" },
+		{ "debug-cache", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_FILENAME,
+		  &decoding->debug_cache, NULL, NULL },
 		{ 0 },
 	};
 

@@ -6,7 +6,7 @@
 
 struct decoding {
 	struct decode_options options;
-	char *symfs, *engine;
+	char *symfs, *engine, *debug_cache;
 };
 
 void decoding_clear(struct decoding *decoding);

@@ -1,6 +1,7 @@
 /* The verbs that make ID.db: import, decode and decode-stage. */
 #include <stdlib.h>
 
+#include "common/cli/fetch_request.h"
 #include "common/cli/terminal.h"
 #include "common/session/session.h"
 #include "daemon/worker/decode/decode.h"
@@ -78,6 +79,23 @@ int verb_decode(struct command *command)
 	return conclude(command, store, id, error);
 }
 
+/* Those of the trigger's process come first. */
+static void ask_for_names(void)
+{
+	g_autoptr(sqlite3) db = sql_open(STAGE_DB, &session_format, NULL);
+	g_autoptr(sqlite3_stmt) images = NULL;
+
+	if (db)
+		images = sql_query(
+			db, NULL,
+			"SELECT id FROM images WHERE stripped AND kind = 'file' AND build_id NOT NULL"
+			" AND id IN (SELECT image_id FROM functions WHERE symbol IS NULL) ORDER BY path NOT IN"
+			" (SELECT path FROM mappings WHERE pid IN (SELECT pid FROM triggers)), id LIMIT ?",
+			"i", MAX_FETCHED_BUILDS);
+	for (unsigned i = 0; images && sql_next(images); i++)
+		fprintf(stderr, "%s %" PRId64, i ? "" : NAMES_WANTED, sql_int64(images, 0, 0));
+}
+
 int verb_decode_stage(struct command *command)
 {
 	AUTO_DECODING struct decoding decoding = { 0 };
@@ -86,5 +104,8 @@ int verb_decode_stage(struct command *command)
 	if (!decoding_parse(&decoding, command, 0))
 		return EXIT_USAGE;
 	decoding.options.progress = false;
-	return decode_stage(".", &decoding.options, &error) ? EXIT_SUCCESS : command_failed(error);
+	if (!decode_stage(".", &decoding.options, &error))
+		return command_failed(error);
+	ask_for_names();
+	return EXIT_SUCCESS;
 }
