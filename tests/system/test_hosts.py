@@ -38,7 +38,8 @@ def reasons(backtrail, session):
 
 def at_el2(period, level=0, tid=TID, trace_on=False):
     """With the thread in the VMID, as a kernel at EL2 has it."""
-    return CONTEXT.sub(lambda found: (TRACE_ON if trace_on else found[1]) + found[2] + pack("<BI", IN_VMID | level, tid),
+    return CONTEXT.sub(lambda found: (TRACE_ON if trace_on else found[1]) + found[2]
+                       + pack("<BI", IN_VMID | level, tid),
                        period)
 
 

@@ -1,6 +1,8 @@
 #include "daemon/worker/model/images.h"
 
 #include <errno.h>
+#include <seccomp.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -13,7 +15,7 @@
 static const char *const exception_names[] = {
 	"[exception]",
 	[1] = "[debug halt]",
-	[2] = "[syscall]",
+	[EXCEPTION_CALL] = "[syscall]",
 	[3] = "[trap]",
 	[4] = "[system error]",
 	[6] = "[breakpoint]",
@@ -28,6 +30,7 @@ static const char *const exception_names[] = {
 struct images {
 	struct function exceptions[G_N_ELEMENTS(exception_names)];
 	struct function tail_loop;
+	struct function *syscalls[MAX_SYSCALLS];
 	char *directory;
 	struct decode_options options;
 	struct hang_guard guard; /* or all zeros */
@@ -78,13 +81,22 @@ static const char *content_or_null(const char *name)
 	return name && content_name_is_valid(name) ? name : NULL;
 }
 
-static void add_image(struct images *images, sqlite3_stmt *row)
+static struct image *image_new(struct images *images, int64_t id)
 {
 	struct image *image = g_new0(struct image, 1);
 
 	image_init(image);
 	image->unnamed.image = image;
-	image->public.id = sql_int64(row, 0, 0);
+	image->public.id = id;
+	g_ptr_array_add(images->all, image);
+	g_hash_table_insert(images->by_id, &image->public.id, image);
+	return image;
+}
+
+static void add_image(struct images *images, sqlite3_stmt *row)
+{
+	struct image *image = image_new(images, sql_int64(row, 0, 0));
+
 	image->public.kind = keep_text(images, row, 1) ?: "file";
 	image->public.path = keep_text(images, row, 2) ?: "";
 	image->public.build_id = keep_text(images, row, 3);
@@ -94,8 +106,28 @@ static void add_image(struct images *images, sqlite3_stmt *row)
 	image->symbol_list = content_or_null(keep_text(images, row, 7));
 	image->symbol_format = keep_text(images, row, 8) ?: "";
 	image->address = (uint64_t)sql_int64(row, 9, 0);
-	g_ptr_array_add(images->all, image);
-	g_hash_table_insert(images->by_id, &image->public.id, image);
+}
+
+static void take_identity(struct image *image, const struct image *model)
+{
+	image->public.kind = model->public.kind;
+	image->public.path = model->public.path;
+	image->public.build_id = model->public.build_id;
+	g_free(image->content);
+	image->content = g_strdup(model->content);
+	image->why_absent = model->why_absent;
+	image->stamp = model->stamp;
+}
+
+static void add_presumed_copies(struct images *images, const GArray *copies)
+{
+	for (unsigned i = 0; i < copies->len; i++) {
+		const struct presumed_copy *copy = &g_array_index(copies, struct presumed_copy, i);
+		struct image *image = image_new(images, copy->image);
+
+		take_identity(image, images_find(images, copy->file_image));
+		image->memory = images_find(images, copy->memory_image);
+	}
 }
 
 /* Most sessions have no such table. */
@@ -134,6 +166,8 @@ static void read_earlier_finds(struct images *images, const char *path)
 				      strcmp(sql_text(query, 3, ""), "ok") == 0;
 		if (!images->options.pool && strcmp(sql_text(query, 3, ""), "mismatch") == 0)
 			image->rejected = true;
+		if (!images->options.pool && image->memory)
+			image->rejected = strcmp(sql_text(query, 3, ""), "ok") != 0;
 	}
 }
 
@@ -152,7 +186,7 @@ static bool check_still_in_place(const struct images *images, GError **error)
 	return true;
 }
 
-struct images *images_load(sqlite3 *raw, const char *directory,
+struct images *images_load(sqlite3 *raw, const struct history *history, const char *directory,
 			   const struct decode_options *options, GError **error)
 {
 	g_autoptr(sqlite3_stmt) query =
@@ -178,6 +212,8 @@ struct images *images_load(sqlite3 *raw, const char *directory,
 		return NULL;
 	}
 	read_stamps(images, raw);
+	if (history)
+		add_presumed_copies(images, history_presumed_copies(history));
 	if (options->previous_db)
 		read_earlier_finds(images, options->previous_db);
 	if (options->previous_db && !options->pool && !check_still_in_place(images, error))
@@ -187,6 +223,11 @@ struct images *images_load(sqlite3 *raw, const char *directory,
 
 void images_free(struct images *images)
 {
+	for (size_t i = 0; i < MAX_SYSCALLS; i++) {
+		if (images->syscalls[i])
+			free(images->syscalls[i]->syscall);
+		g_free(images->syscalls[i]);
+	}
 	image_clear(&images->nowhere);
 	g_hash_table_unref(images->by_id);
 	g_ptr_array_unref(images->all);
@@ -223,6 +264,7 @@ static struct symbols *load_symbols(const struct images *images, const struct im
 				      ? carried
 				      : image->earlier_debug_file,
 		.symfs = images->options.symfs,
+		.cache = images->options.debug_cache,
 		.debuginfod = images->options.debuginfod,
 	};
 
@@ -287,7 +329,10 @@ static void open_image(struct images *images, struct image *image)
 	g_autoptr(GError) error = NULL;
 	const char *place;
 
-	if (image->rejected) {
+	if (image->rejected && image->memory) {
+		take_identity(image, image->memory);
+		image->earlier_content = NULL;
+	} else if (image->rejected) {
 		image->state = IMAGE_MISMATCH;
 		image->problem = image_mismatch_advice(image);
 		g_clear_pointer(&image->content, g_free);
@@ -330,6 +375,7 @@ void images_open(struct images *images, struct image *image)
 		const struct piece *piece = images->guard.pause ? images->guard.pause() : NULL;
 
 		open_image(images, image);
+		image->unproven |= image->memory && !image->rejected;
 		if (piece)
 			images->guard.resume(piece);
 	}
@@ -423,12 +469,28 @@ struct function *images_inlined_function(struct image *image, const char *symbol
 	return function;
 }
 
+static struct function *syscall_function(struct images *images, unsigned number)
+{
+	struct function *function = images->syscalls[number];
+
+	if (!function) {
+		function = images->syscalls[number] = g_new0(struct function, 1);
+		function->symbol = exception_names[EXCEPTION_CALL];
+		function->syscall =
+			seccomp_syscall_resolve_num_arch(SCMP_ARCH_AARCH64, (int)number);
+		function->body = function;
+	}
+	return function;
+}
+
 struct function *images_exception(struct images *images, unsigned type, char profile)
 {
 	bool named =
 		profile != 'M' && type < G_N_ELEMENTS(exception_names) && exception_names[type];
 	struct function *function = &images->exceptions[named ? type : 0];
 
+	if (type - EXCEPTION_OF_SYSCALL(0) < MAX_SYSCALLS)
+		return syscall_function(images, type - EXCEPTION_OF_SYSCALL(0));
 	function->symbol = exception_names[named ? type : 0];
 	function->body = function;
 	return function;

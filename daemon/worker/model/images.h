@@ -5,8 +5,14 @@
 
 #include "common/base/file_stamp.h"
 #include "common/base/sql.h"
+#include "common/history/lookup.h"
 #include "daemon/worker/model/decode_options.h"
 #include "daemon/worker/model/range.h"
+
+/* The trace's type of exception for a system call. One whose number is known has a type of ours. */
+#define EXCEPTION_CALL 2
+#define MAX_SYSCALLS 1024
+#define EXCEPTION_OF_SYSCALL(number) (0x8000 + (unsigned)(number))
 
 enum image_state { IMAGE_UNUSED, IMAGE_OK, IMAGE_MISSING, IMAGE_MISMATCH };
 
@@ -30,6 +36,7 @@ struct function {
 	struct image *image; /* NULL for an address that nothing maps, and for an exception */
 	uint64_t offset;     /* in the image, or the address */
 	const char *symbol;
+	char *syscall; /* which one a "[syscall]" is, or NULL */
 	/* Itself if its bounds are known. Otherwise it is only an address at which a call arrived,
 	 * and this is the one function that stands for all such code in the image.
 	 */
@@ -56,6 +63,9 @@ struct image {
 	bool rejected;	   /* an earlier attempt found that it does not match the trace */
 	bool was_in_place; /* the decode before this read it there */
 	bool unproven;	   /* a file that was found later, with no build id to check it by */
+	/* Of a presumed copy of a file: the memory that it is, unless the trace bears the copy out.
+	 */
+	const struct image *memory;
 	int periods, mismatched_periods; /* between two sync points; counted atomically */
 
 	GMutex lock;
@@ -78,8 +88,8 @@ static inline bool function_is_of_go(const struct function *function)
 
 struct images;
 
-/* @directory holds the images that the session has. */
-struct images *images_load(sqlite3 *raw, const char *directory,
+/* @directory holds the images that the session has. @history may be NULL. */
+struct images *images_load(sqlite3 *raw, const struct history *history, const char *directory,
 			   const struct decode_options *options, GError **error);
 void images_free(struct images *images);
 

@@ -4,6 +4,7 @@
 
 #include "daemon/worker/decode/follow/a64.h"
 #include "daemon/worker/decode/follow/ocsd.h"
+#include "daemon/worker/decode/follow/syscall_number.h"
 #include "daemon/worker/decode/switches.h"
 
 #define GUEST_KERNEL_LEVEL 1
@@ -364,6 +365,7 @@ void walker_exception(struct walker *walker, unsigned type, uint64_t address)
 {
 	const struct block *block = block_in_region(walker, address);
 	struct mark mark = { .kind = MARK_EXCEPTION, .type = type };
+	int number;
 
 	mark.place = place_at(walker, block, address);
 	if (type == EXCEPTION_CALL && walker->piece->stream->unit.profile != 'M')
@@ -374,6 +376,9 @@ void walker_exception(struct walker *walker, unsigned type, uint64_t address)
 	if (type == EXCEPTION_BREAKPOINT && !walker->privileged && !walker->source->bare_metal)
 		mark.may_be_probe = block ? block->rules || block->instructions > 1
 					  : image_is_probe_page(mark.place.function->image);
+	if (type == EXCEPTION_CALL && !walker->privileged && !walker->source->bare_metal &&
+	    (number = path_syscall_number(&walker->path)) >= 0)
+		mark.type = EXCEPTION_OF_SYSCALL(number);
 	add_mark(walker, mark);
 }
 
