@@ -27,8 +27,9 @@ static void apply_move(struct resolver_path *path, const struct register_move *m
 	if (move->kind == MOVE_CONSTANT)
 		path->registers[move->to] = move->value;
 	else if (move->kind != MOVE_NOTHING)
-		path->registers[move->to] =
-			source != UNKNOWN && move->kind != MOVE_LOW_HALF ? source + move->value : UNKNOWN;
+		path->registers[move->to] = source != UNKNOWN && move->kind != MOVE_LOW_HALF
+						    ? source + move->value
+						    : UNKNOWN;
 	for (unsigned i = 0; i < GENERAL_REGISTERS; i++)
 		if (move->spoils >> i & 1)
 			path->registers[i] = UNKNOWN;
