@@ -8,6 +8,8 @@
 
 #define MAX_UNLIKELY_EVENTS 2048
 #define MAX_EVENTS 4096
+/* What a session and the one that waits behind it can take. The rest need only be counted. */
+#define MAX_EVENTS_OF_THREAD (2 * INCIDENT_MAX_TRIGGERS)
 /* The reader is a real-time thread, so after a burst it takes a quarter of a CPU at most. Its rests
  * also make the batches of a storm large, and so few.
  */
@@ -273,7 +275,6 @@ static struct inquiry *begin(struct inquiries *inquiries, const struct inquiry *
 	return inquiry;
 }
 
-/* A session has room for so many of a thread's events. The rest need only be counted. */
 bool inquiries_add(struct inquiries *inquiries, struct rule *rule, const struct event *event,
 		   enum urgency urgency, event_fn *take)
 {
@@ -290,7 +291,7 @@ bool inquiries_add(struct inquiries *inquiries, struct rule *rule, const struct 
 	inquiry = inquiry ?: begin(inquiries, &wanted);
 	if (urgency == INQUIRY_FROZE_EARLY) {
 		inquiry->early_ns = event->at_ns;
-	} else if (!has_room || inquiry->events->len >= INCIDENT_MAX_TRIGGERS) {
+	} else if (!has_room || inquiry->events->len >= MAX_EVENTS_OF_THREAD) {
 		struct kept_event *last = inquiry->events->pdata[inquiry->events->len - 1];
 
 		last->event.missed += 1 + event->missed;

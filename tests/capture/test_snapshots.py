@@ -179,7 +179,8 @@ def test_the_trigger_lies_in_the_covered_window(boot):
         asked = boot.backtrail.value(session, "SELECT max(start_ns) FROM calls WHERE function LIKE '%sendto'")
         assert last_step < 0
         if asked is None:
-            assert any(len(run.data) < 2 * SYNC_BYTES for run in runs_of(boot, session)), "it may lie before a sync point"
+            assert any(len(run.data) < 2 * SYNC_BYTES for run in runs_of(boot, session)), \
+                "it may lie before a sync point"
         else:
             assert -INTERPOLATION_NS < asked < trigger["freeze_ns"]
 

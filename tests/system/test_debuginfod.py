@@ -1,5 +1,6 @@
 """symbols.debuginfod, against elfutils' own server on loopback."""
 
+import http.client
 import http.server
 import os
 import re
@@ -7,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -30,9 +32,17 @@ def program(open_path):
     return path
 
 
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+def build_id_of(program):
+    return re.search(r"Build ID: (\w+)", subprocess.check_output(["readelf", "-n", program], text=True))[1]
+
+
+def serves(port, program):
+    try:
+        with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request("GET", f"/buildid/{build_id_of(program)}/debuginfo")
+            return connection.getresponse().status == 200
+    except OSError:
+        return False
 
 
 def unused_port():
@@ -50,8 +60,7 @@ def debuginfod(program, open_path):
             ["debuginfod", "-v", "-d", ":memory:", "-p", str(port), "-F", open_path / "served"],
             env={"PATH": os.environ["PATH"], "HOME": str(open_path)}, stdout=output, stderr=output) as server:
         try:
-            eventually(lambda: listens(port) and "recorded buildid" in log.read_text() or
-                       "scanned file" in log.read_text())
+            eventually(lambda: serves(port, program))
             yield server, f"http://127.0.0.1:{port}"
         finally:
             server.kill()
@@ -102,7 +111,7 @@ def connected_process(port):
 @pytest.mark.parametrize("answer, complaint", [("nothing", "does not have it"), ("a page", "is no ELF file"),
                                                ("half", "partial file"), ("another build", "")])
 def test_a_wrong_answer_gives_no_names_and_is_not_asked_for_again(daemon, program, answer, complaint):
-    build_id = re.search(r"Build ID: (\w+)", subprocess.check_output(["readelf", "-n", program], text=True))[1]
+    build_id = build_id_of(program)
     whole = (program.parent / "served/program.debug").read_bytes()
     body = {"a page": b"<html>", "half": whole[:len(whole) // 2],
             "another build": whole.replace(bytes.fromhex(build_id), bytes(16))}.get(answer)

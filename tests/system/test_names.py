@@ -10,12 +10,11 @@ from typing import Optional
 import pytest
 
 from support.generated import compile_static, generate
+from support.probe_points import ENTRY, points
 from support.programs import TOP, build
 
 WORKLOADS = TOP / "tests/workloads/names"
 CHECKS = ["check_cart", "check_order", "check_user"]
-# From function_reply.h.
-FOUND, ENTRY, POINTS_AT = 0, 1, 1312
 
 
 def symbols(path, *flags):
@@ -118,11 +117,8 @@ def test_show_says_which_files_lack_names(backtrail, tmp_path):
 
 def probed(programs, program, name):
     """The addresses at which a rule would probe entries, or None."""
-    with program.open("rb") as image:
-        reply = subprocess.check_output([programs / "backtrail-worker", "find-function", name], stdin=image)
-    finding, _, count = struct.unpack_from("<III", reply)
-    points = struct.iter_unpack("<QQII", reply[POINTS_AT:][:24 * count])
-    return sorted(address for _, address, roles, _ in points if roles & ENTRY) if finding == FOUND else None
+    _, roles = points([programs / "backtrail-worker"], program, name)
+    return sorted(address for address, role in roles.items() if role & ENTRY) or None
 
 
 @pytest.mark.long

@@ -3,17 +3,14 @@
 import os
 import random
 import re
-import struct
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from support.probe_points import ENTRY, EXIT, points
 from support.programs import TOP, build
 
-# From function_reply.h.
-ENTRY, EXIT, UNSEEN_EXITS = 1, 2, 2
-TRAITS_AT, POINTS_AT = 208, 1312
 # What the kernel refuses or gets wrong.
 UNSAFE = re.compile(r"lock|notrack|[cdes]s |v[a-z]+ |syscall|pushf|rep [a-z]+s|"
                     r"ld[a]?x|st[l]?x|ldar|stlr|cas|svc|msr|aut|reta|\(bad|\.")
@@ -29,15 +26,6 @@ def functions(library):
     rows = [line.split() for line in subprocess.check_output(["nm", "-DS", library], text=True).splitlines()]
     return sorted((row[3].split("@")[0], int(row[0], 16), int(row[1], 16))
                   for row in rows if len(row) == 4 and row[2] in "TW" and "@@" in row[3])
-
-
-def points(worker, library, name):
-    with library.open("rb") as image:
-        reply = subprocess.check_output([*worker, "find-function", name], stdin=image)
-    finding, _, count = struct.unpack_from("<III", reply)
-    (traits,) = struct.unpack_from("<I", reply, TRAITS_AT)
-    listed = struct.iter_unpack("<QQII", reply[POINTS_AT:][:24 * count])
-    return not finding and not traits & UNSEEN_EXITS, {address: roles for _, address, roles, _ in listed}
 
 
 def check(worker, objdump, library, count):

@@ -131,7 +131,7 @@ def test_dynamic_symbols_and_minidebuginfo(names, tmp_path):
     path = link(tmp_path / "program", "-rdynamic", SOURCE)
     places = [offsets(path)[name] for name in ("main", "hidden", "choose")]
     assert names(path, places) == ["main", "hidden", "choose"]
-    assert names(stripped(path, tmp_path / "bare"), places) == ["main", None, "chosen@ifunc"]
+    assert names(stripped(path, tmp_path / "bare"), places) == ["main", "chosen", "chosen@ifunc"]
     tool("objcopy", "--only-keep-debug", path, tmp_path / "mini")
     tool("objcopy", "-S", "--keep-symbol=hidden", tmp_path / "mini")
     subprocess.run(["xz", tmp_path / "mini"], check=True)

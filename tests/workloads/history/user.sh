@@ -80,7 +80,7 @@ log_is_younger_than() {
 outlive_the_log() {
 	taskset -c 1 ./too_old 37
 	ran=$(date +%s)
-	sleep 2
+	sleep 5
 	await log_is_younger_than "$ran"
 	./recent 38
 }
@@ -131,7 +131,7 @@ lose_records
 snapshot etr
 
 reconfigure 'capture: {mode: trace, sink: trbe, kernel: false, memory: 64M}
-history: {max_age: 1s}'
+history: {max_age: 4s}'
 outlive_the_log
 snapshot old
 

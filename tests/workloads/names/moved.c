@@ -49,11 +49,12 @@ static void move_text(const char *how)
 	if (strcmp(how, "other") == 0)
 		memcpy(copy + ((char *)serve - __start_hot_text), (char *)impostor, 256);
 	if (fd >= 0 && write(fd, copy, PAGE) == PAGE) {
-		mmap(__start_hot_text, PAGE, PROT_READ | PROT_EXEC, MAP_FIXED | MAP_PRIVATE, fd, 0);
+		(void)mmap(__start_hot_text, PAGE, PROT_READ | PROT_EXEC, MAP_FIXED | MAP_PRIVATE,
+			   fd, 0);
 		return;
 	}
-	mmap(__start_hot_text, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC,
-	     MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	(void)mmap(__start_hot_text, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC,
+		   MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	memcpy(__start_hot_text, copy, PAGE);
 	mprotect(__start_hot_text, PAGE, PROT_READ | PROT_EXEC);
 	__builtin___clear_cache(__start_hot_text, __start_hot_text + PAGE);
