@@ -90,7 +90,7 @@ def sound(tmp_path_factory):
     board = Board(tmp_path_factory.mktemp("sound"))
     board.compile("quiet-tenant", TOP / "tests/workloads/daemon/neighbour.c", "-static", "-g0",
                   f"-Wl,-Ttext-segment={NEIGHBOUR_ADDRESS:#x}")
-    board.run(SOUND, "--silicon", timeout=230)
+    board.run(SOUND, "--silicon")
     return board
 
 

@@ -35,8 +35,21 @@ class Trace(CutTrace):
                          else abs(call["end_ns"] - end) <= slack)
                     and (not row["parent_id"] or call["parent_id"] in true_ids[row["parent_id"]]
                          or rows[row["parent_id"]]["flags"] & NO_ENTRY)]
+            fits = fits or self.calls_that_look_like_one(session, row, start, end, first)
             assert fits, f"no call was like {row}"
             true_ids[row["id"]] = {call["id"] for call in fits}
+
+    def calls_that_look_like_one(self, session, row, start, end, first):
+        """The manual's exception: the first ends within a gap, and no whole call has shown how long one takes."""
+        if self.backtrail.value(session, f"SELECT count(*) FROM calls WHERE function = '{row['function']}'"
+                                         f" AND NOT flags & {NO_ENTRY | NO_EXIT} AND start_ns < {row['end_ns']}"):
+            return []
+        gaps = self.backtrail.sql(session, "SELECT from_ns, until_ns FROM gaps WHERE reason = 'wrap' AND thread_id")
+        calls = [call for call in self.calls
+                 if call["function"] == row["function"] and call["start_ns"] < end and call["end_ns"] > start]
+        unseen = all(any(gap["from_ns"] <= call["end_ns"] - self.times[first] <= gap["until_ns"] for gap in gaps)
+                     for call in calls[:-1])
+        return calls if len(calls) == 2 and unseen else []
 
 
 @pytest.fixture(scope="module")
