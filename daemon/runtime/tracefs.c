@@ -2,8 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/mount.h>
 #include <string.h>
-#include <sys/mount.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "common/base/sysfs.h"
@@ -29,10 +30,12 @@ int tracefs_open(bool writable)
 	if (access(TRACEFS "/events", writable ? W_OK : F_OK) == 0 ||
 	    (errno != ENOENT && errno != EROFS))
 		return open(TRACEFS, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	context = fsopen("tracefs", FSOPEN_CLOEXEC);
-	if (context < 0 || fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+	/* glibc wraps these only from 2.36. */
+	context = (int)syscall(SYS_fsopen, "tracefs", FSOPEN_CLOEXEC);
+	if (context < 0 || syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
 		return -1;
-	return fsmount(context, FSMOUNT_CLOEXEC, writable ? 0 : MOUNT_ATTR_RDONLY);
+	return (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC,
+			    writable ? 0 : MOUNT_ATTR_RDONLY);
 }
 
 static void add_field(struct tracepoint *tracepoint, const GMatchInfo *match)

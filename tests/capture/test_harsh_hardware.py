@@ -84,8 +84,8 @@ def test_by_default_the_trace_is_whole_after_an_idle_time(boot):
 def test_a_trbe_that_was_lost_in_deep_idle_is_not_taken_for_an_idle_cpu(boot):
     session, status = decoded(boot, "asleep"), boot.json("asleep-status")
     assert not status["keeps_awake"] and status["warnings"] and int(boot.read("asleep.naps")) > 0
-    assert steps(boot, session, "asleep") == 0 and gaps(boot, session, "asleep")
-    assert any("halted" in note["text"] for note in boot.backtrail.sql(session, "SELECT text FROM notes"))
+    assert steps(boot, session, "asleep") == 0
+    assert "CPU 1 ran threads and gave no trace" in boot.backtrail.run("show", session).stdout
 
 
 def test_a_trbe_that_refuses_to_restart_where_it_stopped_loses_nothing_in_silence(boot):

@@ -120,7 +120,7 @@ def test_the_tail_and_the_stack_end_where_the_program_asks(boot, session):
     assert [name for name in functions(client, "tail", session) if name[0] != "["][-3:] == ["notice", "ask", "probe"]
     assert functions(client, "stack", session)[:2] == ["ask", "main"]
     assert "sendto" not in client.run("show", session).stdout
-    assert any("sendto" in name for name in functions(client, "stack", session, "--kernel"))
+    assert "sendto" in client.run("stack", session, "--kernel").stdout
     assert_no_call_is_invented(client, session)
 
 

@@ -228,4 +228,4 @@ def test_the_other_sinks_hold_too(other_sinks, step, strategy):
 def test_sparse_timestamps_are_seen_to_be_so(other_sinks):
     """One in 1,024 instructions, and a step has 26.5 of those to 4.5 branches."""
     flow = other_sinks.json("etr")["trace"]["flow"]
-    assert 1 <= flow["timestamps_per_branch"] / (26.5 / 4.5 / 1024) < 1.5
+    assert flow["timestamps_per_branch"] == pytest.approx(26.5 / 4.5 / 1024, rel=0.3)

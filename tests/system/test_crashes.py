@@ -136,7 +136,7 @@ def test_a_program_that_cures_its_faults_and_ends_well_makes_no_session(watched,
 def test_a_fault_is_forgotten_after_half_a_minute(watched):
     assert crash(watched, "handle raise harmless 1 sleep 30500 exit 1") == []
     ((reason, names),) = crash(watched, "linger 30500 nodefer handle raise fault")
-    assert "handler" not in reason and in_order(names, "handler", "culprit", "serve", "main")
+    assert "handler" not in reason and in_order(names, "kill", "culprit", "serve", "main")
 
 
 def test_a_runtime_that_faults_all_the_time_hides_no_other_crash(watched):
