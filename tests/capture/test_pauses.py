@@ -49,6 +49,8 @@ inside ./overrun syscall 3000 0 >/dev/null
 step storm backtrail status --json
 
 reload_daemon "{capture: {$small, sink: etr}, $(rules second)}"
+# The incident alone is shorter than a sync period, and the other CPU overwrites older trace.
+taskset -c 1 ./overrun call 0 0 >/dev/null
 incident etr syscall
 
 reload_daemon "{capture: {$small, sink: trbe, scope: {cgroup: shop}}, $(rules third)}"
