@@ -42,6 +42,7 @@ class Setup(NamedTuple):
     @property
     def ring(self):
         least = 512 * KIB if self.kernel else max(128 * KIB, 16 * self.page)
+        least *= 2 if self.kernel and "--silicon" in self.options else 1  # deep idle is much kernel code
         return least * self.bulk * (2 * self.cpus if self.sink == "etr" else 1)
 
     @property
@@ -96,7 +97,8 @@ def boot(request, tmp_path_factory):
     share = setup.ring // setup.cpus if setup.sink == "etr" else setup.ring
     board.run(SCRIPT.format(**setup._asdict(), memory=setup.memory, few=FEW, many=share // 4 // setup.bulk),
               "--kernel", setup.linux, "--cpus", setup.cpus + 1, *setup.options.split(),
-              "--truth", board.truth, "--truth-tail", 2_000_000, "--truth-kernel")
+              "--truth", board.truth, "--truth-tail", max(2_000_000, setup.kernel * 3 * setup.ring // 2),
+              "--truth-kernel")
     for session in range(1, 6):
         board.backtrail.run("decode", session)
     board.setup = setup

@@ -298,7 +298,7 @@ WRAPPER(int, ioctl, int fd, unsigned long request, void *argument)
 		give_id(event, 1 + (int)(event - paper.events) % TRACE_IDS);
 	if (request == PERF_EVENT_IOC_DISABLE && event->public.is_running &&
 	    !event->public.is_silent)
-		hand_over(event, 64, 0);
+		hand_over(event, 64, event->public.is_full ? PERF_AUX_FLAG_COLLISION : 0);
 	event->public.is_running = request == PERF_EVENT_IOC_ENABLE;
 	event->filled_ns = 0;
 	return 0;

@@ -21,6 +21,7 @@ struct paper_cpu {
 	struct perf_event_attr attr;
 	bool is_running;
 	bool is_silent; /* its TRBE writes nothing, and says nothing */
+	bool is_full;	/* its TRBE has stopped at the ring's end, and the interrupt is pending */
 };
 
 /* In a new directory, which is the current one until paper_end(). */

@@ -139,6 +139,23 @@ static void test_silent_cpu_is_halted(void)
 	paper_end();
 }
 
+static void test_full_at_the_freeze(void)
+{
+	struct snapshot *snapshot;
+	const GArray *runs;
+
+	paper_build((struct paper_design){ 2, .release = "7.3.0" });
+	paper_start(small, NULL);
+	paper_cpu(1)->is_full = true;
+	snapshot = paper_snapshot();
+	runs = buffer_of(snapshot, 1)->runs;
+	g_assert_cmpuint(buffer_of(snapshot, 0)->runs->len, ==, 1);
+	g_assert_cmpuint(runs->len, ==, 2);
+	g_assert_cmpint(g_array_index(runs, struct ring_run, 1).loss, ==, RAW_LOSS_TRUNCATED);
+	snapshot_free(snapshot);
+	paper_end();
+}
+
 static void assert_traced(struct paper_design design, unsigned count, const char *reason)
 {
 	paper_build(design);
@@ -283,6 +300,7 @@ int main(int argc, char **argv)
 	g_test_add_func("/idle/allowed-elsewhere", test_may_sleep_elsewhere);
 	g_test_add_func("/idle/no-trace-at-risk-unless-asked", test_no_trace_at_risk_unless_asked);
 	g_test_add_func("/idle/silent-cpu-is-halted", test_silent_cpu_is_halted);
+	g_test_add_func("/freeze/full-trbe-is-a-gap", test_full_at_the_freeze);
 	g_test_add_func("/ids/limits-are-named", test_trace_ids);
 	g_test_add_func("/ids/under-a-scope", test_trace_ids_under_scope);
 	g_test_add_func("/guests/only-if-asked", test_guests);

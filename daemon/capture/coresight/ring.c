@@ -206,6 +206,8 @@ static void take_aux_record(struct ring *ring, const struct aux_record *aux)
 	if (aux->size) {
 		run_log_add(&ring->log, start, start + aux->size, (int64_t)aux->time,
 			    RAW_LOSS_WRAP);
+		ring->filled_ns =
+			aux->flags & PERF_AUX_FLAG_COLLISION ? (int64_t)aux->time : NO_TIME;
 		/* The scope's threads have left the CPU. Only padding comes before their next turn.
 		 */
 		ring->log.goes_on = (ring->setup->is_scoped || ring->is_regrouping) &&
@@ -308,7 +310,7 @@ bool ring_start(struct ring *ring)
 	ring->loss_before_start = ring->log.loss;
 	ring->started_head = ring_head(ring);
 	ring->started_ns = ring->log.from_ns = ring_now(ring);
-	ring->stopped_ns = NO_TIME;
+	ring->stopped_ns = ring->filled_ns = NO_TIME;
 	pauses_tend(&ring->pauses);
 	if (ioctl(ring->event.fd, PERF_EVENT_IOC_ENABLE, 0) < 0 ||
 	    !read_time_running(ring, &ring->time_running)) {
@@ -354,10 +356,22 @@ static bool is_silent(const struct ring *ring)
 	       !pauses_is_paused(&ring->pauses);
 }
 
+/* A TRBE stops at its limit until its interrupt is taken, which the freeze may have come before. */
+static void note_lost_end(struct ring *ring)
+{
+	if (ring->stopped_ns == NO_TIME || ring->filled_ns < ring->stopped_ns)
+		return;
+	ring->log.loss = RAW_LOSS_TRUNCATED;
+	run_log_add(&ring->log, ring_head(ring), ring_head(ring), ring->filled_ns,
+		    RAW_LOSS_TRUNCATED);
+	ring->filled_ns = NO_TIME;
+}
+
 void ring_settle(struct ring *ring, enum raw_loss loss)
 {
 	ring->was_silent = false;
 	drain(ring);
+	note_lost_end(ring);
 	if (is_silent(ring))
 		ring->halted = ring->was_silent = true;
 	ring->restarts += ring->halted;

@@ -63,6 +63,8 @@ struct ring {
 	struct run_log log;
 	uint64_t logged_runs;		/* log.count at the last start */
 	int64_t started_ns, stopped_ns; /* the second is NO_TIME until ring_disable() */
+	int64_t filled_ns; /* when the last run ended, if that was at the TRBE's limit; else NO_TIME
+			    */
 	uint64_t started_head;
 	enum raw_loss loss_before_start;
 	uint64_t valid_from;	    /* older positions cannot be trusted */
