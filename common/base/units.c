@@ -48,7 +48,7 @@ struct term {
 static const char *skip_spaces(const char *at)
 {
 	for (;; at++) {
-		if (g_str_has_prefix(at, "\u00a0"))
+		if (strncmp(at, "\u00a0", 2) == 0)
 			at++;
 		else if (!g_ascii_isspace(*at))
 			return at;

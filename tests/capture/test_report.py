@@ -59,7 +59,7 @@ backtrail doctor --config doctor.yaml --report killed.bundle >/dev/null &
 await sh -c 'grep -q . /sys/fs/cgroup/user-alice/backtrail-*/cgroup.procs'
 kill -9 $!
 await is_as_before
-step unprivileged setpriv --reuid 65534 --regid 65534 --clear-groups \\
+step unprivileged /usr/bin/setpriv --reuid 65534 --regid 65534 --clear-groups \\
     backtrail doctor --json --report $results/unprivileged.bundle
 
 tenant taskset 2 acme-payroll/quiet-tenant busy &

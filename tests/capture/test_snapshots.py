@@ -42,7 +42,6 @@ class Setup(NamedTuple):
     @property
     def ring(self):
         least = 512 * KIB if self.kernel else max(128 * KIB, 16 * self.page)
-        least *= 2 if self.kernel and "--silicon" in self.options else 1  # deep idle is much kernel code
         return least * self.bulk * (2 * self.cpus if self.sink == "etr" else 1)
 
     @property
@@ -64,12 +63,14 @@ SETUPS = USUAL + [pytest.param(setup, marks=pytest.mark.long) for setup in MORE]
 
 # The board has one more CPU, 0, which is not traced. There the daemon's own work and the script's
 # polling cannot overwrite the small rings.
+# A CPU stalls while its truth is written, and one that enters deep idle spins on its lock meanwhile.
+# That would fill a ring that traces the kernel, so the CPUs are then kept awake.
 # 1 has an empty ring before it. 2 and 4 lap the rings. 3 and 5 follow before those have refilled.
 SCRIPT = """
 remove_worker
 taskset -p -c 0 $$ >/dev/null
 traced='taskset -c 1-{cpus}'
-start_daemon 'capture: {{cpus: 1-{cpus}, sink: {sink}, memory: {memory}B, kernel: {kernel}}}'
+start_daemon 'capture: {{cpus: 1-{cpus}, sink: {sink}, memory: {memory}B, kernel: {kernel}, keep_awake: {awake}}}'
 await status_has '"images_pending":0'
 snapshot() {{
     step wander$1 $traced ./wander $2 "number $1"
@@ -95,7 +96,8 @@ def boot(request, tmp_path_factory):
     board.compile("wander", TOP / "tests/workloads/daemon/wander.c", "-static", "-Wl,-Ttext-segment=0x10000000",
                   "-mbranch-protection=pac-ret")
     share = setup.ring // setup.cpus if setup.sink == "etr" else setup.ring
-    board.run(SCRIPT.format(**setup._asdict(), memory=setup.memory, few=FEW, many=share // 4 // setup.bulk),
+    board.run(SCRIPT.format(**setup._asdict(), memory=setup.memory, few=FEW, many=share // 4 // setup.bulk,
+                            awake=setup.kernel or "auto"),
               "--kernel", setup.linux, "--cpus", setup.cpus + 1, *setup.options.split(),
               "--truth", board.truth, "--truth-tail", max(2_000_000, setup.kernel * 3 * setup.ring // 2),
               "--truth-kernel")

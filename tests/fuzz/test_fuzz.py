@@ -59,4 +59,6 @@ def test_trace_that_crashes_opencsd_is_a_gap(backtrail, tmp_path):
     names = "snapshot.ini", "cpu.ini", "ete.ini", "trace.ini", "trace.bin", "code.bin"
     for name, content in zip(names, (INPUTS / "snapshot-that-crashes-opencsd").read_bytes().split(b"\f")):
         (tmp_path / name).write_bytes(content)
-    assert backtrail.value(backtrail.import_(tmp_path), "SELECT reason FROM gaps") == "decoder-failed"
+    reasons = {row["reason"] for row in backtrail.sql(backtrail.import_(tmp_path), "SELECT reason FROM gaps")}
+    survives = subprocess.run(["pkg-config", "--atleast-version=1.5", "libopencsd"]).returncode == 0
+    assert reasons == ({"damaged", "unmapped"} if survives else {"decoder-failed"})

@@ -337,8 +337,11 @@ def test_packets_are_those_that_perf_lists(backtrail, traces, case):
         return Counter(re.findall(r"\b(I_(?!NOT_SYNC|INCOMPLETE)\w+) :", listing))
 
     backtrail.import_(traces / "public/perf" / case)
-    listed = kinds(subprocess.run(["perf", "report", "-D", "-i", traces / "public/perf" / case / "perf.data", "-f"],
-                                  capture_output=True, text=True, errors="replace", check=True).stdout)
+    perf = subprocess.run(["perf", "report", "-D", "-i", traces / "public/perf" / case / "perf.data", "-f"],
+                          capture_output=True, text=True, errors="replace")
+    if perf.returncode < 0:
+        pytest.skip("this perf crashes on the recording, as Debian 13's does")
+    listed = kinds(perf.stdout)
     assert listed.total() > 15000 and kinds(backtrail.run("packets", "last").stdout) == listed
 
 

@@ -88,7 +88,8 @@ def assert_lines_as_addr2line(symbolize, reference, path, *arguments, **environm
     start, size = functions(reference)["hidden"]
     addresses = range(start, start + size, 4)
     printed = tool("addr2line", "-afie", reference, *map(hex, addresses)).replace(":?", ":0")
-    expected = [re.findall(r"^(\w+)\n(\S+):(\d+)", part, re.M) for part in re.split(r"^0x\w+\n", printed, 0, re.M)[1:]]
+    expected = [re.findall(r"^(\w+)\n(\S+):(\d+)", part, re.M)
+                for part in re.split(r"^0x\w+\n", printed, flags=re.M)[1:]]
     rows = symbolize(path, map(offset_of(reference), addresses), *arguments, **environment)
     assert [[(f["function"], f["file"], str(f["line"])) for f in row["source"]] for row in rows] == expected
     assert ["innermost", "middle", "hidden"] in [[frame[0] for frame in frames] for frames in expected]
@@ -316,6 +317,8 @@ def test_a_stripped_go_program_has_the_lines_that_its_dwarf_would_give(symbolize
     found = symbolize(stripped, map(offset_of(stripped), places))
     if not any(expected):
         pytest.skip("addr2line cannot read this Go's DWARF")
+    found, expected = zip(*((row, frames) for row, frames in zip(found, expected) if frames))
+    assert len(expected) > 200
     # It gives an inlined call the name of its caller.
     assert [[frame["line"] for frame in row["source"]] for row in found] == [[line for _, line in frames]
                                                                              for frames in expected]

@@ -216,7 +216,7 @@ def test_samples_in_redis_reach_main(daemon, tmp_path):
         finally:
             server.kill()
     stacks = [row["stack"] for row in daemon.backtrail.sql(
-        session, f"SELECT stack FROM samples WHERE tid = {server.pid} AND stack GLOB '*stringmatchlen*'")]
+        session, f"SELECT stack FROM samples WHERE tid = {server.pid} AND stack GLOB '*keysCommand;*'")]
     assert stacks and all(stack.startswith("main;aeMain;") and ";call;keysCommand;" in stack for stack in stacks)
     (sleep,) = daemon.backtrail.sql(
         session, "SELECT until_ns - from_ns AS ns FROM waits WHERE stack GLOB 'main;*;call;debugCommand;*'")

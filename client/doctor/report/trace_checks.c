@@ -305,12 +305,14 @@ static const char *why_no_crash_rule(const struct rig *rig)
 	return strcmp(text_in(rule, "state"), "unavailable") == 0 ? text_in(rule, "reason") : NULL;
 }
 
+/* A session shows in the store a moment before the daemon can be asked about it. */
 static bool await_session(const struct rig *rig, int64_t id)
 {
 	const int64_t deadline_us = g_get_monotonic_time() + CRASH_PATIENCE_US;
+	enum session_state state;
 
-	while (store_state(rig->store, id) == SESSION_ABSENT) {
-		if (g_get_monotonic_time() > deadline_us)
+	while ((state = store_state(rig->store, id)) < SESSION_DECODED) {
+		if (state == SESSION_ABSENT && g_get_monotonic_time() > deadline_us)
 			return false;
 		g_usleep(POLL_US);
 	}
