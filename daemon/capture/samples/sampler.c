@@ -253,6 +253,12 @@ static void retry(struct capture_source *source, const struct host_state *host)
 
 		if (!cpu->problem || cpu->offline)
 			continue;
+		/* The kernel would refuse this CPU the others' frequency, so all begin again. */
+		if (before && sampler->max_rate < sampler->frequency) {
+			set_paused(source, true);
+			set_paused(source, false);
+			return;
+		}
 		choose_frequency(sampler);
 		open_cpu(sampler, cpu);
 		tries++;
