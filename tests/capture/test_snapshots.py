@@ -42,6 +42,7 @@ class Setup(NamedTuple):
     @property
     def ring(self):
         least = 512 * KIB if self.kernel else max(128 * KIB, 16 * self.page)
+        least *= 2 if self.kernel and "--silicon" in self.options else 1
         return least * self.bulk * (2 * self.cpus if self.sink == "etr" else 1)
 
     @property
