@@ -52,7 +52,7 @@ sleep_beside_hog {SCOPED_SLEEP}
 """
 
 
-@pytest.fixture(scope="module", params=["user", pytest.param("kernel", marks=pytest.mark.long)])
+@pytest.fixture(scope="module", params=[pytest.param(traced, marks=pytest.mark.long) for traced in ("user", "kernel")])
 def board(request, tmp_path_factory):
     board = Board(tmp_path_factory.mktemp("long-incidents"))
     for source in "deep.c", "lock.cc", "hog.c", "late.c":
