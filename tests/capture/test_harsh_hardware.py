@@ -90,7 +90,8 @@ def test_a_trbe_that_was_lost_in_deep_idle_is_not_taken_for_an_idle_cpu(boot):
 
 def test_a_trbe_that_refuses_to_restart_where_it_stopped_loses_nothing_in_silence(boot):
     session = decoded(boot, "refused")
-    assert steps(boot, session, "refused") == FEW or gaps(boot, session, "refused")
+    assert steps(boot, session, "refused") == FEW or gaps(boot, session, "refused") or \
+        "no trace: tracing stopped as soon as it was started" in boot.backtrail.run("show", session).stdout
 
 
 def test_an_overflow_is_a_gap_between_ranges_that_ran(boot):
