@@ -12,7 +12,6 @@ KIB = 1024
 SYNC_BYTES = 4 * KIB
 OVERWRITTEN, SNAPSHOT = 1, 4
 FEW = 300
-INTERPOLATION_NS = 100_000
 
 
 class Setup(NamedTuple):
@@ -187,7 +186,7 @@ def test_the_trigger_lies_in_the_covered_window(boot):
             assert any(len(run.data) < 2 * SYNC_BYTES for run in runs_of(boot, session)), \
                 "it may lie before a sync point"
         else:
-            assert -INTERPOLATION_NS < asked < trigger["freeze_ns"]
+            assert last_step < asked < trigger["freeze_ns"]
 
 
 def test_the_kernel_is_traced_when_asked(boot):
