@@ -9,6 +9,7 @@
 #   memory: 256M        # for the trace rings and one snapshot; left unset, it grows with the CPUs
 #   scope: none         # or {unit: nginx}, or {cgroup: /kubepods.slice}: trace only that
 #   timestamps: auto    # auto, dense, sparse or off
+#   spe: auto           # off, or {period: 65536, load_filter: true}; left unset, it needs mode auto
 #   kernel: true
 #   guests: false
 #   keep_awake: auto    # true, false, or auto: where deep idle would lose the trace

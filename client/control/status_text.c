@@ -242,7 +242,23 @@ static void print_totals(json_object *status)
 	print_warning("Reload", member(status, "config"), "error");
 }
 
-/* Samples and waits: how far back each is complete, or why it is not recorded. */
+static void print_spe(json_object *spe)
+{
+	const char *reason = text_of(spe, "reason"), *filters = text_of(spe, "filters");
+
+	if (!json_object_get_boolean(member(spe, "recording")))
+		print_line("SPE      not recorded: %s", reason);
+	else
+		print_line(
+			"SPE      1 in %s operations%s%s, back %s; %s collisions, %s losses; at most %s of memory%s%s",
+			format_count((uint64_t)number_of(spe, "period")).text,
+			*filters ? " with " : "", filters,
+			format_duration(number_of(spe, "covers_ns")).text,
+			text_of(spe, "collisions"), text_of(spe, "losses"),
+			size_of(spe, "max_bytes").text, *reason ? "; " : "", reason);
+}
+
+/* Samples, waits and SPE: how far back each is complete, or why it is not recorded. */
 static void print_recent_sources(json_object *sources)
 {
 	const char *before = "\n";
@@ -252,16 +268,20 @@ static void print_recent_sources(json_object *sources)
 		const bool is_waits = strcmp(text_of(source, "kind"), "waits") == 0;
 		g_autofree char *what = NULL;
 
-		if (!is_waits && strcmp(text_of(source, "kind"), "samples") != 0)
+		if (strcmp(text_of(source, "kind"), "trace") == 0)
 			continue;
+		fputs(before, stdout);
+		before = "";
+		if (strcmp(text_of(source, "kind"), "spe") == 0) {
+			print_spe(source);
+			continue;
+		}
 		what = is_waits ? g_strconcat(
 					  "sleeps of ",
 					  format_duration(number_of(source, "threshold_ns")).text,
 					  " or more", NULL)
 				: g_strconcat(text_of(source, "frequency"), " a second on each CPU",
 					      NULL);
-		fputs(before, stdout);
-		before = "";
 		if (json_object_get_boolean(member(source, "recording")))
 			print_line("%-8s %s, back %s; at most %s of memory",
 				   is_waits ? "Waits" : "Samples", what,

@@ -184,3 +184,13 @@ int examined_daemon_take_cpu(const struct examined_daemon *examined)
 	}
 	return -1;
 }
+
+json_object *examined_daemon_source(const struct examined_daemon *examined, const char *kind)
+{
+	json_object *sources = json_object_object_get(examined->status, "sources"), *source = NULL;
+
+	for (size_t i = 0; sources && (source = json_object_array_get_idx(sources, i)); i++)
+		if (strcmp(text_in(source, "kind"), kind) == 0)
+			break;
+	return source;
+}

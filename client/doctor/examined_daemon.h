@@ -41,3 +41,5 @@ bool examined_daemon_is_sampled(const struct examined_daemon *examined);
 int examined_daemon_take_cpu(const struct examined_daemon *examined);
 /* The status of the CPU at @index, or NULL. */
 json_object *examined_daemon_cpu(const struct examined_daemon *examined, int index);
+/* The status of the source called @kind, or NULL. */
+json_object *examined_daemon_source(const struct examined_daemon *examined, const char *kind);

@@ -7,6 +7,7 @@
 
 #include "common/base/cpu_model.h"
 #include "common/base/sysfs.h"
+#include "common/perf/spe_pmu.h"
 
 #define PMU "%s/bus/event_source/devices/cs_etm"
 #define USE_SAMPLES "capture.mode 'auto', the default, records stack samples instead."
@@ -118,7 +119,7 @@ static void check_units(const struct machine *machine)
 }
 
 /* The driver tells nobody else why it refused. A read of the device gives one record. */
-static char *read_trbe_log(const char *root)
+static char *read_driver_log(const char *root, const char *driver)
 {
 	g_autofree char *path = g_build_filename(root, "dev/kmsg", NULL);
 	AUTO_FD int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -131,7 +132,7 @@ static char *read_trbe_log(const char *root)
 		g_string_append_len(log, record, MAX(size, 0));
 	lines = g_strsplit(log->str, "\n", -1);
 	for (char **line = lines; *line; line++)
-		if (strstr(*line, "arm_trbe") || strstr(*line, "page table isolation"))
+		if (strstr(*line, driver) || strstr(*line, "page table isolation"))
 			g_string_append_printf(found, "%s\n", *line);
 	return g_strdup(found->str);
 }
@@ -144,7 +145,7 @@ static bool isolates_page_tables(const struct machine *machine, const char *log)
 
 static void explain_trbe(const struct machine *machine, enum verdict verdict)
 {
-	g_autofree char *log = read_trbe_log(machine->root);
+	g_autofree char *log = read_driver_log(machine->root, "arm_trbe");
 	struct findings *findings = machine->findings;
 
 	if (machine->broken || strstr(log, "erratum"))
@@ -219,6 +220,53 @@ static void check_sinks(const struct machine *machine)
 		       machine->cannot_overwrite);
 }
 
+/* Sessions lose only `memory` and `branches` without it, so its absence is a warning. */
+static void explain_spe(const struct machine *machine)
+{
+	g_autofree char *log = read_driver_log(machine->root, "arm_spe");
+	const char *remedy =
+		"If the CPU has it (Armv8.2 and later), switch it on in the firmware's setup, or ask its vendor.";
+	const char *why = "its driver is loaded, but the firmware describes no interrupt for it";
+
+	if (strstr(log, "higher exception level")) {
+		remedy =
+			"Have the firmware give SPE to the kernel (ENABLE_SPE_FOR_NS in Trusted Firmware).";
+		why = "the firmware or a hypervisor keeps it for itself";
+	} else if (strstr(log, "unsupported ID_AA64DFR0") && !machine->virtual_sign) {
+		remedy = "None.";
+		why = "this CPU does not have it";
+	} else if (isolates_page_tables(machine, log) || strstr(log, "kpti=off")) {
+		remedy = "Boot with kpti=off, if this CPU does not need it against Meltdown.";
+		why = "the driver refuses it while the kernel uses page-table isolation";
+	} else if (machine->virtual_sign &&
+		   (!machine->units || is_loaded(machine, "arm_spe_pmu"))) {
+		remedy = "Use a bare-metal instance.";
+		why = "hypervisors hide it from their guests";
+	} else if (!is_loaded(machine, "arm_spe_pmu")) {
+		remedy = "modprobe arm_spe_pmu; the kernel needs CONFIG_ARM_SPE_PMU.";
+		why = "the arm_spe_pmu module is not loaded";
+	}
+	report(machine->findings, VERDICT_WARNING, "spe", remedy, "There is no SPE: %s.", why);
+}
+
+static void check_spe(const struct machine *machine)
+{
+	g_autoptr(GPtrArray) pmus = spe_pmus(machine->sys);
+	int count = 0;
+
+	for (unsigned i = 0; i < pmus->len; i++) {
+		cpu_set_t cpus = spe_pmu_cpus(pmus->pdata[i]);
+
+		CPU_AND(&cpus, &cpus, &machine->online);
+		count += CPU_COUNT(&cpus);
+	}
+	if (count)
+		report(machine->findings, VERDICT_OK, "spe", NULL, "%d of %d CPUs have SPE.", count,
+		       machine->cpus);
+	else
+		explain_spe(machine);
+}
+
 static void check_arm(const struct machine *machine)
 {
 	report(machine->findings, VERDICT_OK, "architecture", NULL,
@@ -236,6 +284,7 @@ static void check_arm(const struct machine *machine)
 	check_units(machine);
 	if (machine->units)
 		check_sinks(machine);
+	check_spe(machine);
 }
 
 void check_machine(struct findings *findings, const char *root)

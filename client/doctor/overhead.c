@@ -101,10 +101,16 @@ static bool fill_ring(struct examined_daemon *examined, int cpu, struct measured
 	return true;
 }
 
+static bool has_spe(const struct examined_daemon *examined)
+{
+	return number_in(examined_daemon_source(examined, "spe"), "recording");
+}
+
 static void overhead_to_json(json_object *json, const struct examined_daemon *examined,
 			     const struct measured_overhead *overhead)
 {
 	json_set_text(json, "mode", text_in(examined->status, "mode"));
+	json_set_bool(json, "with_spe", has_spe(examined));
 	json_set_int(json, "pairs", overhead->pairs);
 	json_set(json, "median_percent", json_real(overhead->percents[overhead->pairs / 2]));
 	json_set(json, "lower_quartile_percent",
@@ -119,9 +125,9 @@ static void overhead_to_json(json_object *json, const struct examined_daemon *ex
 static void print_overhead(const struct examined_daemon *examined,
 			   const struct measured_overhead *overhead)
 {
-	say(STYLE_BOLD, "\n%s slows a CPU-bound workload by %.2f%%.\n",
+	say(STYLE_BOLD, "\n%s%s slows a CPU-bound workload by %.2f%%.\n",
 	    examined_daemon_is_sampled(examined) ? "Sampling" : "Tracing",
-	    overhead->percents[overhead->pairs / 2]);
+	    has_spe(examined) ? ", with SPE," : "", overhead->percents[overhead->pairs / 2]);
 	say(STYLE_PLAIN,
 	    "That is the median of %d interleaved pairs; half lie between %.2f%% and %.2f%%.\n",
 	    overhead->pairs, overhead->percents[overhead->pairs / 4],
@@ -137,8 +143,9 @@ static void print_overhead(const struct examined_daemon *examined,
 static char *why_meaningless(const struct examined_daemon *examined)
 {
 	g_autofree char *sign = virtual_machine_sign("/");
-	bool is_emulated = sign && g_file_test("/sys/bus/event_source/devices/cs_etm/cpu0",
-					       G_FILE_TEST_EXISTS);
+	bool is_emulated = sign && (has_spe(examined) ||
+				    g_file_test("/sys/bus/event_source/devices/cs_etm/cpu0",
+						G_FILE_TEST_EXISTS));
 
 	if (!sign || (examined_daemon_is_sampled(examined) && !is_emulated))
 		return NULL;

@@ -47,7 +47,7 @@ static sqlite3_stmt *select_rows(const struct export_job *job, const char *relat
 {
 	g_autoptr(GString) sql = g_string_new(NULL);
 	bool is_calls = strcmp(relation, "calls") == 0;
-	bool is_samples = strcmp(relation, "samples") == 0;
+	bool is_samples = strcmp(relation, "samples") == 0 || strcmp(relation, "operations") == 0;
 	bool is_counters = strcmp(relation, "counters") == 0;
 
 	g_string_printf(sql, "SELECT * FROM %s WHERE 1", relation);
@@ -94,7 +94,8 @@ static bool prepare(struct export_job *job, GError **error)
 		job->items = has_rows(job, job->relation ?: "functions");
 	else
 		job->items = has_rows(job, "calls") || has_rows(job, "samples") ||
-			     has_rows(job, "waits") || has_rows(job, "stacks");
+			     has_rows(job, "waits") || has_rows(job, "stacks") ||
+			     has_rows(job, "operations");
 	return true;
 }
 

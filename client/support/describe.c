@@ -134,6 +134,8 @@ void call_to_json(json_object *object, struct session *session, int64_t id, cons
 
 const char *times_caveat(const struct session *session, enum source_kind source)
 {
+	if (source == SOURCE_SPE)
+		return NULL;
 	if (source == SOURCE_SAMPLES && session->best_source != SOURCE_SAMPLES)
 		return "This is from samples: it shows where threads were at intervals, and not each call.";
 	if (source == SOURCE_SAMPLES)

@@ -7,12 +7,14 @@
 #include <string.h>
 
 #include "common/session/calls_table.h"
+#include "common/session/operations.h"
 
-const char *const relation_names[] = { "session",   "triggers",	     "notes",	 "streams",
-				       "threads",   "switches",	     "mappings", "images",
-				       "functions", "gaps",	     "samples",	 "counters",
-				       "sources",   "thread_stacks", "stacks",	 "waits",
-				       "aliases",   "calls",	     NULL };
+const char *const relation_names[] = { "session",   "triggers",	     "notes",	   "streams",
+				       "threads",   "switches",	     "mappings",   "images",
+				       "functions", "gaps",	     "samples",	   "counters",
+				       "sources",   "thread_stacks", "stacks",	   "waits",
+				       "aliases",   "data_mappings", "operations", "calls",
+				       NULL };
 
 bool relation_create(sqlite3 *db, const char *name, sqlite3_stmt *rows, bool with_session_id,
 		     GError **error)
@@ -93,7 +95,8 @@ static bool create_all(sqlite3 *db, const char *query, GPtrArray *needed, GError
 {
 	g_autoptr(sqlite3) model = open_temporary(error);
 
-	if (!model || !sql_script(model, session_format.schema, error))
+	if (!model || !sql_script(model, session_format.schema, error) ||
+	    !operations_table_add(model, NULL, error))
 		return false;
 	for (const char *const *name = relation_names; strcmp(*name, "calls") != 0; name++) {
 		g_autofree char *sql = g_strconcat("SELECT * FROM ", *name, NULL);

@@ -21,6 +21,8 @@ int verb_tree(struct command *command);
 int verb_stack(struct command *command);
 int verb_top(struct command *command);
 int verb_latency(struct command *command);
+int verb_memory(struct command *command);
+int verb_branches(struct command *command);
 int verb_export(struct command *command);
 int verb_maps(struct command *command);
 int verb_sql(struct command *command);

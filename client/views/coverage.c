@@ -4,6 +4,7 @@
 #include "client/support/table.h"
 #include "common/base/units.h"
 #include "common/perf/stack_format.h"
+#include "common/session/operations.h"
 
 enum stream_column { ID, BUFFER, CPU, FROM_NS, UNTIL_NS, INSTRUCTIONS, BYTES, TIME_SOURCE };
 
@@ -98,6 +99,20 @@ static void source_to_json(json_object *row, sqlite3_stmt *query)
 	json_set_id(row, "rate", sql_int(query, 4, -1));
 }
 
+static void say_spe(struct session *session)
+{
+	const struct operation_sampling sampling = operation_sampling(session);
+	const struct source_reach *reach = &session->reach[SOURCE_SPE];
+
+	if (session->best_source == SOURCE_SPE)
+		say(STYLE_BOLD, "\nCovered\n");
+	say(STYLE_PLAIN, "SPE sampled %s operations", format_count(sampling.operations).text);
+	if (reach->from_ns != NO_TIME)
+		say(STYLE_PLAIN, " from %s to %s", format_time(reach->from_ns).text,
+		    format_time(reach->until_ns).text);
+	say(STYLE_PLAIN, sampling.operations ? "; `memory` and `branches` show them.\n" : ".\n");
+}
+
 void show_sources(struct session *session, json_object *json)
 {
 	g_autoptr(sqlite3_stmt) query = session_query(
@@ -118,4 +133,6 @@ void show_sources(struct session *session, json_object *json)
 			say(STYLE_PLAIN, "Waits reach back to %s.\n",
 			    format_time(reach->from_ns).text);
 	}
+	if (!rows && session->reach[SOURCE_SPE].is_held)
+		say_spe(session);
 }

@@ -6,6 +6,7 @@
 #include "client/support/call_tree.h"
 #include "client/views/lock_owner.h"
 #include "client/views/off_cpu.h"
+#include "client/views/stall.h"
 
 /* In per cent of all the extra: what is worth a row, and what is still the same culprit. */
 #define ROW_SHARE 5
@@ -214,6 +215,10 @@ static char *summarise(const struct call_comparison *comparison,
 	const bool lasts = call->flags & CALL_NO_EXIT && call_end(call) >= 0;
 	g_autofree char *owner = lasts ? lock_owner_summary(comparison->session, thread) : NULL;
 	g_autofree char *absence = off_cpu_summary(comparison->off_cpu);
+	g_autofree char *stall = call->start_ns == NO_TIME
+					 ? NULL
+					 : stall_summary(comparison->session, thread,
+							 call->start_ns, call_end(call));
 	GString *text = g_string_new(slow->number < 0 ? "A call" : "Call");
 
 	if (slow->number >= 0)
@@ -235,6 +240,8 @@ static char *summarise(const struct call_comparison *comparison,
 		g_string_append_printf(text, " %s", absence);
 	if (owner)
 		g_string_append_printf(text, " %s", owner);
+	if (stall)
+		g_string_append_printf(text, " %s", stall);
 	return g_string_free(text, false);
 }
 

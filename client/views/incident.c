@@ -2,6 +2,7 @@
 
 #include "client/views/lock_owner.h"
 #include "client/views/slow_call.h"
+#include "client/views/stall.h"
 #include "client/views/stretches.h"
 #include "common/session/thread_rank.h"
 
@@ -80,7 +81,8 @@ static bool is_crash(struct session *session)
 	return stack && stack->signal;
 }
 
-static void show_cause(struct session *session, json_object *json)
+static void show_cause(struct session *session, const struct session_thread *thread,
+		       json_object *json)
 {
 	AUTO(fired_call) struct fired_call *call = fired_call_find(session);
 	g_autofree char *summary = NULL;
@@ -91,8 +93,9 @@ static void show_cause(struct session *session, json_object *json)
 		summary = fired_call_summary(call);
 		say_paragraph(STYLE_BOLD, summary);
 		fired_call_print_parts(call);
-	} else if (session_has_subject(session) && !is_crash(session)) {
-		show_stretches(session, json);
+	} else if (!is_crash(session) &&
+		   !(session_has_subject(session) && show_stretches(session, json))) {
+		show_stall(session, thread, TIME_MIN, TIME_MAX, json);
 	}
 }
 
@@ -220,8 +223,8 @@ void show_incident(const struct view *view, bool fold_kernel, json_object *json)
 
 	show_fault(view->session, json);
 	if (is_about_subject)
-		show_cause(view->session, json);
-	if (!thread)
+		show_cause(view->session, thread, json);
+	if (!thread || view->session->best_source == SOURCE_SPE)
 		return;
 	g_ptr_array_add(shown, (void *)thread);
 	show_stack(&question, thread, json);

@@ -78,7 +78,7 @@ struct missing_report {
  * on the trigger's CPU.
  */
 #define SELECT_GAP_COUNTS                                                                               \
-	"SELECT reason, count(*), total(?1 IS NULL OR iif(thread_id IS NULL,"                           \
+	"SELECT reason, count(*), total(?1 IS NULL OR source NOT NULL OR iif(thread_id IS NULL,"        \
 	" stream IN (SELECT id FROM streams WHERE cpu = ?2 OR cpu IN (SELECT cpu FROM sample_rows"      \
 	"  WHERE thread_id IN (SELECT id FROM threads WHERE pid = ?1)) UNION SELECT stream FROM slices" \
 	"  WHERE thread_id IN (SELECT id FROM threads WHERE pid = ?1)),"                                \

@@ -100,6 +100,8 @@ static void add_thread_row(struct table *table, const struct session *session,
 	}
 	if (session->sample_hz)
 		table_text(table, format_count(thread->samples).text);
+	if (session->reach[SOURCE_SPE].is_held)
+		table_text(table, format_count(thread->operations).text);
 	table_cell(table, "%s%s%s", thread->comm ?: "-", thread->unit ? " in " : "",
 		   thread->unit ?: "");
 }
@@ -111,6 +113,8 @@ static void add_thread_json(json_object *row, const struct session *session,
 	json_set_text(row, "unit", thread->unit);
 	if (session->sample_hz)
 		json_set_count(row, "samples", thread->samples);
+	if (session->reach[SOURCE_SPE].is_held)
+		json_set_count(row, "operations", thread->operations);
 	if (session->best_source == SOURCE_TRACE) {
 		json_set_count(row, "instructions", thread->instructions);
 		json_set_int(row, "calls", thread->calls);
@@ -122,7 +126,8 @@ static void show_threads(const struct view *view, json_object *json)
 	const struct session *session = view->session;
 	g_autofree char *columns = g_strconcat(
 		">TID|>PID|", session->best_source == SOURCE_TRACE ? ">INSTRUCTIONS|>CALLS|" : "",
-		session->sample_hz ? ">SAMPLES|" : "", "NAME", NULL);
+		session->sample_hz ? ">SAMPLES|" : "",
+		session->reach[SOURCE_SPE].is_held ? ">SPE|" : "", "NAME", NULL);
 	struct table *table = table_with_columns(columns);
 	json_object *rows = json ? json_set_array(json, "threads") : NULL;
 
@@ -157,7 +162,7 @@ static void show_decoded(struct view *view, bool kernel, json_object *json)
 		show_threads(view, json);
 	if (session->best_source == SOURCE_SAMPLES)
 		sampled_show_coverage(session, json);
-	else
+	else if (session->best_source == SOURCE_TRACE)
 		show_streams(session, json);
 	show_sources(session, json);
 	show_counters(session, view->filter, json);

@@ -6,6 +6,7 @@
 #include "client/support/path.h"
 #include "client/views/account_text.h"
 #include "client/views/lock_owner.h"
+#include "client/views/stall.h"
 #include "common/base/units.h"
 #include "common/perf/stack_format.h"
 #include "common/session/thread_rank.h"
@@ -113,12 +114,14 @@ char *fired_call_summary(const struct fired_call *call)
 	g_autofree char *owner = stack && stack->since_ns <= call->until_ns
 					 ? lock_owner_summary(call->session, call->thread)
 					 : NULL;
+	g_autofree char *stall =
+		stall_summary(call->session, call->thread, call->from_ns, call->until_ns);
 
-	return g_strdup_printf("The call of %s took %s%s%s%s.%s%s", call->session->trigger.function,
-			       call->has_ended ? "" : "at least ",
+	return g_strdup_printf("The call of %s took %s%s%s%s.%s%s%s%s",
+			       call->session->trigger.function, call->has_ended ? "" : "at least ",
 			       format_duration(time_between(call->from_ns, call->until_ns)).text,
 			       parts ? ": " : "", parts ?: ", and no source saw its thread",
-			       owner ? " " : "", owner ?: "");
+			       owner ? " " : "", owner ?: "", stall ? " " : "", stall ?: "");
 }
 
 void fired_call_print_parts(const struct fired_call *call)

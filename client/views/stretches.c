@@ -8,6 +8,7 @@
 #include "client/support/shared_path.h"
 #include "client/support/view.h"
 #include "client/views/account_text.h"
+#include "client/views/stall.h"
 #include "common/session/samples.h"
 #include "common/session/thread_rank.h"
 
@@ -295,7 +296,18 @@ static void stretch_to_json(json_object *row, struct session *session,
 	path_to_json(row, path);
 }
 
-void show_stretches(struct session *session, json_object *json)
+static void show_stall_of(struct session *session, const GArray *stretches, json_object *json)
+{
+	for (unsigned i = 0; i < stretches->len; i++) {
+		const struct long_stretch *stretch = stretch_at(stretches, i);
+
+		if (stretch->samples &&
+		    show_stall(session, stretch->thread, stretch->from_ns, stretch->until_ns, json))
+			break;
+	}
+}
+
+bool show_stretches(struct session *session, json_object *json)
 {
 	g_autoptr(GArray) stretches = find_stretches(session);
 	json_object *rows = json ? json_set_array(json, "stretches") : NULL;
@@ -304,4 +316,6 @@ void show_stretches(struct session *session, json_object *json)
 		stretch_to_json(json_append_object(rows), session, stretch_at(stretches, i));
 	if (!rows && stretches->len)
 		print_stretches(session, stretches);
+	show_stall_of(session, stretches, json);
+	return stretches->len;
 }

@@ -4,5 +4,7 @@
 #include "common/base/json.h"
 #include "common/session/session.h"
 
-/* Of the session's subject: printed, or added to @json if that is not NULL. */
-void show_stretches(struct session *session, json_object *json);
+/* Of the session's subject: printed, or added to @json if that is not NULL. Returns whether there
+ * are any.
+ */
+bool show_stretches(struct session *session, json_object *json);

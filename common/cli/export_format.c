@@ -18,13 +18,15 @@ const struct export_format export_formats[N_EXPORT_KINDS] = {
 	  BY_WORKER | NEEDS_TRACE | TAKES_SYMFS, PRIVATE_FILE },
 	{ EXPORT_AUTOFDO, "autofdo",
 	  "Counts of ranges and branches, for create_llvm_prof and create_gcov",
-	  BY_WORKER | TAKES_IMAGE, 0 },
+	  BY_WORKER | TAKES_IMAGE | TAKES_SOURCE, 0 },
 	{ EXPORT_BRANCH_LIST, "branch-list", "simpleperf's compact counts of branch outcomes",
 	  BY_WORKER | TAKES_IMAGE, OUTPUT_BINARY },
 	{ EXPORT_LCOV, "lcov", "How often each source line ran, for genhtml",
 	  BY_WORKER | TAKES_IMAGE, 0 },
 	{ EXPORT_RANGES, "ranges", "'start end count' for each range of instructions",
 	  BY_WORKER | NEEDS_TRACE | TAKES_STREAM | PRINTS_JSON, 0 },
+	{ EXPORT_SPE_RECORDS, "spe-records", "A line for each record of SPE", BY_WORKER | NEEDS_SPE,
+	  0 },
 };
 
 const struct export_format *export_format_find(const char *name)

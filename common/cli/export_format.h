@@ -17,6 +17,7 @@ enum export_kind {
 	EXPORT_BRANCH_LIST,
 	EXPORT_LCOV,
 	EXPORT_RANGES,
+	EXPORT_SPE_RECORDS,
 	N_EXPORT_KINDS,
 };
 
@@ -28,6 +29,8 @@ enum export_trait {
 	TAKES_STREAM = 1 << 4,
 	TAKES_IMAGE = 1 << 5,
 	TAKES_SYMFS = 1 << 6,
+	NEEDS_SPE = 1 << 7,
+	TAKES_SOURCE = 1 << 8,
 };
 
 struct export_format {

@@ -6,6 +6,9 @@
 /* The pid and tid of the kernel's address space, as in perf's records. */
 #define HISTORY_KERNEL (-1)
 
+/* Of the images that CHANGE_DATA names, which are only paths. */
+#define DATA_IMAGE_KIND "data"
+
 /* These numbers are stored in ID.raw. A change that names an unknown thread or process makes it. */
 enum change_kind {
 	CHANGE_THREAD, /* tid exists in pid, named `text` if that is set; since_ns: its birth */
@@ -21,6 +24,7 @@ enum change_kind {
 	CHANGE_SHARE,  /* pid has the mappings of parent_pid */
 	CHANGE_START,  /* the log starts here: what comes before is only the state at this time */
 	CHANGE_WRITE,  /* `image` is overwritten: wherever it is mapped, image `offset` now is */
+	CHANGE_DATA,   /* as CHANGE_MAP, for a mapping that holds no code */
 	N_CHANGE_KINDS
 };
 

@@ -144,10 +144,21 @@ static void visit_kernel(struct code_search *search, const struct version *versi
 	consider(search, mapping, true);
 }
 
-static void search_process(struct code_search *search, const struct process *process)
+static void visit_data(struct code_search *search, const struct version *version)
 {
-	void (*visit)(struct code_search *, const struct version *) =
-		process == &search->history->state->kernel ? visit_kernel : visit_user;
+	const struct mapping *mapping = find_in(search, version->data);
+
+	search->lost |= mapping && is_doubtful(search, mapping->since_ns);
+	/* A mapping that grows or merges is reported anew, with another offset. */
+	search->ambiguous |= mapping && search->found && mapping->image != search->found->image;
+	search->found = mapping ?: search->found;
+}
+
+/* Returns the version at the window's end. */
+static const struct version *
+search_process(struct code_search *search, const struct process *process,
+	       void (*visit)(struct code_search *, const struct version *))
+{
 	size_t count = process_versions(process);
 	size_t next = FIRST_WHERE(count, i && process_version(process, i)->at_ns > search->from);
 
@@ -157,7 +168,7 @@ static void search_process(struct code_search *search, const struct process *pro
 
 		if (version->at_ns > search->until) {
 			search->next_change = MIN(search->next_change, version->at_ns);
-			return;
+			break;
 		}
 		if (search->address < version->start)
 			search->end = MIN(search->end, version->start);
@@ -166,6 +177,7 @@ static void search_process(struct code_search *search, const struct process *pro
 		else
 			visit(search, version);
 	}
+	return process_version(process, next - 1);
 }
 
 /* Before the log starts, only what has been there since the window opened is known. */
@@ -224,13 +236,13 @@ enum history_answer history_find_code(const struct history *history,
 		return HISTORY_TOO_OLD;
 	}
 	if (life)
-		search_process(&search, life->process);
+		search_process(&search, life->process, visit_user);
 	if (!search.found) {
 		/* A thread that the history lacks may be one whose birth was lost. */
 		bool lost = life ? search.lost : is_doubtful(&search, TIME_MIN);
 
 		search.lost = false;
-		search_process(&search, &history->state->kernel);
+		search_process(&search, &history->state->kernel, visit_kernel);
 		search.lost |= lost && !search.found;
 		life = NULL;
 	}
@@ -245,6 +257,45 @@ enum history_answer history_find_code(const struct history *history,
 		name_image(&search, life, ret_code);
 	}
 	return answer;
+}
+
+/* Nothing tells that code was unmapped, but data may have been mapped in its place since. */
+static struct history_code code_at(const struct version *version, uint64_t address)
+{
+	uint64_t start = 0, end = UINT64_MAX;
+	const struct mapping *code = space_find(version->maps, address, &start, &end);
+	const struct mapping *data =
+		code ? space_find(version->data, code->start, &start, &end) : NULL;
+
+	if (!code || (data && data->since_ns > code->since_ns))
+		return (struct history_code){ 0 };
+	return (struct history_code){ code->start, code->end, code->offset,
+				      .image = mapping_image(code)->id };
+}
+
+void history_find_data(const struct history *history, const struct history_thread *thread,
+		       uint64_t address, int64_t from, int64_t until, struct history_data *ret_data)
+{
+	struct code_search search = {
+		history, address, from, MAX(from, until), .end = UINT64_MAX, .next_change = TIME_MAX
+	};
+	uint64_t start = 0, end = UINT64_MAX;
+	const struct version *version;
+
+	*ret_data = (struct history_data){ .end = UINT64_MAX, .stable_until = TIME_MAX };
+	if (!thread)
+		return;
+	version = search_process(&search, ((const struct life *)thread)->process, visit_data);
+	ret_data->code[0] = code_at(
+		version, space_find(version->maps, address, &start, &end) ? address : start - 1);
+	ret_data->code[1] = code_at(version, end);
+	ret_data->start = MAX(start, search.start);
+	ret_data->end = MIN(end, search.end);
+	ret_data->stable_until = search.next_change;
+	if (search.found && !search.ambiguous && !search.lost) {
+		ret_data->path = mapping_image(search.found)->path;
+		ret_data->mapping_start = search.found->start;
+	}
 }
 
 bool history_execed(const struct history *history UNUSED, const struct history_thread *thread,

@@ -68,12 +68,25 @@ enum history_answer history_find_code(const struct history *history,
 				      const struct history_thread *thread, uint64_t address,
 				      int64_t from, int64_t until, struct history_code *ret_code);
 
+struct history_data {
+	uint64_t start, end;  /* the answer is the same for all of these addresses */
+	int64_t stable_until; /* as for code */
+	const char *path;     /* of the mapping; NULL if it is not known */
+	uint64_t mapping_start;
+	/* The mappings of code at or below the address, and above it. An image of 0 is none. */
+	struct history_code code[2];
+};
+
+void history_find_data(const struct history *history, const struct history_thread *thread,
+		       uint64_t address, int64_t from, int64_t until,
+		       struct history_data *ret_data);
+
 /* Did @thread get a new address space within the window? */
 bool history_execed(const struct history *history, const struct history_thread *thread,
 		    int64_t from, int64_t until);
 
-/* Fill the `mappings` relation of @db, with times from @origin_ns, or NULL if that is NO_TIME.
- * Fill `threads` first.
+/* Fill `mappings` and `data_mappings` in @db, with times from @origin_ns, or NULL if that is
+ * NO_TIME. Fill `threads` first.
  */
 bool history_write_mappings(const struct history *history, sqlite3 *db, int64_t origin_ns,
 			    GError **error);

@@ -31,6 +31,11 @@ static const struct space *code_layer(const struct version *version)
 	return version->code;
 }
 
+static const struct space *data_layer(const struct version *version)
+{
+	return version->data;
+}
+
 static int64_t session_time(const struct mapping_listing *listing, int64_t time)
 {
 	int64_t relative;
@@ -84,7 +89,8 @@ static bool list_change(const struct mapping_listing *listing, int pid, const st
 	return true;
 }
 
-static size_t first_listed(struct mapping_listing *listing, const struct process *process)
+static size_t first_listed(struct mapping_listing *listing, const struct process *process,
+			   layer_fn *layer)
 {
 	bool ran = g_hash_table_contains(listing->traced, GINT_TO_POINTER(process->pid));
 	size_t left = MAX_ALL_INHERITED - listing->inherited[ran], inherited = 0, first = 1;
@@ -92,7 +98,7 @@ static size_t first_listed(struct mapping_listing *listing, const struct process
 
 	if (!process->forked)
 		return 0;
-	SPACE_FOR_EACH(mapping, process_version(process, 0)->maps)
+	SPACE_FOR_EACH(mapping, layer(process_version(process, 0)))
 		if (++inherited > limit)
 			break;
 	listing->inherited[ran] += MIN(inherited, left);
@@ -111,7 +117,7 @@ static bool list_process(struct mapping_listing *listing, const struct process *
 	const struct space *before = NULL;
 
 	g_hash_table_remove_all(listing->since);
-	for (size_t i = first_listed(listing, process); i < process_versions(process); i++) {
+	for (size_t i = first_listed(listing, process, layer); i < process_versions(process); i++) {
 		const struct version *version = process_version(process, i);
 
 		if (layer(version) != before &&
@@ -138,7 +144,9 @@ bool history_write_mappings(const struct history *history, sqlite3 *db, int64_t 
 	g_autoptr(GHashTable) since = g_hash_table_new(NULL, NULL);
 	g_autoptr(GHashTable) listed = g_hash_table_new(NULL, NULL);
 	AUTO_TABLE struct sql_table table = { .db = db, .name = "mappings" };
+	AUTO_TABLE struct sql_table data_table = { .db = db, .name = "data_mappings" };
 	struct mapping_listing listing = { history, &table, origin_ns, traced, since, { 0 } };
+	struct mapping_listing data = { history, &data_table, origin_ns, traced, since, { 0 } };
 
 	if (!read_traced(db, traced, error))
 		return false;
@@ -146,7 +154,8 @@ bool history_write_mappings(const struct history *history, sqlite3 *db, int64_t 
 		struct process *process = ((struct life *)history->lives->pdata[i])->process;
 
 		if (g_hash_table_add(listed, process) &&
-		    !list_process(&listing, process, maps_layer, error))
+		    (!list_process(&listing, process, maps_layer, error) ||
+		     !list_process(&data, process, data_layer, error)))
 			return false;
 	}
 	return list_process(&listing, &history->state->kernel, maps_layer, error) &&

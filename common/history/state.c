@@ -12,6 +12,7 @@ static void version_clear(void *data)
 
 	g_clear_pointer(&version->maps, space_free);
 	g_clear_pointer(&version->code, space_free);
+	g_clear_pointer(&version->data, space_free);
 }
 
 static void process_clear(struct process *process)
@@ -196,6 +197,7 @@ static struct version *revise(const struct state *state, struct process *process
 	}
 	space_ref(now->maps);
 	space_ref(now->code);
+	space_ref(now->data);
 	g_array_append_val(process->past, *now);
 	now->at_ns = at_ns;
 	now->start = start;
@@ -208,6 +210,7 @@ static void inherit(struct process *child, const struct process *parent)
 	child->now.sure_ns = parent->now.sure_ns;
 	child->now.maps = space_ref(parent->now.maps);
 	child->now.code = space_ref(parent->now.code);
+	child->now.data = space_ref(parent->now.data);
 	child->cgroup = parent->cgroup ? g_ref_string_acquire(parent->cgroup) : NULL;
 }
 
@@ -267,7 +270,10 @@ static void apply_map(struct state *state, const struct change *change, struct i
 	if (change->pid != HISTORY_KERNEL && change->tid > 0 && !state_life(state, change->tid))
 		need_life(state, change);
 	now = revise(state, need_process(state, change), change->at_ns, change->start, change->end);
-	space_map(change->kind == CHANGE_MAP ? &now->maps : &now->code, &mapping);
+	space_map(change->kind == CHANGE_MAP	? &now->maps
+		  : change->kind == CHANGE_CODE ? &now->code
+						: &now->data,
+		  &mapping);
 }
 
 static void apply_scan(struct state *state, const struct change *change)
@@ -323,6 +329,7 @@ void state_apply(struct state *state, const struct change *change, struct image_
 		break;
 	case CHANGE_MAP:
 	case CHANGE_CODE:
+	case CHANGE_DATA:
 		apply_map(state, change, image);
 		break;
 	case CHANGE_SCAN:

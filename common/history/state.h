@@ -13,9 +13,9 @@
 /* An address space from one time on. */
 struct version {
 	int64_t at_ns;
-	int64_t sure_ns;	   /* when all of it was last known; TIME_MIN if never */
-	struct space *maps, *code; /* from CHANGE_MAP and CHANGE_CODE */
-	uint64_t start, end;	   /* it differs from the version before only in this range */
+	int64_t sure_ns;		  /* when all of it was last known; TIME_MIN if never */
+	struct space *maps, *code, *data; /* from CHANGE_MAP, CHANGE_CODE and CHANGE_DATA */
+	uint64_t start, end; /* it differs from the version before only in this range */
 };
 
 struct process {

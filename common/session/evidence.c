@@ -138,19 +138,30 @@ static enum obstacle find_stack_obstacle(const struct filter *filter, struct ses
 	return BY_FUNCTION;
 }
 
+/* Each view of SPE tests the operations themselves. */
+static enum obstacle find_operation_obstacle(UNUSED const struct filter *filter,
+					     UNUSED struct session *session,
+					     UNUSED const struct session_thread *thread)
+{
+	return NO_OBSTACLE;
+}
+
 static enum obstacle find_obstacle(const struct thread_search *search, unsigned sources,
 				   const struct session_thread *thread)
 {
 	static enum obstacle (*const finders[N_SOURCE_KINDS])(
 		const struct filter *, struct session *, const struct session_thread *) = {
-		[SOURCE_TRACE] = find_traced_obstacle,
-		[SOURCE_SAMPLES] = find_sampled_obstacle,
-		[SOURCE_WAITS] = find_waiting_obstacle,
-		[SOURCE_STACKS] = find_stack_obstacle,
+		[SOURCE_TRACE] = find_traced_obstacle,	[SOURCE_SAMPLES] = find_sampled_obstacle,
+		[SOURCE_WAITS] = find_waiting_obstacle, [SOURCE_STACKS] = find_stack_obstacle,
+		[SOURCE_SPE] = find_operation_obstacle,
 	};
 	const struct filter *filter = search->filter;
 	enum obstacle obstacle = BY_SOURCE;
 
+	if (sources != SOURCE_BIT(SOURCE_SPE) &&
+	    (filter->functions || filter->cpus || filter_has_window(filter)) &&
+	    search->session->best_source != SOURCE_SPE)
+		sources &= ~SOURCE_BIT(SOURCE_SPE);
 	if (!filter_takes_pid(filter, thread->pid))
 		return BY_PID;
 	if (!filter_takes_tid(filter, thread->tid))
@@ -228,6 +239,8 @@ static enum source_kind choose_source(struct thread_search search, unsigned sour
 	const struct session *session = search.session;
 	const struct filter *filter = search.filter;
 
+	if (sources == SOURCE_BIT(SOURCE_SPE))
+		return SOURCE_SPE;
 	if (!(sources & SOURCE_BIT(SOURCE_SAMPLES)) || !session->reach[SOURCE_SAMPLES].is_held)
 		return session->best_source;
 	if (!(sources & SOURCE_BIT(SOURCE_TRACE)) || session->best_source == SOURCE_SAMPLES)
@@ -249,6 +262,8 @@ static const char *sources_in_words(const struct session *session, unsigned sour
 		sources & SOURCE_BIT(SOURCE_TRACE) && session->best_source == SOURCE_TRACE;
 	const bool samples = sources & SOURCE_BIT(SOURCE_SAMPLES) && session->sample_hz;
 
+	if (sources == SOURCE_BIT(SOURCE_SPE))
+		return "what SPE sampled";
 	return trace && samples ? "the trace or the samples"
 	       : samples	? "the samples"
 				: "the trace";
@@ -293,6 +308,8 @@ static void explain_obstacle(const struct thread_search *search, unsigned source
 					sources_in_words(session, sources));
 	else if (obstacle == NO_THREADS && session->best_source == SOURCE_SAMPLES)
 		cause = g_strdup("no thread was sampled");
+	else if (obstacle == NO_THREADS && session->best_source == SOURCE_SPE)
+		cause = g_strdup("SPE sampled nothing");
 	set_error(error, ENOENT, "%s%s; `backtrail show %s` says what is covered",
 		  cause ?: causes[obstacle],
 		  lacks_sign ? " (times before the trigger are negative)" : "",
@@ -305,7 +322,10 @@ static bool check_asked_source(const struct filter *filter, const struct session
 	const enum source_kind kind = source_kind_named(filter->asked_source);
 
 	if (!(filter->usable_sources & SOURCE_BIT(kind)))
-		return fail(error, "this needs exact trace, and cannot answer from %s",
+		return fail(error, "this %scannot answer from %s",
+			    filter->usable_sources == SOURCE_BIT(SOURCE_TRACE)
+				    ? "needs exact trace, and "
+				    : "",
 			    filter->asked_source);
 	return session->reach[kind].is_held || kind == session->best_source ||
 	       fail(error, "%s has no %s", session_name(session->store, session->id).text,
@@ -317,6 +337,14 @@ static bool prepare(struct filter *filter, struct session *session, GError **err
 	filter->source = session->best_source;
 	if (filter->asked_source && !check_asked_source(filter, session, error))
 		return false;
+	if (filter->usable_sources == SOURCE_BIT(SOURCE_SPE) && !session->reach[SOURCE_SPE].is_held)
+		return fail(
+			error,
+			"%s has nothing from SPE; `backtrail doctor` says whether a machine can record it",
+			session_name(session->store, session->id).text);
+	if (session->best_source == SOURCE_SPE &&
+	    !(filter->usable_sources & SOURCE_BIT(SOURCE_SPE)))
+		return session_check_exact(session, error);
 	if (filter_has_window(filter) && !session->has_times)
 		return fail(error, "the trace of %s has no times to choose by",
 			    session_name(session->store, session->id).text);

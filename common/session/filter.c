@@ -60,8 +60,8 @@ static bool set_source(struct filter *filter, const char *name, GError **error)
 {
 	const enum source_kind kind = source_kind_named(name);
 
-	if (kind != SOURCE_TRACE && kind != SOURCE_SAMPLES)
-		return fail(error, "it takes trace or samples, not '%s'", name);
+	if (kind != SOURCE_TRACE && kind != SOURCE_SAMPLES && kind != SOURCE_SPE)
+		return fail(error, "it takes trace, samples or spe, not '%s'", name);
 	filter->asked_source = source_kind_name(kind);
 	return true;
 }
@@ -122,7 +122,7 @@ struct option_table filter_options(struct filter *filter)
 		OPTION("until", G_OPTION_FLAG_FILENAME, "Up to this time; the trigger is at 0",
 		       "TIME"),
 		OPTION("source", G_OPTION_FLAG_FILENAME, "Answer from this source",
-		       "trace|samples"),
+		       "trace|samples|spe"),
 		{ 0 },
 	};
 #undef OPTION

@@ -22,7 +22,7 @@ struct filter {
 
 	/* Set by filter_threads(). */
 	GArray *functions;	 /* the ids that `function` stands for, or NULL */
-	enum source_kind source; /* the evidence: SOURCE_TRACE or SOURCE_SAMPLES */
+	enum source_kind source; /* the evidence: SOURCE_TRACE, SOURCE_SAMPLES or SOURCE_SPE */
 };
 
 /* What a view shows if no option chooses threads. No other thread stands in for a missing subject.

@@ -5,6 +5,7 @@
 
 #include "common/base/worker_path.h"
 #include "common/session/calls.h"
+#include "common/session/operations.h"
 
 static struct store *open_bundle(const char *store_path, const char *path, int64_t *ret_id,
 				 GError **error)
@@ -128,6 +129,9 @@ static void read_sources(struct session *session)
 		if (kind == SOURCE_SAMPLES)
 			session->sample_hz = rate;
 	}
+	if (!session->sample_hz && !session->reach[SOURCE_TRACE].is_held &&
+	    session->reach[SOURCE_SPE].is_held)
+		session->best_source = SOURCE_SPE;
 }
 
 struct session *session_open_id(const struct store *store, int64_t id, GError **error)
@@ -145,6 +149,7 @@ struct session *session_open_id(const struct store *store, int64_t id, GError **
 	if (session->db) {
 		read_summary(session);
 		read_sources(session);
+		operations_table_add(session->db, session, session_error(session));
 	} else if (session->error->code == ENOENT) {
 		explain_state(store, id, error);
 		return NULL;
@@ -170,6 +175,8 @@ void session_free(struct session *session)
 	g_clear_pointer(&session->functions, g_hash_table_unref);
 	g_clear_pointer(&session->threads, g_array_unref);
 	g_clear_pointer(&session->frames, g_array_unref);
+	g_clear_pointer(&session->operation_sites, g_array_unref);
+	g_clear_pointer(&session->data_objects, g_array_unref);
 	g_string_chunk_free(session->strings);
 	g_clear_error(&session->error);
 	store_free(session->store);
@@ -195,6 +202,11 @@ bool session_check(const struct session *session, GError **error)
 
 bool session_check_exact(const struct session *session, GError **error)
 {
+	if (session->best_source == SOURCE_SPE)
+		return fail(
+			error,
+			"%s holds only what SPE sampled, and no calls or stacks; `memory` and `branches` show it",
+			session_name(session->store, session->id).text);
 	return session->best_source == SOURCE_TRACE ||
 	       fail(error,
 		    "%s is sampled, and this needs exact trace; top, tree, stack and tail work with samples, and `backtrail doctor` says how to get trace",
@@ -236,7 +248,7 @@ const GArray *session_threads(struct session *session)
 		" first_call_id, calls, (SELECT count(*) FROM sample_rows"
 		" WHERE thread_id = threads.id),"
 		" EXISTS (SELECT 1 FROM wait_rows WHERE thread_id = threads.id),"
-		" id IN (SELECT thread_id FROM thread_stacks) FROM threads ORDER BY id",
+		" id IN (SELECT thread_id FROM thread_stacks), operations FROM threads ORDER BY id",
 		"");
 	while (session_next(session, query)) {
 		struct session_thread thread = {
@@ -251,12 +263,14 @@ const GArray *session_threads(struct session *session)
 			.first_call_id = sql_int64(query, 8, 1),
 			.calls = sql_int64(query, 9, 0),
 			.samples = (uint64_t)sql_int64(query, 10, 0),
+			.operations = (uint64_t)sql_int64(query, 13, 0),
 		};
 
 		thread.sources =
 			(sqlite3_column_type(query, 5) != SQLITE_NULL ? SOURCE_BIT(SOURCE_TRACE)
 								      : 0) |
 			(thread.samples && session->sample_hz ? SOURCE_BIT(SOURCE_SAMPLES) : 0) |
+			(thread.operations ? SOURCE_BIT(SOURCE_SPE) : 0) |
 			(sql_int(query, 11, 0) ? SOURCE_BIT(SOURCE_WAITS) : 0) |
 			(sql_int(query, 12, 0) ? SOURCE_BIT(SOURCE_STACKS) : 0);
 		g_array_append_val(session->threads, thread);

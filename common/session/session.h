@@ -18,7 +18,7 @@ struct session_thread {
 	uint64_t instructions;
 	int64_t from_ns, until_ns; /* of its trace, or else of all that was seen of it */
 	int64_t first_call_id, calls;
-	uint64_t samples;
+	uint64_t samples, operations;
 };
 
 struct session_function {
@@ -51,7 +51,7 @@ struct session {
 
 	const char *host, *wall_time, *source, *origin, *time_source;
 	bool has_times;
-	enum source_kind best_source; /* SOURCE_TRACE or SOURCE_SAMPLES */
+	enum source_kind best_source; /* SOURCE_TRACE, SOURCE_SAMPLES, or else SOURCE_SPE */
 	struct source_reach reach[N_SOURCE_KINDS];
 	int sample_hz; /* 0 if it has no samples */
 	struct session_trigger
@@ -63,7 +63,7 @@ struct session {
 	GHashTable *functions;
 	sqlite3_stmt *function_query;
 	struct call_index *calls;
-	GArray *frames;
+	GArray *frames, *operation_sites, *data_objects;
 };
 
 /* The store and the id of the session that @name stands for: an id, "last", or the path of a
@@ -83,7 +83,7 @@ DEFINE_AUTO(session)
 char *session_failure(const struct store *store, int64_t id);
 
 bool session_check(const struct session *session, GError **error);
-/* Fails if the session has only samples, saying what works with it. */
+/* Fails if the session has no trace, saying what works with it. */
 bool session_check_exact(const struct session *session, GError **error);
 /* Where a read that may fail puts its error: NULL once there is one. */
 GError **session_error(struct session *session);

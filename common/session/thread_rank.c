@@ -103,7 +103,7 @@ static int compare_threads(const void *a, const void *b, void *ranking)
 	const struct session_thread *x = *(void *const *)a, *y = *(void *const *)b;
 
 	return classify(ranking, x) - classify(ranking, y)
-		       ?: COMPARE(y->instructions, x->instructions) ?: COMPARE(y->samples, x->samples);
+		       ?: COMPARE(y->instructions, x->instructions) ?: COMPARE(y->samples, x->samples) ?: COMPARE(y->operations, x->operations);
 }
 
 void threads_rank(struct session *session, GPtrArray *threads)

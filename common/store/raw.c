@@ -99,6 +99,24 @@ int64_t raw_add_unit(sqlite3 *raw, const struct raw_unit *unit, GError **error)
 	return sqlite3_last_insert_rowid(raw);
 }
 
+int64_t raw_add_spe_unit(sqlite3 *raw, const struct raw_spe_unit *unit, GError **error)
+{
+	const int64_t id = raw_add_buffer(raw, "spe", RAW_SPE, error);
+	g_autofree char *filters = spe_filters_describe(&unit->filters);
+
+	return id && sql_add_row(raw, "spe_units", error, column_int("buffer", id),
+				 column_id("cpu", unit->cpu), column_id("midr", unit->midr),
+				 column_reference("period", (int64_t)unit->period),
+				 column_text("filters", filters),
+				 column_unsigned("collisions", unit->collisions),
+				 column_unsigned("losses", unit->losses),
+				 column_unsigned("zero", unit->clock.zero),
+				 column_unsigned("mult", unit->clock.mult),
+				 column_unsigned("shift", unit->clock.shift))
+		       ? id
+		       : 0;
+}
+
 /* With a checksum: a flipped bit on disk must not pass for trace. */
 static void compress_chunk(struct task *task, unsigned worker)
 {

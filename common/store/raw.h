@@ -5,6 +5,7 @@
 #pragma once
 
 #include "common/base/sql.h"
+#include "common/perf/spe_pmu.h"
 
 extern const struct sql_format raw_format;
 
@@ -24,7 +25,8 @@ struct raw_session {
 	int64_t id;
 	const char *host, *boot_id; /* NULL if unknown */
 	const char *wall_time;	    /* ISO 8601 in UTC, at origin_ns; NULL if unknown */
-	/* The most exact: "trace" or "sampled"; in an import "perf", "snapshot" or "branch-list".
+	/* The most exact: "trace" or "sampled"; in an import "perf", "snapshot", "branch-list"
+	 * or "spe".
 	 */
 	const char *source;
 	const char *origin; /* the imported path, or NULL */
@@ -37,11 +39,18 @@ struct raw_clock {
 	uint64_t zero, mult, shift;
 };
 
+static inline int64_t raw_clock_time(const struct raw_clock *clock, uint64_t ticks)
+{
+	return (int64_t)(clock->zero +
+			 (uint64_t)((__uint128_t)ticks * clock->mult >> clock->shift));
+}
+
 enum raw_framing {
 	RAW_UNFRAMED, /* one unit's bytes, as TRBE writes them */
 	RAW_FRAMES,   /* 16-byte formatter frames, as an ETR writes them */
 	RAW_PORT,     /* frames with FSYNC and HSYNC between them, from a trace port */
 	RAW_DSTREAM,  /* the same, with 8 bytes of the probe's own after every 504 */
+	RAW_SPE,      /* no trace, but the records of one SPE unit */
 };
 
 /* A trace unit as one buffer sees it. It becomes a row of `streams`, under the same id. */
@@ -54,6 +63,15 @@ struct raw_unit {
 	int memory_tid; /* in a snapshot directory: the history thread that maps the dumps; else -1
 			 */
 	uint32_t configr, idr0, idr1, idr2, idr8, devarch, authstatus;
+};
+
+struct raw_spe_unit {
+	int cpu;	 /* -1 if unknown */
+	int64_t midr;	 /* likewise */
+	uint64_t period; /* 0 if unknown */
+	struct spe_filters filters;
+	uint64_t collisions, losses; /* how often the driver reported each */
+	struct raw_clock clock;	     /* all zeros if unknown */
 };
 
 /* What came before a run's first byte. */
@@ -108,6 +126,8 @@ bool raw_add_process_note(sqlite3 *raw, int pid, const char *text, GError **erro
 /* These return the new row's id, or 0 on failure. */
 int64_t raw_add_buffer(sqlite3 *raw, const char *name, enum raw_framing framing, GError **error);
 int64_t raw_add_unit(sqlite3 *raw, const struct raw_unit *unit, GError **error);
+/* With a buffer of its own, whose id it has. */
+int64_t raw_add_spe_unit(sqlite3 *raw, const struct raw_spe_unit *unit, GError **error);
 /* Compresses on @threads threads. */
 int64_t raw_add_run(sqlite3 *raw, const struct raw_run *run, const uint8_t *bytes, size_t size,
 		    unsigned threads, GError **error);

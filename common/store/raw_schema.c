@@ -24,6 +24,10 @@ const struct sql_format raw_format = {
 		" PRIMARY KEY(run, number));"
 		"CREATE TABLE scope(cgroup TEXT, has_kernel INTEGER);"
 		"CREATE TABLE pauses(cpu INTEGER, from_ns INTEGER, until_ns INTEGER, tid INTEGER);"
+		/* A buffer of SPE's records. `filters` has perf's terms; its clock is as above. */
+		"CREATE TABLE spe_units(buffer INTEGER PRIMARY KEY, cpu INTEGER, midr INTEGER,"
+		" period INTEGER, filters TEXT, collisions INTEGER, losses INTEGER, zero INTEGER,"
+		" mult INTEGER, shift INTEGER);"
 
 		/* A branch list: `count` times, the `length` branch outcomes in `atoms`
 		 * followed this address of an ELF file.
@@ -72,7 +76,7 @@ const struct sql_format raw_format = {
 		" next_tid INTEGER);"
 		"CREATE TABLE switch_spans(cpu INTEGER, from_ns INTEGER, until_ns INTEGER);"
 
-		/* kind: file, kernel, module, bpf, vdso, jit or dump.
+		/* kind: file, kernel, module, bpf, vdso, jit, dump, or data, which has no bytes.
 		 * content: the bytes' name in the store; if NULL, `missing` may say why.
 		 * late: the bytes were read after the trace ended, and may have changed.
 		 * symbols: the name in the store of a list in symbols_format (kallsyms or perfmap)

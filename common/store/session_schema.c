@@ -38,12 +38,14 @@ const struct sql_format session_format = {
 	/* Threads that any source saw. Their calls are first_call_id and those after it. */
 	"CREATE TABLE threads(id INTEGER PRIMARY KEY, tid INTEGER, pid INTEGER, comm TEXT,"
 	" cgroup TEXT, instructions INTEGER, unit TEXT, container TEXT, from_ns INTEGER,"
-	" until_ns INTEGER, first_call_id INTEGER, calls INTEGER);"
+	" until_ns INTEGER, first_call_id INTEGER, calls INTEGER, operations INTEGER);"
 	"CREATE TABLE switches(cpu INTEGER, at_ns INTEGER, prev_tid INTEGER,"
 	" next_tid INTEGER);"
 	/* A CPU's switches are all known within its spans. */
 	"CREATE TABLE switch_spans(cpu INTEGER, from_ns INTEGER, until_ns INTEGER);"
 	"CREATE TABLE mappings(pid INTEGER, start_address INTEGER, end_address INTEGER,"
+	" file_offset INTEGER, path TEXT, build_id TEXT, from_ns INTEGER, until_ns INTEGER);"
+	"CREATE TABLE data_mappings(pid INTEGER, start_address INTEGER, end_address INTEGER,"
 	" file_offset INTEGER, path TEXT, build_id TEXT, from_ns INTEGER, until_ns INTEGER);"
 	/* Times for which `mappings` may be wrong. A NULL from_ns is the start of time. */
 	"CREATE TABLE mapping_doubts(from_ns INTEGER, until_ns INTEGER, reason TEXT);"
@@ -65,11 +67,12 @@ const struct sql_format session_format = {
 	"CREATE TABLE aliases(function_id INTEGER, name TEXT, symbol TEXT, folded INTEGER,"
 	" PRIMARY KEY(function_id, symbol)) WITHOUT ROWID;"
 	/* A gap with no thread_id belongs to its stream. One with a thread lies after
-	 * at_instruction, and before the call next_call_id was entered.
+	 * at_instruction, and before the call next_call_id was entered. `source` is NULL
+	 * for trace.
 	 */
 	"CREATE TABLE gaps(stream INTEGER, tid INTEGER, from_ns INTEGER, until_ns INTEGER,"
 	" reason TEXT, address INTEGER, thread_id INTEGER, at_instruction INTEGER,"
-	" next_call_id INTEGER, image_id INTEGER);"
+	" next_call_id INTEGER, image_id INTEGER, source TEXT);"
 	"CREATE INDEX gaps_by_thread ON gaps(thread_id, at_instruction);"
 
 	/* What lies behind `samples` and `waits`: the stacks, merged by their callers. A frame's id
@@ -109,6 +112,15 @@ const struct sql_format session_format = {
 	"CREATE VIEW stacks AS SELECT tid, thread_id, at_ns, depth, name AS function,"
 	" function_id, address, file, line FROM stack_rows JOIN thread_stacks USING (thread_id)"
 	" JOIN threads ON threads.id = thread_id JOIN functions ON functions.id = function_id;"
+
+	/* What lies behind `operations`: see operation.h. */
+	"CREATE TABLE spe_units(id INTEGER PRIMARY KEY, cpu INTEGER, midr INTEGER, period INTEGER,"
+	" filters TEXT, operations INTEGER, collisions INTEGER, losses INTEGER);"
+	"CREATE TABLE operation_chunks(unit INTEGER, from_ns INTEGER, until_ns INTEGER, data BLOB);"
+	"CREATE TABLE operation_sites(id INTEGER PRIMARY KEY, function_id INTEGER, address INTEGER,"
+	" image_id INTEGER, file_offset INTEGER, file TEXT, line INTEGER);"
+	"CREATE TABLE data_objects(id INTEGER PRIMARY KEY, pid INTEGER, variable TEXT, path TEXT,"
+	" start_address INTEGER);"
 
 	"CREATE TABLE counters(cpu INTEGER, name TEXT, from_ns INTEGER, until_ns INTEGER,"
 	" value INTEGER, enabled_ns INTEGER, running_ns INTEGER, scaled INTEGER);"

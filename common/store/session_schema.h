@@ -33,7 +33,7 @@ enum call_flag {
 	X(GAP_SNAPSHOT, "snapshot", "tracing was off for an earlier snapshot")                 \
 	X(GAP_OVERFLOW, "overflow", "the trace unit could not keep up with the CPU")           \
 	X(GAP_UNSYNCED, "unsynced", "trace before a sync point cannot be decoded")             \
-	X(GAP_DAMAGED, "damaged", "the trace holds bytes that are no valid packet")            \
+	X(GAP_DAMAGED, "damaged", "the trace holds bytes that are no valid packet or record")  \
 	X(GAP_MISMATCH, "mismatch", "the code does not match the trace")                       \
 	X(GAP_MISSING_IMAGE, "missing-image", "the code that ran here is not available")       \
 	X(GAP_UNMAPPED, "unmapped", "no code is known to have been mapped at this address")    \

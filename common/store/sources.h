@@ -9,7 +9,8 @@
 	X(SOURCE_COUNTS, "counts")   \
 	X(SOURCE_SAMPLES, "samples") \
 	X(SOURCE_WAITS, "waits")     \
-	X(SOURCE_STACKS, "stacks")
+	X(SOURCE_STACKS, "stacks")   \
+	X(SOURCE_SPE, "spe")
 
 #define SOURCE_CONSTANT(constant, name) constant,
 enum source_kind { SOURCE_KINDS(SOURCE_CONSTANT) N_SOURCE_KINDS };

@@ -5,6 +5,7 @@
 #include "daemon/capture/coresight/hardware.h"
 #include "daemon/capture/coresight/trace.h"
 #include "daemon/capture/samples/sampler.h"
+#include "daemon/capture/spe/spe.h"
 #include "daemon/capture/waits/waits.h"
 #include "daemon/runtime/log.h"
 
@@ -15,6 +16,7 @@ struct capture {
 	unsigned made;					/* the kinds that capture_new() looked at */
 	struct capture_source *sources[N_SOURCE_KINDS]; /* NULL for those that are not wanted */
 	char *why_not_trace;				/* if `auto` found no hardware */
+	bool wants_spe;
 };
 
 /* Run @source's @operation with these arguments, for each source that has it. */
@@ -71,6 +73,7 @@ struct capture *capture_new(const struct capture_setup *setup, unsigned kinds)
 {
 	struct capture *capture = g_new0(struct capture, 1);
 	const bool samples = setup->config.mode != MODE_TRACE && !setup->problem;
+	const bool wants_spe = spe_is_wanted(&setup->config) && !setup->problem;
 
 	capture->config = setup->config;
 	capture->made = kinds;
@@ -80,6 +83,10 @@ struct capture *capture_new(const struct capture_setup *setup, unsigned kinds)
 		capture->sources[SOURCE_SAMPLES] = sampler_new(setup);
 	if (kinds & SOURCE_BIT(SOURCE_WAITS) && samples)
 		capture->sources[SOURCE_WAITS] = waits_source_new(setup);
+	if (kinds & SOURCE_BIT(SOURCE_SPE) && wants_spe &&
+	    (setup->config.spe.choice == SPE_ON || spe_is_present(setup->sys)))
+		capture->sources[SOURCE_SPE] = spe_source_new(setup);
+	capture->wants_spe = wants_spe;
 	return capture;
 }
 
@@ -178,6 +185,8 @@ unsigned capture_outdated(const struct capture *capture, const struct hardware *
 {
 	unsigned kinds = capture->why_not_trace && !found->problem ? SOURCE_BIT(SOURCE_TRACE) : 0;
 
+	if (capture->wants_spe && !capture->sources[SOURCE_SPE] && found->has_spe)
+		kinds |= SOURCE_BIT(SOURCE_SPE);
 	for (int kind = 0; kind < N_SOURCE_KINDS; kind++) {
 		const struct capture_source *source = capture->sources[kind];
 

@@ -143,6 +143,7 @@ static bool read_capture(const struct node *node, void *target, GError **error)
 		{ "cpus", read_cpus, 0 },
 		{ "memory", read_capture_memory, 0 },
 		{ "scope", read_scope, offsetof(struct capture_config, scope) },
+		{ "spe", read_spe, offsetof(struct capture_config, spe) },
 		{ "timestamps", read_timestamps, offsetof(struct capture_config, timestamps) },
 		{ "kernel", read_bool, offsetof(struct capture_config, kernel) },
 		{ "guests", read_bool, offsetof(struct capture_config, guests) },
@@ -446,5 +447,6 @@ bool capture_config_equal(const struct capture_config *a, const struct capture_c
 	       a->memory == b->memory && a->timestamps == b->timestamps &&
 	       a->scope.kind == b->scope.kind && strcmp(a->scope.name, b->scope.name) == 0 &&
 	       a->memory_is_set == b->memory_is_set && a->kernel == b->kernel &&
-	       a->guests == b->guests && a->keep_awake == b->keep_awake;
+	       a->guests == b->guests && a->keep_awake == b->keep_awake &&
+	       spe_config_equal(&a->spe, &b->spe);
 }

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include "common/perf/pmu_catalog.h"
+#include "common/perf/spe_pmu.h"
 #include "daemon/runtime/sandbox.h"
 
 #define CONFIG_PATH SYSCONFDIR "/backtrail/backtrail.yaml"
@@ -17,10 +18,18 @@ enum timestamp_rate { TIMESTAMPS_AUTO, TIMESTAMPS_DENSE, TIMESTAMPS_SPARSE, TIME
 
 extern const char *const timestamp_rate_names[];
 
-/* What trace is held to. */
+/* What trace and SPE are held to. */
 struct scope_config {
 	enum scope_kind { SCOPE_IS_HOST, SCOPE_IS_UNIT, SCOPE_IS_CGROUP } kind;
 	char name[1024]; /* a unit's, with its suffix, or a path from the hierarchy's root */
+};
+
+struct spe_config {
+	/* With SPE_ON, unlike SPE_AUTO, a machine that lacks it is reported. */
+	enum spe_choice { SPE_BY_MODE, SPE_AUTO, SPE_ON, SPE_OFF } choice;
+	uint64_t period, memory; /* 0 for the default */
+	struct spe_filters filters;
+	bool physical_addresses;
 };
 
 struct capture_config {
@@ -33,6 +42,7 @@ struct capture_config {
 	bool memory_is_set;
 	enum timestamp_rate timestamps;
 	struct scope_config scope;
+	struct spe_config spe;
 	bool kernel, guests;
 	enum keep_awake { KEEP_AWAKE_AUTO, KEEP_AWAKE_ALWAYS, KEEP_AWAKE_NEVER } keep_awake;
 };
@@ -168,6 +178,8 @@ void config_free(struct config *config);
 DEFINE_AUTO(config)
 
 bool capture_config_equal(const struct capture_config *a, const struct capture_config *b);
+bool spe_config_equal(const struct spe_config *a, const struct spe_config *b);
+bool spe_is_wanted(const struct capture_config *config);
 
 /* One rule, as `trigger --when` gives it. */
 struct rule_config *rule_config_parse(const char *text, GError **error);

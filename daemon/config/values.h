@@ -14,6 +14,7 @@ read_fn read_rate;     /* struct rate */
 read_fn read_share;    /* double: a percentage above 0, as a fraction */
 read_fn read_counters; /* struct counters_config */
 read_fn read_scope;    /* struct scope_config */
+read_fn read_spe;      /* struct spe_config */
 read_fn read_rules;    /* GPtrArray * of struct rule_config, which is added to */
 
 /* Whether it is "none", "never", "unlimited" or the like. */

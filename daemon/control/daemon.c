@@ -54,8 +54,10 @@ static void apply_settings(struct daemon *daemon, const struct settings *setting
 	config_free(daemon->config);
 	daemon->config = config_ref(settings->config);
 	daemon->groups = settings->groups;
-	if (daemon->tracker)
+	if (daemon->tracker) {
 		tracker_set_options(daemon->tracker, &daemon->config->history);
+		tracker_want_data(daemon->tracker, spe_is_wanted(&daemon->config->capture));
+	}
 	sessions_configure(daemon->sessions, daemon->config);
 	daemon->reloads++;
 	log_message(LOG_INFO, "the configuration is reloaded");
@@ -158,8 +160,10 @@ static void start_history(struct daemon *daemon)
 
 	daemon->tracker =
 		tracker_start(daemon->loop, daemon->store, &daemon->config->history, &error);
-	if (daemon->tracker)
+	if (daemon->tracker) {
+		tracker_want_data(daemon->tracker, spe_is_wanted(&daemon->config->capture));
 		return;
+	}
 	daemon->history_problem =
 		g_strconcat("no history of processes is kept: ", error->message, NULL);
 	log_message(LOG_WARNING, "%s", daemon->history_problem);

@@ -198,7 +198,8 @@ static bool read_runs(struct needs *needs, const GPtrArray *switches, sqlite3 *r
 	g_autoptr(GHashTable) by_cpu = g_hash_table_new(NULL, NULL);
 	g_autoptr(sqlite3_stmt) cpus =
 		sql_query(raw, error,
-			  "SELECT cpu, first, last FROM units JOIN (SELECT buffer,"
+			  "SELECT cpu, first, last FROM (SELECT buffer, cpu FROM units"
+			  " UNION ALL SELECT buffer, cpu FROM spe_units) JOIN (SELECT buffer,"
 			  " min(coalesce(from_ns, ?)) AS first, max(coalesce(until_ns, ?)) AS last"
 			  " FROM runs WHERE size GROUP BY buffer) USING (buffer)",
 			  "ll", TIME_MIN, TIME_MAX);

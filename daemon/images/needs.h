@@ -1,8 +1,8 @@
 /* Which images the decoding of a session can reach. The others are left out of it.
  *
  * Samples and stacks tell their addresses; JIT code goes by the process. The daemon parses no
- * trace, so there it is all the code that a process had while it was on a traced CPU, within the
- * times of that CPU's runs. In doubt, an image is needed.
+ * trace or SPE, so there it is all the code that a process had while it was on a traced CPU, within
+ * the times of that CPU's runs. In doubt, an image is needed.
  */
 #pragma once
 

@@ -26,6 +26,7 @@ void tracker_slice_free(struct tracker_slice *slice)
 	end_protection(slice);
 	loan_free(slice->loan);
 	jit_code_free(slice->jit);
+	g_clear_pointer(&slice->data_changes, g_array_unref);
 	state_free(slice->end);
 	log_view_free(slice->log);
 	g_ptr_array_unref(slice->switches);
@@ -129,14 +130,11 @@ static int compare_latest_first(const void *a, const void *b, void *ran)
 }
 
 /* Children that came and went are left out, or each would cost as much as its parent's mappings. */
-static struct jit_code *read_jit(const struct tracker_slice *slice, const struct state *end,
-				 const struct raw_clock *counter)
+static GPtrArray *list_latest_first(const struct tracker_slice *slice, const struct state *end)
 {
-	const struct jit_clocks clocks = { slice->log->start_ns, slice->monotonic_offset_ns,
-					   counter };
 	g_autoptr(GHashTable) ran = g_hash_table_new(NULL, NULL);
 	g_autoptr(GHashTable) dumpers = g_hash_table_new(NULL, NULL);
-	g_autoptr(GPtrArray) processes = g_ptr_array_new();
+	GPtrArray *processes = g_ptr_array_new();
 	GHashTableIter each;
 	void *pid, *value;
 
@@ -152,7 +150,7 @@ static struct jit_code *read_jit(const struct tracker_slice *slice, const struct
 			g_ptr_array_add(processes, value);
 	}
 	g_ptr_array_sort_with_data(processes, compare_latest_first, ran);
-	return jit_read(processes, slice->max_jit_size, &clocks);
+	return processes;
 }
 
 static struct state *final_state(const struct log_view *log)
@@ -178,10 +176,17 @@ static bool write_kernel(const struct tracker_slice *slice, const struct slice_o
 
 void tracker_slice_read(struct tracker_slice *slice, const struct slice_options *options)
 {
+	const struct jit_clocks clocks = { slice->log->start_ns, slice->monotonic_offset_ns,
+					   options->counter };
+	g_autoptr(GPtrArray) processes = NULL;
+
 	if (slice->end)
 		return;
 	slice->end = final_state(slice->log);
-	slice->jit = read_jit(slice, slice->end, options->counter);
+	processes = list_latest_first(slice, slice->end);
+	slice->jit = jit_read(processes, slice->max_jit_size, &clocks);
+	slice->data_changes =
+		data_maps_read(slice->data_maps, processes, slice->log->start_ns, slice->cut_ns);
 }
 
 /* Copies that are linked are safe from eviction, so only then is room asked for. */
@@ -219,6 +224,7 @@ bool tracker_slice_write(struct tracker_slice *slice, const struct stage *stage,
 	return write_images(slice, &writing, options, error) &&
 	       for_each_change(slice->log, write_change, &writing, error) &&
 	       jit_write(slice->jit, needs, &writing.output, error) &&
+	       data_maps_write(slice->data_changes, writer, error) &&
 	       write_cgroups(&writing.output, slice->end, slice->cut_ns, error) &&
 	       write_switches(slice, &writing.output, error);
 }

@@ -5,6 +5,7 @@
 #include "daemon/images/kernel_text.h"
 #include "daemon/images/tracker.h"
 #include "daemon/tracker/change_log.h"
+#include "daemon/tracker/data_maps.h"
 
 struct tracker_slice {
 	struct log_view *log;
@@ -18,6 +19,8 @@ struct tracker_slice {
 	int64_t protection; /* of the copies, until they are linked; then 0 */
 
 	struct state *end; /* these three are made while it is saved */
+	struct data_maps *data_maps;
+	GArray *data_changes;
 	struct jit_code *jit;
 	struct loan *loan;
 };

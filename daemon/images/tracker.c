@@ -43,6 +43,8 @@ struct tracker {
 	struct scanner *scanner;
 	struct feed *feed;
 	struct kernel_text *kernel;
+	struct data_maps *data_maps;
+	bool wants_data;
 	int64_t unloaded_ns; /* as in a slice */
 	sd_event_source *tick, *scan_timer, *findings, *file_changes;
 	struct allowance cgroup_reads, launch_reads, move_reads;
@@ -251,6 +253,7 @@ static int on_tick(sd_event_source *source, uint64_t now_us UNUSED, void *contex
 
 	perf_clock_calibrate(&tracker->clock, NULL);
 	feed_check_cpus(tracker->feed);
+	tracker_want_data(tracker, tracker->wants_data);
 	trim(tracker);
 	released = keeper_collect(tracker->keeper);
 	lacking = keeper_review(tracker->keeper, tracker->log->head);
@@ -300,6 +303,7 @@ struct tracker *tracker_start(sd_event *loop, const struct store *store,
 	struct feed_reader reader = { tracker, begin_records, take_record };
 
 	tracker->log = change_log_new();
+	tracker->data_maps = data_maps_new(&tracker->clock);
 	tracker->launch_reads = allowance_new(CGROUP_BURST, LAUNCHES_PER_S);
 	tracker->cgroup_reads = allowance_new(CGROUP_BURST, CGROUPS_PER_S);
 	tracker->move_reads = allowance_new(MOVE_BURST, MOVES_PER_S);
@@ -332,6 +336,7 @@ void tracker_free(struct tracker *tracker)
 	sd_event_source_disable_unref(tracker->findings);
 	sd_event_source_disable_unref(tracker->file_changes);
 	feed_free(tracker->feed);
+	data_maps_free(tracker->data_maps);
 	scanner_free(tracker->scanner);
 	change_log_free(tracker->log);
 	kernel_text_free(tracker->kernel);
@@ -344,6 +349,12 @@ void tracker_set_options(struct tracker *tracker, const struct history_config *o
 	tracker->options = *options;
 	held_files_set_quota(tracker->keeper->held_files, options->image_quota);
 	copier_set_max_size(tracker->keeper->copier, options->max_image_size);
+}
+
+void tracker_want_data(struct tracker *tracker, bool is_wanted)
+{
+	tracker->wants_data = is_wanted;
+	data_maps_set(tracker->data_maps, is_wanted && spe_is_present("/sys"));
 }
 
 void tracker_check_cpus(struct tracker *tracker)
@@ -441,6 +452,7 @@ struct tracker_slice *tracker_cut(struct tracker *tracker)
 	slice->copier = tracker->keeper->copier;
 	slice->held_files = tracker->keeper->held_files;
 	slice->protection = held_files_protect(slice->held_files);
+	slice->data_maps = tracker->data_maps;
 	slice->kernel = tracker->kernel;
 	slice->unloaded_ns = tracker->unloaded_ns;
 	slice->max_jit_size = tracker->options.max_jit_size;

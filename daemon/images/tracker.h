@@ -41,6 +41,8 @@ void tracker_free(struct tracker *tracker);
 DEFINE_AUTO(tracker)
 
 void tracker_set_options(struct tracker *tracker, const struct history_config *options);
+/* Keep the mappings of data too, as long as the machine has SPE. */
+void tracker_want_data(struct tracker *tracker, bool is_wanted);
 
 /* Call when a CPU has come or gone. The tracker also looks by itself, every few seconds. */
 void tracker_check_cpus(struct tracker *tracker);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/sysmacros.h>
 
+#include "daemon/runtime/guarded_call.h"
 #include "daemon/runtime/proc.h"
 
 static void entry_clear(void *entry)
@@ -63,5 +64,39 @@ GArray *maps_read(int tid, bool executable)
 	while (file && getline(&line, &size, file) > 0)
 		if (parse_line(line, executable, &entry))
 			g_array_append_val(entries, entry);
+	return entries;
+}
+
+struct maps_request {
+	int tid;
+	bool executable;
+	GArray *entries;
+};
+
+static void run_request(void *context)
+{
+	struct maps_request *request = context;
+
+	request->entries = maps_read(request->tid, request->executable);
+}
+
+static void request_free(void *request)
+{
+	g_clear_pointer(&((struct maps_request *)request)->entries, g_array_unref);
+	g_free(request);
+}
+
+GArray *maps_read_unless_stuck(int tid, bool executable)
+{
+	g_autofree char *subject = g_strdup_printf("maps of %d", tid);
+	struct maps_request *request = g_new(struct maps_request, 1);
+	GArray *entries;
+
+	*request = (struct maps_request){ tid, executable, NULL };
+	if (!guarded_call_run(
+		    (struct guarded_call){ run_request, request_free, request, subject, 0 }))
+		return NULL;
+	entries = g_steal_pointer(&request->entries);
+	request_free(request);
 	return entries;
 }

@@ -15,3 +15,5 @@ GArray *maps_new(void);
 
 /* The mappings of @tid's process in order, or only the @executable ones. Empty if it is gone. */
 GArray *maps_read(int tid, bool executable);
+/* The same, or NULL: a process that waits for a dead mount may hold the lock on its mappings. */
+GArray *maps_read_unless_stuck(int tid, bool executable);

@@ -80,6 +80,22 @@ void record_ring_copy(const struct record_ring *ring, uint64_t from, void *to, s
 	copy_from_ring(to, ring->data, ring->size, from, size);
 }
 
+/* What it overwrote meanwhile is left out. */
+size_t record_ring_copy_newest(const struct record_ring *ring, size_t largest_record, uint8_t *to,
+			       bool *ret_is_whole)
+{
+	const uint64_t head = record_ring_head(ring), written = -head;
+	size_t size = MIN(written, ring->size);
+	uint64_t spoilt;
+
+	record_ring_copy(ring, head, to, size);
+	__atomic_thread_fence(__ATOMIC_ACQUIRE);
+	spoilt = head - record_ring_head(ring) + largest_record;
+	size = MIN(size, ring->size - MIN(spoilt, ring->size));
+	*ret_is_whole = size == written;
+	return size;
+}
+
 int64_t record_ring_age(const struct record_ring *ring)
 {
 	struct {

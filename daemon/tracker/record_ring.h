@@ -29,6 +29,11 @@ DEFINE_AUTO(record_ring)
 uint64_t record_ring_head(const struct record_ring *ring);
 /* Copy from the free-running position @from. */
 void record_ring_copy(const struct record_ring *ring, uint64_t from, void *to, size_t size);
+/* Copy the records of a ring that overwrites itself, newest first, to room for all of it. Returns
+ * their size; the last may be cut. It is not paused, which would lose records.
+ */
+size_t record_ring_copy_newest(const struct record_ring *ring, size_t largest_record, uint8_t *to,
+			       bool *ret_is_whole);
 
 /* How long the event has been enabled; -1 on failure. It stops for good when its CPU goes. */
 int64_t record_ring_age(const struct record_ring *ring);

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "daemon/runtime/guarded_call.h"
 #include "daemon/runtime/proc.h"
+#include "daemon/runtime/pulse.h"
 #include "daemon/tracker/facts.h"
 #include "daemon/tracker/moved_text.h"
 
@@ -65,29 +65,6 @@ static bool read_thread(int pid, int tid, struct found_thread *ret)
 	return true;
 }
 
-static void read_maps(void *context)
-{
-	struct finding *finding = context;
-
-	finding->maps = maps_read(finding->pid, true);
-}
-
-/* A process that waits for a dead mount may hold the lock on its mappings. */
-static GArray *read_maps_unless_stuck(int tid)
-{
-	g_autofree char *subject = g_strdup_printf("maps of %d", tid);
-	struct finding *found = g_new0(struct finding, 1);
-	GArray *maps;
-
-	found->pid = tid;
-	if (!guarded_call_run((struct guarded_call){ read_maps, (GDestroyNotify)finding_free, found,
-						     subject, 0 }))
-		return NULL;
-	maps = g_steal_pointer(&found->maps);
-	finding_free(found);
-	return maps;
-}
-
 static void restore_moved_text(int tid, GArray *maps)
 {
 	struct maps_entry *entries = (struct maps_entry *)maps->data;
@@ -127,7 +104,7 @@ static struct finding *read_process(const struct scanner *scanner, int pid)
 	if (finding->threads->len) {
 		int tid = g_array_index(finding->threads, struct found_thread, 0).tid;
 
-		finding->maps = read_maps_unless_stuck(tid);
+		finding->maps = maps_read_unless_stuck(tid, true);
 		if (finding->maps)
 			restore_moved_text(tid, finding->maps);
 		finding->cgroup = cgroup_read(tid);

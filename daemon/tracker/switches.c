@@ -28,22 +28,17 @@ int switch_ring_last_pid(const struct switch_ring *switches)
 		       : -1;
 }
 
-/* The ring is not paused, which would lose records. What it overwrote meanwhile is left out. */
 struct switch_copy *switch_ring_copy(const struct switch_ring *switches,
 				     const struct perf_clock *clock)
 {
 	const struct record_ring *ring = switches->ring;
 	int64_t until_ns = MIN(perf_clock_now(clock), switches->until_ns);
-	uint64_t head = record_ring_head(ring), written = -head, spoilt;
-	size_t size = MIN(written, ring->size);
-	struct switch_copy *copy = g_malloc(sizeof(*copy) + size);
+	struct switch_copy *copy = g_malloc(sizeof(*copy) + ring->size);
+	bool is_whole;
 
-	record_ring_copy(ring, head, copy->bytes, size);
-	__atomic_thread_fence(__ATOMIC_ACQUIRE);
-	spoilt = head - record_ring_head(ring) + RECORD_SIZE;
 	copy->cpu = switches->cpu;
-	copy->size = MIN(size, ring->size - MIN(spoilt, ring->size));
-	copy->from_ns = copy->size == written ? switches->from_ns : NO_TIME;
+	copy->size = record_ring_copy_newest(ring, RECORD_SIZE, copy->bytes, &is_whole);
+	copy->from_ns = is_whole ? switches->from_ns : NO_TIME;
 	copy->until_ns = until_ns;
 	return copy;
 }

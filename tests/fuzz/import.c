@@ -1,6 +1,7 @@
 /* The importers. What they accept is decoded too. */
 #include "daemon/worker/import/import.h"
 
+#include "daemon/worker/formats/spe.h"
 #include "tests/fuzz/target.h"
 
 static void import(const struct importer *importer)
@@ -51,4 +52,23 @@ void fuzz_branch_list(struct input input)
 {
 	write_file("input", input);
 	import(&branch_list_importer);
+}
+
+/* Its packets are described too, and a record is looked for as in a ring that has wrapped. */
+void fuzz_spe(struct input input)
+{
+	g_autofree uint8_t *bytes = g_malloc0(input.size + sizeof(uint64_t));
+	g_autoptr(GString) text = g_string_new(NULL);
+
+	memcpy(bytes, input.bytes, input.size);
+	for (size_t at = 0; at < input.size;) {
+		const struct spe_packet packet = spe_packet_at(bytes + at, input.size - at, at);
+
+		g_assert_true(packet.size && packet.size <= input.size - at);
+		spe_packet_describe(&packet, text);
+		at += packet.size;
+	}
+	g_assert_cmpuint(spe_find_record(bytes, input.size), <=, input.size);
+	write_file("input", input);
+	import(&spe_importer);
 }

@@ -47,7 +47,7 @@ class Board:
     def command(self, script: str, *options: Argument, timeout: int = 600, bare: bool = False) -> list[str]:
         """What runs a shell script under `set -e`, with these options of tests/board/run.
 
-        A `bare` board does not have the programs.
+        A `bare` board does not have the programs. SPE slows the board, so only one with --spe-truth has it.
         """
         shutil.copy(Path(__file__).with_suffix(".sh"), self.share / "board.sh")
         (self.share / "script").write_text(f". /share/board.sh\n{script}\n")
@@ -56,6 +56,7 @@ class Board:
             subprocess.run([TOP / "tests/board/build", "--kernel", series], check=True)
         runner: list[Argument] = [TOP / "tests/board/run"] if bare else [TOP / "bootstrap", "board"]
         return list(map(str, [*runner, "--share", self.share, "--timeout", timeout, *options,
+                              *([] if "--spe-truth" in options else ["--no-spe"]),
                               "--", "sh", "/share/script"]))
 
     def run(self, script: str, *options: Argument, timeout: int = 600, bare: bool = False) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from struct import pack
 from typing import Callable, Iterator
 
+from support import spe
 from support.branch_lists import MAGIC, protoc
 from support.generated import Generated, compile_static, generate
 from support.imports import SCRATCH, SNAPSHOT_FILES
@@ -53,6 +54,11 @@ def recording_of_everything(timed: bool, cpu: int) -> Recording:
 
 
 def perf_seeds() -> Iterator[bytes]:
+    for version in 1, 2:
+        sampled = spe.SpeRecording(version=version)
+        sampled.data_map(0x5000, 0x1000, "//anon")
+        sampled.operations(spe.random_operations(version, 20, 0x400100))
+        yield sampled.as_file()
     for timed, cpu in [(True, 0), (False, -1)]:
         recording = recording_of_everything(timed, cpu)
         yield from (recording.as_file(), recording.as_pipe())
@@ -180,8 +186,13 @@ def follower_seeds() -> Iterator[bytes]:
             yield pack("<B4IHH", options, *registers, len(code), len(data) // 32 * 16) + code + data
 
 
+def spe_seeds() -> Iterator[bytes]:
+    records = b"".join(operation.encode() for operation in spe.random_operations(1, 40, 0x400100))
+    yield from (records, records[7:-5], b"\x22\x00\x21\xb7" + bytes(8) + records)
+
+
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     "perf": perf_seeds, "snapshot": snapshot_seeds, "bundle": bundle_seeds, "branch-list": branch_list_seeds,
     "sideband": sideband_seeds, "jit": jit_seeds, "call-chunk": call_chunk_seeds, "config": config_seeds,
-    "follower": follower_seeds,
+    "follower": follower_seeds, "spe": spe_seeds,
 }

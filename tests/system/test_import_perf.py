@@ -317,7 +317,7 @@ def described(*units, **options):
 @pytest.mark.parametrize("data, cause", [
     (b"", "is empty"), (b"hello\n", "is not a perf.data"), (b"2ELIFREP" + bytes(96), "big-endian"),
     (b"\x1f\x8b\x08", "gzip"), (zstd(b"PERFILE2"), "unpacked first"), (described(), "no CoreSight trace"),
-    (described(protocol=1), "Intel PT"), (described(protocol=4), "Arm SPE"),
+    (described(protocol=1), "Intel PT"), (described(protocol=6), "HiSilicon PTT"),
     (described([ETMV3, 0, 4, 1, 2, 3, 4]), "ETMv3 or PTM"), (described([0x6060, 0, 0]), "unknown protocol"),
     (described(unit()[:5]), "damaged"), (described(unit()), "holds no trace")], ids=lambda value: value[:20])
 def test_refusals_name_the_cause(backtrail, data, cause):

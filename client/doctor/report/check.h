@@ -33,6 +33,8 @@ struct check_suite {
 			GError **error);
 	/* Adds figures to the same @facts. */
 	void (*measure)(struct rig *rig, struct transcript *transcript, json_object *facts);
+	/* If it says no, the suite is left out and costs the verdict nothing. May be NULL. */
+	bool (*applies)(void);
 };
 
-extern const struct check_suite trace_suite;
+extern const struct check_suite trace_suite, spe_suite;

@@ -15,7 +15,7 @@
 
 #define TRIES 3
 
-static const struct check_suite *const suites[] = { &trace_suite };
+static const struct check_suite *const suites[] = { &trace_suite, &spe_suite };
 
 struct field_report {
 	const struct report_request *request;
@@ -143,9 +143,15 @@ static void run_suite(struct field_report *report, const struct check_suite *sui
 		      const GError *obstacle)
 {
 	const char *const *only = (const char *const *)report->request->only;
-	json_object *facts = json_set_object(report->json, suite->source);
 	g_autoptr(GError) error = NULL;
+	bool is_asked = !only;
+	json_object *facts;
 
+	for (const struct known_check *check = suite->checks; check->name && !is_asked; check++)
+		is_asked = g_strv_contains(only, check->name);
+	if (!is_asked)
+		return;
+	facts = json_set_object(report->json, suite->source);
 	if (!obstacle && !suite->prepare(report->rig, &report->transcript, facts, &error))
 		obstacle = error;
 	for (const struct known_check *check = suite->checks; check->name; check++) {
@@ -195,7 +201,8 @@ static bool examine_hardware(struct field_report *report, const struct command *
 	check_no_daemon_records(command, &obstacle);
 	report->checks = json_set_array(report->json, "checks");
 	for (size_t i = 0; i < G_N_ELEMENTS(suites); i++)
-		run_suite(report, suites[i], obstacle);
+		if (report->request->only || !suites[i]->applies || suites[i]->applies())
+			run_suite(report, suites[i], obstacle);
 	describe_file(report);
 	all_held = !report->results[CHECK_FAILED] && !report->results[CHECK_NOT_MADE];
 	json_set_bool(report->json, "works", all_held);

@@ -14,6 +14,8 @@
 #define LEAST_RING_PAGES 16
 /* What capture.memory pays for with two CPUs, on any sink. */
 #define RING_COPIES 4
+/* The longest of the least periods that units have. */
+#define SPE_PERIOD 4096
 
 struct rig *rig_new(const char *config, GError **error)
 {
@@ -73,13 +75,19 @@ static char *settings_for(const struct rig *rig, enum rig_view view)
 	json_object *capture = json_set_object(settings, "capture"), *history, *rule;
 	json_object *store = json_set_object(settings, "store");
 
-	json_set_text(capture, "mode", "trace");
+	json_set_text(capture, "mode", view == VIEW_SPE ? "sampled" : "trace");
+	json_set_text(capture, "spe", "off");
 	/* The store lasts a minute, and the report's file is made from it at the end. */
 	json_set_text(store, "max_size", "none");
 	json_set_text(store, "max_age", "none");
 	if (view == VIEW_CONFIGURED)
 		return g_strdup(json_line(settings));
-	narrow_capture(rig, view, capture);
+	if (view == VIEW_SPE) {
+		json_set_bool(capture, "kernel", false);
+		json_set_int(json_set_object(capture, "spe"), "period", SPE_PERIOD);
+	} else {
+		narrow_capture(rig, view, capture);
+	}
 	history = json_set_object(settings, "history");
 	json_set_text(history, "image_quota", "256M");
 	json_set_text(history, "max_image_size", "8K");

@@ -10,6 +10,7 @@
 enum rig_view {
 	VIEW_NOTHING,	 /* there is no daemon */
 	VIEW_CONFIGURED, /* trace of all configured CPUs, with the configured memory */
+	VIEW_SPE,	 /* no trace, but SPE of user space at a short period */
 	/* The others have small rings, on the rig's CPUs. */
 	VIEW_WORKLOAD,	      /* its user space, under a scope if there can be one */
 	VIEW_WORKLOAD_KERNEL, /* the same with the kernel */

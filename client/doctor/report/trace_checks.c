@@ -358,4 +358,4 @@ static const struct known_check checks[] = {
 	{ "kernel", VIEW_WORKLOAD_KERNEL, check_kernel }, { 0 },
 };
 
-const struct check_suite trace_suite = { "trace", checks, trace_prepare, trace_measure };
+const struct check_suite trace_suite = { "trace", checks, trace_prepare, trace_measure, NULL };

@@ -7,8 +7,8 @@ uint64_t etr_runs_size(const struct group *group)
 	for (unsigned i = 0; i < group->rings->len; i++) {
 		const struct ring *ring = group->rings->pdata[i];
 
-		if (ring->aux)
-			size += ring_head(ring) - ring->started_head;
+		if (ring->aux.bytes)
+			size += aux_ring_head(&ring->aux) - ring->started_head;
 	}
 	return size;
 }
@@ -35,12 +35,13 @@ static unsigned open_cursors(const struct group *group, struct run_cursor *curso
 
 	for (unsigned i = 0; i < group->rings->len; i++) {
 		const struct ring *ring = group->rings->pdata[i];
-		const uint64_t oldest = ring->aux ? ring_oldest(ring) : 0;
+		const uint64_t oldest = ring->aux.bytes ? ring_oldest(ring) : 0;
 
 		cursors[count] =
 			(struct run_cursor){ ring, oldest, run_log_first(&ring->log, oldest),
 					     .number = ring->log.count };
-		count += ring->aux && step_back(&cursors[count], group->collector->started_ns);
+		count +=
+			ring->aux.bytes && step_back(&cursors[count], group->collector->started_ns);
 	}
 	return count;
 }
@@ -67,7 +68,8 @@ static size_t fill_backwards(const struct group *group, uint8_t *bytes, size_t r
 		const size_t size = MIN(cursor->run.end - cursor->run.start, room);
 
 		room -= size;
-		copy_from_ring(bytes + room, ring->aux, ring->size, cursor->run.end - size, size);
+		copy_from_ring(bytes + room, ring->aux.bytes, ring->aux.size,
+			       cursor->run.end - size, size);
 		/* Whatever other rings have from before this has a hole after it. */
 		if (cursor->run.loss == RAW_LOSS_OVERWRITTEN &&
 		    cursor->run.start > ring->started_head)

@@ -83,11 +83,11 @@ static unsigned list_stopped_rings(struct freeze_plan *plan)
 		const struct group *group = plan->groups->pdata[i];
 
 		for (unsigned k = 0; k < group->rings->len && group->collector &&
-				     group->collector->state == RING_RECORDING;
+				     group->collector->aux.state == RING_RECORDING;
 		     k++) {
 			struct ring *ring = group->rings->pdata[k];
 
-			if (ring != group->collector && ring->state == RING_RECORDING &&
+			if (ring != group->collector && ring->aux.state == RING_RECORDING &&
 			    !ring->is_lent)
 				plan->items[count++] = ring;
 		}

@@ -36,23 +36,17 @@ static struct ring *ring_at(const struct group *group, unsigned index)
 	return group->rings->pdata[index];
 }
 
-static bool is_due(const struct ring *ring)
-{
-	return ring->state != RING_RECORDING && ring->state != RING_OFFLINE &&
-	       ring->retry_at <= now_ns();
-}
-
 /* Where memory is short, a smaller ring is better than none. `status` shows the size. */
 static bool open_largest(struct group *group, struct ring *ring)
 {
-	const unsigned failures = ring->failures;
+	const unsigned failures = ring->aux.failures;
 	size_t size = group->next_size;
 	enum open_result result;
 
 	while ((result = ring_open(ring, size)) == OPEN_TOO_LARGE && size > group_min_size()) {
 		size /= 2;
 		/* All the sizes together are one try. */
-		ring->failures = failures;
+		ring->aux.failures = failures;
 	}
 	if (result != OPEN_DONE || !ring_start(ring))
 		return false;
@@ -69,7 +63,7 @@ static bool open_largest(struct group *group, struct ring *ring)
 
 static bool has_collector(const struct group *group)
 {
-	return group->collector && group->collector->state == RING_RECORDING;
+	return group->collector && group->collector->aux.state == RING_RECORDING;
 }
 
 /* Without its collector an ETR's trace cannot be fetched, so the whole group begins again. */
@@ -78,13 +72,13 @@ static void drop_collector(struct group *group)
 	group->collector = NULL;
 	for (unsigned i = 0; i < group->rings->len; i++) {
 		struct ring *ring = ring_at(group, i);
-		bool offline = ring->state == RING_OFFLINE;
+		bool offline = ring->aux.state == RING_OFFLINE;
 
-		if (group->strategy != STRATEGY_ETR || !ring->aux)
+		if (group->strategy != STRATEGY_ETR || !ring->aux.bytes)
 			continue;
 		ring_close(ring);
 		if (offline)
-			ring->state = RING_OFFLINE;
+			ring->aux.state = RING_OFFLINE;
 	}
 }
 
@@ -92,7 +86,8 @@ static void find_collector(struct group *group)
 {
 	drop_collector(group);
 	for (unsigned i = 0; i < group->rings->len && !group->collector; i++)
-		if (is_due(ring_at(group, i)) && open_largest(group, ring_at(group, i)))
+		if (aux_ring_is_due(&ring_at(group, i)->aux) &&
+		    open_largest(group, ring_at(group, i)))
 			group->collector = ring_at(group, i);
 }
 
@@ -109,7 +104,7 @@ static void release_buffer(struct group *group)
 /* A driver that cannot get its buffer silently takes a far smaller one. */
 static void take_measure(struct group *group)
 {
-	const size_t asked = group->collector->size, got = etr_buffer_size(group->etr);
+	const size_t asked = group->collector->aux.size, got = etr_buffer_size(group->etr);
 
 	group->sizing = ETR_SIZED;
 	group->size = MIN(asked, got ?: asked);
@@ -147,7 +142,7 @@ void group_tend(struct group *group)
 	for (unsigned i = 0; i < group->rings->len && has_collector(group); i++) {
 		struct ring *ring = ring_at(group, i);
 
-		if (is_due(ring) &&
+		if (aux_ring_is_due(&ring->aux) &&
 		    ring_open(ring, ring->setup->is_scoped ? group->size : page_size()) ==
 			    OPEN_DONE)
 			ring_start(ring);
@@ -184,7 +179,7 @@ bool group_prepare_collection(struct group *group, struct trace_part *trace)
 {
 	const bool is_etr = group->strategy == STRATEGY_ETR;
 
-	if (is_etr ? !has_collector(group) : !ring_at(group, 0)->aux)
+	if (is_etr ? !has_collector(group) : !ring_at(group, 0)->aux.bytes)
 		return false;
 	group->trace = trace;
 	group->buffer =
@@ -200,7 +195,7 @@ static bool has_own_id(const struct group *group, const struct ring *ring)
 	if (!group->etr || ring->has_reported_id)
 		return true;
 	for (unsigned i = 0; i < group->rings->len; i++)
-		if (ring_at(group, i)->aux && ring_at(group, i)->has_reported_id &&
+		if (ring_at(group, i)->aux.bytes && ring_at(group, i)->has_reported_id &&
 		    ring_at(group, i)->trace_id == ring->trace_id)
 			return false;
 	return ring->trace_id <= MAX_TRACE_ID;
@@ -225,13 +220,13 @@ void group_collect(struct group *group)
 {
 	struct ring *own = group->strategy == STRATEGY_ETR ? group->collector : ring_at(group, 0);
 
-	if (own->state == RING_RECORDING)
+	if (own->aux.state == RING_RECORDING)
 		thread_visit(own->source->cpu);
 	for (unsigned i = 0; i < group->rings->len; i++)
-		if (ring_at(group, i)->aux)
+		if (ring_at(group, i)->aux.bytes)
 			ring_settle(ring_at(group, i), RAW_LOSS_SNAPSHOT);
 	for (unsigned i = 0; i < group->rings->len; i++)
-		if (ring_at(group, i)->aux)
+		if (ring_at(group, i)->aux.bytes)
 			describe_ring(group, ring_at(group, i));
 	if (group->strategy == STRATEGY_ETR) {
 		etr_runs_copy(group, group->trace, group->buffer);
@@ -239,7 +234,7 @@ void group_collect(struct group *group)
 	} else {
 		ring_copy(own, group->trace, group->buffer);
 	}
-	if (own->state == RING_RECORDING)
+	if (own->aux.state == RING_RECORDING)
 		ring_start(own);
 }
 

@@ -302,6 +302,7 @@ struct hardware *hardware_discover(const char *sys, const struct capture_config 
 
 	hardware->sys = g_strdup(sys);
 	hardware->online = cpus_in_state(sys, "online");
+	hardware->has_spe = spe_is_present(sys);
 	hardware->sources = g_array_new(false, false, sizeof(struct trace_source));
 	g_array_set_clear_func(hardware->sources, source_clear);
 	if (type < 0) {

@@ -30,6 +30,7 @@ struct hardware {
 	bool timestamps_may_be_counter, reports_trace_ids;
 	bool idle_loses_trbe;  /* on some CPU that is to be traced */
 	bool may_trace_guests; /* although the event excludes them */
+	bool has_spe;
 	cpu_set_t online;
 	GArray *sources; /* of struct trace_source, by ascending CPU */
 };

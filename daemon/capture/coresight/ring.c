@@ -3,37 +3,11 @@
 #include <errno.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#include "common/base/units.h"
-
-#define RECORDS_SIZE (16 * KIB)
-/* Under a scope there is a record for each switch out, and the thread is woken when half are used.
- */
-#define SCOPED_RECORDS_SIZE (256 * KIB)
 #define RUNS_IN_LOG 128
 /* Under a scope an ETR's trace comes in runs as short as a turn on a CPU. */
 #define BYTES_PER_SHORT_RUN 256
 #define MAX_RECENT_RESTARTS 200
-#define BUSY_RETRY_NS NS_PER_S
-#define MAX_RETRY_SHIFT 6
-
-struct aux_record {
-	struct perf_event_header header;
-	uint64_t offset, size, flags, time;
-};
-
-const char *ring_state_name(enum ring_state state)
-{
-	static const char *const names[] = {
-		[RING_CLOSED] = "stopped",  [RING_RECORDING] = "recording",
-		[RING_OFFLINE] = "offline", [RING_BUSY] = "busy",
-		[RING_FAILED] = "failed",
-	};
-
-	return names[state];
-}
 
 int64_t ring_now(const struct ring *ring)
 {
@@ -45,61 +19,26 @@ static bool is_writable(const struct ring *ring)
 	return ring->source->strategy == STRATEGY_TRBE_WRITABLE;
 }
 
-uint64_t ring_head(const struct ring *ring)
-{
-	return __atomic_load_n(&ring->event.page->aux_head, __ATOMIC_ACQUIRE);
-}
-
 void ring_init(struct ring *ring, const struct ring_setup *setup, const struct trace_source *source)
 {
-	*ring = (struct ring){ .setup = setup, .source = source, .event.fd = -1 };
+	*ring = (struct ring){ .setup = setup, .source = source, .aux.event.fd = -1 };
 }
 
 void ring_close(struct ring *ring)
 {
-	watch_stop(&ring->watch);
 	ring_disable(ring);
 	pauses_close(&ring->pauses);
 	ring->is_lent = ring->was_silent = ring->lacked_memory = false;
-	if (ring->aux)
-		munmap(ring->aux, ring->size);
-	ring->aux = NULL;
-	perf_event_close(&ring->event);
 	run_log_reset(&ring->log, 0);
-	g_clear_pointer(&ring->problem, g_free);
-	ring->state = RING_CLOSED;
-	ring->retry_at = 0;
+	aux_ring_close(&ring->aux);
 }
 
 void ring_fail(struct ring *ring, enum ring_state state, const char *problem)
 {
-	char *copy = g_strdup(problem);
-	int64_t wait = NS_PER_S << MIN(ring->failures, MAX_RETRY_SHIFT);
+	g_autofree char *copy = g_strdup(problem);
 
 	ring_close(ring);
-	ring->state = state;
-	ring->problem = copy;
-	ring->failures += state == RING_FAILED;
-	ring->retry_at = now_ns() + (state == RING_BUSY ? BUSY_RETRY_NS : wait);
-}
-
-/* A read-only mapping is what selects overwrite mode. */
-static bool map_aux(struct ring *ring, size_t size, GError **error)
-{
-	void *aux;
-
-	ring->event.page->aux_offset = ring->event.mapped;
-	ring->event.page->aux_size = size;
-	aux = mmap(NULL, size, PROT_READ | (is_writable(ring) ? PROT_WRITE : 0), MAP_SHARED,
-		   ring->event.fd, (off_t)ring->event.mapped);
-	if (aux == MAP_FAILED && errno == EPERM)
-		return fail_errno(error, "a ring of %s needs CAP_IPC_LOCK", format_size(size).text);
-	if (aux == MAP_FAILED)
-		return fail_errno(error, "the driver cannot set up a ring of %s for %s",
-				  format_size(size).text, ring->source->sink);
-	ring->aux = aux;
-	ring->size = size;
-	return true;
+	aux_ring_mark_failed(&ring->aux, state, copy);
 }
 
 static void ring_ready(void *ring, uint32_t events)
@@ -116,50 +55,36 @@ static struct perf_target target_of(const struct ring *ring)
 				     ring->setup->is_scoped };
 }
 
-static bool open_event(struct ring *ring, struct perf_event_attr *attr, GError **error)
-{
-	const struct ring_setup *setup = ring->setup;
-
-	if (perf_event_open_at(&ring->event, attr, target_of(ring),
-			       setup->is_scoped ? SCOPED_RECORDS_SIZE : RECORDS_SIZE, error))
-		return true;
-	if (setup->is_scoped && (*error)->code == ENOENT) {
-		g_clear_error(error);
-		set_error(
-			error, ENOENT,
-			"perf events cannot be held to %s: perf_event is bound to cgroup v1, or nothing has yet been written to the root's cgroup.subtree_control",
-			setup->scope.path);
-	}
-	return false;
-}
-
 static unsigned runs_in_log(const struct ring *ring)
 {
 	if (ring->setup->is_scoped && ring->source->strategy == STRATEGY_ETR)
-		return (unsigned)MAX(ring->size / BYTES_PER_SHORT_RUN, RUNS_IN_LOG);
+		return (unsigned)MAX(ring->aux.size / BYTES_PER_SHORT_RUN, RUNS_IN_LOG);
 	return RUNS_IN_LOG;
 }
 
 enum open_result ring_open(struct ring *ring, size_t size)
 {
-	struct perf_event_attr attr = {
-		.type = ring->setup->pmu_type,
-		.config = ring->source->config[0],
-		.config1 = ring->source->config[1],
-		.config2 = ring->source->config[2],
-		.sample_period = 1,
-		.sample_type = PERF_SAMPLE_TIME,
-		.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING,
-		.disabled = 1,
-		.pinned = 1,
-		.exclude_kernel = !ring->setup->kernel,
-		.exclude_guest = !ring->setup->guests,
-		.sample_id_all = 1,
+	const struct aux_request request = {
+		.attr = { .type = ring->setup->pmu_type,
+			  .config = ring->source->config[0],
+			  .config1 = ring->source->config[1],
+			  .config2 = ring->source->config[2],
+			  .sample_period = 1,
+			  .exclude_kernel = !ring->setup->kernel,
+			  .exclude_guest = !ring->setup->guests },
+		.target = target_of(ring),
+		.scope = ring->setup->scope.path,
+		.sink = ring->source->sink,
+		.size = size,
+		.is_writable = is_writable(ring),
+		.thread = ring->setup->thread,
+		.ready = ring_ready,
+		.context = ring,
 	};
 	g_autoptr(GError) error = NULL;
 
 	ring_close(ring);
-	if (!open_event(ring, &attr, &error) || !map_aux(ring, size, &error)) {
+	if (!aux_ring_open(&ring->aux, &request, &error)) {
 		if (error->code == EBUSY)
 			ring_fail(
 				ring, RING_BUSY,
@@ -172,13 +97,9 @@ enum open_result ring_open(struct ring *ring, size_t size)
 	ring->trace_id = 0x10 + 2 * ring->source->cpu;
 	ring->has_reported_id = false;
 	run_log_reset(&ring->log, runs_in_log(ring));
-	ring->valid_from = ring->time_running = 0;
-	pauses_open(&ring->pauses, ring->event.fd, target_of(ring));
+	ring->valid_from = 0;
+	pauses_open(&ring->pauses, ring->aux.event.fd, target_of(ring));
 	pauses_follow(&ring->pauses, ring->setup->pause_plans);
-	ring->watch = (struct watch){
-		.fd = ring->event.fd, .events = EPOLLIN, .ready = ring_ready, .context = ring
-	};
-	watch_start(&ring->watch, ring->setup->thread);
 	return OPEN_DONE;
 }
 
@@ -189,46 +110,42 @@ static void note_halt(struct ring *ring)
 	ring->log.goes_on = false;
 }
 
-static void take_aux_record(struct ring *ring, const struct aux_record *aux)
+static void take_aux_record(struct ring *ring, struct aux_record aux)
 {
-	uint64_t start = aux->offset - (aux->flags & PERF_AUX_FLAG_OVERWRITE ? aux->size : 0);
-	bool truncated = aux->flags & PERF_AUX_FLAG_TRUNCATED;
+	uint64_t start = aux.offset - (aux.flags & PERF_AUX_FLAG_OVERWRITE ? aux.size : 0);
+	bool truncated = aux.flags & PERF_AUX_FLAG_TRUNCATED;
 
 	/* When a CPU goes offline or into deep idle its TRBE is reset, and the last run's size is
 	 * nonsense. Without it, nothing tells which of the ring's bytes are new.
 	 */
-	if (ring->source->strategy != STRATEGY_ETR && aux->size > ring->size) {
+	if (ring->source->strategy != STRATEGY_ETR && aux.size > ring->aux.size) {
 		run_log_reset(&ring->log, ring->log.room);
 		ring->logged_runs = 0;
 		ring->halted = ring->was_silent = true;
 		return;
 	}
-	if (aux->size) {
-		run_log_add(&ring->log, start, start + aux->size, (int64_t)aux->time,
-			    RAW_LOSS_WRAP);
-		ring->filled_ns =
-			aux->flags & PERF_AUX_FLAG_COLLISION ? (int64_t)aux->time : NO_TIME;
+	if (aux.size) {
+		run_log_add(&ring->log, start, start + aux.size, (int64_t)aux.time, RAW_LOSS_WRAP);
+		ring->filled_ns = aux.flags & PERF_AUX_FLAG_COLLISION ? (int64_t)aux.time : NO_TIME;
 		/* The scope's threads have left the CPU. Only padding comes before their next turn.
 		 */
 		ring->log.goes_on = (ring->setup->is_scoped || ring->is_regrouping) &&
 				    ring->source->strategy != STRATEGY_ETR &&
-				    !(aux->flags & PERF_AUX_FLAG_COLLISION);
+				    !(aux.flags & PERF_AUX_FLAG_COLLISION);
 	}
 	if (!truncated)
 		return;
 	note_halt(ring);
 	/* After a fault the bytes from the head to the ring's end may have been written over. */
 	if (!is_writable(ring))
-		ring->valid_from = MAX(ring->valid_from, start - start % ring->size);
+		ring->valid_from = MAX(ring->valid_from, start - start % ring->aux.size);
 }
 
 static void take_record(struct ring *ring, const union perf_record *record)
 {
 	switch (record->header.type) {
 	case PERF_RECORD_AUX:
-		take_aux_record(ring, &(struct aux_record){ record->header, record->words[1],
-							    record->words[2], record->words[3],
-							    record->words[4] });
+		take_aux_record(ring, aux_record_of(record));
 		break;
 	case PERF_RECORD_AUX_OUTPUT_HW_ID:
 		if (record->words[1] >> 60 == 0) {
@@ -254,41 +171,28 @@ static void take_record(struct ring *ring, const union perf_record *record)
  */
 static void drain(struct ring *ring)
 {
-	struct perf_event_mmap_page *page = ring->event.page;
+	struct perf_event_mmap_page *page = ring->aux.event.page;
 	union perf_record record;
 	uint64_t head;
 
-	while (perf_event_peek(&ring->event, &record)) {
+	while (perf_event_peek(&ring->aux.event, &record)) {
 		take_record(ring, &record);
-		perf_event_consume(&ring->event, &record);
+		perf_event_consume(&ring->aux.event, &record);
 	}
 	if (!is_writable(ring))
 		return;
-	head = ring_head(ring);
+	head = aux_ring_head(&ring->aux);
 	/* With no room at all, the driver stops without a record. */
-	if (head - page->aux_tail >= ring->size - 1)
+	if (head - page->aux_tail >= ring->aux.size - 1)
 		ring->halted = true;
 	__atomic_store_n(&page->aux_tail, head, __ATOMIC_RELEASE);
-}
-
-static bool read_time_running(const struct ring *ring, uint64_t *ret_time)
-{
-	uint64_t values[2];
-
-	if (read(ring->event.fd, values, sizeof(values)) != sizeof(values))
-		return false;
-	*ret_time = values[1];
-	return true;
 }
 
 /* The event's time stands still while it waits for a restart, or while its scope is idle. */
 bool ring_is_alive(struct ring *ring)
 {
-	uint64_t before = ring->time_running;
-
-	return read_time_running(ring, &ring->time_running) &&
-	       (ring->setup->is_scoped || ring->is_lent || ring->halted ||
-		ring->time_running != before);
+	return aux_ring_is_alive(&ring->aux,
+				 ring->setup->is_scoped || ring->is_lent || ring->halted);
 }
 
 /* Under a scope the id is reported only once the scope has run on that CPU. */
@@ -299,8 +203,7 @@ static bool lacks_trace_id(const struct ring *ring)
 }
 
 /* The driver leaves out thread ids unless the task on the CPU is in the root PID namespace, so the
- * event is enabled from there. The ioctl succeeds whatever the driver says: a pinned event that did
- * not start reads as empty.
+ * event is enabled from there.
  */
 bool ring_start(struct ring *ring)
 {
@@ -308,12 +211,11 @@ bool ring_start(struct ring *ring)
 	ring->halted = false;
 	ring->logged_runs = ring->log.count;
 	ring->loss_before_start = ring->log.loss;
-	ring->started_head = ring_head(ring);
+	ring->started_head = aux_ring_head(&ring->aux);
 	ring->started_ns = ring->log.from_ns = ring_now(ring);
 	ring->stopped_ns = ring->filled_ns = NO_TIME;
 	pauses_tend(&ring->pauses);
-	if (ioctl(ring->event.fd, PERF_EVENT_IOC_ENABLE, 0) < 0 ||
-	    !read_time_running(ring, &ring->time_running)) {
+	if (!aux_ring_enable(&ring->aux)) {
 		ring_fail(
 			ring, RING_FAILED,
 			"tracing did not start: another tool may hold the trace unit or the sink, through perf or sysfs");
@@ -330,10 +232,10 @@ bool ring_start(struct ring *ring)
 		ring_fail(
 			ring, RING_FAILED,
 			"before Linux 6.3 only CPUs 0 to 47 have a trace id that an ETR can carry");
-		ring->retry_at = TIME_MAX;
+		ring->aux.retry_at = TIME_MAX;
 		return false;
 	}
-	ring->state = RING_RECORDING;
+	ring->aux.state = RING_RECORDING;
 	if (ring->halted)
 		ring->setup->halted(ring->setup->context);
 	return true;
@@ -341,16 +243,16 @@ bool ring_start(struct ring *ring)
 
 void ring_disable(struct ring *ring)
 {
-	if (ring->state != RING_RECORDING || ring->stopped_ns != NO_TIME)
+	if (ring->aux.state != RING_RECORDING || ring->stopped_ns != NO_TIME)
 		return;
 	ring->stopped_ns = ring_now(ring);
-	ioctl(ring->event.fd, PERF_EVENT_IOC_DISABLE, 0);
+	aux_ring_disable(&ring->aux);
 }
 
 /* The thread that started it ran on its CPU, so a TRBE that works has written something. */
 static bool is_silent(const struct ring *ring)
 {
-	return ring->state == RING_RECORDING && !ring->halted &&
+	return ring->aux.state == RING_RECORDING && !ring->halted &&
 	       ring->log.count == ring->logged_runs && ring->source->strategy != STRATEGY_ETR &&
 	       !ring->setup->is_scoped && !ring->was_started_elsewhere &&
 	       !pauses_is_paused(&ring->pauses);
@@ -362,8 +264,8 @@ static void note_lost_end(struct ring *ring)
 	if (ring->stopped_ns == NO_TIME || ring->filled_ns < ring->stopped_ns)
 		return;
 	ring->log.loss = RAW_LOSS_TRUNCATED;
-	run_log_add(&ring->log, ring_head(ring), ring_head(ring), ring->filled_ns,
-		    RAW_LOSS_TRUNCATED);
+	run_log_add(&ring->log, aux_ring_head(&ring->aux), aux_ring_head(&ring->aux),
+		    ring->filled_ns, RAW_LOSS_TRUNCATED);
 	ring->filled_ns = NO_TIME;
 }
 
@@ -378,17 +280,18 @@ void ring_settle(struct ring *ring, enum raw_loss loss)
 	/* A CPU that the scope has left, or one that is not its ETR's last, has no record. But it
 	 * was watched until now.
 	 */
-	if (ring->state == RING_RECORDING && !ring->halted &&
+	if (ring->aux.state == RING_RECORDING && !ring->halted &&
 	    (ring->log.count == ring->logged_runs ||
 	     (ring->setup->is_scoped && ring->log.from_ns < ring->stopped_ns)))
-		run_log_add(&ring->log, ring_head(ring), ring_head(ring), ring->stopped_ns, loss);
+		run_log_add(&ring->log, aux_ring_head(&ring->aux), aux_ring_head(&ring->aux),
+			    ring->stopped_ns, loss);
 	ring->log.loss = ring->halted ? RAW_LOSS_TRUNCATED : loss;
 	ring->log.goes_on = false;
 }
 
 bool ring_needs_restart(const struct ring *ring)
 {
-	return ring->halted && ring->state == RING_RECORDING && !ring->is_lent;
+	return ring->halted && ring->aux.state == RING_RECORDING && !ring->is_lent;
 }
 
 /* A halted event may still look enabled, and then ignores a plain enable. */
@@ -416,11 +319,11 @@ void ring_service(struct ring *ring)
 /* The kernel schedules a member of the group that is enabled only when the leader next starts. */
 static void begin_regrouping(struct ring *ring)
 {
-	if (ring->state != RING_RECORDING)
+	if (ring->aux.state != RING_RECORDING)
 		return;
 	thread_visit(ring->source->cpu);
 	drain(ring);
-	ioctl(ring->event.fd, PERF_EVENT_IOC_DISABLE, 0);
+	aux_ring_disable(&ring->aux);
 	ring->is_regrouping = true;
 	drain(ring);
 	ring->is_regrouping = false;
@@ -428,8 +331,8 @@ static void begin_regrouping(struct ring *ring)
 
 static void end_regrouping(struct ring *ring)
 {
-	if (ring->state == RING_RECORDING && !ring->halted)
-		ioctl(ring->event.fd, PERF_EVENT_IOC_ENABLE, 0);
+	if (ring->aux.state == RING_RECORDING && !ring->halted)
+		ioctl(ring->aux.event.fd, PERF_EVENT_IOC_ENABLE, 0);
 	ring_service(ring);
 }
 
@@ -445,7 +348,7 @@ void ring_follow_plans(struct ring *ring)
 
 void ring_tend_pauses(struct ring *ring)
 {
-	if (ring->state == RING_RECORDING && pauses_need_tending(&ring->pauses))
+	if (ring->aux.state == RING_RECORDING && pauses_need_tending(&ring->pauses))
 		ring_follow_plans(ring);
 }
 
@@ -463,7 +366,7 @@ bool ring_skip_worker(struct ring *ring, const struct worker_stay *stay)
 
 void ring_set_lent(struct ring *ring, bool is_lent)
 {
-	if (ring->state != RING_RECORDING || ring->is_lent == is_lent)
+	if (ring->aux.state != RING_RECORDING || ring->is_lent == is_lent)
 		return;
 	ring->is_lent = is_lent;
 	if (is_lent) {
@@ -478,7 +381,8 @@ void ring_set_lent(struct ring *ring, bool is_lent)
 /* The CPUs that need a writable ring may also write into the page after their limit. */
 uint64_t ring_oldest(const struct ring *ring)
 {
-	uint64_t kept = ring->size - (is_writable(ring) ? page_size() : 0), head = ring_head(ring);
+	uint64_t kept = ring->aux.size - (is_writable(ring) ? page_size() : 0),
+		 head = aux_ring_head(&ring->aux);
 
 	return MAX(ring->valid_from, head - MIN(head, kept));
 }
@@ -488,8 +392,8 @@ void ring_copy(struct ring *ring, struct trace_part *trace, struct trace_buffer 
 	const uint64_t oldest = ring_oldest(ring);
 
 	for (uint64_t i = run_log_first(&ring->log, oldest); i < ring->log.count; i++)
-		trace_part_add_run(trace, buffer, run_log_get(&ring->log, i, oldest), ring->aux,
-				   ring->size);
+		trace_part_add_run(trace, buffer, run_log_get(&ring->log, i, oldest),
+				   ring->aux.bytes, ring->aux.size);
 }
 
 struct raw_unit ring_unit(const struct ring *ring)
@@ -501,23 +405,6 @@ struct raw_unit ring_unit(const struct ring *ring)
 	return unit;
 }
 
-bool ring_read_clock(const struct ring *ring, struct raw_clock *ret_clock)
-{
-	const volatile struct perf_event_mmap_page *page = ring->event.page;
-	uint32_t sequence;
-	bool known;
-
-	do {
-		sequence = page->lock;
-		__atomic_thread_fence(__ATOMIC_ACQUIRE);
-		known = page->cap_user_time_zero;
-		*ret_clock =
-			(struct raw_clock){ page->time_zero, page->time_mult, page->time_shift };
-		__atomic_thread_fence(__ATOMIC_ACQUIRE);
-	} while (sequence != page->lock);
-	return known;
-}
-
 /* The head is published only when a run ends. Once the ring has wrapped, the run in progress is
  * taken to eat the oldest bytes as fast as they were written.
  */
@@ -525,8 +412,9 @@ struct reach ring_reach(const struct ring *ring)
 {
 	const struct run_log *log = &ring->log;
 	const uint64_t oldest = ring_oldest(ring), first = run_log_first(log, oldest);
-	const int64_t current = ring->state == RING_RECORDING ? ring_now(ring) - log->from_ns : 0;
-	const bool is_full = ring_head(ring) >= ring->size;
+	const int64_t current =
+		ring->aux.state == RING_RECORDING ? ring_now(ring) - log->from_ns : 0;
+	const bool is_full = aux_ring_head(&ring->aux) >= ring->aux.size;
 	int64_t ended = 0;
 
 	if (first < log->count) {

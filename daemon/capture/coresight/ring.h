@@ -1,29 +1,15 @@
 /* One CPU's trace event, with its AUX ring. Everything here runs on the freeze thread, or on one of
  * its pool while it waits.
- *
- *                 open, start             disable, start
- *     CLOSED ---------------> RECORDING <----------------> (stopped, within one call of the owner)
- *        ^                        |
- *        |    after a while       |  the CPU went offline: OFFLINE; an ETR keeps its trace
- *        +--- BUSY or FAILED <----+  a start failed
  */
 #pragma once
 
-#include "common/perf/perf_event.h"
+#include "daemon/capture/aux_ring.h"
 #include "daemon/capture/coresight/hardware.h"
 #include "daemon/capture/coresight/pauses.h"
 #include "daemon/capture/coresight/trace_part.h"
 #include "daemon/capture/scope_watch.h"
 
 #define MAX_TRACE_ID 0x6f
-
-enum ring_state {
-	RING_CLOSED,
-	RING_RECORDING,
-	RING_OFFLINE,
-	RING_BUSY, /* another tool holds the hardware */
-	RING_FAILED,
-};
 
 struct reach {
 	int64_t ns;   /* about how far back the trace goes */
@@ -48,16 +34,8 @@ struct ring_setup {
 struct ring {
 	const struct ring_setup *setup;
 	const struct trace_source *source;
-	enum ring_state state;
-	char *problem; /* when BUSY or FAILED */
-	int64_t retry_at;
-	unsigned failures;  /* in a row */
-	bool lacked_memory; /* or so the kernel said, when it was last opened */
-
-	struct perf_event event;
-	struct watch watch;
-	uint8_t *aux; /* NULL unless it is open */
-	size_t size;
+	struct aux_ring aux; /* an ETR keeps its trace while the CPU is offline */
+	bool lacked_memory;  /* or so the kernel said, when it was last opened */
 	int trace_id;
 	bool has_reported_id; /* else that is the one that older kernels derive from the CPU */
 	struct run_log log;
@@ -75,7 +53,6 @@ struct ring {
 	bool is_regrouping; /* its event stops and starts again, and no other thread runs meanwhile
 			     */
 	bool is_lent;	    /* to the worker, and so stopped */
-	uint64_t time_running;
 	uint64_t restarts;
 	unsigned recent_restarts;
 };
@@ -117,14 +94,9 @@ bool ring_is_alive(struct ring *ring);
 
 /* While it is not being written: copy the runs that it holds. */
 void ring_copy(struct ring *ring, struct trace_part *trace, struct trace_buffer *buffer);
-/* The positions between which it holds trace. */
+/* The position from which on it holds trace. */
 uint64_t ring_oldest(const struct ring *ring);
-uint64_t ring_head(const struct ring *ring);
 int64_t ring_now(const struct ring *ring);
 struct raw_unit ring_unit(const struct ring *ring);
-/* How perf time follows from the CPU's counter, if the kernel says. */
-bool ring_read_clock(const struct ring *ring, struct raw_clock *ret_clock);
 /* Of a TRBE. */
 struct reach ring_reach(const struct ring *ring);
-
-const char *ring_state_name(enum ring_state state);

@@ -41,23 +41,23 @@ static void mark_offline(struct ring *ring)
 	/* A TRBE's trace went with its CPU; an ETR still has it. */
 	if (ring->source->strategy != STRATEGY_ETR) {
 		ring_close(ring);
-	} else if (ring->state == RING_RECORDING) {
+	} else if (ring->aux.state == RING_RECORDING) {
 		ring_disable(ring);
 		ring_settle(ring, RAW_LOSS_NONE);
 	}
-	ring->state = RING_OFFLINE;
+	ring->aux.state = RING_OFFLINE;
 }
 
 /* Hotplug notices can be lost, and a CPU that went away took its event with it. */
 static void check_ring(struct tracer *tracer, struct ring *ring, const cpu_set_t *online)
 {
-	const bool is_alive = ring->state == RING_RECORDING && ring_is_alive(ring);
+	const bool is_alive = ring->aux.state == RING_RECORDING && ring_is_alive(ring);
 
 	if (is_alive)
-		ring->failures = 0;
+		ring->aux.failures = 0;
 	/* Under a scope an event that has lost its CPU looks like an idle one. */
 	if (is_alive ? !tracer->setup.is_scoped
-		     : ring->state != RING_RECORDING && ring->state != RING_OFFLINE)
+		     : ring->aux.state != RING_RECORDING && ring->aux.state != RING_OFFLINE)
 		return;
 	if (!cpu_in(ring->source->cpu, online))
 		mark_offline(ring);
@@ -68,7 +68,7 @@ static void check_ring(struct tracer *tracer, struct ring *ring, const cpu_set_t
 static void service_rings(struct tracer *tracer)
 {
 	for (unsigned i = 0; i < tracer->n_rings; i++)
-		if (tracer->rings[i].aux)
+		if (tracer->rings[i].aux.bytes)
 			ring_service(&tracer->rings[i]);
 }
 
@@ -220,7 +220,7 @@ static void set_paused(struct capture_source *source, bool paused)
 
 	if (paused == tracer->paused) {
 		for (unsigned i = 0; i < tracer->n_rings; i++)
-			tracer->rings[i].retry_at = 0;
+			tracer->rings[i].aux.retry_at = 0;
 	} else {
 		tracer->paused = paused;
 		for (unsigned i = 0; i < tracer->groups->len; i++)
@@ -306,8 +306,9 @@ static void freeze(struct capture_source *source, int cpu, int pid)
 static void read_clock(const struct tracer *tracer, struct snapshot *snapshot)
 {
 	for (unsigned i = 0; i < tracer->n_rings && !snapshot->has_clock; i++)
-		if (tracer->rings[i].aux && tracer->hardware->timestamps_may_be_counter)
-			snapshot->has_clock = ring_read_clock(&tracer->rings[i], &snapshot->clock);
+		if (tracer->rings[i].aux.bytes && tracer->hardware->timestamps_may_be_counter)
+			snapshot->has_clock =
+				aux_ring_read_clock(&tracer->rings[i].aux, &snapshot->clock);
 }
 
 static void collect(struct capture_source *source, struct snapshot *snapshot)

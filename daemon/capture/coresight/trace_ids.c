@@ -8,7 +8,7 @@ static unsigned count_open(const struct group *group)
 	unsigned count = 0;
 
 	for (unsigned i = 0; i < group->rings->len; i++)
-		count += ((const struct ring *)group->rings->pdata[i])->aux != NULL;
+		count += ((const struct ring *)group->rings->pdata[i])->aux.bytes != NULL;
 	return count;
 }
 
@@ -42,6 +42,6 @@ void trace_ids_blame(const GPtrArray *groups, const struct group *group)
 		if (!limit)
 			continue;
 		ring_fail(ring, RING_FAILED, limit);
-		ring->retry_at = TIME_MAX;
+		ring->aux.retry_at = TIME_MAX;
 	}
 }

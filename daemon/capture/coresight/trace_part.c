@@ -59,7 +59,10 @@ void trace_part_add_run(struct trace_part *trace, struct trace_buffer *buffer, s
 static bool write_buffer(const struct trace_part *trace, const struct trace_buffer *buffer,
 			 sqlite3 *raw, GError **error)
 {
-	int64_t id = raw_add_buffer(raw, buffer->sink, buffer->framing, error), unit_id = 0;
+	int64_t id = buffer->framing == RAW_SPE
+			     ? raw_add_spe_unit(raw, &buffer->spe, error)
+			     : raw_add_buffer(raw, buffer->sink, buffer->framing, error);
+	int64_t unit_id = 0;
 	unsigned cpus = g_get_num_processors();
 
 	if (!id)

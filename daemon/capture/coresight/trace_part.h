@@ -1,4 +1,4 @@
-/* What the trace rings held at a freeze. */
+/* What the AUX rings of trace, or of SPE, held at a freeze. */
 #pragma once
 
 #include "daemon/capture/coresight/run_log.h"
@@ -7,9 +7,10 @@
 struct trace_buffer {
 	char *sink;
 	enum raw_framing framing;
-	GArray *units;	/* of struct raw_unit */
-	GArray *pauses; /* of struct raw_pause */
-	GArray *runs;	/* of struct ring_run, whose positions are in the part's memory */
+	struct raw_spe_unit spe; /* with RAW_SPE, in place of units and pauses */
+	GArray *units;		 /* of struct raw_unit */
+	GArray *pauses;		 /* of struct raw_pause */
+	GArray *runs;		 /* of struct ring_run, whose positions are in the part's memory */
 };
 
 struct trace_part {

@@ -5,13 +5,13 @@
 
 static const char *ring_problem(const struct tracer *tracer, const struct ring *ring)
 {
-	if (ring->state == RING_RECORDING)
+	if (ring->aux.state == RING_RECORDING)
 		return NULL;
-	if (ring->state == RING_OFFLINE)
+	if (ring->aux.state == RING_OFFLINE)
 		return "the CPU is offline";
 	if (tracer->paused)
 		return "paused";
-	return ring->source->problem ?: tracer->problem ?: tracer->setup.scope.absence ?: ring->problem ?: "not started";
+	return ring->source->problem ?: tracer->problem ?: tracer->setup.scope.absence ?: ring->aux.problem ?: "not started";
 }
 
 static unsigned count_recording(const struct tracer *tracer)
@@ -19,7 +19,7 @@ static unsigned count_recording(const struct tracer *tracer)
 	unsigned count = 0;
 
 	for (unsigned i = 0; i < tracer->n_rings; i++)
-		count += tracer->rings[i].state == RING_RECORDING;
+		count += tracer->rings[i].aux.state == RING_RECORDING;
 	return count;
 }
 
@@ -31,7 +31,8 @@ static const struct ring *first_idle_ring(const struct tracer *tracer)
 	for (unsigned i = tracer->n_rings; i-- > 0;) {
 		const struct ring *ring = &tracer->rings[i];
 
-		if (ring->state != RING_RECORDING && (!found || ring->problem || !found->problem))
+		if (ring->aux.state != RING_RECORDING &&
+		    (!found || ring->aux.problem || !found->aux.problem))
 			found = ring;
 	}
 	return found;
@@ -86,7 +87,7 @@ static bool was_silent(const struct ring *ring)
 
 static bool was_started_elsewhere(const struct ring *ring)
 {
-	return ring->state == RING_RECORDING && ring->was_started_elsewhere;
+	return ring->aux.state == RING_RECORDING && ring->was_started_elsewhere;
 }
 
 /* "CPU 3 and 2 more" and then @text, if any rings are like that. */
@@ -169,14 +170,14 @@ void tracer_add_notes(const struct tracer *tracer, struct snapshot *snapshot)
 static void add_ring_status(const struct tracer *tracer, const struct ring *ring, struct sheet row)
 {
 	const struct group *group = tracer->group_of_cpu[ring->source->cpu];
-	bool recording = ring->state == RING_RECORDING;
+	bool recording = ring->aux.state == RING_RECORDING;
 
 	sheet_set_int(row, "cpu", ring->source->cpu);
 	sheet_set_text(row, "state",
 		       !group		    ? "unavailable"
 		       : tracer->paused	    ? "paused"
 		       : is_waiting(tracer) ? "waiting"
-					    : ring_state_name(ring->state));
+					    : ring_state_name(ring->aux.state));
 	sheet_set_text(row, "reason",
 		       ring->is_lent ? "off while the decoder runs on this CPU"
 				     : ring_problem(tracer, ring));
@@ -202,7 +203,7 @@ static const char *overall_state(const struct tracer *tracer)
 		return "unavailable";
 	if (is_waiting(tracer))
 		return "waiting";
-	return count_recording(tracer) ? "recording" : ring_state_name(idle->state);
+	return count_recording(tracer) ? "recording" : ring_state_name(idle->aux.state);
 }
 
 void tracer_status(const struct tracer *tracer, struct sheet status)
@@ -235,8 +236,8 @@ void tracer_status(const struct tracer *tracer, struct sheet status)
 			reach = group_reach(measured = group);
 		add_ring_status(tracer, ring, row);
 		sheet_set_time(row, "covers_ns",
-			       ring->state == RING_RECORDING ? reach.ns : NO_TIME);
-		if (ring->state == RING_RECORDING && reach.is_full)
+			       ring->aux.state == RING_RECORDING ? reach.ns : NO_TIME);
+		if (ring->aux.state == RING_RECORDING && reach.is_full)
 			shortest_ns = MIN(shortest_ns, reach.ns);
 	}
 	sheet_set_time(status, "reach_ns", shortest_ns == TIME_MAX ? NO_TIME : shortest_ns);

@@ -27,7 +27,7 @@ static void visit_rings(struct worker_room *room, ring_visitor *visit)
 
 static bool is_lendable(const struct group *group, const struct ring *ring)
 {
-	return group->strategy == STRATEGY_ETR && ring->state == RING_RECORDING &&
+	return group->strategy == STRATEGY_ETR && ring->aux.state == RING_RECORDING &&
 	       group_lets_stop(group, ring) && !ring->pauses.pausers && !ring->is_lent;
 }
 
@@ -56,7 +56,7 @@ static void look(void *room)
 static void prepare_ring(struct worker_room *room, struct group *group, struct ring *ring)
 {
 	if (!ring->setup->is_scoped && room->stay.switch_tracepoint &&
-	    ring->state == RING_RECORDING)
+	    ring->aux.state == RING_RECORDING)
 		ring_skip_worker(ring, &room->stay);
 	if (!is_lendable(group, ring) || !room->timer.expired)
 		return;
@@ -83,7 +83,7 @@ static void find_traced(const struct worker_room *room, cpu_set_t *traced, cpu_s
 		for (unsigned k = 0; k < group->rings->len; k++) {
 			const struct ring *ring = group->rings->pdata[k];
 
-			if (ring->state != RING_RECORDING ||
+			if (ring->aux.state != RING_RECORDING ||
 			    (ring->setup->is_scoped && !ring->setup->scope.has_daemon))
 				continue;
 			CPU_SET((size_t)ring->source->cpu, traced);

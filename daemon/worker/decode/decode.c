@@ -10,6 +10,7 @@
 #include "daemon/worker/decode/guard.h"
 #include "daemon/worker/decode/join/trace_rows.h"
 #include "daemon/worker/decode/sideband_rows.h"
+#include "daemon/worker/decode/spe/operations.h"
 #include "daemon/worker/decode/unwind/samples.h"
 #include "daemon/worker/decode/unwind/stacks.h"
 #include "daemon/worker/decode/unwind/taken_stacks.h"
@@ -27,7 +28,8 @@ static const struct source_decoder {
 	bool (*decode)(struct session_writer *writer, GError **error);
 } decoders[] = {
 	{ "SELECT 1 FROM session WHERE coalesce(source, '') NOT IN ('" SAMPLED_SOURCE
-	  "', '" BRANCH_LIST_SOURCE "')",
+	  "', '" BRANCH_LIST_SOURCE "')"
+	  " AND (EXISTS (SELECT 1 FROM units) OR NOT EXISTS (SELECT 1 FROM spe_units))",
 	  trace_decode },
 	{ "SELECT 1 FROM session WHERE source = '" BRANCH_LIST_SOURCE "'", counts_decode },
 	{ "SELECT 1 FROM sampling UNION ALL SELECT 1 FROM session WHERE source = '" SAMPLED_SOURCE
@@ -35,6 +37,7 @@ static const struct source_decoder {
 	  samples_decode },
 	{ "SELECT 1 FROM stack_orders", stacks_decode },
 	{ "SELECT 1 FROM wait_tiers", waits_decode },
+	{ "SELECT 1 FROM spe_units", operations_decode },
 };
 
 struct stage_job {

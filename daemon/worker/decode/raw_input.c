@@ -91,9 +91,11 @@ static bool load_streams(struct raw_input *source, GError **error)
 
 static bool load_runs(struct raw_input *source, GError **error)
 {
-	g_autoptr(sqlite3_stmt) query = sql_query(
-		source->raw, error,
-		"SELECT id, buffer, unit, tid, from_ns, until_ns, loss FROM runs ORDER BY id", "");
+	g_autoptr(sqlite3_stmt) query =
+		sql_query(source->raw, error,
+			  "SELECT id, buffer, unit, tid, from_ns, until_ns, loss FROM runs"
+			  " WHERE buffer NOT IN (SELECT buffer FROM spe_units) ORDER BY id",
+			  "");
 
 	if (!query)
 		return false;

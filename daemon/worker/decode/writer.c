@@ -89,6 +89,15 @@ struct thread_row *writer_thread(struct session_writer *writer, int tid,
 	return thread;
 }
 
+void writer_see_thread(const struct session_writer *writer, struct thread_row *thread,
+		       int64_t at_ns)
+{
+	if (!thread->is_traced) {
+		thread->from_ns = MIN(thread->from_ns, session_time(writer->input, at_ns));
+		thread->until_ns = MAX(thread->until_ns, session_time(writer->input, at_ns));
+	}
+}
+
 struct thread_row *writer_thread_seen(struct session_writer *writer, int pid, int tid,
 				      int64_t at_ns)
 {
@@ -97,10 +106,7 @@ struct thread_row *writer_thread_seen(struct session_writer *writer, int pid, in
 
 	if (!thread->known)
 		thread->pid = pid;
-	if (!thread->is_traced) {
-		thread->from_ns = MIN(thread->from_ns, session_time(writer->input, at_ns));
-		thread->until_ns = MAX(thread->until_ns, session_time(writer->input, at_ns));
-	}
+	writer_see_thread(writer, thread, at_ns);
 	return thread;
 }
 
@@ -174,7 +180,8 @@ static bool write_thread(const struct session_writer *writer, struct sql_table *
 		column_time("until_ns", thread->until_ns),
 		column_int_if("instructions", traced, (int64_t)thread->instructions),
 		column_int_if("first_call_id", traced, thread->first_call_id),
-		column_int_if("calls", traced, thread->calls));
+		column_int_if("calls", traced, thread->calls),
+		column_reference("operations", (int64_t)thread->operations));
 }
 
 static bool write_function(const struct session_writer *writer, struct sql_table *table,

@@ -15,6 +15,7 @@ struct thread_row {
 	const struct history_thread *known;
 	const struct stream *home; /* of a thread that its id does not tell apart, such as idle */
 	int64_t from_ns, until_ns; /* of its trace, or else of all that was seen of it */
+	uint64_t operations;
 
 	bool is_traced; /* the rest is NULL unless it is */
 	uint64_t instructions;
@@ -50,6 +51,8 @@ struct thread_row *writer_thread(struct session_writer *writer, int tid,
 /* The same for the thread that a source saw at @at_ns, on the clock of ID.raw. */
 struct thread_row *writer_thread_seen(struct session_writer *writer, int pid, int tid,
 				      int64_t at_ns);
+void writer_see_thread(const struct session_writer *writer, struct thread_row *thread,
+		       int64_t at_ns);
 
 uint32_t writer_function_id(struct session_writer *writer, struct function *function);
 /* The id of a row of `functions` that is no function, and is called "[@text]". */

@@ -50,7 +50,8 @@ static void print_binary(FILE *out, const struct profile_binary *binary)
 		struct pair ran = { range->start, range->end - A64_SIZE, range->count };
 		struct pair branch = { ran.second, has_target ? range->target : 0, range->taken };
 
-		g_array_append_val(ranges, ran);
+		if (ran.count)
+			g_array_append_val(ranges, ran);
 		if (branch.count)
 			g_array_append_val(branches, branch);
 	}

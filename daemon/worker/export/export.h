@@ -13,6 +13,7 @@ struct export
 	struct output_file *output;
 	FILE *out; /* the output's stream */
 	bool json;
+	bool from_spe; /* and not from trace */
 
 	int64_t stream;	   /* a row of `streams`, or 0 for all */
 	const char *image; /* the path or name of the one binary that is wanted, or NULL */
@@ -26,3 +27,4 @@ bool export_autofdo(const struct export *export, GError **error);
 bool export_branch_list(const struct export *export, GError **error);
 bool export_lcov(const struct export *export, GError **error);
 bool export_bundle(const struct export *export, GError **error);
+bool export_spe_records(const struct export *export, GError **error);

@@ -5,6 +5,7 @@
 #include "common/base/units.h"
 #include "common/store/raw.h"
 #include "daemon/worker/decode/counts/expand.h"
+#include "daemon/worker/export/sampled_profile.h"
 #include "daemon/worker/formats/branch_list.h"
 #include "daemon/worker/replay/checks.h"
 #include "daemon/worker/replay/replay.h"
@@ -72,7 +73,7 @@ static bool read_trace(struct session_profile *read, const struct export *export
 	return read->replay && replay_stream(read->replay, 0, take_range, read->profile, error);
 }
 
-static bool read_lists(struct session_profile *read, const struct export *export, GError **error)
+static bool read_counts(struct session_profile *read, const struct export *export, GError **error)
 {
 	g_autofree char *raw_path = store_file(export->store, export->id, "raw");
 	g_autofree char *db_path = store_file(export->store, export->id, "db");
@@ -81,7 +82,9 @@ static bool read_lists(struct session_profile *read, const struct export *export
 	g_autoptr(sqlite3) raw = sql_open(raw_path, &raw_format, error);
 
 	read->images = raw ? images_load(raw, NULL, directory, &options, error) : NULL;
-	return read->images && expand_branch_lists(raw, read->images, read->profile, error);
+	return read->images &&
+	       (export->from_spe ? sampled_profile_read(read, export, error)
+				 : expand_branch_lists(raw, read->images, read->profile, error));
 }
 
 struct session_profile *session_profile_read(const struct export *export, GError **error)
@@ -90,7 +93,8 @@ struct session_profile *session_profile_read(const struct export *export, GError
 
 	read->profile = profile_new();
 	read->binaries = g_ptr_array_new();
-	if (!(has_counts_only(export->session) ? read_lists : read_trace)(read, export, error))
+	if (!(export->from_spe || has_counts_only(export->session) ? read_counts : read_trace)(
+		    read, export, error))
 		return NULL;
 	profile_finish(read->profile);
 	for (unsigned i = 0; i < read->profile->binaries->len; i++) {

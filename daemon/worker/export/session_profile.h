@@ -1,4 +1,4 @@
-/* The profile of the binaries that an export asks for, from the trace or from a branch list. */
+/* The profile of the binaries that an export asks for, from trace, a branch list or SPE. */
 #pragma once
 
 #include "daemon/worker/export/export.h"

@@ -118,9 +118,10 @@ static const struct {
 	{ "it does not describe one session",
 	  "SELECT 1 WHERE (SELECT count(*) FROM session) != 1" },
 	{ "a buffer has an unknown format",
-	  "SELECT 1 FROM buffers WHERE id < 1 OR coalesce(framing, -1) NOT BETWEEN 0 AND 3" },
+	  "SELECT 1 FROM buffers WHERE id < 1 OR coalesce(framing, -1) NOT BETWEEN 0 AND 4"
+	  " OR (framing = 4) != (id IN (SELECT buffer FROM spe_units))" },
 	{ "a trace unit is not valid",
-	  "SELECT 1 FROM units WHERE id < 1 OR coalesce(buffer, 0) NOT IN (SELECT id FROM buffers)"
+	  "SELECT 1 FROM units WHERE id < 1 OR coalesce(buffer, 0) NOT IN (SELECT id FROM buffers WHERE framing < 4)"
 	  " OR coalesce(trace_id, 0) NOT BETWEEN 0 AND 127 OR cpu NOT BETWEEN 0 AND 32767"
 	  " OR coalesce(profile, '') NOT IN ('A', 'R', 'M')" },
 	{ "a run of trace is not valid",
@@ -136,7 +137,7 @@ static const struct {
 	{ "an image is not valid",
 	  "SELECT 1 FROM images WHERE id < 1 OR kind IS NULL OR path IS NULL" },
 };
-G_STATIC_ASSERT(RAW_CHUNK_SIZE == 262144 && RAW_DSTREAM == 3 && RAW_LOSS_SNAPSHOT == 4);
+G_STATIC_ASSERT(RAW_CHUNK_SIZE == 262144 && RAW_SPE == 4 && RAW_LOSS_SNAPSHOT == 4);
 
 static bool check_rows(sqlite3 *raw, GError **error)
 {

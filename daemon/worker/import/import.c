@@ -67,6 +67,10 @@ static const struct importer *choose_importer(const struct import_source *source
 		set_error_errno(error, "cannot read %s", source->name);
 		return NULL;
 	}
+	/* Its bytes may begin in any way. */
+	if (size && !g_str_has_prefix(head, PERF_MAGIC) &&
+	    g_regex_match_simple("\\.spe$", source->name, G_REGEX_CASELESS | G_REGEX_RAW, 0))
+		return &spe_importer;
 	if (g_str_has_prefix(head, PERF_MAGIC) && holds_branch_list(source->path))
 		return &branch_list_importer;
 	for (size_t i = 0; i < G_N_ELEMENTS(signatures); i++) {

@@ -30,7 +30,7 @@ struct importer {
 };
 
 extern const struct importer perf_importer, snapshot_importer, branch_list_importer,
-	bundle_importer;
+	bundle_importer, spe_importer;
 
 #define ZSTD_START "\x28\xb5\x2f\xfd"
 

@@ -3,10 +3,11 @@
 
 #include "daemon/worker/import/perf_history.h"
 #include "daemon/worker/import/perf_runs.h"
+#include "daemon/worker/import/perf_spe.h"
 
 struct perf_input {
 	struct perf_recording *recording;
-	struct perf_runs *runs;
+	struct perf_runs *runs; /* NULL in a recording of SPE */
 	struct kcore_copy *kcore;
 	GPtrArray *notes;
 };
@@ -32,9 +33,9 @@ static void *perf_open(const struct import_source *source, GError **error)
 	if (input->recording && file->damage)
 		notes_add(input->notes, "the file %s; what comes before that is kept",
 			  file->damage);
-	if (input->recording)
+	if (input->recording && !input->recording->has_spe)
 		input->runs = perf_runs_plan(input->recording, input->notes, error);
-	if (!input->runs) {
+	if (!input->runs && !(input->recording && input->recording->has_spe)) {
 		perf_close(input);
 		return NULL;
 	}
@@ -43,20 +44,11 @@ static void *perf_open(const struct import_source *source, GError **error)
 	return input;
 }
 
-static char *read_host(const struct perf_file *file)
-{
-	g_autoptr(GBytes) feature = perf_file_feature(file, FEATURE_HOSTNAME);
-	struct file_cursor name = cursor_over(feature);
-
-	cursor_u32(&name);
-	return name.left && *name.at ? g_strndup((const char *)name.at, MIN(name.left, 256)) : NULL;
-}
-
 static bool perf_write(void *context, const struct import_target *target, GError **error)
 {
 	struct perf_input *input = context;
 	const struct perf_recording *recording = input->recording;
-	g_autofree char *host = read_host(recording->file);
+	g_autofree char *host = perf_file_text(recording->file, FEATURE_HOSTNAME);
 	struct raw_session session = {
 		.id = target->stage->id,
 		.host = host,
@@ -69,7 +61,8 @@ static bool perf_write(void *context, const struct import_target *target, GError
 	return raw_add_session(target->raw, &session, error) &&
 	       (!recording->has_clock || raw_add_clock(target->raw, &recording->clock, error)) &&
 	       perf_history_write(recording, input->kcore, target, input->notes, error) &&
-	       perf_runs_write(input->runs, target, error) &&
+	       (input->runs ? perf_runs_write(input->runs, target, error)
+			    : perf_spe_write(recording, target, error)) &&
 	       notes_write(input->notes, target->raw, error);
 }
 

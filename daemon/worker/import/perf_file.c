@@ -216,6 +216,15 @@ GBytes *perf_file_feature(const struct perf_file *file, enum perf_feature featur
 	return file->features[feature].size ? read_section(file, file->features[feature]) : NULL;
 }
 
+char *perf_file_text(const struct perf_file *file, enum perf_feature which)
+{
+	g_autoptr(GBytes) feature = perf_file_feature(file, which);
+	struct file_cursor name = cursor_over(feature);
+
+	cursor_u32(&name);
+	return name.left && *name.at ? g_strndup((const char *)name.at, MIN(name.left, 256)) : NULL;
+}
+
 struct record_walk {
 	struct perf_file *file;
 	perf_record_fn *take;

@@ -60,3 +60,5 @@ bool perf_file_walk(struct perf_file *file, perf_record_fn *take, void *context,
 
 /* A feature's bytes, or NULL. In the pipe form they are known only after a walk. */
 GBytes *perf_file_feature(const struct perf_file *file, enum perf_feature feature);
+/* The same for one that is a string. */
+char *perf_file_text(const struct perf_file *file, enum perf_feature which);

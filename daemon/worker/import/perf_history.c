@@ -123,7 +123,11 @@ static bool take_map(struct history_reader *reader, enum sideband_type type, str
 		if (reader->has_kcore && type == SIDEBAND_MAP)
 			return true;
 	}
-	if (!map->file.executable || change->start >= change->end)
+	if (!map->file.executable)
+		change->kind = CHANGE_DATA;
+	if (change->start >= change->end ||
+	    (!map->file.executable &&
+	     (!reader->recording->has_spe || change->pid == HISTORY_KERNEL)))
 		return true;
 	if (map->file.path) {
 		change->image = perf_images_find(reader->images, type, map, error);

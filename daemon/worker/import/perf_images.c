@@ -74,7 +74,9 @@ static struct history_image classify(enum sideband_type type, const struct sideb
 {
 	struct history_image image = { .kind = "file", .path = map->file.path };
 
-	if (type == SIDEBAND_KSYMBOL) {
+	if (!map->file.executable) {
+		image.kind = DATA_IMAGE_KIND;
+	} else if (type == SIDEBAND_KSYMBOL) {
 		image.kind = "bpf";
 		image.missing = "a perf.data holds no code that the kernel generates";
 	} else if (map->change.pid == HISTORY_KERNEL) {

@@ -97,29 +97,68 @@ static bool read_unit(struct recording_scan *scan, struct file_cursor *body, uin
 static bool refuse_protocol(uint32_t type, GError **error)
 {
 	static const char *const names[] = {
-		[1] = "Intel PT",    [2] = "Intel BTS",	    [4] = "Arm SPE",
-		[5] = "s390 CPU-MF", [6] = "HiSilicon PTT",
+		[1] = "Intel PT",
+		[2] = "Intel BTS",
+		[5] = "s390 CPU-MF",
+		[6] = "HiSilicon PTT",
 	};
 
 	if (type < G_N_ELEMENTS(names) && names[type])
-		return fail(error, "it holds %s trace; only ETMv4 and ETE are supported",
+		return fail(error, "it holds %s trace; only ETMv4, ETE and SPE are supported",
 			    names[type]);
 	return fail(error,
 		    "it holds trace of an unknown protocol (%u); only ETMv4 and ETE are supported",
 		    type);
 }
 
+/* Version 1 has two words and no number. Later ones count their words, and those of each CPU. */
+static bool read_spe_info(struct perf_recording *recording, struct file_cursor body, GError **error)
+{
+	struct file_cursor header = body;
+	uint64_t cpus, words;
+
+	recording->has_spe = true;
+	recording->spe_pmu_type = cursor_u64(&header);
+	if (body.left <= 2 * sizeof(uint64_t))
+		return true;
+	words = cursor_u64(&header);
+	recording->spe_pmu_type = cursor_u64(&header);
+	cpus = cursor_u64(&header);
+	cursor_skip(&body, MIN(words, body.left) * sizeof(uint64_t));
+	for (uint64_t i = 0; i < cpus && !body.overrun; i++) {
+		struct spe_cpu cpu;
+
+		cursor_u64(&body);
+		cpu.cpu = (int)cursor_u64(&body);
+		words = cursor_u64(&body);
+		header = (struct file_cursor){
+			body.at, .left = MIN(words, body.left / sizeof(uint64_t)) * sizeof(uint64_t)
+		};
+		cpu.midr = (uint32_t)cursor_u64(&header);
+		cpu.pmu_type = cursor_u64(&header);
+		cpu.least_period = cursor_u64(&header);
+		cursor_skip(&body, MIN(words, body.left) * sizeof(uint64_t));
+		if (cpu.pmu_type != UINT64_MAX)
+			g_array_append_val(recording->spe_cpus, cpu);
+	}
+	return !body.overrun || fail(error, "its description of the SPE units is damaged");
+}
+
 /* From version 1 on each CPU's words are counted, so later versions are read in the same way. */
 static bool read_info(struct recording_scan *scan, struct file_cursor body, GError **error)
 {
 	uint32_t type = (uint32_t)cursor_u64(&body);
-	uint64_t version = cursor_u64(&body);
-	uint32_t cpus = (uint32_t)cursor_u64(&body);
+	uint64_t version;
+	uint32_t cpus;
 
-	if (scan->recording->units->len)
+	if (scan->recording->units->len || scan->recording->has_spe)
 		return true;
+	if (type == AUXTRACE_TYPE_SPE)
+		return read_spe_info(scan->recording, body, error);
 	if (type != AUXTRACE_TYPE_CORESIGHT)
 		return refuse_protocol(type, error);
+	version = cursor_u64(&body);
+	cpus = (uint32_t)cursor_u64(&body);
 	scan->recording->snapshots = cursor_u64(&body);
 	for (uint32_t i = 0; i < cpus; i++)
 		if (!read_unit(scan, &body, version, error))
@@ -342,11 +381,20 @@ struct perf_recording *perf_recording_scan(struct perf_file *file, GError **erro
 	recording->file = file;
 	recording->unpacked = -1;
 	recording->units = g_array_new(false, false, sizeof(struct perf_unit));
+	recording->spe_cpus = g_array_new(false, false, sizeof(struct spe_cpu));
 	recording->events = g_array_new(false, false, sizeof(struct aux_event));
 	recording->pieces = g_array_new(false, false, sizeof(struct aux_piece));
 	if (!perf_file_walk(file, take_record, &scan, error))
 		return NULL;
-	if (!recording->units->len) {
+	if (recording->has_spe && !recording->pieces->len) {
+		set_error(
+			error, 0, "it holds no record of SPE: %s%s",
+			file->damage ? "the file " : "",
+			file->damage
+				?: "nothing ran that the event samples, or no snapshot was taken");
+		return NULL;
+	}
+	if (!recording->units->len && !recording->has_spe) {
 		if (file->damage)
 			set_error(error, 0, "it holds no trace: the file %s", file->damage);
 		else
@@ -355,7 +403,7 @@ struct perf_recording *perf_recording_scan(struct perf_file *file, GError **erro
 				"it holds no CoreSight trace: record with 'perf record -e cs_etm//'");
 		return NULL;
 	}
-	for (unsigned i = 0; i < hw_ids->len; i++)
+	for (unsigned i = 0; i < hw_ids->len && !recording->has_spe; i++)
 		apply_hw_id(&scan, &g_array_index(hw_ids, struct hw_id, i));
 	settle_time(&scan);
 	return unpack_pieces(recording, error) ? g_steal_pointer(&recording) : NULL;
@@ -367,6 +415,7 @@ void perf_recording_free(struct perf_recording *recording)
 		return;
 	perf_file_free(recording->file);
 	g_array_unref(recording->units);
+	g_array_unref(recording->spe_cpus);
 	g_array_unref(recording->events);
 	g_array_unref(recording->pieces);
 	close_fd(&recording->unpacked);

@@ -26,12 +26,22 @@ struct aux_piece {
 	uint64_t file_offset;
 };
 
+struct spe_cpu {
+	int cpu;
+	int64_t midr; /* or -1 */
+	uint64_t pmu_type, least_period;
+};
+
 struct perf_recording {
 	struct perf_file *file;
 	GArray *units;	/* struct perf_unit */
 	GArray *events; /* struct aux_event, in order of time */
 	GArray *pieces; /* struct aux_piece */
 	int unpacked;	/* a scratch file for pieces that were compressed, or -1 */
+
+	bool has_spe; /* in place of trace, and of units */
+	uint64_t spe_pmu_type;
+	GArray *spe_cpus; /* struct spe_cpu; none in version 1 of its header */
 
 	struct raw_clock clock;
 	bool has_clock;
@@ -42,7 +52,7 @@ struct perf_recording {
 	bool lost_records;
 };
 
-/* Fails if the file was not made to hold ETMv4 or ETE trace. Takes over @file in any case. */
+/* Fails if the file was not made to hold ETMv4, ETE or SPE. Takes over @file in any case. */
 struct perf_recording *perf_recording_scan(struct perf_file *file, GError **error);
 void perf_recording_free(struct perf_recording *recording);
 DEFINE_AUTO(perf_recording)

@@ -18,7 +18,8 @@ static gboolean same_range(const void *a, const void *b)
 {
 	const struct profile_range *x = a, *y = b;
 
-	return x->start == y->start && x->end == y->end && x->ending == y->ending;
+	return x->start == y->start && x->end == y->end && x->ending == y->ending &&
+	       (x->ending != ENDING_JUMP || x->target == y->target);
 }
 
 static void binary_free(void *item)
@@ -73,6 +74,29 @@ static struct profile_binary *find_binary(struct profile *profile, const struct 
 	return binary;
 }
 
+static struct profile_range *find_range(struct profile *profile, const struct replay_image *image,
+					struct profile_range key)
+{
+	struct profile_binary *binary = find_binary(profile, image);
+	struct profile_range *known = g_hash_table_lookup(binary->set, &key);
+
+	if (!known) {
+		known = g_memdup2(&key, sizeof(key));
+		g_hash_table_add(binary->set, known);
+		g_ptr_array_add(binary->ranges, known);
+	}
+	return known;
+}
+
+void profile_add_edge(struct profile *profile, const struct replay_image *image, uint64_t from,
+		      uint64_t to, uint64_t count)
+{
+	find_range(
+		profile, image,
+		(struct profile_range){ from, from + sizeof(uint32_t), to, .ending = ENDING_JUMP })
+		->taken += count;
+}
+
 void profile_add(struct profile *profile, const struct replay_range *range, uint64_t count)
 {
 	struct profile_range *known, key = {
@@ -81,7 +105,6 @@ void profile_add(struct profile *profile, const struct replay_range *range, uint
 		.target = range->offset + (range->target - range->start),
 		.ending = range->ending,
 	};
-	struct profile_binary *binary;
 
 	if (!range->a64) {
 		profile->other_instructions += range->instructions * count;
@@ -89,13 +112,7 @@ void profile_add(struct profile *profile, const struct replay_range *range, uint
 	}
 	if (key.start >= key.end)
 		return;
-	binary = find_binary(profile, range->image);
-	known = g_hash_table_lookup(binary->set, &key);
-	if (!known) {
-		known = g_memdup2(&key, sizeof(key));
-		g_hash_table_add(binary->set, known);
-		g_ptr_array_add(binary->ranges, known);
-	}
+	known = find_range(profile, range->image, key);
 	known->count += count;
 	if (range->taken && range->ending != ENDING_NONE && range->ending != ENDING_BARRIER)
 		known->taken += count;

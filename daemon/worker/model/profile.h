@@ -33,6 +33,9 @@ DEFINE_AUTO(profile)
 
 /* The range's image must outlive the profile. */
 void profile_add(struct profile *profile, const struct replay_range *range, uint64_t count);
+/* A branch that was taken from the offset @from to @to, of which nothing else is known. */
+void profile_add_edge(struct profile *profile, const struct replay_image *image, uint64_t from,
+		      uint64_t to, uint64_t count);
 void profile_finish(struct profile *profile);
 
 /* How often the instruction at @offset ran. */

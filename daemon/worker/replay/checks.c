@@ -1,5 +1,7 @@
 #include "daemon/worker/replay/checks.h"
 
+#include <errno.h>
+
 #include "daemon/worker/formats/branch_list.h"
 
 bool has_counts_only(const struct session *session)
@@ -13,6 +15,30 @@ bool check_has_trace(const struct session *session, GError **error)
 		return fail(error, "%s came from a branch list, and has counts but no trace",
 			    session_name(session->store, session->id).text);
 	return session_check_exact(session, error);
+}
+
+bool check_has_spe(const struct session *session, GError **error)
+{
+	return session->reach[SOURCE_SPE].is_held ||
+	       fail(error, "%s has nothing from SPE",
+		    session_name(session->store, session->id).text);
+}
+
+bool choose_spe(const struct session *session, const char *source, bool *ret_is_spe, GError **error)
+{
+	const enum source_kind kind =
+		source_kind_named(source
+					  ?: session->best_source != SOURCE_TRACE &&
+						     session->reach[SOURCE_SPE].is_held
+					     ? "spe"
+					     : "trace");
+
+	*ret_is_spe = kind == SOURCE_SPE;
+	if (kind != SOURCE_SPE && kind != SOURCE_TRACE) {
+		set_error(error, EINVAL, "--source takes trace or spe, not '%s'", source);
+		return false;
+	}
+	return *ret_is_spe ? check_has_spe(session, error) : session_check_exact(session, error);
 }
 
 bool check_stream(struct session *session, int64_t stream, GError **error)

@@ -12,3 +12,7 @@ bool check_has_trace(const struct session *session, GError **error);
 #define ALL_STREAMS INT64_MIN
 /* Fails unless @stream is that, or a row of `streams`. */
 bool check_stream(struct session *session, int64_t stream, GError **error);
+bool check_has_spe(const struct session *session, GError **error);
+/* By --source, which may be NULL; else SPE only if there is no trace. */
+bool choose_spe(const struct session *session, const char *source, bool *ret_is_spe,
+		GError **error);

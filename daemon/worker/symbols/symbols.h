@@ -64,6 +64,17 @@ bool symbols_are_stripped(const struct symbols *symbols);
 bool symbols_lands(struct symbols *symbols, uint64_t entry, uint64_t address,
 		   uint64_t return_address);
 
+struct variable {
+	uint64_t start, end;
+	const char *name; /* mangled; NULL for a stretch between variables */
+};
+
+/* What the image has at the run-time @address, if its code from @code_offset on is mapped at
+ * @code_address. Returns false if that address is outside the image.
+ */
+bool symbols_variable(struct symbols *symbols, uint64_t code_offset, uint64_t code_address,
+		      uint64_t address, struct variable *ret_variable);
+
 /* Is the image a Go program? @symbols may be NULL. */
 bool symbols_are_of_go(const struct symbols *symbols);
 

@@ -26,6 +26,8 @@ void symbols_free(struct symbols *symbols)
 	g_array_unref(symbols->spans);
 	g_array_unref(symbols->aliases);
 	g_clear_pointer(&symbols->call_sites, g_array_unref);
+	g_clear_pointer(&symbols->segments, g_array_unref);
+	g_clear_pointer(&symbols->variables, g_array_unref);
 	g_string_chunk_free(symbols->names);
 	g_free(symbols->path);
 	g_free(symbols->debug_file);

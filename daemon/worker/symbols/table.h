@@ -39,7 +39,8 @@ struct symbols {
 	bool is_go;
 	GMutex lock; /* for what follows, and for `names` once loaded */
 	struct source_index *source;
-	GArray *call_sites; /* read at the first need */
+	GArray *call_sites;	      /* read at the first need */
+	GArray *segments, *variables; /* likewise; these go by the file's own addresses */
 };
 
 struct symbols *symbols_new(void);

@@ -9,13 +9,17 @@
 #include "daemon/worker/verbs/verbs.h"
 
 static bool (*const writers[N_EXPORT_KINDS])(const struct export *export, GError **error) = {
-	[EXPORT_BUNDLE] = export_bundle,   [EXPORT_PERF] = export_perf,
-	[EXPORT_AUTOFDO] = export_autofdo, [EXPORT_BRANCH_LIST] = export_branch_list,
-	[EXPORT_LCOV] = export_lcov,	   [EXPORT_RANGES] = export_ranges,
+	[EXPORT_BUNDLE] = export_bundle,
+	[EXPORT_PERF] = export_perf,
+	[EXPORT_AUTOFDO] = export_autofdo,
+	[EXPORT_BRANCH_LIST] = export_branch_list,
+	[EXPORT_LCOV] = export_lcov,
+	[EXPORT_RANGES] = export_ranges,
+	[EXPORT_SPE_RECORDS] = export_spe_records,
 };
 
 struct trace_export_request {
-	char *format, *output, *image, *symfs;
+	char *format, *output, *image, *symfs, *source;
 	gint64 stream;
 };
 
@@ -25,6 +29,7 @@ static void request_clear(struct trace_export_request *request)
 	g_free(request->output);
 	g_free(request->image);
 	g_free(request->symfs);
+	g_free(request->source);
 }
 
 static const struct export_format *choose_format(const struct trace_export_request *request,
@@ -42,6 +47,8 @@ static const struct export_format *choose_format(const struct trace_export_reque
 		set_error(error, EINVAL, "the format %s does not take --image", format->name);
 	else if (request->symfs && !(format->traits & TAKES_SYMFS))
 		set_error(error, EINVAL, "the format %s does not take --symfs", format->name);
+	else if (request->source && !(format->traits & TAKES_SOURCE))
+		set_error(error, EINVAL, "the format %s does not take --source", format->name);
 	else if (!json || format->traits & PRINTS_JSON ||
 		 output_leaves_room_for_json(request->output, format->name, error))
 		return format;
@@ -79,7 +86,12 @@ static bool run_export(const struct command *command, const struct trace_export_
 		session = session_open_id(store, export.id, NULL);
 	} else {
 		session = session_open_id(store, export.id, error);
-		if (!session || !session_check_exact(session, error) ||
+		if (!session ||
+		    !choose_spe(session,
+				format->traits & TAKES_SOURCE ? request->source
+				: format->traits & NEEDS_SPE  ? "spe"
+							      : "trace",
+				&export.from_spe, error) ||
 		    !check_stream(session, request->stream, error) ||
 		    (format->traits & NEEDS_TRACE && !check_has_trace(session, error)))
 			return false;
@@ -116,6 +128,9 @@ int verb_export_trace(struct command *command)
 		  "Only this binary (autofdo, branch-list, lcov)", "PATH" },
 		{ "symfs", 0, 0, G_OPTION_ARG_FILENAME, &request.symfs,
 		  "Put the binaries here, not in FILE.symfs (perf)", "DIR" },
+		{ "source", 0, 0, G_OPTION_ARG_FILENAME, &request.source,
+		  "Count from this source (autofdo; default: trace, if there is any)",
+		  "trace|spe" },
 		{ 0 },
 	};
 	g_autofree char *details =

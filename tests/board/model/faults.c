@@ -11,6 +11,7 @@ static const char *const names[N_FAULTS] = {
 	[FAULT_RESTART] = "restart",	   [FAULT_IDLE] = "idle",
 	[FAULT_CONTEXT] = "context",	   [FAULT_KERNEL] = "kernel",
 	[FAULT_EXCEPTIONS] = "exceptions", [FAULT_ALIGNMENT] = "alignment",
+	[FAULT_SPE_LOSS] = "spe-loss",	   [FAULT_SPE_TARGET] = "spe-target",
 };
 
 static char *path;

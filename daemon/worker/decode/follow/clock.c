@@ -24,12 +24,9 @@ const char *time_source_name(enum time_source time_source)
 
 static int64_t convert(const struct raw_input *source, enum time_source time_source, uint64_t ticks)
 {
-	const struct raw_clock *clock = &source->clock;
-
 	if (time_source == TIME_TICKS)
 		return (int64_t)(ticks - source->first_ticks);
-	return (int64_t)(clock->zero +
-			 (uint64_t)((__uint128_t)ticks * clock->mult >> clock->shift));
+	return raw_clock_time(&source->clock, ticks);
 }
 
 static bool is_within_run(const struct piece *piece, int64_t time)
