@@ -24,6 +24,8 @@ static const struct {
 	{ "overflow", "set capture.kernel to false to make less trace", false },
 	{ "unseen", "raise capture.memory, and trace all CPUs", false },
 	{ "decoder-failed", "try `backtrail decode` with another --engine", true },
+	{ "internal-error",
+	  "please report it with a bundle, and try `backtrail decode --engine opencsd`", true },
 };
 
 /* The kernel patches itself and a JIT reuses its memory, so only other code has a right file. */

@@ -50,7 +50,7 @@ static void apply_verdicts(const struct raw_input *source, const struct verdicts
 	for (unsigned i = 0; i < verdicts->n_failed; i++)
 		stream_piece(source_stream(source, verdicts->failed[i].stream),
 			     verdicts->failed[i].piece)
-			->failed = true;
+			->failure = verdicts->failed[i].reason;
 	for (unsigned i = 0; i < verdicts->n_rejected; i++)
 		images_find(source->images, verdicts->rejected[i])->rejected = true;
 }

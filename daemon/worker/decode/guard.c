@@ -40,6 +40,8 @@ static void on_failure(int number)
 	while (__atomic_exchange_n(&shared->dying, 1, __ATOMIC_SEQ_CST))
 		pause();
 	verdicts->failed[verdicts->n_failed].stream = current->stream->id;
+	verdicts->failed[verdicts->n_failed].reason =
+		guard_blame == BLAME_OPENCSD ? GAP_DECODER : GAP_INTERNAL;
 	verdicts->failed[verdicts->n_failed++].piece = current->number;
 	_exit(EXIT_PIECE_FAILED);
 }

@@ -13,6 +13,7 @@ struct verdicts {
 	struct {
 		int64_t stream;
 		unsigned piece;
+		enum gap_reason reason;
 	} failed[MAX_FAILED_PIECES];
 	int64_t rejected[MAX_REJECTED_IMAGES]; /* images that do not match the trace */
 	unsigned n_failed, n_rejected;
@@ -27,3 +28,25 @@ void guard_enter(const struct piece *piece);
 void guard_leave(void);
 /* Around work for the piece that may rightly take long, such as copying an image. */
 const struct piece *guard_pause(void);
+
+/* Whose code this thread is running, and so whose fault a crash or a hang is. */
+enum blame { BLAME_US, BLAME_OPENCSD };
+extern __thread volatile enum blame guard_blame;
+
+static inline enum blame blame_swap(enum blame blame)
+{
+	const enum blame before = guard_blame;
+
+	guard_blame = blame;
+	return before;
+}
+
+static inline void blame_restore(const enum blame *before)
+{
+	guard_blame = *before;
+}
+
+/* To the end of the scope. */
+#define BLAME(whom)                                                                     \
+	UNUSED __attribute__((cleanup(blame_restore))) const enum blame earlier_blame = \
+		blame_swap(whom)

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "daemon/worker/decode/follow/estimate.h"
+#include "daemon/worker/decode/follow/scanner.h"
 #include "daemon/worker/decode/follow/spool.h"
 #include "daemon/worker/decode/switches.h"
 #include "daemon/worker/decode/unwind/taken_stacks.h"
@@ -228,6 +229,8 @@ struct piece *stream_piece(const struct stream *stream, uint64_t number)
 bool source_read_piece(const struct raw_input *source, const struct piece *piece, GByteArray *bytes,
 		       GError **error)
 {
+	g_byte_array_set_size(bytes, piece->size + piece->overlap + SCANNER_SLACK);
+	memset(bytes->data + bytes->len - SCANNER_SLACK, 0, SCANNER_SLACK);
 	g_byte_array_set_size(bytes, piece->size + piece->overlap);
 	if (pread(source->spool, bytes->data, bytes->len, (off_t)piece->spool_offset) != bytes->len)
 		return fail_errno(error, "cannot read the scratch file");

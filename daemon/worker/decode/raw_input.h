@@ -43,7 +43,7 @@ struct piece {
 	uint32_t size, overlap;
 	bool continued, continues; /* from the piece before; in the next */
 	enum gap_reason loss;	   /* what precedes it, unless it is continued */
-	bool failed;		   /* it crashed or hung the decoder */
+	enum gap_reason failure;   /* if it crashed or hung the decoder: whose fault that was */
 	int64_t first_ns;	   /* its first time, or NO_TIME */
 	int64_t order;		   /* when it starts, as far as is known; never falls in a stream */
 };
@@ -80,7 +80,7 @@ DEFINE_AUTO(raw_input)
 struct stream *source_stream(const struct raw_input *source, int64_t id);
 /* NULL if there is no such piece. */
 struct piece *stream_piece(const struct stream *stream, uint64_t number);
-/* Fill @bytes with the piece and its overlap. */
+/* Fill @bytes with the piece and its overlap. Zeros follow them, for the scanner. */
 bool source_read_piece(const struct raw_input *source, const struct piece *piece, GByteArray *bytes,
 		       GError **error);
 

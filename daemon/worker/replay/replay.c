@@ -28,7 +28,7 @@ static bool load_failed_pieces(const struct replay *replay, GError **error)
 				     (uint64_t)sql_int64(query, 1, 0));
 
 		if (piece)
-			piece->failed = true;
+			piece->failure = GAP_DECODER;
 	}
 	return sql_done(query, error);
 }
@@ -141,7 +141,7 @@ static void list_ranges(struct replay *replay, const struct path *path)
 	const struct mark *mark = (const struct mark *)path->marks->data;
 	struct interpolator clock = INTERPOLATOR_INIT;
 	uint64_t instruction = 0;
-	size_t undated = 0, marks_left = path->marks->len;
+	size_t undated = 0, stamp = 0, marks_left = path->marks->len;
 	bool kernel = false;
 	int tid = -1;
 
@@ -149,16 +149,25 @@ static void list_ranges(struct replay *replay, const struct path *path)
 	for (size_t i = 0; i <= path->n_steps; i++) {
 		struct replay_range *range;
 
-		for (; marks_left && mark->step == i; mark++, marks_left--) {
+		for (;;) {
+			const bool has_mark = marks_left && mark->step == i;
+
+			for (; stamp < (has_mark ? mark->stamp : path->n_stamps) &&
+			       path->stamps[stamp].step == i;
+			     stamp++)
+				date_ranges(replay, &undated, i,
+					    interpolator_time(&clock, instruction,
+							      path->stamps[stamp].ns));
+			if (!has_mark)
+				break;
 			if (mark->kind == MARK_CONTEXT) {
 				tid = mark->context.tid;
 				kernel = mark->context.privileged;
-			} else if (mark->kind == MARK_TIME) {
-				date_ranges(replay, &undated, i,
-					    interpolator_time(&clock, instruction, mark->ns));
 			} else if (breaks_clock(mark) && clock.ns != NO_TIME) {
 				date_ranges(replay, &undated, i, interpolator_break(&clock));
 			}
+			mark++;
+			marks_left--;
 		}
 		if (i == path->n_steps)
 			break;
@@ -305,7 +314,7 @@ static bool list_packets(const struct raw_input *source, const struct stream *st
 	for (unsigned i = 0;
 	     tree && read && !lister->stopped && (lister->piece = stream_piece(stream, i)); i++) {
 		read = source_read_piece(source, lister->piece, bytes, error);
-		if (!read || lister->piece->failed)
+		if (!read || lister->piece->failure)
 			continue;
 		ocsd_feed(tree, bytes->data, 0, lister->piece->size, NULL, NULL);
 		ocsd_end(tree);

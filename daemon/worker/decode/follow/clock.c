@@ -225,7 +225,7 @@ bool clock_survey(struct raw_input *source, GError **error)
 {
 	g_autoptr(GPtrArray) all_samples =
 		g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
-	AUTO(parser) struct parser *parser = parser_new();
+	AUTO(parser) struct parser *parser = parser_new(true);
 
 	for (unsigned i = 0; i < source->streams->len; i++) {
 		struct stream *stream = source->streams->pdata[i];
@@ -244,40 +244,121 @@ bool clock_survey(struct raw_input *source, GError **error)
 	return true;
 }
 
-/* Keep the timestamps that fit between their neighbours, and turn the others into nothing. */
-static void date_by_timestamps(const struct raw_input *source, const struct piece *piece,
-			       struct packets *packets, GArray *moments)
+/* The dating of one piece. Its timestamps are taken a sync period at a time. */
+struct dating {
+	const struct raw_input *source;
+	const struct piece *piece;
+	struct packets *packets;
+	struct clock_moment *first, *next; /* of those that are kept */
+	int64_t earliest, latest;	   /* of the piece */
+	struct time_doubt doubt;
+};
+
+static int64_t last_kept(const struct dating *dating)
 {
-	const struct piece *next = stream_piece(piece->stream, piece->number + 1);
-	const enum time_source time_source = piece->stream->time_source;
-	const struct raw_run *run = &piece->run->raw;
-	int64_t earliest = MAX(piece->order, 0);
-	int64_t latest = next && next->first_ns != NO_TIME ? next->first_ns : TIME_MAX - 1;
-
-	for (struct packet *p = packets->items; p < packets->items + packets->count; p++) {
-		struct clock_moment moment = { 0 };
-
-		if (p->type != PACKET_TIME)
-			continue;
-		moment.ns = convert(source, time_source, p->value);
-		if (time_source == TIME_NONE || moment.ns < earliest || moment.ns > latest ||
-		    (time_source == TIME_COUNTER && !is_within_run(piece, moment.ns))) {
-			*p = (struct packet){ .type = PACKET_ATOMS, .offset = p->offset };
-			continue;
-		}
-		earliest = moment.ns;
-		moment.floor = time_source == TIME_COUNTER ? moment.ns : run->from_ns;
-		moment.ceiling = time_source == TIME_COUNTER ? moment.ns : run->until_ns;
-		g_array_append_val(moments, moment);
-	}
+	return dating->next > dating->first ? dating->next[-1].ns : dating->earliest;
 }
 
-void clock_date(const struct raw_input *source, const struct piece *piece, struct packets *packets,
-		GArray *moments)
+/* Keep timestamps from @index on. Returns the index of the first that does not fit. */
+static size_t keep_in_order(struct dating *dating, size_t index)
+{
+	const struct raw_input *source = dating->source;
+	const struct raw_run *run = &dating->piece->run->raw;
+	const struct packets *packets = dating->packets;
+	const bool is_counter = dating->piece->stream->time_source == TIME_COUNTER;
+	const struct raw_clock clock =
+		is_counter ? source->clock : (struct raw_clock){ -source->first_ticks, 1, 0 };
+	const int64_t latest = dating->latest;
+	struct clock_moment *moment = dating->next;
+
+	for (int64_t earliest = last_kept(dating); index < packets->n_times; index++) {
+		const int64_t ns =
+			raw_clock_time(&clock, packets->items[packets->times[index]].value);
+
+		if (G_UNLIKELY(ns < earliest || ns > latest))
+			break;
+		*moment++ = (struct clock_moment){ ns, is_counter ? ns : run->from_ns,
+						   is_counter ? ns : run->until_ns, false };
+		earliest = ns;
+	}
+	dating->next = moment;
+	return index;
+}
+
+static void drop_timestamp(struct packet *packet)
+{
+	*packet = (struct packet){ .type = PACKET_ATOMS, .offset = packet->offset };
+}
+
+/* A timestamp leaves out the bits that it shares with the one before, so damage to one spoils the
+ * rest of its sync period, and shows at any of them or only at the next period's first. So give up
+ * the period of the timestamp @index and that of the one before. Returns the index of the next.
+ */
+static size_t drop_periods(struct dating *dating, size_t index)
+{
+	const struct packets *packets = dating->packets;
+	struct packet *const items = packets->items;
+	size_t at = packets->times[index];
+
+	for (size_t back = index ? packets->times[index - 1] : 0;
+	     items[back].type != PACKET_SYNC && back; back--)
+		if (items[back].type == PACKET_TIME) {
+			drop_timestamp(&items[back]);
+			dating->next--;
+		}
+	if (!dating->doubt.exists || last_kept(dating) < dating->doubt.from_ns)
+		dating->doubt.from_ns = last_kept(dating);
+	for (; at < packets->count && items[at].type != PACKET_SYNC; at++)
+		if (items[at].type == PACKET_TIME) {
+			drop_timestamp(&items[at]);
+			index++;
+		}
+	dating->doubt.exists = true;
+	return index;
+}
+
+/* Keep the timestamps that fit between their neighbours, and turn the others into nothing. */
+static struct time_doubt date_by_timestamps(const struct raw_input *source,
+					    const struct piece *piece, struct packets *packets,
+					    GArray *moments)
+{
+	const struct piece *next = stream_piece(piece->stream, piece->number + 1);
+	const struct raw_run *run = &piece->run->raw;
+	struct dating dating = { source, piece, packets, .earliest = MAX(piece->order, 0),
+				 .latest = next && next->first_ns != NO_TIME ? next->first_ns
+									     : TIME_MAX - 1 };
+
+	if (piece->stream->time_source == TIME_NONE) {
+		for (size_t i = 0; i < packets->n_times; i++)
+			drop_timestamp(&packets->items[packets->times[i]]);
+		return dating.doubt;
+	}
+	if (piece->stream->time_source == TIME_COUNTER) {
+		dating.earliest = MAX(dating.earliest, MAX(run->from_ns, 0) - SLACK_NS);
+		dating.latest = MIN(dating.latest, time_add(run->until_ns, SLACK_NS));
+	}
+	g_array_set_size(moments, 1 + (unsigned)packets->n_times);
+	dating.first = dating.next = &g_array_index(moments, struct clock_moment, 1);
+	for (size_t index = keep_in_order(&dating, 0); index < packets->n_times;) {
+		const size_t resumed = drop_periods(&dating, index);
+		const struct clock_moment *after = dating.next;
+
+		index = keep_in_order(&dating, resumed);
+		dating.doubt.until_ns = index > resumed ? after->ns
+					: next		? next->first_ns
+							: NO_TIME;
+	}
+	g_array_set_size(moments, 1 + (unsigned)(dating.next - dating.first));
+	return dating.doubt;
+}
+
+struct time_doubt clock_date(const struct raw_input *source, const struct piece *piece,
+			     struct packets *packets, GArray *moments)
 {
 	const struct piece *next = stream_piece(piece->stream, piece->number + 1);
 	struct clock_moment ends = { NO_TIME, piece->run->raw.from_ns, piece->run->raw.until_ns,
 				     false };
+	struct time_doubt doubt = { 0 };
 
 	if (piece->stream->time_source == TIME_COUNTER && piece->continued)
 		ends.floor = MAX(ends.floor, piece[-1].order);
@@ -288,6 +369,7 @@ void clock_date(const struct raw_input *source, const struct piece *piece, struc
 	if (piece->stream->time_source == TIME_ESTIMATED)
 		estimate_date(piece, packets, moments);
 	else
-		date_by_timestamps(source, piece, packets, moments);
+		doubt = date_by_timestamps(source, piece, packets, moments);
 	g_array_append_val(moments, ends);
+	return doubt;
 }

@@ -12,6 +12,12 @@ struct clock_moment {
 	bool unordered; /* the thread that follows ran on other CPUs too, in an unknown order */
 };
 
+/* Where timestamps were given up, by the nearest that were kept. Those may be NO_TIME. */
+struct time_doubt {
+	bool exists;
+	int64_t from_ns, until_ns;
+};
+
 /* Look at the start of every piece. Sets the time source of each stream, the times of the pieces
  * and the session's origin.
  */
@@ -20,7 +26,7 @@ bool clock_survey(struct raw_input *source, GError **error);
 /* Fill @moments for a piece, and leave a PACKET_TIME in @packets for each but the first and last,
  * which stand for the piece's ends and have no `ns`. Times never fall.
  */
-void clock_date(const struct raw_input *source, const struct piece *piece, struct packets *packets,
-		GArray *moments);
+struct time_doubt clock_date(const struct raw_input *source, const struct piece *piece,
+			     struct packets *packets, GArray *moments);
 
 const char *time_source_name(enum time_source time_source);

@@ -244,11 +244,81 @@ static void take_rare(struct fast *fast, const struct packet *packet)
 	}
 }
 
+/* The block that the indirect branch of @from leads to, if nothing about it needs a closer look. */
+static inline struct block *known_target(struct walker *walker, const struct block *from,
+					 uint64_t address)
+{
+	struct block *block = *blocks_recent(&walker->blocks, address);
+
+	if (G_LIKELY(block && block->start == address && block->region->stamp == walker->stamp &&
+		     block->rules != RULE_CUT &&
+		     (!(block->place & PLACE_INTERIOR) || from->ending == ENDING_INDIRECT_JUMP)))
+		return block;
+	return NULL;
+}
+
+/* Most packets: atoms over blocks that are linked, the addresses that they ask for, and timestamps
+ * that change no mapping. All that they touch stays in registers. Returns the first packet that is
+ * left, of whose atoms *@ret_done have been followed.
+ */
+static const struct packet *sprint(struct fast *fast, const struct packet *packet,
+				   const struct packet *end, unsigned *ret_done)
+{
+	struct walker *walker = fast->walker;
+	struct path *path = &walker->path;
+	const int64_t calm_until = walker_calm_until(walker);
+	const struct clock_moment *moment = walker->moment;
+	step_t *const first = path->steps, *step = first + path->n_steps;
+	step_t *const last = first + path->room - MAX_ATOMS;
+	struct stamp *stamp = path->stamps + path->n_stamps;
+	struct block *block = fast->block, *next;
+
+	for (; packet < end; packet++) {
+		uint64_t atoms = packet->value;
+		unsigned count = packet->count;
+
+		if (packet->type == PACKET_TIME &&
+		    (calm_until == TIME_MAX || moment[2].ceiling < calm_until)) {
+			*stamp++ = (struct stamp){ (size_t)(step - first), (++moment)->ns };
+			continue;
+		}
+		if (G_UNLIKELY(packet->type != PACKET_ATOMS || step > last))
+			break;
+		for (; count && (next = block->next[atoms & 1]); count--, atoms >>= 1, block = next)
+			*step++ = step_of(block, atoms & 1);
+		if (!count)
+			continue;
+		if (G_UNLIKELY(count != 1 || !(atoms & 1) || !(block->rules & RULE_ADDRESS_DUE) ||
+			       packet + 1 == end || packet[1].type != PACKET_ADDRESS ||
+			       !(next = known_target(walker, block, packet[1].value)))) {
+			*ret_done = packet->count - count;
+			break;
+		}
+		*step++ = step_of(block, true);
+		block = next;
+		packet++;
+	}
+	path->n_steps = (size_t)(step - first);
+	path->n_stamps = (size_t)(stamp - path->stamps);
+	walker->moment = moment;
+	fast->block = block;
+	fast->address = block->start;
+	return packet;
+}
+
 static void follow(struct fast *fast, const struct packet *packet, const struct packet *end)
 {
 	for (; packet < end; packet++) {
+		unsigned done = 0;
+
+		if (fast->state == ON_PATH && fast->block && !fast->anchor_is_due) {
+			path_reserve(&fast->walker->path, MAX_ATOMS);
+			packet = sprint(fast, packet, end, &done);
+			if (packet == end)
+				break;
+		}
 		if (packet->type == PACKET_ATOMS) {
-			take_atoms(fast, packet->value, packet->count);
+			take_atoms(fast, packet->value >> done, packet->count - done);
 		} else if (packet->type == PACKET_ADDRESS && fast->state == AFTER_INDIRECT &&
 			   !fast->anchor_is_due) {
 			fast->state = ON_PATH;

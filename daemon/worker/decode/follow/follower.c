@@ -19,7 +19,7 @@ struct follower *follower_new(const struct raw_input *source, enum engine engine
 	follower->engine = engine;
 	follower->bytes = g_byte_array_new();
 	follower->moments = g_array_new(false, false, sizeof(struct clock_moment));
-	follower->parser = parser_new();
+	follower->parser = parser_new(engine == ENGINE_FAST);
 	follower->reference = reference_new(&follower->walker);
 	walker_init(&follower->walker, source);
 	return follower;
@@ -45,7 +45,7 @@ const struct path *follower_follow(struct follower *follower, const struct piece
 		return NULL;
 	guard_enter(piece);
 	packets = parser_parse(follower->parser, piece, follower->bytes->data);
-	clock_date(walker->source, piece, packets, follower->moments);
+	walker->path.doubt = clock_date(walker->source, piece, packets, follower->moments);
 	walker_begin(walker, piece, follower->moments);
 	if (packets->starts_unsynced && piece->loss == GAP_NONE && !packets->first)
 		walker_loss(walker, GAP_UNSYNCED);

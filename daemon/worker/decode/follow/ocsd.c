@@ -1,5 +1,7 @@
 #include "daemon/worker/decode/follow/ocsd.h"
 
+#include "daemon/worker/decode/guard.h"
+
 /* A tree of one source takes any valid id, and some units have none. */
 #define TRACE_ID 0x10
 #define IDR1_VERSION_SHIFT 4
@@ -8,6 +10,10 @@
 #define VERSION_ETE_1_3 0x53
 #define CACHE_PAGE_SIZE 256
 #define CACHE_PAGES 16
+
+__thread volatile enum blame guard_blame;
+
+const uint8_t ocsd_async[ASYNC_SIZE] = { [ASYNC_SIZE - 1] = 0x80 };
 
 /* OpenCSD's lists of trees and decoders have no lock. */
 static GMutex lock;
@@ -22,8 +28,8 @@ bool ocsd_check_library(GError **error)
 		    OCSD_VER_STRING, ocsd_get_version_str());
 }
 
-/* Major and minor, a hexadecimal digit each. ETE is major 5, and keeps its minor in TRCDEVARCH. */
-static uint32_t version_of(const struct raw_unit *unit)
+/* ETE keeps its minor in TRCDEVARCH. */
+uint32_t unit_version(const struct raw_unit *unit)
 {
 	if (unit->ete)
 		return (unit->devarch >> 12 & 15) << 4 | (unit->devarch >> 16 & 15);
@@ -32,12 +38,12 @@ static uint32_t version_of(const struct raw_unit *unit)
 
 bool unit_traces_waits(const struct raw_unit *unit)
 {
-	return unit->idr2 & IDR2_TRACES_WAITS && version_of(unit) >= VERSION_4_3;
+	return unit->idr2 & IDR2_TRACES_WAITS && unit_version(unit) >= VERSION_4_3;
 }
 
 bool unit_has_instrumentation(const struct raw_unit *unit)
 {
-	return version_of(unit) >= VERSION_ETE_1_3;
+	return unit_version(unit) >= VERSION_ETE_1_3;
 }
 
 static ocsd_etmv4_cfg etmv4_configuration(const struct raw_unit *unit)
@@ -47,7 +53,7 @@ static ocsd_etmv4_cfg etmv4_configuration(const struct raw_unit *unit)
 	return (ocsd_etmv4_cfg){
 		.reg_idr0 = unit->idr0,
 		.reg_idr1 = (unit->idr1 & ~(0xffU << IDR1_VERSION_SHIFT)) |
-			    version_of(unit) << IDR1_VERSION_SHIFT,
+			    unit_version(unit) << IDR1_VERSION_SHIFT,
 		.reg_idr2 = unit->idr2,
 		.reg_idr8 = unit->idr8,
 		.reg_configr = unit->configr,
@@ -154,6 +160,7 @@ void ocsd_feed(dcd_tree_handle_t tree, const uint8_t *bytes, uint32_t from, uint
 	       ocsd_error_fn *on_error, void *context)
 {
 	while (from < until) {
+		BLAME(BLAME_OPENCSD);
 		uint32_t used = 0;
 		ocsd_datapath_resp_t response = ocsd_dt_process_data(
 			tree, OCSD_OP_DATA, from, until - from, bytes + from, &used);
@@ -171,10 +178,14 @@ void ocsd_feed(dcd_tree_handle_t tree, const uint8_t *bytes, uint32_t from, uint
 
 void ocsd_end(dcd_tree_handle_t tree)
 {
+	BLAME(BLAME_OPENCSD);
+
 	ocsd_dt_process_data(tree, OCSD_OP_EOT, 0, 0, NULL, NULL);
 }
 
 void ocsd_reset(dcd_tree_handle_t tree)
 {
+	BLAME(BLAME_OPENCSD);
+
 	ocsd_dt_process_data(tree, OCSD_OP_RESET, 0, 0, NULL, NULL);
 }

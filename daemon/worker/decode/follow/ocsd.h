@@ -29,10 +29,15 @@ void ocsd_feed(dcd_tree_handle_t tree, const uint8_t *bytes, uint32_t from, uint
 void ocsd_end(dcd_tree_handle_t tree);
 void ocsd_reset(dcd_tree_handle_t tree);
 
+/* Major and minor, a hexadecimal digit each. ETE is major 5. */
+uint32_t unit_version(const struct raw_unit *unit);
 /* Do WFI and WFE take an atom in this unit's trace? */
 bool unit_traces_waits(const struct raw_unit *unit);
 /* May the trace hold FEAT_ITE's packets? */
 bool unit_has_instrumentation(const struct raw_unit *unit);
+
+#define ASYNC_SIZE 12
+extern const uint8_t ocsd_async[ASYNC_SIZE];
 
 #define CONFIGR_CYCLE_COUNTS (1U << 4)
 #define CONFIGR_CONTEXT_ID (1U << 6)

@@ -3,13 +3,13 @@
 #include <string.h>
 
 #include "daemon/worker/decode/follow/ocsd.h"
+#include "daemon/worker/decode/follow/scanner.h"
 #include "daemon/worker/decode/follow/spool.h"
+#include "daemon/worker/decode/guard.h"
 
-#define MAX_ATOMS 64
 #define ETE_IGNORE 0x70
 #define ETE_INSTRUMENTATION 0x09
 #define INSTRUMENTATION_SIZE 10
-#define ASYNC_SIZE 12
 #define ADDRESS_IS_TARGET 2
 /* Bytes fed at a time when only the start is wanted. */
 #define NIBBLE 32
@@ -25,20 +25,24 @@ struct parser {
 	enum parser_state state;
 	struct packet exception;
 	uint32_t sync_offset, last_async; /* of the first A-sync, and of the latest */
-	bool saw_time, from_linux;
+	bool from_linux, may_scan;
+	struct packet_scanner scanner;
 };
 
-static void packets_grow(struct packets *packets)
+void packets_reserve(struct packets *packets, size_t more)
 {
-	packets->room = MAX(2 * packets->room, KIB);
+	if (packets->count + more <= packets->room)
+		return;
+	packets->room = MAX(2 * packets->room, packets->count + more);
 	packets->items = g_renew(struct packet, packets->items, packets->room);
+	packets->times = g_renew(uint32_t, packets->times, packets->room);
 }
 
 inline struct packet *packets_add(struct packets *packets, enum packet_type type, uint32_t offset,
 				  uint64_t value)
 {
 	if (G_UNLIKELY(packets->count == packets->room))
-		packets_grow(packets);
+		packets_reserve(packets, KIB);
 	packets->items[packets->count] =
 		(struct packet){ .type = (uint8_t)type, .offset = offset, .value = value };
 	return &packets->items[packets->count++];
@@ -166,7 +170,8 @@ static void take_in_sync(struct parser *parser, const ocsd_etmv4_i_pkt *packet, 
 	switch (packet->type) {
 	case ETM4_PKT_I_TIMESTAMP:
 		packets_add(&parser->packets, PACKET_TIME, offset, packet->ts.timestamp);
-		parser->saw_time |= packet->ts.timestamp != 0;
+		parser->packets.times[parser->packets.n_times++] =
+			(uint32_t)parser->packets.count - 1;
 		return;
 	case ETM4_PKT_I_CTXT:
 		add_context(parser, &packet->context, offset);
@@ -233,6 +238,7 @@ static ocsd_datapath_resp_t on_packet(const void *context, ocsd_datapath_op_t op
 {
 	struct parser *parser = (struct parser *)context;
 	const ocsd_etmv4_i_pkt *packet = data;
+	BLAME(BLAME_US);
 
 	if (operation != OCSD_OP_DATA)
 		return OCSD_RESP_CONT;
@@ -245,11 +251,11 @@ static ocsd_datapath_resp_t on_packet(const void *context, ocsd_datapath_op_t op
 	return OCSD_RESP_CONT;
 }
 
-struct parser *parser_new(void)
+struct parser *parser_new(bool may_scan)
 {
 	struct parser *parser = g_new0(struct parser, 1);
 
-	packets_grow(&parser->packets);
+	parser->may_scan = may_scan;
 	return parser;
 }
 
@@ -257,38 +263,54 @@ void parser_free(struct parser *parser)
 {
 	ocsd_tree_free(parser->tree);
 	g_free(parser->packets.items);
+	g_free(parser->packets.times);
 	g_free(parser);
 }
 
-static void restart(struct parser *parser)
+static void restart(struct parser *parser, uint32_t at)
 {
-	ocsd_reset(parser->tree);
 	parser->state = WANTS_ASYNC;
+	if (parser->packets.was_scanned)
+		packet_scanner_restart(&parser->scanner, at);
+	else
+		ocsd_reset(parser->tree);
 }
 
-static bool begin(struct parser *parser, const struct piece *piece, uint8_t *bytes)
+static void feed(struct parser *parser, uint32_t from, uint32_t until)
+{
+	if (!parser->packets.was_scanned) {
+		ocsd_feed(parser->tree, parser->bytes, from, until, on_fatal_error, parser);
+		return;
+	}
+	packet_scanner_run(&parser->scanner, until);
+	parser->sync_offset = MIN(parser->sync_offset, parser->scanner.first_async);
+	parser->last_async = parser->scanner.last_async;
+	parser->state = parser->scanner.is_synced ? IN_SYNC : WANTS_ASYNC;
+}
+
+static bool begin(struct parser *parser, const struct piece *piece, uint8_t *bytes, bool scans)
 {
 	struct packets *packets = &parser->packets;
 	const struct raw_unit *unit = &piece->stream->unit;
 
-	*packets = (struct packets){ packets->items, .room = packets->room,
-				     .end_offset = piece->size };
+	*packets = (struct packets){ packets->items, .room = packets->room, .times = packets->times,
+				     .end_offset = piece->size, .was_scanned = scans };
 	parser->from_linux = piece->stream->from_linux;
-	if (!parser->tree || !ocsd_same_configuration(&parser->unit, unit)) {
-		ocsd_tree_free(parser->tree);
-		parser->unit = *unit;
+	if (!ocsd_same_configuration(&parser->unit, unit))
+		g_clear_pointer(&parser->tree, ocsd_tree_free);
+	parser->unit = *unit;
+	if (!scans && !parser->tree)
 		parser->tree = ocsd_packet_tree(unit, OCSD_C_API_CB_PKT_SINK, on_packet, parser);
-	}
-	if (!parser->tree || piece->failed) {
-		packets_add(packets, PACKET_LOSS, 0, GAP_DECODER);
+	packet_scanner_init(&parser->scanner, unit, packets, bytes, piece->size + piece->overlap);
+	if (piece->failure || (!scans && !parser->tree)) {
+		packets_add(packets, PACKET_LOSS, 0, piece->failure ?: GAP_DECODER);
 		return false;
 	}
 	parser->sync_offset = piece->size;
 	parser->bytes = bytes;
 	parser->size = piece->size + piece->overlap;
 	parser->last_async = 0;
-	parser->saw_time = false;
-	restart(parser);
+	restart(parser, 0);
 	return true;
 }
 
@@ -318,25 +340,28 @@ static size_t find_hand_over(const struct parser *parser, size_t from, uint32_t 
 }
 
 /* The hand-over's packet is kept if it is a timestamp: it dates the end of this piece. */
-static void parse_overlap(struct parser *parser, const struct piece *piece, const uint8_t *bytes)
+static void parse_overlap(struct parser *parser, const struct piece *piece)
 {
 	struct packets *packets = &parser->packets;
 	const uint32_t end = piece->size + piece->overlap;
 	size_t from, next;
 
-	ocsd_feed(parser->tree, bytes, piece->size, piece->size + ASYNC_SIZE, on_fatal_error,
-		  parser);
-	if (parser->last_async != piece->size)
+	feed(parser, piece->size, piece->size + ASYNC_SIZE);
+	if (parser->last_async != piece->size) {
 		lose(parser, GAP_DAMAGED, piece->size);
-	restart(parser);
+		parser->scanner.has_given_up = true;
+	}
+	restart(parser, piece->size);
 	from = next = packets->count;
 	for (uint32_t at = piece->size; at < end && next == from; at += NIBBLE) {
-		ocsd_feed(parser->tree, bytes, at, MIN(at + NIBBLE, end), on_fatal_error, parser);
+		feed(parser, at, MIN(at + NIBBLE, end));
 		next = find_hand_over(parser, from, piece->size);
 	}
 	if (next != from)
 		packets->end_offset = packets->items[next].offset;
 	packets->count = next + (next != from && packets->items[next].type == PACKET_TIME);
+	while (packets->n_times && packets->times[packets->n_times - 1] >= packets->count)
+		packets->n_times--;
 }
 
 /* A run should start at a sync point, but a sink may pad it. */
@@ -347,30 +372,49 @@ static void note_skipped_bytes(struct parser *parser, const uint8_t *bytes)
 			parser->packets.starts_unsynced = true;
 }
 
-struct packets *parser_parse(struct parser *parser, const struct piece *piece, uint8_t *bytes)
+static void read_whole(struct parser *parser, const struct piece *piece)
 {
 	struct packets *packets = &parser->packets;
 
-	if (!begin(parser, piece, bytes))
-		return packets;
-	ocsd_feed(parser->tree, bytes, 0, piece->size, on_fatal_error, parser);
-	note_skipped_bytes(parser, bytes);
+	feed(parser, 0, piece->size);
+	note_skipped_bytes(parser, parser->bytes);
 	if (piece->continued && packets->count) {
 		packets->first = find_hand_over(parser, 0, 0);
 		packets->first_offset = packets->first ? packets->items[packets->first].offset : 0;
 	}
 	if (piece->continues)
-		parse_overlap(parser, piece, bytes);
-	return packets;
+		parse_overlap(parser, piece);
+}
+
+static void read_start(struct parser *parser, const struct piece *piece)
+{
+	const struct packets *packets = &parser->packets;
+
+	for (uint32_t at = 0; at < piece->size; at += NIBBLE) {
+		feed(parser, at, MIN(at + NIBBLE, piece->size));
+		if (packets->n_times && packets->items[packets->times[packets->n_times - 1]].value)
+			break;
+	}
+}
+
+static struct packets *parse(struct parser *parser, const struct piece *piece, uint8_t *bytes,
+			     void (*read)(struct parser *parser, const struct piece *piece))
+{
+	if (begin(parser, piece, bytes, parser->may_scan))
+		read(parser, piece);
+	if (parser->may_scan && parser->scanner.has_given_up && begin(parser, piece, bytes, false))
+		read(parser, piece);
+	return &parser->packets;
+}
+
+struct packets *parser_parse(struct parser *parser, const struct piece *piece, uint8_t *bytes)
+{
+	return parse(parser, piece, bytes, read_whole);
 }
 
 struct packets *parser_peek(struct parser *parser, const struct piece *piece, uint8_t *bytes)
 {
-	if (begin(parser, piece, bytes))
-		for (uint32_t at = 0; at < piece->size && !parser->saw_time; at += NIBBLE)
-			ocsd_feed(parser->tree, bytes, at, MIN(at + NIBBLE, piece->size),
-				  on_fatal_error, parser);
-	return &parser->packets;
+	return parse(parser, piece, bytes, read_start);
 }
 
 /* A kernel at EL2 keeps the thread id in CONTEXTIDR_EL2, which is traced as the VMID. */

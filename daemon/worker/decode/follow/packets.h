@@ -1,7 +1,9 @@
-/* A piece's packets, parsed by OpenCSD and boiled down to what following needs. */
+/* A piece's packets, read by our scanner or by OpenCSD, and boiled down to what following needs. */
 #pragma once
 
 #include "daemon/worker/decode/raw_input.h"
+
+#define MAX_ATOMS 64
 
 enum packet_type {
 	PACKET_ATOMS, /* `count` of them, the oldest in bit 0; 1 is taken */
@@ -32,6 +34,8 @@ struct packet {
 struct packets {
 	struct packet *items;
 	size_t count, room;
+	uint32_t *times; /* the indexes of those that are timestamps */
+	size_t n_times;
 	/* The piece's own packets start at this index and offset; those before only set the state.
 	 * Its last ends at end_offset, which may be in the overlap.
 	 */
@@ -39,21 +43,24 @@ struct packets {
 	uint32_t first_offset, end_offset;
 	bool starts_unsynced; /* there is trace before its first sync point */
 	bool needs_opencsd;   /* there are packets that the fast engine does not follow */
+	bool was_scanned;     /* and not read by OpenCSD */
 };
 
 struct parser;
 
-struct parser *parser_new(void);
+/* Unless it @may_scan, it leaves every piece to OpenCSD. */
+struct parser *parser_new(bool may_scan);
 void parser_free(struct parser *parser);
 DEFINE_AUTO(parser)
 
-/* Parse @bytes, a piece with its overlap. The result lasts until the next call. Packets that
+/* Parse @bytes, from source_read_piece(). The result lasts until the next call. Packets that
  * this OpenCSD does not know, and that do not bear on the path, are overwritten with padding.
  */
 struct packets *parser_parse(struct parser *parser, const struct piece *piece, uint8_t *bytes);
 /* Only as far as the first timestamp that is not zero. */
 struct packets *parser_peek(struct parser *parser, const struct piece *piece, uint8_t *bytes);
 
+void packets_reserve(struct packets *packets, size_t more);
 struct packet *packets_add(struct packets *packets, enum packet_type type, uint32_t offset,
 			   uint64_t value);
 

@@ -3,6 +3,7 @@
 
 #include "common/history/lookup.h"
 #include "daemon/worker/decode/follow/blocks.h"
+#include "daemon/worker/decode/follow/clock.h"
 
 /* A block, with the low bit set if its branch was taken. */
 typedef const char *step_t;
@@ -30,7 +31,6 @@ struct place {
 };
 
 enum mark_kind {
-	MARK_TIME,
 	MARK_CONTEXT,	/* another thread, or another privilege */
 	MARK_TRACE_ON,	/* what ran before this, if anything, was filtered out */
 	MARK_EXCEPTION, /* at `place`, to which it should return */
@@ -45,10 +45,9 @@ enum gap_scope {
 };
 
 struct mark {
-	size_t step; /* it comes before this one */
+	size_t step, stamp; /* it comes before these */
 	enum mark_kind kind;
 	union {
-		int64_t ns;
 		struct {
 			const struct history_thread *thread; /* or NULL */
 			int tid;			     /* or -1 */
@@ -66,9 +65,18 @@ struct mark {
 	};
 };
 
+/* A timestamp. There may be one for each step, so they are no marks. */
+struct stamp {
+	size_t step; /* it comes before this one */
+	int64_t ns;
+};
+
 struct path {
 	step_t *steps;
 	size_t n_steps, room;
+	struct stamp *stamps;
+	size_t n_stamps, stamp_room;
+	struct time_doubt doubt;
 	GArray *marks;
 	uint64_t exceptions; /* also those that fell into a gap */
 };

@@ -6,6 +6,7 @@
 #include "daemon/worker/decode/follow/engines.h"
 #include "daemon/worker/decode/follow/ocsd.h"
 #include "daemon/worker/decode/follow/opcodes.h"
+#include "daemon/worker/decode/guard.h"
 
 struct reference {
 	struct walker *walker;
@@ -77,6 +78,7 @@ static uint32_t read_memory(const void *context, ocsd_vaddr_t address,
 	const struct region *region;
 	enum gap_reason reason;
 	uint32_t size;
+	BLAME(BLAME_US);
 
 	catch_up(reference, reference->fed);
 	region = walker_region(reference->walker, address, &reason);
@@ -276,6 +278,7 @@ static ocsd_datapath_resp_t on_element(const void *context, ocsd_trc_index_t off
 				       UNUSED uint8_t id, const ocsd_generic_trace_elem *element)
 {
 	struct reference *reference = (struct reference *)context;
+	BLAME(BLAME_US);
 
 	catch_up(reference, offset);
 	if (is_runaway(reference, offset, element))
@@ -347,7 +350,7 @@ static bool begin(struct reference *reference, const struct packets *packets)
 					 packets,
 					 .taken_over = !packets->first,
 					 .may_skip_atoms = true };
-	if (!reference->tree || reference->walker->piece->failed)
+	if (!reference->tree || reference->walker->piece->failure)
 		return false;
 	ocsd_reset(reference->tree);
 	return true;
@@ -364,7 +367,7 @@ void reference_follow(struct reference *reference, const struct packets *packets
 		      const uint8_t *bytes)
 {
 	if (!begin(reference, packets)) {
-		walker_loss(reference->walker, GAP_DECODER);
+		walker_loss(reference->walker, reference->walker->piece->failure ?: GAP_DECODER);
 		return;
 	}
 	for (const struct packet *p = packets->items; p < packets->items + packets->count; p++) {

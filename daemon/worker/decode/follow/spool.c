@@ -3,13 +3,12 @@
 #include <string.h>
 
 #include "daemon/worker/decode/follow/frames.h"
+#include "daemon/worker/decode/follow/ocsd.h"
 
 /* Small enough that what is made from a piece stays in the processor's cache. */
 #define PIECE_SIZE (32 * KIB)
 /* Trace that cannot be handed over is cut at this size all the same, with a gap. */
 #define MAX_PIECE_SIZE (8 * MIB)
-
-static const uint8_t async[] = { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x80 };
 
 /* One stream's part of the run being read. */
 struct cutter {
@@ -65,7 +64,7 @@ static size_t cut_piece(struct spooler *spooler, struct cutter *cutter, const ui
 	bool can_hand_over = cutter->stream->unit.idr8 == 0;
 	size_t from = MAX(cutter->searched, can_hand_over ? PIECE_SIZE : MAX_PIECE_SIZE / 2);
 	const uint8_t *sync =
-		from < size ? memmem(bytes + from, size - from, async, sizeof(async)) : NULL;
+		from < size ? memmem(bytes + from, size - from, ocsd_async, ASYNC_SIZE) : NULL;
 	size_t at = sync ? (size_t)(sync - bytes) : size;
 
 	if (at >= MAX_PIECE_SIZE) {
@@ -73,7 +72,7 @@ static size_t cut_piece(struct spooler *spooler, struct cutter *cutter, const ui
 		return MAX_PIECE_SIZE;
 	}
 	if (size - at < PIECE_OVERLAP && !last) {
-		cutter->searched = at - MIN(at, sizeof(async));
+		cutter->searched = at - MIN(at, ASYNC_SIZE);
 		return 0;
 	}
 	write_piece(spooler, cutter, bytes, at, can_hand_over ? MIN(PIECE_OVERLAP, size - at) : 0);

@@ -16,16 +16,12 @@ struct path_tail {
 	uint64_t address;
 };
 
-/* Anything may have run at a mark, other than that of a time. */
+/* Anything may have run at a mark. */
 static size_t first_unbroken_step(const struct path *path)
 {
-	for (unsigned i = path->marks->len; i-- > 0;) {
-		const struct mark *mark = &g_array_index(path->marks, struct mark, i);
+	const GArray *marks = path->marks;
 
-		if (mark->kind != MARK_TIME || mark->step + MAX_INSTRUCTIONS < path->n_steps)
-			return mark->step;
-	}
-	return 0;
+	return marks->len ? g_array_index(marks, struct mark, marks->len - 1).step : 0;
 }
 
 static bool step_back(struct path_tail *tail, uint32_t *ret_word)

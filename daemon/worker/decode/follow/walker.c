@@ -26,6 +26,7 @@ void walker_clear(struct walker *walker)
 	g_ptr_array_unref(walker->period_images);
 	g_array_unref(walker->path.marks);
 	g_free(walker->path.steps);
+	g_free(walker->path.stamps);
 }
 
 static void forget_regions(struct walker *walker)
@@ -37,9 +38,9 @@ static void forget_regions(struct walker *walker)
 
 static void add_mark(struct walker *walker, struct mark mark)
 {
-	if (mark.kind != MARK_TIME)
-		walker->no_code_step = SIZE_MAX;
+	walker->no_code_step = SIZE_MAX;
 	mark.step = walker->path.n_steps;
+	mark.stamp = walker->path.n_stamps;
 	g_array_append_val(walker->path.marks, mark);
 }
 
@@ -52,16 +53,17 @@ void walker_anchor(struct walker *walker)
 {
 	walker->anchor_step = walker->path.n_steps;
 	walker->anchor_mark = walker->path.marks->len;
+	walker->anchor_stamp = walker->path.n_stamps;
 	walker->anchor_privileged = walker->privileged;
 }
 
 void walker_take_over(struct walker *walker)
 {
-	walker->path.n_steps = 0;
+	walker->path.n_steps = walker->path.n_stamps = 0;
 	walker->path.exceptions = 0;
 	walker->no_code_step = SIZE_MAX;
 	g_array_set_size(walker->path.marks, 0);
-	walker->context.kind = MARK_TIME; /* unlike any context, so that the next is marked */
+	walker->context.kind = MARK_GAP; /* unlike any context, so that the next is marked */
 	walker->context_is_stale = true;
 	walker_anchor(walker);
 }
@@ -69,6 +71,11 @@ void walker_take_over(struct walker *walker)
 void walker_begin(struct walker *walker, const struct piece *piece, const GArray *moments)
 {
 	blocks_prepare(&walker->blocks, unit_traces_waits(&piece->stream->unit));
+	if (walker->path.stamp_room < moments->len) {
+		walker->path.stamp_room = 2 * (size_t)moments->len;
+		walker->path.stamps =
+			g_renew(struct stamp, walker->path.stamps, walker->path.stamp_room);
+	}
 	walker->piece = piece;
 	walker->moment = (const struct clock_moment *)moments->data;
 	walker->privileged = walker->in_guest = walker->context_is_newer_than_time = false;
@@ -98,13 +105,23 @@ bool walker_time(struct walker *walker)
 	walker->moment++;
 	walker->context_is_newer_than_time = false;
 	if (walker->moment->ns != NO_TIME)
-		add_mark(walker, (struct mark){ .kind = MARK_TIME, .ns = walker->moment->ns });
+		walker->path.stamps[walker->path.n_stamps++] =
+			(struct stamp){ walker->path.n_steps, walker->moment->ns };
 	if (needs_switch_records(walker))
 		walker->context_is_stale = true;
 	if (walker->stable_until == TIME_MAX || window_until(walker) < walker->stable_until)
 		return !walker->context_is_stale;
 	forget_regions(walker);
 	return false;
+}
+
+int64_t walker_calm_until(const struct walker *walker)
+{
+	if (needs_switch_records(walker) || walker->context_is_stale ||
+	    walker->context_is_newer_than_time ||
+	    walker->piece->stream->time_source == TIME_ESTIMATED)
+		return TIME_MIN;
+	return walker->stable_until;
 }
 
 static void set_in_guest(struct walker *walker, bool in_guest)
@@ -423,6 +440,14 @@ static void retract(struct walker *walker, struct mark gap)
 	}
 	g_array_set_size(marks, (unsigned)kept);
 	gap.kind = MARK_GAP;
+	gap.stamp = place ? MAX(mark_at(walker, place - 1)->stamp, walker->anchor_stamp)
+			  : walker->anchor_stamp;
+	for (size_t i = walker->anchor_stamp; i < walker->path.n_stamps; i++) {
+		if (i == gap.stamp && walker->path.stamps[i].step == walker->anchor_step &&
+		    (place == marks->len || i < mark_at(walker, place)->stamp))
+			gap.stamp++;
+		walker->path.stamps[i].step = walker->anchor_step;
+	}
 	gap.step = walker->path.n_steps = walker->anchor_step;
 	g_array_insert_val(marks, (unsigned)place, gap);
 	walker->no_code_step = SIZE_MAX;
@@ -450,11 +475,10 @@ void walker_mismatch(struct walker *walker, uint64_t address)
 
 static bool follows_last_step_directly(const struct walker *walker)
 {
-	for (size_t i = walker->path.marks->len;
-	     i-- > 0 && mark_at(walker, i)->step == walker->path.n_steps;)
-		if (mark_at(walker, i)->kind != MARK_TIME)
-			return false;
-	return walker->path.n_steps > walker->anchor_step;
+	const struct path *path = &walker->path;
+
+	return path->n_steps > walker->anchor_step &&
+	       (!path->marks->len || mark_at(walker, path->marks->len - 1)->step != path->n_steps);
 }
 
 bool walker_reject_stray(struct walker *walker, const struct block *block)

@@ -32,9 +32,9 @@ struct walker {
 	struct mark context;
 	const struct history_thread *space; /* whose mappings apply */
 
-	size_t anchor_step, anchor_mark;
+	size_t anchor_step, anchor_mark, anchor_stamp;
 	bool anchor_privileged;
-	size_t no_code_step; /* of the last MARK_NO_CODE, if only times have been marked since */
+	size_t no_code_step;	  /* of the last MARK_NO_CODE, if nothing has been marked since */
 	GPtrArray *period_images; /* unproven images that ran since the last sync point */
 	bool period_has_mismatch;
 };
@@ -48,6 +48,8 @@ void walker_take_over(struct walker *walker);
 
 /* Pass the next moment. Returns false if blocks found before it have to be looked up again. */
 bool walker_time(struct walker *walker);
+/* A moment may be passed with nothing but a stamp if the one after it has a lower `ceiling`. */
+int64_t walker_calm_until(const struct walker *walker);
 void walker_context(struct walker *walker, const struct packet *context);
 void walker_sync(struct walker *walker);
 void walker_trace_on(struct walker *walker);

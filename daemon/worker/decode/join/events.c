@@ -3,8 +3,13 @@
 #include "daemon/worker/decode/follow/a64.h"
 #include "daemon/worker/decode/follow/interpolate.h"
 
+/* Steps that are taken together, so that what is noted of them stays in the nearest cache. */
+#define BATCH 1024
+
 struct reducer {
 	struct events *events;
+	const struct path *path;
+	size_t stamp; /* the next */
 	uint64_t instruction;
 	struct interpolator clock;
 	size_t undated; /* the first event without a time */
@@ -100,56 +105,87 @@ static void close_slice(struct reducer *reducer, bool running)
 	reducer->last = NULL;
 }
 
-static inline bool always_matters(step_t step)
+static inline void date_events(struct reducer *reducer, struct interpolation line)
 {
-	const unsigned endings = 1U << ENDING_CALL | 1U << ENDING_INDIRECT_CALL |
-				 1U << ENDING_RETURN | 1U << ENDING_EXCEPTION_RETURN;
+	struct flow_event *const items = reducer->events->items;
 
-	return endings >> step_block(step)->ending & step_taken(step);
+	for (size_t i = reducer->undated, count = reducer->events->count; i < count; i++)
+		items[i].time = interpolate(&line, items[i].instruction);
+	reducer->undated = reducer->events->count;
 }
 
-/* A direct jump to a function's own start is a loop, but an indirect one is a tail call. */
-static inline bool enters_again(step_t last, const struct block *block)
+/* Pass the timestamps before @end that come no later than @step. No event lies between them, so
+ * only the first and the last tell anything. @counts has the instructions before each step from
+ * @base on.
+ */
+static inline void take_stamps(struct reducer *reducer, size_t end, size_t step,
+			       const uint64_t *counts, size_t base)
 {
-	return block->place & PLACE_ENTRY && departure(last) == EVENT_INDIRECT_JUMP;
+	const struct stamp *const stamps = reducer->path->stamps, *stamp = stamps + reducer->stamp;
+
+	if (stamp >= stamps + end || stamp->step > step)
+		return;
+	date_events(reducer,
+		    interpolator_time(&reducer->clock, counts[stamp->step - base], stamp->ns));
+	while (stamp + 1 < stamps + end && stamp[1].step <= step)
+		stamp++;
+	reducer->clock.instruction = counts[stamp->step - base];
+	reducer->clock.ns = stamp->ns;
+	reducer->stamp = (size_t)(stamp + 1 - stamps);
 }
 
-static void take_steps(struct reducer *reducer, const step_t *step, const step_t *end)
+/* A step's function, with low bits that tell how it was left. The next step is an arrival if it
+ * differs from that. A direct jump to a function's own start is a loop, but an indirect one is a
+ * tail call, so that bit counts only at an entry.
+ */
+static inline uintptr_t exit_of(step_t step)
 {
-	uint64_t instruction = reducer->instruction;
-	step_t last = reducer->last;
-	const struct function *body = last && !always_matters(last) ? step_block(last)->body : NULL;
+	enum { ONLY_AT_ENTRY = PLACE_ENTRY, ALWAYS };
+	static const uint8_t bits[ENDING_EXCEPTION_RETURN + 1][2] = {
+		[ENDING_CALL][true] = ALWAYS,
+		[ENDING_INDIRECT_JUMP][true] = ONLY_AT_ENTRY,
+		[ENDING_INDIRECT_CALL][true] = ALWAYS,
+		[ENDING_RETURN][true] = ALWAYS,
+		[ENDING_EXCEPTION_RETURN][true] = ALWAYS,
+	};
 
-	reserve(reducer->events, (size_t)(end - step) + 1);
-	open_slice(reducer);
-	for (; step < end; last = *step++) {
-		const struct block *block = step_block(*step);
+	return (uintptr_t)step_block(step)->body | bits[step_block(step)->ending][step_taken(step)];
+}
 
-		if (block->body != body || G_UNLIKELY(enters_again(last, block)))
-			add_arrival(reducer, last, instruction, place_of(block));
-		body = always_matters(*step) ? NULL : block->body;
+/* Which steps are arrivals is too random for a branch, so they are listed first, without one. */
+static void take_batch(struct reducer *reducer, size_t base, size_t count, size_t stamp_end)
+{
+	const step_t *steps = reducer->path->steps + base;
+	uintptr_t exit = reducer->last ? exit_of(reducer->last) : 0;
+	uint64_t counts[BATCH + 1], instruction = reducer->instruction;
+	uint16_t arrivals[BATCH];
+	size_t n_arrivals = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		const struct block *block = step_block(steps[i]);
+
+		arrivals[n_arrivals] = (uint16_t)i;
+		n_arrivals += !!(((uintptr_t)block->body ^ exit) &
+				 (~(uintptr_t)PLACE_ENTRY | block->place));
+		exit = exit_of(steps[i]);
+		counts[i] = instruction;
 		instruction += block->instructions;
 	}
+	counts[count] = instruction;
+	reserve(reducer->events, n_arrivals + 1);
+	take_stamps(reducer, stamp_end, base, counts, base);
+	open_slice(reducer);
+	for (size_t k = 0; k < n_arrivals; k++) {
+		const size_t i = arrivals[k];
+
+		take_stamps(reducer, stamp_end, base + i, counts, base);
+		add_arrival(reducer, i ? steps[i - 1] : reducer->last, counts[i],
+			    place_of(step_block(steps[i])));
+	}
+	take_stamps(reducer, stamp_end, base + count, counts, base);
 	reducer->instruction = instruction;
-	reducer->last = last;
+	reducer->last = steps[count - 1];
 	reducer->in_missing_code = false;
-}
-
-static void date_events(struct reducer *reducer, struct interpolation line)
-{
-	struct events *events = reducer->events;
-
-	for (; reducer->undated < events->count; reducer->undated++)
-		events->items[reducer->undated].time =
-			interpolate(&line, events->items[reducer->undated].instruction);
-}
-
-static void take_time(struct reducer *reducer, int64_t ns)
-{
-	date_events(reducer, interpolator_time(&reducer->clock, reducer->instruction, ns));
-	if (reducer->events->first_ns == NO_TIME)
-		reducer->events->first_ns = ns;
-	reducer->events->last_ns = ns;
 }
 
 /* The time until the next timestamp belongs to what was not traced, not to the calls around it. */
@@ -246,9 +282,6 @@ static void take_mark(struct reducer *reducer, const struct mark *mark)
 {
 	reserve(reducer->events, 4);
 	switch (mark->kind) {
-	case MARK_TIME:
-		take_time(reducer, mark->ns);
-		break;
 	case MARK_CONTEXT:
 		take_context(reducer, mark);
 		break;
@@ -268,20 +301,24 @@ static void take_mark(struct reducer *reducer, const struct mark *mark)
 void events_from_path(struct events *events, const struct path *path)
 {
 	struct reducer reducer = { .events = events,
+				   .path = path,
 				   .clock = INTERPOLATOR_INIT,
 				   .context.context.tid = -1 };
 	size_t done = 0;
 
 	events->count = 0;
-	events->first_ns = events->last_ns = NO_TIME;
+	events->first_ns = path->n_stamps ? path->stamps->ns : NO_TIME;
+	events->last_ns = path->n_stamps ? path->stamps[path->n_stamps - 1].ns : NO_TIME;
+	events->doubt = path->doubt;
 	for (unsigned i = 0; i <= path->marks->len; i++) {
 		const struct mark *mark =
 			i < path->marks->len ? &g_array_index(path->marks, struct mark, i) : NULL;
-		size_t until = mark ? mark->step : path->n_steps;
+		const size_t until = mark ? mark->step : path->n_steps;
+		const size_t stamp_end = mark ? mark->stamp : path->n_stamps;
 
-		if (until > done)
-			take_steps(&reducer, path->steps + done, path->steps + until);
-		done = until;
+		for (; done < until; done += MIN(BATCH, until - done))
+			take_batch(&reducer, done, MIN(BATCH, until - done), stamp_end);
+		take_stamps(&reducer, stamp_end, done, &reducer.instruction, done);
 		if (mark)
 			take_mark(&reducer, mark);
 	}

@@ -65,6 +65,7 @@ struct events {
 	size_t count, room;
 	uint64_t ranges, instructions, exceptions;
 	int64_t first_ns, last_ns; /* its timestamps, or NO_TIME */
+	struct time_doubt doubt;
 	bool ends_in_kernel;
 };
 

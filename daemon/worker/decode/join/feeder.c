@@ -12,20 +12,15 @@ struct piece_job {
 	struct fed_piece fed;
 };
 
-/* What one thread keeps from piece to piece. */
-struct feeder_lane {
-	struct follower *follower;
-	struct events scratch;
-};
-
 struct feeder {
 	const struct raw_input *source;
 	enum engine engine;
 	struct pool *pool;
-	struct feeder_lane *lanes;
-	GPtrArray *pieces; /* in the order of their starts */
+	struct follower **followers; /* one for each thread */
+	GPtrArray *pieces;	     /* in the order of their starts */
 	unsigned taken, submitted;
 	GQueue jobs;
+	GQueue spares; /* jobs that are done with, for the room of their events */
 	size_t ahead_bytes;
 };
 
@@ -51,7 +46,7 @@ struct feeder *feeder_new(const struct raw_input *source, enum engine engine, st
 	feeder->source = source;
 	feeder->engine = engine;
 	feeder->pool = pool;
-	feeder->lanes = g_new0(struct feeder_lane, pool_size(pool));
+	feeder->followers = g_new0(struct follower *, pool_size(pool));
 	feeder->pieces = g_ptr_array_new();
 	for (unsigned i = 0; i < source->streams->len; i++) {
 		const struct stream *stream = source->streams->pdata[i];
@@ -74,30 +69,25 @@ void feeder_free(struct feeder *feeder)
 {
 	for (struct piece_job *job; (job = g_queue_pop_head(&feeder->jobs)); job_free(job))
 		pool_wait(feeder->pool, &job->task);
-	for (unsigned i = 0; i < pool_size(feeder->pool); i++) {
-		g_clear_pointer(&feeder->lanes[i].follower, follower_free);
-		g_free(feeder->lanes[i].scratch.items);
-	}
+	for (unsigned i = 0; i < pool_size(feeder->pool); i++)
+		g_clear_pointer(&feeder->followers[i], follower_free);
+	g_queue_clear_full(&feeder->spares, (GDestroyNotify)job_free);
 	g_ptr_array_unref(feeder->pieces);
-	g_free(feeder->lanes);
+	g_free(feeder->followers);
 	g_free(feeder);
 }
 
 static void run_job(struct task *task, unsigned worker)
 {
 	struct piece_job *job = (struct piece_job *)task;
-	struct feeder_lane *lane = &job->feeder->lanes[worker];
+	struct follower **follower = &job->feeder->followers[worker];
 	const struct path *path;
 
-	if (!lane->follower)
-		lane->follower = follower_new(job->feeder->source, job->feeder->engine);
-	path = follower_follow(lane->follower, job->fed.piece, &job->error);
-	if (!path)
-		return;
-	events_from_path(&lane->scratch, path);
-	job->fed.events = lane->scratch;
-	job->fed.events.items =
-		g_memdup2(lane->scratch.items, lane->scratch.count * sizeof(struct flow_event));
+	if (!*follower)
+		*follower = follower_new(job->feeder->source, job->feeder->engine);
+	path = follower_follow(*follower, job->fed.piece, &job->error);
+	if (path)
+		events_from_path(&job->fed.events, path);
 }
 
 static void work_ahead(struct feeder *feeder)
@@ -106,9 +96,10 @@ static void work_ahead(struct feeder *feeder)
 
 	while (feeder->submitted < feeder->pieces->len && feeder->jobs.length < most &&
 	       feeder->ahead_bytes < MAX_AHEAD_BYTES) {
-		struct piece_job *job = g_new0(struct piece_job, 1);
+		struct piece_job *job =
+			g_queue_pop_head(&feeder->spares) ?: g_new0(struct piece_job, 1);
 
-		job->task.run = run_job;
+		job->task = (struct task){ .run = run_job };
 		job->feeder = feeder;
 		job->fed.piece = feeder->pieces->pdata[feeder->submitted++];
 		feeder->ahead_bytes += job->fed.piece->size;
@@ -140,7 +131,12 @@ struct fed_piece *feeder_take(struct feeder *feeder, GError **error)
 
 void feeder_release(struct fed_piece *fed)
 {
-	job_free((struct piece_job *)((char *)fed - offsetof(struct piece_job, fed)));
+	struct piece_job *job = (struct piece_job *)((char *)fed - offsetof(struct piece_job, fed));
+
+	if (job->feeder->spares.length < AHEAD_PER_THREAD)
+		g_queue_push_head(&job->feeder->spares, job);
+	else
+		job_free(job);
 }
 
 unsigned feeder_progress(const struct feeder *feeder)

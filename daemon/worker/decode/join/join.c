@@ -22,6 +22,7 @@ struct stream_lane {
 	struct traced_thread *running; /* at the end of the piece before */
 	uint64_t losses;
 	enum gap_reason last_loss;
+	unsigned doubt_gap; /* the number, from 1, of the gap for the last piece's times; or 0 */
 };
 
 struct join {
@@ -266,6 +267,23 @@ static void enter_piece(struct join *join, struct stream_lane *lane)
 			       piece->loss);
 }
 
+/* A clock that has gone back for good makes one gap, and not one for each piece. */
+static void note_doubt(struct join *join, struct stream_lane *lane, const struct fed_piece *fed)
+{
+	const struct time_doubt *doubt = &fed->events.doubt;
+	GArray *gaps = join->joined->stream_gaps;
+
+	if (doubt->exists && !lane->doubt_gap) {
+		add_stream_gap(join, fed->piece->stream, doubt->from_ns, NO_TIME, GAP_BAD_TIME);
+		lane->doubt_gap = gaps->len;
+	}
+	if (doubt->exists)
+		g_array_index(gaps, struct open_gap, lane->doubt_gap - 1).until_ns =
+			doubt->until_ns;
+	else
+		lane->doubt_gap = 0;
+}
+
 static void leave_piece(struct join *join, struct stream_lane *lane)
 {
 	struct fed_piece *fed = g_queue_pop_head(&lane->pieces);
@@ -278,6 +296,7 @@ static void leave_piece(struct join *join, struct stream_lane *lane)
 	totals->last_ns = MAX(totals->last_ns, fed->events.last_ns);
 	if (totals->first_ns == NO_TIME)
 		totals->first_ns = fed->events.first_ns;
+	note_doubt(join, lane, fed);
 	coverage_pass_piece(join->coverage, fed->piece, totals->last_ns,
 			    fed->events.ends_in_kernel);
 	if (stream->unreported_loss == GAP_TRUNCATED &&
@@ -355,8 +374,12 @@ static bool admit_piece(struct join *join, GError **error)
 	return true;
 }
 
-static bool starts_before(const struct piece *piece, const struct stream_lane *lane)
+/* Whatever its time says, a piece is of no use before those of its own stream have been joined. */
+static bool starts_before(const struct join *join, const struct piece *piece,
+			  const struct stream_lane *lane)
 {
+	if (lane_of(join, piece->stream)->pieces.length > 1)
+		return false;
 	return (COMPARE(piece->order, lane->order)
 			?: piece_compare_place(piece, lane_piece(lane)->piece)) < 0;
 }
@@ -369,7 +392,7 @@ static bool merge(struct join *join, GError **error)
 		struct stream_lane *lane =
 			g_sequence_iter_is_end(first) ? NULL : g_sequence_get(first);
 
-		if (piece && (!lane || starts_before(piece, lane))) {
+		if (piece && (!lane || starts_before(join, piece, lane))) {
 			if (!admit_piece(join, error))
 				return false;
 		} else if (lane) {
@@ -418,10 +441,9 @@ static void finish_thread(struct join *join, struct traced_thread *thread)
 	rows_flush(&stack->rows);
 }
 
-static void lane_free(void *lane)
+static void release_pieces(UNUSED void *stream, void *lane, UNUSED void *context)
 {
 	g_queue_clear_full(&((struct stream_lane *)lane)->pieces, (GDestroyNotify)feeder_release);
-	g_free(lane);
 }
 
 static struct joined *joined_new(struct session_writer *writer)
@@ -435,7 +457,7 @@ static struct joined *joined_new(struct session_writer *writer)
 					      writer->functions };
 	joined->threads = g_ptr_array_new_with_free_func((GDestroyNotify)traced_thread_free);
 	joined->stream_gaps = g_array_new(false, false, sizeof(struct open_gap));
-	joined->totals = g_hash_table_new_full(NULL, NULL, NULL, lane_free);
+	joined->totals = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	for (unsigned i = 0; i < source->streams->len; i++) {
 		struct stream_lane *lane = g_new0(struct stream_lane, 1);
 
@@ -486,6 +508,7 @@ struct joined *join_all(struct session_writer *writer, GError **error)
 	for (unsigned i = 0; merged && i < joined->threads->len; i++)
 		finish_thread(&join, joined->threads->pdata[i]);
 	coverage_free(join.coverage);
+	g_hash_table_foreach(joined->totals, release_pieces, NULL);
 	feeder_free(join.feeder);
 	return merged && chunk_writer_finish(joined->world.writer, error) ? g_steal_pointer(&joined)
 									  : NULL;

@@ -41,7 +41,7 @@ static bool write_streams(struct session_writer *writer, const struct joined *jo
 		if (!write_stream(writer, stream, joined_totals(joined, stream), error))
 			return false;
 		for (unsigned k = 0; (piece = stream_piece(stream, k)); k++)
-			if (piece->failed &&
+			if (piece->failure &&
 			    !sql_add_row(writer->db, "failed_pieces", error,
 					 column_int("stream", stream->id), column_int("piece", k)))
 				return false;
