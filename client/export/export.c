@@ -13,7 +13,7 @@
 static bool (*const writers[N_EXPORT_KINDS])(struct export_job *job, GError **error) = {
 	[EXPORT_HTML] = export_html,	 [EXPORT_PERFETTO] = export_perfetto,
 	[EXPORT_FOLDED] = export_folded, [EXPORT_NDJSON] = export_ndjson,
-	[EXPORT_SQLITE] = export_sqlite,
+	[EXPORT_SQLITE] = export_sqlite, [EXPORT_PPROF] = export_pprof,
 };
 
 struct export_request {
@@ -160,7 +160,7 @@ int verb_export(struct command *command)
 	    (command->json && !(format->traits & PRINTS_JSON) &&
 	     !output_leaves_room_for_json(request.output, format->name, &view.error)))
 		return command_misused(command, "%s", view.error->message);
-	if (format->kind != EXPORT_FOLDED)
+	if (format->kind != EXPORT_FOLDED && format->kind != EXPORT_PPROF)
 		filter_span_sources(view.filter);
 	else if (g_strcmp0(request.weight, "instructions") == 0)
 		view.filter->usable_sources = SOURCE_BIT(SOURCE_TRACE);

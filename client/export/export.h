@@ -22,4 +22,5 @@ bool export_folded(struct export_job *job, GError **error);
 bool export_html(struct export_job *job, GError **error);
 bool export_ndjson(struct export_job *job, GError **error);
 bool export_perfetto(struct export_job *job, GError **error);
+bool export_pprof(struct export_job *job, GError **error);
 bool export_sqlite(struct export_job *job, GError **error);

@@ -8,18 +8,10 @@
 #include "client/support/view.h"
 #include "common/session/recorded_stack.h"
 #include "common/session/samples.h"
+#include "common/session/session_facts.h"
 #include "common/session/thread_rank.h"
 
 #define MAX_FRAMES 128
-
-/* A session knows its signal only from the reason that a rule on signals gives. */
-static char *signal_of(const struct session_trigger *trigger)
-{
-	if (!trigger->reason ||
-	    !g_regex_match_simple("^SIG[A-Z0-9]+ (in|sent to) ", trigger->reason, G_REGEX_RAW, 0))
-		return NULL;
-	return g_strndup(trigger->reason, strcspn(trigger->reason, " "));
-}
 
 static const struct session_thread *busiest_thread(struct session *session)
 {
@@ -124,7 +116,7 @@ static bool add_best(json_object *stack, struct session *session,
 
 void summary_add_stack(json_object *row, struct session *session)
 {
-	g_autofree char *signal_name = signal_of(&session->trigger);
+	g_autofree char *signal_name = trigger_signal_name(&session->trigger);
 	const struct session_thread *triggering = triggering_thread(session);
 	const struct session_thread *thread =
 		triggering || signal_name ? triggering : busiest_thread(session);

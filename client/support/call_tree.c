@@ -91,16 +91,18 @@ static void leave(void *context, const struct walk_frame *frame)
 	struct tree_node *node = frame->data;
 	struct tree_totals *tally;
 
-	if (!node)
+	if (!node || (frame->is_context && tree->omits_context))
 		return;
 	node->flags &= frame->call.flags;
 	tally = &node->tallies[tree->tally];
 	tally->calls++;
+	tally->entries += call_was_entered(&frame->call) && !frame->began_earlier;
 	tally->instructions += frame->call.instructions;
 	tally->self_instructions += frame->self_instructions;
 	tally->ns += frame->call.duration_ns;
 	tally->self_ns += frame->self_ns;
 	tally->on_cpu_ns += frame->call.on_cpu_ns;
+	tally->self_on_cpu_ns += frame->self_on_cpu_ns;
 	tally->max_ns = MAX(tally->max_ns, frame->call.duration_ns);
 }
 

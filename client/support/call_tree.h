@@ -9,7 +9,8 @@
 
 struct tree_totals {
 	uint64_t calls, instructions, self_instructions;
-	int64_t ns, self_ns, on_cpu_ns, max_ns;
+	int64_t ns, self_ns, on_cpu_ns, self_on_cpu_ns, max_ns;
+	uint64_t entries; /* the calls whose entry the walk saw */
 };
 
 struct tree_node {
@@ -29,7 +30,8 @@ struct call_tree {
 	struct tree_node root;
 	GHashTable *nodes;
 	unsigned era;
-	bool merges_eras; /* the roots are calls of one function, wherever they were made */
+	bool merges_eras;   /* the roots are calls of one function, wherever they were made */
+	bool omits_context; /* callers that the filter does not take get nodes, and no tallies */
 
 	/* Settings for the next call_tree_add(). */
 	unsigned tally, max_levels;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/history/excerpt.h"
 #include "common/perf/stack_format.h"
 
 /* By bit. A flag without words shows in the name already. */
@@ -41,6 +42,11 @@ char *thread_describe(const struct session_thread *thread)
 		g_string_append_c(text, ')');
 	}
 	return g_string_free(text, false);
+}
+
+char *unseen_thread_describe(int tid)
+{
+	return tid == ANOTHER_TID ? g_strdup(ANOTHER_PROCESS) : g_strdup_printf("tid %d", tid);
 }
 
 void thread_to_json(json_object *object, const struct session_thread *thread)

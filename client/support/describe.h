@@ -7,6 +7,8 @@
 
 /* "server (tid 12, pid 10)" */
 char *thread_describe(const struct session_thread *thread);
+/* One that no source saw. */
+char *unseen_thread_describe(int tid);
 void thread_to_json(json_object *object, const struct session_thread *thread);
 
 /* "NAME DETAIL (what the flags say)" */

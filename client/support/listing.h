@@ -35,3 +35,9 @@ void listing_complete(struct listing *listing, const struct store *store,
 		      const struct store_survey *survey, GHashTable *sound_images);
 
 json_object *listing_to_json(const struct listing *listing);
+
+/* An import counts as made by the rule "import". */
+static inline const char *listing_rule(const struct listing *listing)
+{
+	return listing->rule ?: listing->origin ? "import" : NULL;
+}

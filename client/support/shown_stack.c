@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "client/support/aside.h"
 #include "client/support/shown_frame.h"
 #include "client/support/view.h"
+#include "common/session/aside.h"
 #include "common/session/samples.h"
 #include "common/session/thread_rank.h"
 
@@ -260,13 +260,6 @@ static void use_sample(struct shown_stack *shown, const struct sample *sample, i
 }
 
 /* Was it taken for the event itself, or had the thread stood still since then? */
-static bool is_of_the_trigger(const struct shown_stack *shown)
-{
-	return shown->recorded->since_ns <= 0 || g_strcmp0(shown->recorded->state, "signal") == 0 ||
-	       (shown->session->trigger.began_ns != NO_TIME &&
-		shown->thread == triggering_thread(shown->session));
-}
-
 /* As when the program has overwritten its stack, which cannot mislead the trace. */
 static bool trace_knows_better(const struct shown_stack *shown)
 {
@@ -305,7 +298,8 @@ struct shown_stack *shown_stack_find(const struct stack_question *question,
 
 	if (recorded_answers(shown, question) &&
 	    (!is_traced_then ||
-	     (!rewinds && is_of_the_trigger(shown) && !trace_knows_better(shown)))) {
+	     (!rewinds && recorded_stack_is_of_trigger(shown->session, thread, shown->recorded) &&
+	      !trace_knows_better(shown)))) {
 		forget_frames(shown);
 		use_recorded(shown, question->fold_kernel);
 	} else if (is_traced_then ||

@@ -13,6 +13,7 @@ int verb_events(struct command *command);
 int verb_characterize(struct command *command);
 
 int verb_list(struct command *command);
+int verb_watch(struct command *command);
 int verb_show(struct command *command);
 int verb_keep(struct command *command);
 int verb_delete(struct command *command);
@@ -23,6 +24,7 @@ int verb_top(struct command *command);
 int verb_latency(struct command *command);
 int verb_memory(struct command *command);
 int verb_branches(struct command *command);
+int verb_diff(struct command *command);
 int verb_export(struct command *command);
 int verb_maps(struct command *command);
 int verb_sql(struct command *command);

@@ -15,7 +15,7 @@ char *tid_describe(struct session *session, int tid, int64_t ns)
 {
 	const struct session_thread *thread = session_thread_by_tid(session, tid, ns);
 
-	return thread ? thread_describe(thread) : g_strdup_printf("tid %d", tid);
+	return thread ? thread_describe(thread) : unseen_thread_describe(tid);
 }
 
 static double share_of(const struct account *account, const struct account_part *part)

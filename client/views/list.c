@@ -11,7 +11,7 @@
 
 struct choice {
 	char *since, *until, *rule, *comm, *unit, *function;
-	int pid;
+	int pid, lines;
 	gboolean check;
 	int64_t since_us, until_us;
 };
@@ -110,11 +110,6 @@ static bool takes_process(const struct choice *choice, struct session *session)
 }
 
 /* Counts in @undecoded a session that might match if it were decoded. */
-static const char *rule_of(const struct listing *listing)
-{
-	return listing->rule ?: listing->origin ? "import" : NULL;
-}
-
 static bool takes(const struct choice *choice, const struct listing *listing, unsigned *undecoded)
 {
 	bool by_process = choice->pid >= 0 || choice->comm || choice->unit;
@@ -124,7 +119,7 @@ static bool takes(const struct choice *choice, const struct listing *listing, un
 	if ((choice->since || choice->until) &&
 	    !(parse_iso(listing->time, &us) && us >= choice->since_us && us <= choice->until_us))
 		return false;
-	if (choice->rule && !g_pattern_match_simple(choice->rule, rule_of(listing) ?: ""))
+	if (choice->rule && !g_pattern_match_simple(choice->rule, listing_rule(listing) ?: ""))
 		return false;
 	if (!by_process && !choice->function)
 		return true;
@@ -182,7 +177,7 @@ static void print_listing(struct listing *listing, const struct store *store,
 	table_cell(table, "%s%s", listing->state, listing->kept ? ", kept" : "");
 	table_text(table, format_size(listing->bytes).text);
 	table_text(table, instructions < 0 ? NULL : format_count((uint64_t)instructions).text);
-	table_text(table, rule_of(listing));
+	table_text(table, listing_rule(listing));
 	table_text(table, comm);
 	table_text(table, listing->problem ?: listing->reason ?: listing->origin);
 }
@@ -205,6 +200,23 @@ static void print_other_space(const struct store_survey *survey)
 			format_size(survey->bytes).text, format_size(bytes).text);
 }
 
+/* The index in @ids from which on no more sessions match than were asked for. */
+static unsigned find_first_listed(const struct choice *choice, const struct store *store,
+				  const GArray *ids)
+{
+	unsigned first = ids->len, undecoded = 0;
+
+	if (ids->len <= (unsigned)choice->lines)
+		return 0;
+	for (int found = 0; first && found < choice->lines;) {
+		AUTO(listing)
+		struct listing *listing = listing_open(store, g_array_index(ids, int64_t, --first));
+
+		found += listing && takes(choice, listing, &undecoded);
+	}
+	return first;
+}
+
 static void print_sessions(const struct command *command, const struct choice *choice,
 			   const struct store *store, const GArray *ids)
 {
@@ -219,7 +231,7 @@ static void print_sessions(const struct command *command, const struct choice *c
 	if (!command->json)
 		table = table_with_columns(
 			">ID|TIME|STATE|>SIZE|>INSTRUCTIONS|RULE|PROCESS|REASON");
-	for (unsigned i = 0; i < ids->len; i++) {
+	for (unsigned i = find_first_listed(choice, store, ids); i < ids->len; i++) {
 		AUTO(listing)
 		struct listing *listing = listing_open(store, g_array_index(ids, int64_t, i));
 		bool taken = listing && takes(choice, listing, &undecoded);
@@ -249,10 +261,12 @@ static void print_sessions(const struct command *command, const struct choice *c
 
 int verb_list(struct command *command)
 {
-	__attribute__((cleanup(choice_clear))) struct choice choice = { .pid = ANY_PID,
-									.since_us = INT64_MIN,
-									.until_us = INT64_MAX };
+	__attribute__((cleanup(choice_clear))) struct choice choice = {
+		.pid = ANY_PID, .lines = INT_MAX, .since_us = INT64_MIN, .until_us = INT64_MAX
+	};
 	const GOptionEntry options[] = {
+		{ "lines", 'n', 0, G_OPTION_ARG_INT, &choice.lines,
+		  "Only the newest that match, this many", "N" },
 		{ "since", 0, 0, G_OPTION_ARG_FILENAME, &choice.since,
 		  "From this time on: 2h, 14:30, yesterday or a date", "TIME" },
 		{ "until", 0, 0, G_OPTION_ARG_FILENAME, &choice.until, "Up to this time", "TIME" },
@@ -285,6 +299,8 @@ int verb_list(struct command *command)
 		return command_misused(command, "--since is later than --until");
 	if (choice.pid < 0 && choice.pid != ANY_PID)
 		return command_misused(command, "--pid cannot be negative");
+	if (choice.lines < 1)
+		return command_misused(command, "--lines must be at least 1");
 	path = store_choose(command->store, false);
 	store = store_open(path, false, &error);
 	if (!store || !(ids = store_list(store, &error)))

@@ -277,7 +277,7 @@ static char *other_describe(const struct other *other)
 	if (other->thread)
 		return thread_describe(other->thread);
 	if (other->tid > 0)
-		return g_strdup_printf("tid %d", other->tid);
+		return unseen_thread_describe(other->tid);
 	return g_strdup(other->tid ? "an unknown thread" : "idle");
 }
 

@@ -3,10 +3,10 @@
  */
 #include <stdlib.h>
 
-#include "client/support/aside.h"
 #include "client/support/verbs.h"
 #include "client/support/view.h"
 #include "client/views/sampled.h"
+#include "common/session/aside.h"
 #include "common/session/gap.h"
 
 #define DEFAULT_LINES 40

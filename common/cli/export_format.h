@@ -9,6 +9,7 @@ enum export_kind {
 	EXPORT_HTML,
 	EXPORT_PERFETTO,
 	EXPORT_FOLDED,
+	EXPORT_PPROF,
 	EXPORT_NDJSON,
 	EXPORT_SQLITE,
 	EXPORT_BUNDLE,
@@ -31,6 +32,7 @@ enum export_trait {
 	TAKES_SYMFS = 1 << 6,
 	NEEDS_SPE = 1 << 7,
 	TAKES_SOURCE = 1 << 8,
+	TAKES_PROCESS = 1 << 9,
 };
 
 struct export_format {

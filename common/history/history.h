@@ -26,3 +26,8 @@ static inline const struct loaded_image *mapping_image(const struct mapping *map
 {
 	return (const struct loaded_image *)mapping->image;
 }
+
+/* The log in ID.raw, in the order in which it takes effect. A change's text lasts as its row does.
+ */
+sqlite3_stmt *changes_query(sqlite3 *raw, GError **error);
+struct change change_of_row(sqlite3_stmt *row);

@@ -38,7 +38,16 @@ static bool load_images(struct history *history, sqlite3 *raw, GError **error)
 	return rows && sql_done(rows, error);
 }
 
-static struct change read_change(sqlite3_stmt *row)
+sqlite3_stmt *changes_query(sqlite3 *raw, GError **error)
+{
+	return sql_query(raw, error,
+			 "SELECT at_ns, since_ns, kind, pid, tid, parent_pid, parent_tid,"
+			 " start_address, end_address, file_offset, image, text FROM changes"
+			 " ORDER BY at_ns, rowid",
+			 "");
+}
+
+struct change change_of_row(sqlite3_stmt *row)
 {
 	return (struct change){ .at_ns = sql_int64(row, 0, TIME_MIN),
 				.since_ns = sql_int64(row, 1, 0),
@@ -128,15 +137,10 @@ static void apply_change(struct history *history, const struct change *change)
 
 static bool load_changes(struct history *history, sqlite3 *raw, GError **error)
 {
-	g_autoptr(sqlite3_stmt) rows =
-		sql_query(raw, error,
-			  "SELECT at_ns, since_ns, kind, pid, tid, parent_pid, parent_tid,"
-			  " start_address, end_address, file_offset, image, text FROM changes"
-			  " ORDER BY at_ns, rowid",
-			  "");
+	g_autoptr(sqlite3_stmt) rows = changes_query(raw, error);
 
 	while (rows && sql_next(rows)) {
-		struct change change = read_change(rows);
+		struct change change = change_of_row(rows);
 
 		if (change.kind == CHANGE_START)
 			history->start_ns = change.at_ns;

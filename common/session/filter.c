@@ -20,6 +20,19 @@ struct filter *filter_new(void)
 	return filter;
 }
 
+struct filter *filter_copy(const struct filter *filter)
+{
+	struct filter *copy = g_memdup2(filter, sizeof(*filter));
+
+	copy->pids = filter->pids ? g_array_ref(filter->pids) : NULL;
+	copy->tids = filter->tids ? g_array_ref(filter->tids) : NULL;
+	copy->cpus = filter->cpus ? g_array_ref(filter->cpus) : NULL;
+	copy->comms = filter->comms ? g_ptr_array_ref(filter->comms) : NULL;
+	copy->function = g_strdup(filter->function);
+	copy->functions = NULL;
+	return copy;
+}
+
 void filter_free(struct filter *filter)
 {
 	if (!filter)

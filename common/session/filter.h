@@ -34,6 +34,8 @@ enum filter_default {
 };
 
 struct filter *filter_new(void);
+/* The same options, for another session. */
+struct filter *filter_copy(const struct filter *filter);
 void filter_free(struct filter *filter);
 DEFINE_AUTO(filter)
 

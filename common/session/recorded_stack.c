@@ -1,5 +1,7 @@
 #include "common/session/recorded_stack.h"
 
+#include "common/session/thread_rank.h"
+
 #include "common/session/calls.h"
 
 static GArray *read_recorded_frames(struct session *session, int64_t thread_id)
@@ -79,4 +81,11 @@ bool recorded_stack_holds(const struct recorded_stack *stack, const GArray *func
 		if (functions_hold(functions, recorded_frame_at(stack, i)->function_id))
 			return true;
 	return false;
+}
+
+bool recorded_stack_is_of_trigger(struct session *session, const struct session_thread *thread,
+				  const struct recorded_stack *stack)
+{
+	return stack->since_ns <= 0 || g_strcmp0(stack->state, "signal") == 0 ||
+	       (session->trigger.began_ns != NO_TIME && thread == triggering_thread(session));
 }

@@ -37,3 +37,7 @@ static inline const struct recorded_frame *recorded_frame_at(const struct record
 /* @stack may be NULL in these two. */
 bool recorded_stack_is_asleep(const struct recorded_stack *stack);
 bool recorded_stack_holds(const struct recorded_stack *stack, const GArray *functions);
+
+/* Is it where @thread was at the trigger, and not somewhere that it got to later? */
+bool recorded_stack_is_of_trigger(struct session *session, const struct session_thread *thread,
+				  const struct recorded_stack *stack);

@@ -134,23 +134,38 @@ static void read_sources(struct session *session)
 		session->best_source = SOURCE_SPE;
 }
 
-struct session *session_open_id(const struct store *store, int64_t id, GError **error)
+static struct session *read_file(const char *path)
 {
-	AUTO(session) struct session *session = g_new0(struct session, 1);
-	g_autofree char *path = store_file(store, id, "db");
+	struct session *session = g_new0(struct session, 1);
 
-	session->id = id;
 	session->strings = g_string_chunk_new(KIB);
-	session->store = store_open(store->path, false, error);
-	if (!session->store)
-		return NULL;
-	session->store->bundle = g_strdup(store->bundle);
 	session->db = sql_open(path, &session_format, &session->error);
 	if (session->db) {
 		read_summary(session);
 		read_sources(session);
 		operations_table_add(session->db, session, session_error(session));
-	} else if (session->error->code == ENOENT) {
+	}
+	return session;
+}
+
+struct session *session_open_file(const char *path, GError **error)
+{
+	AUTO(session) struct session *session = read_file(path);
+
+	return session_check(session, error) ? g_steal_pointer(&session) : NULL;
+}
+
+struct session *session_open_id(const struct store *store, int64_t id, GError **error)
+{
+	g_autofree char *path = store_file(store, id, "db");
+	AUTO(session) struct session *session = read_file(path);
+
+	session->id = id;
+	session->store = store_open(store->path, false, error);
+	if (!session->store)
+		return NULL;
+	session->store->bundle = g_strdup(store->bundle);
+	if (!session->db && session->error->code == ENOENT) {
 		explain_state(store, id, error);
 		return NULL;
 	}

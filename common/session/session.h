@@ -76,6 +76,8 @@ struct store *session_locate(const char *store_path, const char *name, int64_t *
 struct session *session_open(const char *store_path, const char *name, GError **error);
 /* Fails, saying what to do, unless the session is decoded. */
 struct session *session_open_id(const struct store *store, int64_t id, GError **error);
+/* One that is in no store yet, and so has neither `store` nor `id`. */
+struct session *session_open_file(const char *path, GError **error);
 void session_free(struct session *session);
 DEFINE_AUTO(session)
 

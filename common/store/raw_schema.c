@@ -12,6 +12,8 @@ const struct sql_format raw_format = {
 		"CREATE TABLE triggers(rule TEXT, reason TEXT, tid INTEGER, cpu INTEGER,"
 		" event_ns INTEGER, freeze_ns INTEGER, pid INTEGER, function TEXT, began_ns INTEGER);"
 		"CREATE TABLE notes(text TEXT, pid INTEGER);"
+		/* It has a row if the session was cut down to one process. */
+		"CREATE TABLE excerpt(pid INTEGER, has_kernel INTEGER);"
 
 		"CREATE TABLE buffers(id INTEGER PRIMARY KEY, name TEXT, framing INTEGER);"
 		"CREATE TABLE units(id INTEGER PRIMARY KEY, buffer INTEGER, trace_id INTEGER,"

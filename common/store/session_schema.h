@@ -45,6 +45,7 @@ enum call_flag {
 	X(GAP_PROBE, "probe", "the kernel ran an instruction that a probe displaced")          \
 	X(GAP_UNSEEN, "unseen", "the thread ran, or may have run, where no trace was kept")    \
 	X(GAP_FILTERED, "filtered", "a filter kept the code that ran here out of the trace")   \
+	X(GAP_WITHHELD, "withheld", "the bundle of one process leaves this code out")          \
 	X(GAP_NO_PATH, "no-path", "the trace counts these instructions but omits their path")  \
 	X(GAP_DECODER, "decoder-failed", "the decoder crashed or hung on this trace")          \
 	X(GAP_TOO_DEEP, "too-deep", "the call stack passed its limit and was begun again")     \

@@ -7,8 +7,6 @@
 #define SD_JOURNAL_SUPPRESS_LOCATION
 #include <systemd/sd-journal.h>
 
-#define MAX_FIELDS 6
-
 static bool stderr_is_journal(void)
 {
 	g_autofree char *stream = NULL;
@@ -23,7 +21,7 @@ static bool stderr_is_journal(void)
 static bool send_to_journal(int priority, const struct log_session *session, const char *text)
 {
 	g_autoptr(GPtrArray) fields = g_ptr_array_new_with_free_func(g_free);
-	struct iovec parts[MAX_FIELDS];
+	g_autofree struct iovec *parts = NULL;
 
 	g_ptr_array_add(fields, g_strconcat("MESSAGE=", text, NULL));
 	g_ptr_array_add(fields, g_strdup_printf("PRIORITY=%d", priority));
@@ -34,6 +32,9 @@ static bool send_to_journal(int priority, const struct log_session *session, con
 		g_ptr_array_add(fields, g_strdup_printf("BACKTRAIL_SESSION=%" PRId64, session->id));
 	if (session->rule)
 		g_ptr_array_add(fields, g_strconcat("BACKTRAIL_RULE=", session->rule, NULL));
+	for (char *const *fact = session->facts; fact && *fact; fact++)
+		g_ptr_array_add(fields, g_strdup(*fact));
+	parts = g_new(struct iovec, fields->len);
 	for (unsigned i = 0; i < fields->len; i++)
 		parts[i] = (struct iovec){ fields->pdata[i], strlen(fields->pdata[i]) };
 	return sd_journal_sendv(parts, (int)fields->len) >= 0;

@@ -16,8 +16,9 @@ void log_message(int priority, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 struct log_session {
 	const char *message_id;
-	int64_t id;	  /* 0 if it never got one */
-	const char *rule; /* or NULL */
+	int64_t id;	    /* 0 if it never got one */
+	const char *rule;   /* or NULL */
+	char *const *facts; /* NAME=VALUE each, for the journal; or NULL */
 };
 
 void log_session(int priority, struct log_session session, const char *format, ...)

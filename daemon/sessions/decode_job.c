@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/cli/facts.h"
 #include "daemon/sessions/fetch_job.h"
 
 /* At low priority on a busy machine, CPU time comes slowly. */
@@ -25,7 +26,7 @@ static bool take_back_result(const struct stage *stage, GError **error)
 }
 
 static bool run_decoder(const struct store *store, int64_t id, const struct config *config,
-			int lent, const cpu_set_t *cpus, GError **error)
+			int lent, const cpu_set_t *cpus, GStrv *ret_facts, GError **error)
 {
 	const struct worker_config *worker = &config->worker;
 	AUTO(stage) struct stage *stage = stage_new_decode(store, id, error);
@@ -47,17 +48,19 @@ static bool run_decoder(const struct store *store, int64_t id, const struct conf
 	if (fetch_wanted_names(config, raw, output->str) &&
 	    !sandbox_run(worker, &job, g_string_truncate(output, 0), error))
 		return false;
+	*ret_facts = facts_from_reply(output->str);
 	return take_back_result(stage, error) && stage_publish_db(stage, error);
 }
 
 bool decode_session(const struct store *store, int64_t id, const struct config *config, int lent,
-		    const cpu_set_t *cpus, GError **error)
+		    const cpu_set_t *cpus, GStrv *ret_facts, GError **error)
 {
 	enum session_state state = store_state(store, id);
 
 	if (state == SESSION_ABSENT)
 		return fail(error, "it was removed first");
-	if (state == SESSION_DECODED || run_decoder(store, id, config, lent, cpus, error))
+	if (state == SESSION_DECODED ||
+	    run_decoder(store, id, config, lent, cpus, ret_facts, error))
 		return true;
 	if (!g_error_matches(*error, BACKTRAIL_ERROR, ECANCELED))
 		store_mark_failed(store, id, (*error)->message, NULL);

@@ -23,6 +23,7 @@ struct decode_task {
 	struct saved_session session;
 	struct config *config; /* as it was when the worker started */
 	uint64_t bytes;	       /* of ID.db */
+	GStrv facts;
 	GError *error;
 };
 
@@ -33,6 +34,7 @@ static void task_free(void *data)
 	g_clear_pointer(&task->config, config_free);
 	g_free(task->session.rule);
 	loan_free(task->session.loan);
+	g_strfreev(task->facts);
 	g_clear_error(&task->error);
 	g_free(task);
 }
@@ -46,7 +48,7 @@ static bool decode_out_of_the_way(struct decode_task *task, int lent)
 	sched_getaffinity(0, sizeof(stay.cpus), &stay.cpus);
 	recorder_host_worker(queue->recorder, &stay);
 	decoded = decode_session(queue->store, task->session.id, task->config, lent, &stay.cpus,
-				 &task->error);
+				 &task->facts, &task->error);
 	recorder_host_worker(queue->recorder, NULL);
 	return decoded;
 }
@@ -80,7 +82,8 @@ static void report(struct decode_queue *queue, const struct decode_task *task)
 		recorder_spend(queue->recorder, &session->program, task->bytes, 0);
 	queue->decoded++;
 	log_session(LOG_INFO,
-		    (struct log_session){ MESSAGE_SESSION_DECODED, session->id, session->rule },
+		    (struct log_session){ MESSAGE_SESSION_DECODED, session->id, session->rule,
+					  task->facts },
 		    "session %" PRId64 " is decoded: backtrail show %" PRId64, session->id,
 		    session->id);
 	progress_set(queue->progress, session->id, SESSION_DECODED, NULL);

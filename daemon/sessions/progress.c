@@ -49,7 +49,7 @@ void progress_fail(struct progress_table *table, int64_t id, const char *rule,
 		id ? g_strdup_printf("session %" PRId64 " could not be %s: %s", id, what,
 				     error->message)
 		   : g_strdup_printf("a session could not be %s: %s", what, error->message);
-	log_session(LOG_ERR, (struct log_session){ MESSAGE_SESSION_FAILED, id, rule }, "%s",
+	log_session(LOG_ERR, (struct log_session){ MESSAGE_SESSION_FAILED, id, .rule = rule }, "%s",
 		    table->last_error);
 	progress_set(table, id, state, table->last_error);
 }

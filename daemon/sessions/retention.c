@@ -90,7 +90,7 @@ static void take_image(UNUSED void *inode, void *data, void *context)
 static void remove_session(struct pass *pass, const struct stored_session *session,
 			   const char *bound)
 {
-	const struct log_session entry = { MESSAGE_SESSION_REMOVED, session->id, NULL };
+	const struct log_session entry = { MESSAGE_SESSION_REMOVED, .id = session->id };
 	g_autoptr(GError) error = NULL;
 
 	if (!store_delete(pass->store, session->id, DELETE_UNLESS_KEPT, &error)) {

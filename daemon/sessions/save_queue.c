@@ -52,12 +52,12 @@ static void log_saved(const struct save_task *task)
 {
 	const char *reason = task->incident->triggers[0].reason;
 
-	log_session(
-		LOG_NOTICE,
-		(struct log_session){ MESSAGE_SESSION_SAVED, task->session.id, task->session.rule },
-		"session %" PRId64 " is saved (%s): %s%s%s", task->session.id,
-		format_size(task->session.bytes).text, task->session.rule, reason ? ": " : "",
-		reason ?: "");
+	log_session(LOG_NOTICE,
+		    (struct log_session){ MESSAGE_SESSION_SAVED, task->session.id,
+					  .rule = task->session.rule },
+		    "session %" PRId64 " is saved (%s): %s%s%s", task->session.id,
+		    format_size(task->session.bytes).text, task->session.rule, reason ? ": " : "",
+		    reason ?: "");
 }
 
 static void save_next(struct save_queue *queue);

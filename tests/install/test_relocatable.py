@@ -78,7 +78,8 @@ def test_the_service_is_installed_only_from_a_fit_place(packages, each_root):
 
     each_root.run("/opt/b/install-service; backtraild --check-config")
     assert each_root.run("systemd-analyze verify --man=no /etc/systemd/system/backtrail* 2>&1") == ""
-    assert each_root.run("systemctl is-enabled backtrail backtrail-push.timer") == "enabled\ndisabled\n"
+    assert each_root.run("systemctl is-enabled backtrail backtrail-push.timer backtrail-watch") == (
+        "enabled\ndisabled\ndisabled\n")
     assert each_root.run("stat -c '%a %U %G' /var/lib/backtrail") == "750 root backtrail\n"
     each_root.run("/opt/b/install-service --remove")
     assert each_root.run("find /etc /usr/local -name 'backtrail*'") == "/etc/backtrail\n/etc/backtrail/backtrail.yaml\n"

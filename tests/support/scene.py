@@ -102,6 +102,14 @@ def load_timeless(backtrail: Backtrail) -> int:
     return load(backtrail, {SERVER: run_of(SERVER, clock=0).trace.read_bytes()}, program())
 
 
+def load_recorded(backtrail: Backtrail) -> None:
+    """Into an empty store: the crashes of workloads/fixture.c on the board, traced (1) and sampled (2)."""
+    subprocess.run(["tar", "-x", "--no-same-owner", "-f", TOP / "tests/formats/1.recorded.tar.zst",
+                    "-C", backtrail.store.parent], check=True)
+    for session in 1, 2:
+        backtrail.run("decode", session)
+
+
 def load_all(backtrail: Backtrail) -> Backtrail:
     """The sessions from BOTH to HOSTILE."""
     load_both(backtrail)

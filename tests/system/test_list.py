@@ -33,6 +33,8 @@ def client(module_backtrail):
     (["--until", "Yesterday"], [OLD]), (["--since", "2020-03-01", "--until", "2020-03-02"], [OLD]),
     (["--until", "2020-03-01 13:59"], []), (["--until", "2020-03-01T14:00"], [OLD]),
     (["--until", "2020-03-01T12:00:00Z"], [OLD]),
+    (["-n", 2], [IMPORTED, UNDECODED]), (["-n", 9, "--rule", "crash"], [OLD]),
+    (["-n", 1, "--comm", "server"], [RECENT]),
     (["--rule", "crash"], [OLD]), (["--rule", "slow*"], [RECENT]), (["--rule", "slow"], []),
     (["--rule", "import"], [IMPORTED, UNDECODED]),
     (["--comm", "server"], [OLD, RECENT]), (["--process", "batch"], []), (["--pid", BATCH], []),

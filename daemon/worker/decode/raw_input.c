@@ -154,6 +154,14 @@ static bool load_scope(struct raw_input *source, GError **error)
 	return true;
 }
 
+/* Older files lack the table. */
+static bool is_excerpt(sqlite3 *raw)
+{
+	g_autoptr(sqlite3_stmt) query = sql_query(raw, NULL, "SELECT 1 FROM excerpt", "");
+
+	return query && sql_next(query);
+}
+
 static bool open_spool(struct raw_input *source, const char *directory, GError **error)
 {
 	source->spool = open_nameless(directory);
@@ -177,6 +185,7 @@ struct raw_input *raw_input_open(const char *raw_path, const char *scratch_direc
 	if (!source->raw || !load_session(source, error) || !load_streams(source, error) ||
 	    !load_runs(source, error) || !load_pauses(source, error) || !load_scope(source, error))
 		return NULL;
+	source->is_excerpt = is_excerpt(source->raw);
 	source->history = history_load(source->raw, error);
 	source->switches = source->history ? switches_load(source->raw, error) : NULL;
 	if (!source->switches || !open_spool(source, scratch_directory, error) ||

@@ -54,6 +54,7 @@ struct raw_input {
 	bool ordinal_times, bare_metal, has_clock;
 	char *scope;		     /* the cgroup that trace was held to, or NULL */
 	bool scope_shows_every_turn; /* since the kernel was traced too */
+	bool is_excerpt;	     /* other processes were cut out of the trace */
 	struct raw_clock clock;
 	GArray *runs;	    /* struct run */
 	GArray *pauses;	    /* struct raw_pause, without its thread */

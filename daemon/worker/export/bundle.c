@@ -3,7 +3,7 @@
 #include <zstd.h>
 
 #include "common/store/content.h"
-#include "daemon/worker/export/export.h"
+#include "daemon/worker/export/excerpt/excerpt.h"
 #include "daemon/worker/formats/bundle_format.h"
 #include "daemon/worker/formats/scratch.h"
 #include "daemon/worker/symbols/symbols.h"
@@ -114,6 +114,7 @@ bool export_bundle(const struct export *export, GError **error)
 	raw = sql_open(raw_path, &raw_format, error);
 	bundle = raw ? sql_create(export->output->draft, &format, error) : NULL;
 	return bundle && sql_script(bundle, BUNDLE_FILES_SCHEMA, error) &&
-	       bundle_copy_tables(raw, bundle, UINT64_MAX, error) &&
+	       (export->pid ? excerpt_write(export, bundle, error)
+			    : bundle_copy_tables(raw, bundle, UINT64_MAX, error)) &&
 	       add_images(export, bundle, error) && sql_finish(g_steal_pointer(&bundle), error);
 }

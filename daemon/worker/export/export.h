@@ -18,6 +18,8 @@ struct export
 	int64_t stream;	   /* a row of `streams`, or 0 for all */
 	const char *image; /* the path or name of the one binary that is wanted, or NULL */
 	const char *symfs; /* where the binaries of a perf.data go, or NULL */
+	int pid;	   /* the one process that a bundle holds, or 0 for all */
+	bool has_kernel;   /* with the kernel's part in that process */
 };
 
 /* Each fails, saying why, if there is nothing to write. */

@@ -5,7 +5,7 @@
 
 #include "common/base/file_stamp.h"
 #include "common/base/sql.h"
-#include "common/history/lookup.h"
+#include "common/history/excerpt.h"
 #include "daemon/worker/model/decode_options.h"
 #include "daemon/worker/model/range.h"
 
@@ -79,6 +79,11 @@ struct image {
 static inline bool image_is_probe_page(const struct image *image)
 {
 	return image && g_strcmp0(image->public.path, "[uprobes]") == 0;
+}
+
+static inline bool image_is_withheld(const struct image *image)
+{
+	return g_strcmp0(image->public.path, EXCERPT_PARENT_PATH) == 0;
 }
 
 static inline bool function_is_of_go(const struct function *function)

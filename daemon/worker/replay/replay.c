@@ -89,6 +89,11 @@ void replay_free(struct replay *replay)
 	g_free(replay);
 }
 
+struct raw_input *replay_input(const struct replay *replay)
+{
+	return replay->source;
+}
+
 const struct replay_image *replay_image(struct replay *replay, int64_t id)
 {
 	struct image *image = images_find(replay->source->images, id);

@@ -6,6 +6,7 @@
 #include "common/store/store.h"
 #include "daemon/worker/model/range.h"
 
+struct raw_input;
 struct replay;
 
 struct replay_packet {
@@ -23,6 +24,9 @@ typedef bool replay_packet_fn(void *context, const struct replay_packet *packet)
 struct replay *replay_open(const struct store *store, int64_t id, GError **error);
 void replay_free(struct replay *replay);
 DEFINE_AUTO(replay)
+
+/* ID.raw, as the decode saw it. */
+struct raw_input *replay_input(const struct replay *replay);
 
 /* The row @id of `images`; NULL if its bytes are not available. */
 const struct replay_image *replay_image(struct replay *replay, int64_t id);

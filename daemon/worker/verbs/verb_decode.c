@@ -3,7 +3,7 @@
 
 #include "common/cli/fetch_request.h"
 #include "common/cli/terminal.h"
-#include "common/session/session.h"
+#include "common/session/session_facts.h"
 #include "daemon/worker/decode/decode.h"
 #include "daemon/worker/import/import.h"
 #include "daemon/worker/verbs/decoding.h"
@@ -96,6 +96,17 @@ static void ask_for_names(void)
 		fprintf(stderr, "%s %" PRId64, i ? "" : NAMES_WANTED, sql_int64(images, 0, 0));
 }
 
+/* For the journal, since the daemon does not open what the worker wrote. */
+static void tell_facts(void)
+{
+	AUTO(session) struct session *session = session_open_file(STAGE_DB, NULL);
+	AUTO_FACTS struct facts facts = { 0 };
+
+	if (session)
+		session_read_facts(session, &facts);
+	facts_reply(&facts, stderr);
+}
+
 int verb_decode_stage(struct command *command)
 {
 	AUTO_DECODING struct decoding decoding = { 0 };
@@ -106,6 +117,7 @@ int verb_decode_stage(struct command *command)
 	decoding.options.progress = false;
 	if (!decode_stage(".", &decoding.options, &error))
 		return command_failed(error);
+	tell_facts();
 	ask_for_names();
 	return EXIT_SUCCESS;
 }

@@ -18,9 +18,13 @@ static bool (*const writers[N_EXPORT_KINDS])(const struct export *export, GError
 	[EXPORT_SPE_RECORDS] = export_spe_records,
 };
 
+#define ALL_PROCESSES INT32_MIN
+
 struct trace_export_request {
 	char *format, *output, *image, *symfs, *source;
 	gint64 stream;
+	int pid;
+	gboolean kernel;
 };
 
 static void request_clear(struct trace_export_request *request)
@@ -49,6 +53,12 @@ static const struct export_format *choose_format(const struct trace_export_reque
 		set_error(error, EINVAL, "the format %s does not take --symfs", format->name);
 	else if (request->source && !(format->traits & TAKES_SOURCE))
 		set_error(error, EINVAL, "the format %s does not take --source", format->name);
+	else if (request->pid != ALL_PROCESSES && !(format->traits & TAKES_PROCESS))
+		set_error(error, EINVAL, "the format %s does not take --pid", format->name);
+	else if (request->pid != ALL_PROCESSES && request->pid < 1)
+		set_error(error, EINVAL, "--pid must be at least 1");
+	else if (request->kernel && request->pid == ALL_PROCESSES)
+		set_error(error, EINVAL, "--kernel goes with --format bundle --pid PID");
 	else if (!json || format->traits & PRINTS_JSON ||
 		 output_leaves_room_for_json(request->output, format->name, error))
 		return format;
@@ -72,7 +82,9 @@ static bool run_export(const struct command *command, const struct trace_export_
 	struct export export = { .store_option = command->store,
 				 .stream = MAX(request->stream, 0),
 				 .image = request->image,
-				 .symfs = request->symfs };
+				 .symfs = request->symfs,
+				 .pid = MAX(request->pid, 0),
+				 .has_kernel = request->kernel };
 	AUTO(store)
 	struct store *store =
 		format ? session_locate(command->store, command->argv[1], &export.id, error) : NULL;
@@ -115,8 +127,9 @@ static bool run_export(const struct command *command, const struct trace_export_
 
 int verb_export_trace(struct command *command)
 {
-	__attribute__((cleanup(
-		request_clear))) struct trace_export_request request = { .stream = ALL_STREAMS };
+	__attribute__((cleanup(request_clear))) struct trace_export_request request = {
+		.stream = ALL_STREAMS, .pid = ALL_PROCESSES
+	};
 	const GOptionEntry entries[] = {
 		{ "format", 'f', 0, G_OPTION_ARG_FILENAME, &request.format, "What to write",
 		  "FORMAT" },
@@ -131,6 +144,10 @@ int verb_export_trace(struct command *command)
 		{ "source", 0, 0, G_OPTION_ARG_FILENAME, &request.source,
 		  "Count from this source (autofdo; default: trace, if there is any)",
 		  "trace|spe" },
+		{ "pid", 0, 0, G_OPTION_ARG_INT, &request.pid,
+		  "Only this process, with nothing of any other (bundle)", "PID" },
+		{ "kernel", 0, 0, G_OPTION_ARG_NONE, &request.kernel,
+		  "With --pid: also the kernel's code, and what it did for the process", NULL },
 		{ 0 },
 	};
 	g_autofree char *details =

@@ -47,7 +47,9 @@ static void take_over(struct reference *reference)
 		walker_no_code(reference->walker, reference->next);
 }
 
-/* OpenCSD holds some elements back until the next branch, so times are passed by offset. */
+/* OpenCSD holds some elements back until the next branch, so times are passed by offset. So is a
+ * Trace On in an excerpt, where times follow it that must not count for the thread before.
+ */
 static void catch_up(struct reference *reference, uint64_t offset)
 {
 	const struct packets *packets = reference->packets;
@@ -61,6 +63,8 @@ static void catch_up(struct reference *reference, uint64_t offset)
 			take_over(reference);
 		if (packet->type == PACKET_TIME)
 			walker_time(reference->walker);
+		if (packet->type == PACKET_TRACE_ON && reference->walker->source->is_excerpt)
+			walker_trace_on(reference->walker);
 		if (packet->type == PACKET_EXCEPTION)
 			reference->exception = packet;
 		if (packet->type == PACKET_SYNC) {

@@ -250,6 +250,8 @@ static struct image *find_image(struct walker *walker, uint64_t address, struct 
 	*ret_reason = image->state == IMAGE_MISMATCH ? GAP_MISMATCH : GAP_MISSING_IMAGE;
 	if (G_UNLIKELY(image->state == IMAGE_MISSING) && image_is_probe_page(image))
 		*ret_reason = GAP_PROBE;
+	if (G_UNLIKELY(image->state == IMAGE_MISSING) && image_is_withheld(image))
+		*ret_reason = GAP_WITHHELD;
 	return image;
 }
 

@@ -212,8 +212,11 @@ static const struct flow_event *join_slice(struct join *join, struct stream_lane
 					   const struct flow_event *slice)
 {
 	const struct fed_piece *fed = lane_piece(lane);
-	const bool is_cpu_wide = fed->piece->run->raw.tid < 0;
-	const struct flow_event *end = is_cpu_wide ? skip_handover(join, lane, slice) : NULL;
+	/* An excerpt's trace stops where the thread id changes, which hides nothing of the thread.
+	 */
+	const bool has_handovers =
+		fed->piece->run->raw.tid < 0 && (!join->source->is_excerpt || join->source->scope);
+	const struct flow_event *end = has_handovers ? skip_handover(join, lane, slice) : NULL;
 	struct traced_thread *thread;
 
 	if (end) {
@@ -223,7 +226,7 @@ static const struct flow_event *join_slice(struct join *join, struct stream_lane
 	thread = find_thread(join, fed->piece->stream, slice);
 	bridge(join, lane, thread, slice);
 	end = transfer_slice(thread, slice);
-	if (is_cpu_wide && trace_stops_at(fed, end))
+	if (has_handovers && trace_stops_at(fed, end))
 		scheduler_park(thread);
 	traced_thread_add_slice(thread, slice->instruction, end->instruction - slice->instruction,
 				slice->time);

@@ -3,11 +3,9 @@
 #include "common/base/units.h"
 #include "daemon/worker/decode/spe/places.h"
 #include "daemon/worker/decode/spe/runs.h"
-#include "daemon/worker/decode/switches.h"
 
 /* Between the unit's clock and the moments at which the kernel started and stopped it. */
 #define SLACK_NS NS_PER_MS
-#define EVERY_RECORD_HAS (1U << SPE_PC | 1U << SPE_KIND | 1U << SPE_EVENT_BITS)
 
 /* One CPU's records, or one thread's. */
 struct unit_state {
@@ -34,24 +32,6 @@ struct spe_decoder {
 	size_t count;
 	struct operation chunk[OPERATIONS_PER_CHUNK];
 };
-
-static bool is_sound(const struct spe_record *record)
-{
-	const uint64_t class = record->values[SPE_KIND] >> 8;
-
-	return !record->is_spoilt && (record->fields & EVERY_RECORD_HAS) == EVERY_RECORD_HAS &&
-	       class <= SPE_CLASS_BRANCH &&
-	       (class == SPE_CLASS_BRANCH || !spe_has(record, SPE_TARGET)) &&
-	       (class != SPE_CLASS_BRANCH || !spe_has(record, SPE_DATA_VIRTUAL));
-}
-
-/* On the clock of ID.raw, or NO_TIME. */
-static int64_t time_of(const struct spe_run *run, const struct spe_record *record)
-{
-	if (!run->has_clock || !spe_has(record, SPE_TICKS))
-		return NO_TIME;
-	return CLAMP(raw_clock_time(&run->clock, record->values[SPE_TICKS]), -1, TIME_MAX - 1);
-}
 
 static bool flush_chunk(struct spe_decoder *decoder, GError **error)
 {
@@ -84,24 +64,20 @@ static bool add_gap(struct spe_decoder *decoder, enum gap_reason reason, int64_t
 			     column_time("until_ns", session_time(input, until_ns)));
 }
 
-static struct thread_row *thread_of(struct spe_decoder *decoder, const struct spe_record *record,
-				    int64_t from_ns, int64_t until_ns)
+static struct thread_row *thread_of(struct spe_decoder *decoder, struct spe_origin origin)
 {
-	const struct raw_input *input = decoder->writer->input;
-	const struct spe_run *run = decoder->run;
+	const struct history *history = decoder->writer->input->history;
 	const struct thread_row *last = decoder->thread;
-	int tid = spe_has(record, SPE_THREAD) ? (int)(record->values[SPE_THREAD] & INT32_MAX)
-					      : run->tid;
+	const int tid = origin.tid;
 
-	if (tid < 0 && from_ns == until_ns && run->cpu >= 0)
-		tid = switches_thread_at(input->switches, run->cpu, from_ns);
 	/* An id is not given out again until its thread has ended. */
-	if (!last || last->tid != tid || !last->known || last->known->exit_ns < until_ns)
-		decoder->thread = writer_thread(
-			decoder->writer, tid,
-			tid < 0 ? NULL
-				: history_find_thread(input->history, tid, from_ns, until_ns),
-			NULL);
+	if (!last || last->tid != tid || !last->known || last->known->exit_ns < origin.until_ns)
+		decoder->thread =
+			writer_thread(decoder->writer, tid,
+				      tid < 0 ? NULL
+					      : history_find_thread(history, tid, origin.from_ns,
+								    origin.until_ns),
+				      NULL);
 	return decoder->thread;
 }
 
@@ -138,10 +114,10 @@ static bool add_operation(struct spe_decoder *decoder, const struct spe_record *
 			  GError **error)
 {
 	const struct spe_run *run = decoder->run;
-	const int64_t at_ns = time_of(run, record);
-	const int64_t from_ns = at_ns == NO_TIME ? run->from_ns : at_ns;
-	const int64_t until_ns = at_ns == NO_TIME ? run->until_ns : at_ns;
-	struct thread_row *thread = thread_of(decoder, record, from_ns, until_ns);
+	const int64_t at_ns = spe_record_time(run, record);
+	const struct spe_origin origin =
+		spe_record_origin(decoder->writer->input->switches, run, record);
+	struct thread_row *thread = thread_of(decoder, origin);
 	struct operation *operation = &decoder->chunk[decoder->count++];
 	struct unit_state *unit = decoder->unit;
 
@@ -161,7 +137,7 @@ static bool add_operation(struct spe_decoder *decoder, const struct spe_record *
 	thread->operations++;
 	decoder->total++;
 	return places_name(decoder->places, operation, thread, spe_address(record->values[SPE_PC]),
-			   from_ns, until_ns, error) &&
+			   origin.from_ns, origin.until_ns, error) &&
 	       (decoder->count < OPERATIONS_PER_CHUNK || flush_chunk(decoder, error));
 }
 
@@ -191,8 +167,8 @@ static bool is_within_run(const struct spe_run *run, int64_t ns)
 static bool take_record(void *context, const struct spe_record *record, GError **error)
 {
 	struct spe_decoder *decoder = context;
-	const bool is_usable =
-		is_sound(record) && is_within_run(decoder->run, time_of(decoder->run, record));
+	const bool is_usable = spe_record_is_sound(record) &&
+			       is_within_run(decoder->run, spe_record_time(decoder->run, record));
 
 	decoder->may_repeat &= !is_usable || !spe_has(record, SPE_TICKS) ||
 			       record->values[SPE_TICKS] <= decoder->unit->last_ticks;
@@ -247,11 +223,11 @@ struct first_time {
 static bool take_first_time(void *context, const struct spe_record *record, UNUSED GError **error)
 {
 	struct first_time *first = context;
-	const int64_t ns = time_of(first->run, record);
+	const int64_t ns = spe_record_time(first->run, record);
 
-	if (is_sound(record) && ns >= 0)
+	if (spe_record_is_sound(record) && ns >= 0)
 		first->ns = MIN(first->ns, ns);
-	return !is_sound(record);
+	return !spe_record_is_sound(record);
 }
 
 /* Without a trigger or trace, time 0 is that of the first record. */

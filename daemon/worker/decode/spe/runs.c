@@ -1,5 +1,7 @@
 #include "daemon/worker/decode/spe/runs.h"
 
+#define EVERY_RECORD_HAS (1U << SPE_PC | 1U << SPE_KIND | 1U << SPE_EVENT_BITS)
+
 struct run_reader {
 	/* Read on from `at` as far as @stop. */
 	bool (*advance)(struct run_reader *reader, size_t stop, GError **error);
@@ -125,4 +127,35 @@ bool spe_run_packets(sqlite3 *raw, const struct spe_run *run, spe_packet_fn *tak
 		raw, run,
 		&(struct run_reader){ advance_by_packets, .take_packet = take, .context = context },
 		error);
+}
+
+bool spe_record_is_sound(const struct spe_record *record)
+{
+	const uint64_t class = record->values[SPE_KIND] >> 8;
+
+	return !record->is_spoilt && (record->fields & EVERY_RECORD_HAS) == EVERY_RECORD_HAS &&
+	       class <= SPE_CLASS_BRANCH &&
+	       (class == SPE_CLASS_BRANCH || !spe_has(record, SPE_TARGET)) &&
+	       (class != SPE_CLASS_BRANCH || !spe_has(record, SPE_DATA_VIRTUAL));
+}
+
+int64_t spe_record_time(const struct spe_run *run, const struct spe_record *record)
+{
+	if (!run->has_clock || !spe_has(record, SPE_TICKS))
+		return NO_TIME;
+	return CLAMP(raw_clock_time(&run->clock, record->values[SPE_TICKS]), -1, TIME_MAX - 1);
+}
+
+struct spe_origin spe_record_origin(const struct switches *switches, const struct spe_run *run,
+				    const struct spe_record *record)
+{
+	const int64_t at_ns = spe_record_time(run, record);
+	struct spe_origin origin = { run->tid, at_ns == NO_TIME ? run->from_ns : at_ns,
+				     at_ns == NO_TIME ? run->until_ns : at_ns };
+
+	if (spe_has(record, SPE_THREAD))
+		origin.tid = (int)(record->values[SPE_THREAD] & INT32_MAX);
+	if (origin.tid < 0 && origin.from_ns == origin.until_ns && run->cpu >= 0)
+		origin.tid = switches_thread_at(switches, run->cpu, origin.from_ns);
+	return origin;
 }

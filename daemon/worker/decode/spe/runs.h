@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/store/raw.h"
+#include "daemon/worker/decode/switches.h"
 #include "daemon/worker/formats/spe.h"
 
 struct spe_run {
@@ -32,3 +33,16 @@ bool spe_run_records(sqlite3 *raw, const struct spe_run *run, enum spe_reading r
 		     spe_record_fn *take, void *context, GError **error);
 bool spe_run_packets(sqlite3 *raw, const struct spe_run *run, spe_packet_fn *take, void *context,
 		     GError **error);
+
+bool spe_record_is_sound(const struct spe_record *record);
+/* On the clock of ID.raw, or NO_TIME. */
+int64_t spe_record_time(const struct spe_run *run, const struct spe_record *record);
+
+/* Who made a record, or -1, and between which times. */
+struct spe_origin {
+	int tid;
+	int64_t from_ns, until_ns;
+};
+
+struct spe_origin spe_record_origin(const struct switches *switches, const struct spe_run *run,
+				    const struct spe_record *record);

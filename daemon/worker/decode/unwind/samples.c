@@ -44,7 +44,7 @@ static bool add_samples(struct session_writer *writer, bool is_arm, int64_t free
 	g_autoptr(GArray) stack = g_array_new(false, false, sizeof(struct unwound_frame));
 	struct decoder decoder = { writer, unwinder, &rows, stack, freeze_ns };
 
-	return stack_chunks_read(writer,
+	return stack_chunks_read(writer->input->raw,
 				 (struct stack_chunks){ "samples",
 							"SELECT data, cpu FROM sample_chunks", 0,
 							add_sample, &decoder },

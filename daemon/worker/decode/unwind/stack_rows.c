@@ -25,10 +25,9 @@ static bool read_chunk(const struct stack_chunks *chunks, sqlite3_stmt *row, uin
 	return true;
 }
 
-bool stack_chunks_read(const struct session_writer *writer, struct stack_chunks chunks,
-		       GError **error)
+bool stack_chunks_read(sqlite3 *raw, struct stack_chunks chunks, GError **error)
 {
-	g_autoptr(sqlite3_stmt) rows = sql_query(writer->input->raw, error, chunks.query, "");
+	g_autoptr(sqlite3_stmt) rows = sql_query(raw, error, chunks.query, "");
 	g_autofree uint8_t *bytes = g_malloc(RAW_CHUNK_SIZE);
 
 	while (rows && sql_next(rows))

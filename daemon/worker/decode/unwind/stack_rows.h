@@ -13,8 +13,7 @@ struct stack_chunks {
 	void *context;
 };
 
-bool stack_chunks_read(const struct session_writer *writer, struct stack_chunks chunks,
-		       GError **error);
+bool stack_chunks_read(sqlite3 *raw, struct stack_chunks chunks, GError **error);
 
 /* The id of the innermost of @frames, which unwind() gave together with @cut; 0 on failure. */
 uint32_t stack_frame_id(struct session_writer *writer, const GArray *frames, const char *cut,

@@ -89,7 +89,7 @@ static bool add_waits(struct session_writer *writer, bool is_arm, int64_t freeze
 	g_autoptr(GHashTable) unended = g_hash_table_new(NULL, NULL);
 	struct wait_decoder decoder = { writer, unwinder, &rows, stack, freeze_ns, unended };
 
-	return stack_chunks_read(writer,
+	return stack_chunks_read(writer->input->raw,
 				 (struct stack_chunks){ "waits", "SELECT data FROM wait_chunks",
 							WAIT_PREFIX_SIZE, add_wait, &decoder },
 				 error);

@@ -1,4 +1,4 @@
-#include "client/support/aside.h"
+#include "common/session/aside.h"
 
 #include <string.h>
 
