@@ -9,7 +9,7 @@
 static bool survey_stream(const struct raw_input *input, const struct stream *stream,
 			  json_object *row, GError **error)
 {
-	AUTO(parser) struct parser *parser = parser_new();
+	AUTO(parser) struct parser *parser = parser_new(true);
 	g_autoptr(GByteArray) bytes = g_byte_array_new();
 	uint64_t size = 0, fast_size = 0, timestamps = 0;
 	const struct piece *piece;
