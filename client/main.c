@@ -27,6 +27,8 @@ static const struct verb verbs[] = {
 	{ "sql", "SESSION QUERY", "Ask one session, or all, in SQL", verb_sql },
 	{ "insns", "SESSION", "Show instructions, with their source lines", verb_in_worker },
 	{ "packets", "SESSION", "Show the trace's packets", verb_in_worker },
+	{ "gdb", "SESSION [-- GDB-ARGUMENT...]", "Open gdb at the trigger, to run backwards",
+	  verb_in_worker },
 	{ "export", "SESSION --format FORMAT", "Write a session for another tool", verb_export },
 	{ "events", "[PATTERN]", "List what this CPU can count", verb_events },
 	{ "characterize", "-- COMMAND", "Count every event over runs of a command",

@@ -3,6 +3,7 @@
 #include "client/views/lock_owner.h"
 #include "client/views/slow_call.h"
 #include "client/views/stretches.h"
+#include "common/session/kept_core.h"
 #include "common/session/thread_rank.h"
 
 #define MAX_FRAMES 40
@@ -70,6 +71,16 @@ static void show_fault(struct session *session, json_object *json)
 	json_set_text(fault, "kind", stack->fault);
 	json_set(fault, "address",
 		 stack->has_fault_address ? json_address(stack->fault_address) : NULL);
+}
+
+static void show_core(struct session *session, json_object *json)
+{
+	g_autofree char *path = kept_core_find(session);
+
+	if (path && json)
+		json_set_text(json, "core", path);
+	else if (path)
+		say(STYLE_PLAIN, "Core: %s\n", path);
 }
 
 static bool is_crash(struct session *session)
@@ -219,6 +230,7 @@ void show_incident(const struct view *view, bool fold_kernel, json_object *json)
 	g_autofree char *owner = NULL;
 
 	show_fault(view->session, json);
+	show_core(view->session, json);
 	if (is_about_subject)
 		show_cause(view->session, json);
 	if (!thread)

@@ -11,6 +11,8 @@ int verb_find_function(struct command *command);
 int verb_open_bundle(struct command *command);
 int verb_insns(struct command *command);
 int verb_packets(struct command *command);
+int verb_gdb(struct command *command);
+int verb_gdb_server(struct command *command);
 int verb_survey(struct command *command);
 int verb_export_trace(struct command *command);
 
