@@ -71,3 +71,7 @@ def backtrail(boot):
     for session in WHOLE, CUT, KERNEL:
         backtrail.run("decode", session)
     return backtrail
+
+
+def test_x(backtrail):
+    pass

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define FN __attribute__((noinline))
@@ -55,9 +56,10 @@ FN static void checkout(int items)
 	qsort(basket, 3, sizeof(*basket), compare); /* sorted */
 	total += (int)strlen(motto + total % 2);    /* measured */
 	bill += taxed(basket[0]);		    /* taxed */
-	if (items > 1)
-		abort();   /* aborted */
-	total += bill % 2; /* billed */
+	total += bill % 2;
+	/* Both ways end at one instruction, so the core of one run fits the trace of the other. */
+	syscall(items > 1 ? SYS_kill : SYS_exit, items > 1 ? getpid() : 0, SIGABRT); /* ended */
+	total++;
 }
 
 int main(int argc, char **argv)
@@ -66,5 +68,5 @@ int main(int argc, char **argv)
 	if (!setjmp(escape))
 		give_up();
 	checkout(argc); /* checked out */
-	_exit(0);
+	return 1;
 }
