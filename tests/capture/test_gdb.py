@@ -46,8 +46,7 @@ crash 2 3000000
 stop_daemon
 start_daemon "{capture: {memory: 16M, kernel: true}, $rules}"
 crash 3
-await test "$(ls /var/lib/systemd/coredump | wc -l)" = 3
-step show backtrail show 1
+await sh -c '[ "$(ls /var/lib/systemd/coredump/*.zst | wc -l)" = 3 ]'
 cp -r /var/lib/systemd/coredump $results/cores
 """
 

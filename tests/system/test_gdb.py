@@ -1,5 +1,6 @@
 """The real gdb on generated traces. The truth is QEMU's log of each instruction, and gdb itself on the live program."""
 
+import itertools
 import re
 import shutil
 import struct
@@ -126,13 +127,15 @@ def test_backward_commands_go_by_lines_and_calls(module_backtrail, run):
     def at(reply):
         return int(re.findall(r"^(\d+)\t", reply, re.MULTILINE)[-1])
 
-    _, into, *_, measured, sorted_, left, _, _, _, returned, stack = debug(
+    _, into, _, _, *lines, left, _, _, _, returned, stack = debug(
         module_backtrail, run.session, "reverse-finish", f"tbreak {line_of(SOURCE, 'taxed') + 1}", "reverse-continue",
-        "reverse-next", "reverse-next", "reverse-next", "reverse-finish", f"tbreak {line_of(SOURCE, 'priced') + 1}",
+        *["reverse-next"] * 5, "reverse-finish", f"tbreak {line_of(SOURCE, 'priced') + 1}",
         "reverse-continue", "reverse-step", "reverse-step", "backtrace")
 
-    assert [at(reply) for reply in (into, measured, sorted_, left)] == \
-        [line_of(SOURCE, name) for name in ("ended", "measured", "sorted", "checked out")]
+    # Some versions of gdb stop at each part of a line.
+    assert [line for line, _ in itertools.groupby(map(at, lines))][:3] == \
+        [line_of(SOURCE, name) for name in ("taxed", "measured", "sorted")]
+    assert (at(into), at(left)) == (line_of(SOURCE, "ended"), line_of(SOURCE, "checked out"))
     assert at(returned) == line_of(SOURCE, "counted") + 2 and functions(stack) == ["fibonacci", "price", "main"]
 
 
@@ -143,6 +146,16 @@ def test_going_back_over_a_recursive_call_passes_its_inner_calls(module_backtrai
     *_, place = debug(module_backtrail, run.session, "reverse-continue", f"break {line_of(SOURCE, 'counted')}",
                       "ignore 1 8", "continue", "delete", *moves, "print $instruction")
     assert int(value(place)) == run.entries("fibonacci")[entry] - 1
+
+
+def test_a_long_run_finds_the_one_rare_call(backtrail, traces):
+    bench = traces / "bench"
+    backtrail.import_(bench / "perf.data", "--symfs", bench / "symfs")
+    *_, found, stack, start, again, end = debug(backtrail, 1, "break never_path", "break rare_path", "reverse-continue",
+                                                "backtrace", "reverse-continue", "continue", "continue")
+
+    assert "Breakpoint 2" in found and found == again and functions(stack)[-2:] == ["handle_request", "main"]
+    assert "trace begins here" in start and "trace ends here" in end
 
 
 def test_what_trace_does_not_hold_is_not_shown(module_backtrail, run):
@@ -266,5 +279,5 @@ def test_failures_name_their_cause(module_backtrail, run, tmp_path):
     assert "gdb is not installed" in refusal(run.session, PATH=str(tmp_path))
     assert "which is no program" in refusal(run.session, BACKTRAIL_GDB="/absent")
     assert "cannot read /absent" in refusal(run.session, "--core", "/absent")
-    assert "77" in refusal(run.session, "--tid", 77)
+    assert "no thread matches" in refusal(run.session, "--tid", 77)
     module_backtrail.run("gdb", run.session, "--", "-batch", "-nx", "-ex", "quit 7", status=7)

@@ -306,6 +306,7 @@ struct debuggee *debuggee_open(struct session *session, const struct debuggee_ch
 	if (choice->core)
 		take_core(debuggee, choice->core);
 	go_to_start(debuggee, choice->at_ns);
+	debuggee->outliner = outliner_new(debuggee->replay);
 	debuggee->code = code_map_new(session, debuggee->replay, choice->directory);
 	if (debuggee->leader->track->with_kernel)
 		code_map_add_process(debuggee->code, HISTORY_KERNEL, debuggee->moment_ns);
@@ -322,6 +323,7 @@ void debuggee_free(struct debuggee *debuggee)
 	g_ptr_array_unref(debuggee->threads);
 	g_ptr_array_unref(debuggee->remarks);
 	core_file_free(debuggee->core);
+	outliner_free(debuggee->outliner);
 	code_map_free(debuggee->code);
 	g_clear_pointer(&debuggee->replay, replay_free);
 	g_free(debuggee);

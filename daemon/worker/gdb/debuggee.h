@@ -30,6 +30,7 @@ struct debuggee_thread {
 struct debuggee {
 	struct session *session;
 	struct replay *replay;
+	struct outliner *outliner;
 	struct code_map *code;
 	struct core_file *core;
 	GPtrArray *threads;

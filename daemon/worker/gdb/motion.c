@@ -161,7 +161,7 @@ static bool find_own_stop(struct debuggee *debuggee, const struct motion *motion
 	const int64_t entry = heading == BACKWARD ? aim_at_entry(motion, addresses) : -1;
 	struct run_target target = { addresses, debuggee->code };
 	struct spot_search search = { heading, first_to_search(thread, heading), .test = is_target,
-				      .context = &target };
+				      .context = &target, .outliner = debuggee->outliner };
 	struct spot start = thread->spot;
 
 	if (thread->may_cross == heading)
@@ -197,11 +197,13 @@ static struct debuggee_thread *find_first_stop(struct debuggee *debuggee,
 			g_array_append_val(addresses, g_array_index(motion->users, uint64_t, i));
 	for (unsigned i = 0; addresses->len && i < debuggee->threads->len; i++) {
 		struct debuggee_thread *thread = debuggee->threads->pdata[i];
-		struct spot_search search = {
-			motion->heading,    .to = motion->heading == FORWARD ? LAST_PLACE : 0,
-			.test = is_target,  .context = &target,
-			.is_bounded = true, .bound_ns = stop->range.time_ns
-		};
+		struct spot_search search = { motion->heading,
+					      .to = motion->heading == FORWARD ? LAST_PLACE : 0,
+					      .test = is_target,
+					      .context = &target,
+					      .outliner = debuggee->outliner,
+					      .is_bounded = true,
+					      .bound_ns = stop->range.time_ns };
 		struct spot spot;
 
 		if (thread == motion->thread || !debuggee_is_timed(thread))

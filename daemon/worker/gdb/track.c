@@ -12,6 +12,7 @@
 struct track_slice {
 	uint64_t from, until;
 	int64_t from_ns, until_ns;
+	struct slice_outline outline; /* without ranges */
 };
 
 struct slice_scan {
@@ -58,6 +59,11 @@ static const struct replay_range *in_window(const struct track *track, uint64_t 
 				  : NULL;
 }
 
+static const struct track_slice *slice_at(const struct track *track, unsigned index)
+{
+	return &g_array_index(track->slices, struct track_slice, index);
+}
+
 /* The index of the first slice that ends after instruction @number. */
 static unsigned slice_of(const struct track *track, uint64_t number)
 {
@@ -66,7 +72,7 @@ static unsigned slice_of(const struct track *track, uint64_t number)
 	while (low < high) {
 		const unsigned middle = low + (high - low) / 2;
 
-		if (g_array_index(track->slices, struct track_slice, middle).until <= number)
+		if (slice_at(track, middle)->until <= number)
 			low = middle + 1;
 		else
 			high = middle;
@@ -80,8 +86,7 @@ bool track_instruction(struct track *track, uint64_t number, struct spot *ret_sp
 	const unsigned index = slice_of(track, number);
 
 	if (!range && index < track->slices->len) {
-		const struct track_slice *slice =
-			&g_array_index(track->slices, struct track_slice, index);
+		const struct track_slice *slice = slice_at(track, index);
 
 		g_array_set_size(track->window, 0);
 		replay_thread(track->replay, track->thread->id,
@@ -95,6 +100,15 @@ bool track_instruction(struct track *track, uint64_t number, struct spot *ret_sp
 	return range;
 }
 
+static bool is_wanted(const struct slice_scan *scan, const struct replay_range *range,
+		      uint32_t *first, uint32_t *last)
+{
+	const struct spot_search *search = scan->search;
+
+	return range->instructions && (!range->kernel || scan->track->with_kernel) &&
+	       (!search->test || search->test(search->context, range, first, last));
+}
+
 /* Trace is only decoded forwards, so a search backwards keeps the last that it finds. */
 static bool scan_range(void *context, const struct replay_range *range)
 {
@@ -104,8 +118,7 @@ static bool scan_range(void *context, const struct replay_range *range)
 	uint32_t first = (uint32_t)(MAX(start, scan->from) - start);
 	uint32_t last = (uint32_t)(MIN(start + range->instructions, scan->until) - start - 1);
 
-	if (!range->instructions || (range->kernel && !scan->track->with_kernel) ||
-	    (search->test && !search->test(search->context, range, &first, &last)))
+	if (!is_wanted(scan, range, &first, &last))
 		return true;
 	scan->has_found = true;
 	scan->found = spot_in(range, search->heading == FORWARD ? first : last);
@@ -120,26 +133,70 @@ static bool is_out_of_bounds(const struct spot_search *search, const struct trac
 	       COMPARE(nearest, search->bound_ns) == (int)search->heading;
 }
 
+static bool may_hold_wanted(const struct slice_scan *scan, const GArray *outline)
+{
+	for (unsigned i = 0; i < outline->len; i++) {
+		const struct replay_range *range = &g_array_index(outline, struct replay_range, i);
+		uint32_t first = 0, last = range->instructions - 1;
+
+		if (is_wanted(scan, range, &first, &last))
+			return true;
+	}
+	return false;
+}
+
+/* How many of the @count slices from @index on surely hold nothing that is wanted. */
+static unsigned count_barren(const struct slice_scan *scan, unsigned index, unsigned count)
+{
+	g_autofree struct slice_outline *outlines = g_new(struct slice_outline, count);
+	g_autoptr(GPtrArray) owned = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
+	unsigned barren = 0;
+
+	for (unsigned i = 0; i < count; i++, index += (unsigned)scan->search->heading) {
+		outlines[i] = slice_at(scan->track, index)->outline;
+		outlines[i].ranges = g_array_new(false, false, sizeof(struct replay_range));
+		g_ptr_array_add(owned, outlines[i].ranges);
+	}
+	if (outliner_run(scan->search->outliner, outlines, count,
+			 session_error(scan->track->session)))
+		while (barren < count && !may_hold_wanted(scan, outlines[barren].ranges))
+			barren++;
+	return barren;
+}
+
+/* What is wanted is often near, so the slices are outlined in batches that grow. */
 static bool find_completed(struct track *track, const struct spot_search *search, int64_t low,
 			   int64_t high, struct spot *ret_spot)
 {
 	const uint64_t from = (uint64_t)low / 2;
 	const uint64_t until = MIN((uint64_t)(high + 1) / 2, track->thread->instructions);
+	const unsigned first = slice_of(track, from), last = slice_of(track, until - 1);
 	struct slice_scan scan = { .track = track, .search = search };
 
-	if (from >= until)
+	if (from >= until || last >= track->slices->len)
 		return false;
-	for (unsigned i = slice_of(track, search->heading == FORWARD ? from : until - 1);
-	     i < track->slices->len && !scan.has_found; i += (unsigned)search->heading) {
-		const struct track_slice *slice =
-			&g_array_index(track->slices, struct track_slice, i);
+	for (unsigned passed = 0; passed <= last - first && !scan.has_found;) {
+		const unsigned index = search->heading == FORWARD ? first + passed : last - passed;
+		const unsigned batch = search->outliner
+					       ? MIN(MIN(passed, last - first + 1 - passed),
+						     outliner_batch(search->outliner))
+					       : 0;
+		const struct track_slice *slice = slice_at(track, index);
+		unsigned barren;
 
+		if (is_out_of_bounds(search, slice))
+			return false;
+		barren = batch ? count_barren(&scan, index, batch) : 0;
+		passed += barren;
+		if (batch && barren == batch)
+			continue;
+		slice += (int)barren * search->heading;
 		scan.from = MAX(from, slice->from);
 		scan.until = MIN(until, slice->until);
-		if (scan.from >= scan.until || is_out_of_bounds(search, slice) ||
-		    !replay_thread(track->replay, track->thread->id, scan.from, scan.until,
+		if (!replay_thread(track->replay, track->thread->id, scan.from, scan.until,
 				   scan_range, &scan, session_error(track->session)))
 			return false;
+		passed++;
 	}
 	if (scan.has_found)
 		*ret_spot = scan.found;
@@ -199,8 +256,7 @@ static bool begins_after(void *ns, const struct replay_range *range, UNUSED uint
 bool track_at_time(struct track *track, int64_t ns, struct spot *ret_spot)
 {
 	for (unsigned i = 0; i < track->slices->len; i++) {
-		const struct track_slice *slice =
-			&g_array_index(track->slices, struct track_slice, i);
+		const struct track_slice *slice = slice_at(track, i);
 
 		if (slice->until_ns >= ns)
 			return track_find(track,
@@ -243,15 +299,21 @@ static void read_slices(struct track *track)
 {
 	g_autoptr(sqlite3_stmt) rows = session_query(
 		track->session,
-		"SELECT from_instruction, from_instruction + instructions, from_ns, until_ns"
+		"SELECT from_instruction, from_instruction + instructions, from_ns, until_ns, stream, piece, skipped,"
+		" instructions"
 		" FROM slices WHERE thread_id = ? AND instructions > 0 ORDER BY from_instruction",
 		"l", track->thread->id);
 
 	while (session_next(track->session, rows)) {
-		const struct track_slice slice = { (uint64_t)sql_int64(rows, 0, 0),
-						   (uint64_t)sql_int64(rows, 1, 0),
-						   sql_int64(rows, 2, NO_TIME),
-						   sql_int64(rows, 3, NO_TIME) };
+		const struct track_slice slice = {
+			(uint64_t)sql_int64(rows, 0, 0),
+			(uint64_t)sql_int64(rows, 1, 0),
+			sql_int64(rows, 2, NO_TIME),
+			sql_int64(rows, 3, NO_TIME),
+			{ sql_int64(rows, 4, 0), (uint64_t)sql_int64(rows, 5, 0),
+			  (uint64_t)sql_int64(rows, 6, 0),
+			  .instructions = (uint64_t)sql_int64(rows, 7, 0) },
+		};
 
 		g_array_append_val(track->slices, slice);
 	}

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "daemon/worker/replay/outline.h"
 #include "daemon/worker/replay/thread_history.h"
 
 enum heading { BACKWARD = -1, NO_HEADING, FORWARD };
@@ -36,7 +37,9 @@ struct spot_search {
 	int64_t from, to;   /* places, both included */
 	spot_test_fn *test; /* NULL wants any */
 	void *context;
-	bool is_bounded; /* it may then leave out what lies beyond this time */
+	struct outliner
+		*outliner; /* makes it faster, if the test looks only at what an outline has */
+	bool is_bounded;   /* it may then leave out what lies beyond this time */
 	int64_t bound_ns;
 };
 
