@@ -14,6 +14,7 @@ pytestmark = pytest.mark.long
 SOURCE = TOP / "tests/workloads/gdb/ledger.c"
 WHOLE, CUT, KERNEL = 1, 2, 3
 STEPS = 4000
+PPOLL = 73  # the system call of pause()
 # Not in the guest's root, where it would take the cores of every other test.
 FETCH = """
 . "$0"/debian/releases.sh
@@ -22,6 +23,8 @@ unpack systemd-coredump_*.deb "$2"
 """
 SCRIPT = """
 remove_worker
+# Each deep sleep would write the truth log.
+for state in /sys/devices/system/cpu/cpu*/cpuidle/state1; do echo 1 >$state/disable; done
 cp -a coredump/lib/systemd/* /lib/systemd
 cp coredump/usr/lib/sysusers.d/* /usr/lib/sysusers.d
 systemd-sysusers
@@ -60,6 +63,7 @@ def boot(tmp_path_factory):
     for name in "liba", "libb":
         board.compile(f"{name}.so", TOP / f"tests/board/workloads/{name}.c", "-shared", "-fPIC")
     board.run(SCRIPT, "--systemd", "--silicon", "--sink", "etr", "--truth", board.truth, "--truth-tail", 200_000)
+    board.truth.unlink()
     return board
 
 
@@ -72,5 +76,74 @@ def backtrail(boot):
     return backtrail
 
 
-def test_x(backtrail):
-    pass
+def test_each_step_back_from_the_crash_is_in_the_truth_log(boot, backtrail):
+    tid = backtrail.value(WHOLE, "SELECT tid FROM triggers")
+    rows = [line.split() for line in boot.read("truth").replace("\0", "").splitlines()]
+    ranges = sorted((row for row in rows if len(row) == 7 and row[1:3] == ["0", str(tid)]), key=lambda row: int(row[6]))
+    truth = [address for row in ranges for address in range(int(row[3], 16), int(row[4], 16), 4)]
+    fault, *stops = walk(backtrail, WHOLE, command="reverse-stepi", limit=STEPS + 1)
+
+    assert [stack[0] for stack in stops][::-1] == truth[-STEPS:] and fault[0] == truth[-1] + 4
+    assert {tuple(stack[-3:]) for stack in stops} == {tuple(fault[-3:])}  # always out to _start
+
+
+def test_the_crash_has_the_values_of_its_core(boot, backtrail):
+    start, stack, pointer, _, amount, registers, _, gone = debug(
+        backtrail, WHOLE, "backtrace", "print account", "up", "print amount", "thread apply all print $x8",
+        "reverse-stepi", "print account")
+    pid = backtrail.value(WHOLE, "SELECT pid FROM triggers")
+
+    assert f".{pid}." in backtrail.json("show", WHOLE)["core"] in start
+    assert f"ledger.c:{line_of(SOURCE, 'faults')}" in start and "write to unmapped memory" in start
+    assert functions(stack) == ["deposit", "serve", "main"] and "deposit (amount=4242)" in stack
+    assert (value(pointer), value(amount)) == ("(int * volatile) 0x0", "4242")
+    assert registers.count(f"= {PPOLL}\n") + registers.endswith(f"= {PPOLL}") == 2
+    assert gone.startswith("Cannot access memory")
+
+
+def test_stepping_back_from_the_core_stays_in_the_frame(backtrail):
+    *_, stack = debug(backtrail, WHOLE, "up", "reverse-finish", "backtrace")
+    assert functions(stack) == ["main"]
+    *_, line = debug(backtrail, WHOLE, "reverse-finish", "reverse-next", "reverse-next")
+    assert line.startswith(f"{line_of(SOURCE, 'added')}\t")
+
+
+def test_a_breakpoint_finds_the_thread_that_closed_the_account(backtrail):
+    *_, hit, stacks = debug(backtrail, WHOLE, "break close_account", "reverse-continue", "thread apply all backtrace")
+    threads = [functions(part) for part in re.split(r"(?m)^Thread \d+ ", stacks)[1:]]
+
+    assert "hit Breakpoint 1, close_account" in hit and len(threads) == 3
+    assert sum(names[:2] == ["close_account", "closer"] for names in threads) == 1
+    assert sum(names[-2:] == ["serve", "main"] and "deposit" not in names for names in threads) == 1
+
+
+def test_two_libraries_at_one_address_each_have_their_names(backtrail):
+    *_, second, _, first, _, again, _, returned = debug(
+        backtrail, WHOLE, "set breakpoint pending on", "break a_step", "break b_step",
+        *["reverse-continue", "backtrace"] * 2, "continue", "backtrace", "finish", "backtrace")
+
+    assert functions(first) == ["a_step", "use_library", "main"]
+    assert functions(second) == functions(again) == ["b_step", "use_library", "main"]
+    assert functions(returned) == ["use_library", "main"]
+
+
+def test_a_handler_stands_on_the_code_that_it_interrupted(backtrail):
+    *_, stack = debug(backtrail, WHOLE, "break on_signal", "reverse-continue", "backtrace")
+    assert functions(stack)[0] == "on_signal" and functions(stack)[-2:] == ["raise", "main"]
+
+
+def test_callers_older_than_the_ring_come_from_the_stack(backtrail):
+    *_, stack, _, edge = debug(backtrail, CUT, "break spin", "reverse-continue", "backtrace", "delete",
+                               "reverse-continue")
+
+    assert functions(stack) == ["spin", "serve", "main"]
+    assert "gap: overwritten" in edge
+
+
+def test_the_kernel_has_names_and_stands_on_the_program(backtrail):
+    *_, stack = debug(backtrail, KERNEL, "break __arm64_sys_clock_nanosleep", "reverse-continue", "backtrace",
+                      options=["--kernel"])
+    names = functions(stack)
+
+    assert names[0] == "__arm64_sys_clock_nanosleep" and names[-3:] == ["usleep", "serve", "main"]
+    assert all(stack[0] < 1 << 48 for stack in walk(backtrail, KERNEL, command="reverse-stepi", limit=200))
