@@ -24,9 +24,10 @@ def main() -> None:
                                                *(f"-ex={command}" for command in commands)], backtrail.environment))
                          for commands in (COMMANDS[:-1], COMMANDS))
     print(f"  {'gdb, from the end of traces/bench to main':<44}{'gdb':>11}{'import':>11}")
-    for what, ours, peer, target in [("reverse-continue, elapsed", whole.wall - opened.wall, imported.wall, "1 or more"),
-                                     ("reverse-continue, CPU", whole.cpu - opened.cpu, imported.cpu, "1 or more"),
-                                     ("the same with gdb's start, elapsed", whole.wall, imported.wall, "none")]:
+    rows = [("reverse-continue, elapsed", whole.wall - opened.wall, imported.wall, "1 or more"),
+            ("reverse-continue, CPU", whole.cpu - opened.cpu, imported.cpu, "1 or more"),
+            ("the same with gdb's start, elapsed", whole.wall, imported.wall, "none")]
+    for what, ours, peer, target in rows:
         row(what, f"{ours:.2f} s", f"{peer:.2f} s", peer / ours, target)
 
 

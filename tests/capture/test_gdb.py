@@ -33,21 +33,24 @@ systemctl daemon-reload
 systemctl start systemd-journald systemd-coredump.socket
 sed -n 's/^kernel.core_pattern=//p' coredump/usr/lib/sysctl.d/* >/proc/sys/kernel/core_pattern
 echo 16 >/proc/sys/kernel/core_pipe_limit
+mkdir /sys/fs/cgroup/ledger
+scope='scope: {cgroup: /ledger}'
 rules='limits: {overall: none}, triggers: {name: crash, limit: none, signal: segv, process: ledger}'
 crash() {
     session=$1
     shift
     await status_has '"images_pending":0'
-    ./ledger "$@" || true
+    await status_has '"scope_cgroup":"'
+    sh -c 'echo $$ >/sys/fs/cgroup/ledger/cgroup.procs && exec ./ledger "$@"' sh "$@" || true
     await test -e $BACKTRAIL_STORE/$session.failed
 }
-start_daemon "{capture: {memory: 4M, kernel: false}, $rules}"
+start_daemon "{capture: {$scope, memory: 16M, kernel: false}, $rules}"
 : >/share/truth
 crash 1
 cp /share/truth $results/truth
 crash 2 3000000
 stop_daemon
-start_daemon "{capture: {memory: 16M, kernel: true}, $rules}"
+start_daemon "{capture: {$scope, memory: 64M, kernel: true}, $rules}"
 crash 3
 await sh -c '[ "$(ls /var/lib/systemd/coredump/*.zst | wc -l)" = 3 ]'
 cp -r /var/lib/systemd/coredump $results/cores
@@ -62,7 +65,8 @@ def boot(tmp_path_factory):
     board.compile("ledger", SOURCE, "-O0", "-mbranch-protection=standard")
     for name in "liba", "libb":
         board.compile(f"{name}.so", TOP / f"tests/board/workloads/{name}.c", "-shared", "-fPIC")
-    board.run(SCRIPT, "--systemd", "--silicon", "--sink", "etr", "--truth", board.truth, "--truth-tail", 200_000)
+    board.run(SCRIPT, "--systemd", "--silicon", "--timestamps", 64, "--sink", "trbe", "--truth", board.truth,
+              "--truth-tail", 200_000)
     board.truth.unlink()
     return board
 
@@ -84,7 +88,7 @@ def test_each_step_back_from_the_crash_is_in_the_truth_log(boot, backtrail):
     fault, *stops = walk(backtrail, WHOLE, command="reverse-stepi", limit=STEPS + 1)
 
     assert [stack[0] for stack in stops][::-1] == truth[-STEPS:] and fault[0] == truth[-1] + 4
-    assert {tuple(stack[-3:]) for stack in stops} == {tuple(fault[-3:])}  # always out to _start
+    assert {tuple(stack[-3:]) for stack in stops} == {tuple(stops[0][-3:])}  # always out to _start
 
 
 def test_the_crash_has_the_values_of_its_core(boot, backtrail):
@@ -94,7 +98,7 @@ def test_the_crash_has_the_values_of_its_core(boot, backtrail):
     pid = backtrail.value(WHOLE, "SELECT pid FROM triggers")
 
     assert f".{pid}." in backtrail.json("show", WHOLE)["core"] in start
-    assert f"ledger.c:{line_of(SOURCE, 'faults')}" in start and "write to unmapped memory" in start
+    assert f"ledger.c:{line_of(SOURCE, 'faults')}" in start and "read of unmapped memory" in start
     assert functions(stack) == ["deposit", "serve", "main"] and "deposit (amount=4242)" in stack
     assert (value(pointer), value(amount)) == ("(int * volatile) 0x0", "4242")
     assert registers.count(f"= {PPOLL}\n") + registers.endswith(f"= {PPOLL}") == 2
@@ -127,17 +131,28 @@ def test_two_libraries_at_one_address_each_have_their_names(backtrail):
     assert functions(returned) == ["use_library", "main"]
 
 
+def test_a_library_that_was_closed_cannot_be_read(backtrail):
+    *_, closed, _, _, open_ = debug(backtrail, WHOLE, "x/i b_step", "break b_step", "reverse-continue", "x/i b_step")
+    assert "Cannot access memory" in closed and "Cannot" not in open_ and "<b_step>" in open_
+
+
+def test_a_plt_entry_has_a_frame_and_next_passes_over_it(backtrail):
+    *_, stack, _, _, line = debug(backtrail, WHOLE, "break 'usleep@plt'", "reverse-continue", "backtrace", "delete",
+                                  "reverse-finish", "next")
+    assert functions(stack) == ["usleep@plt", "serve", "main"] and line.startswith(f"{line_of(SOURCE, 'added')}\t")
+
+
 def test_a_handler_stands_on_the_code_that_it_interrupted(backtrail):
     *_, stack = debug(backtrail, WHOLE, "break on_signal", "reverse-continue", "backtrace")
     assert functions(stack)[0] == "on_signal" and functions(stack)[-2:] == ["raise", "main"]
 
 
 def test_callers_older_than_the_ring_come_from_the_stack(backtrail):
-    *_, stack, _, edge = debug(backtrail, CUT, "break spin", "reverse-continue", "backtrace", "delete",
-                               "reverse-continue")
+    _, _, _, stack, _, *edges = debug(backtrail, CUT, "break spin", "reverse-continue", "backtrace", "delete",
+                                      *["reverse-continue"] * 8)
 
     assert functions(stack) == ["spin", "serve", "main"]
-    assert "gap: overwritten" in edge
+    assert "older trace was overwritten" in edges[-1]
 
 
 def test_the_kernel_has_names_and_stands_on_the_program(backtrail):

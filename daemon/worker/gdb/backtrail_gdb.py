@@ -112,16 +112,20 @@ class TraceUnwinder(gdb.unwinder.Unwinder):
         self.agreeing.add(tid)
         gdb.invalidate_cached_frames()
         expected = Caller(gdb.newest_frame().pc(), key_of(gdb.newest_frame()), True)
+        compared = 0
         for frame in itertools.islice(machine_frames(), ANCHORED_FRAMES):
             if frame.pc() != expected.pc:
                 break
-            anchors[expected.key] = address_of(frame)
+            # A thread's first frame may have no address of its own.
+            if address_of(frame) not in [(0, 0), *anchors.values()]:
+                anchors[expected.key] = address_of(frame)
             expected = caller_of(expected.key)
-        if expected.pc and len(anchors) < ANCHORED_FRAMES:
+            compared += 1
+        if expected.pc and compared < ANCHORED_FRAMES:
             self.agreeing.remove(tid)
-            if not has_trace():
-                anchors.clear()
-            gdb.invalidate_cached_frames()
+        if not has_trace():
+            anchors.clear()
+        gdb.invalidate_cached_frames()
 
     def key_of_selected(self) -> int:
         frame = gdb.selected_frame()

@@ -9,7 +9,7 @@
 #define MAX_STUB_INSTRUCTIONS 64
 
 struct callers {
-	struct track *track;
+	struct spot_track *track;
 	struct session *session;
 	const struct recorded_stack *stack;
 	GHashTable *known;	/* struct keyed_frame of the caller, by key */
@@ -187,7 +187,7 @@ static bool address_from_entry(const struct callers *callers, int64_t parent,
 static bool address_from_exit(const struct callers *callers, int64_t parent,
 			      const struct call *call, struct keyed_frame *caller)
 {
-	const struct track *track = callers->track;
+	const struct spot_track *track = callers->track;
 	uint64_t number = end_of(call);
 	const unsigned gap = track_gap_after(track, place_of_instruction(number) - 1);
 	struct call other;
@@ -362,7 +362,7 @@ bool callers_entry(struct callers *callers, uint64_t key, uint64_t *ret_address,
 	return true;
 }
 
-struct callers *callers_new(struct track *track, const struct recorded_stack *stack)
+struct callers *callers_new(struct spot_track *track, const struct recorded_stack *stack)
 {
 	struct callers *callers = g_new(struct callers, 1);
 

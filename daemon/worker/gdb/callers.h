@@ -21,7 +21,7 @@ struct keyed_frame {
 struct callers;
 
 /* @track or @stack may be NULL. Both must outlast the result. */
-struct callers *callers_new(struct track *track, const struct recorded_stack *stack);
+struct callers *callers_new(struct spot_track *track, const struct recorded_stack *stack);
 void callers_free(struct callers *callers);
 
 /* The key of the innermost frame at @spot; with NULL, of the recorded stack. */

@@ -21,6 +21,8 @@ struct placed_image {
 	const struct replay_image *image;
 	GArray *segments; /* at the process's addresses, ascending; never empty */
 	bool is_elf;
+	bool is_dated; /* by the mappings */
+	int64_t from_ns, until_ns;
 	char *debug_link;
 	char *file; /* gdb's, once it is made */
 };
@@ -35,6 +37,7 @@ struct code_map {
 	/* Most ranges lie where the one before did. */
 	const struct replay_image *last_image;
 	struct image_segment last_segment;
+	struct placed_image *last_placed;
 };
 
 static const struct image_segment *segment_at(const struct placed_image *placed, unsigned index)
@@ -149,11 +152,26 @@ static void place(struct code_map *map, const struct replay_image *image, uint64
 	map->last_image = NULL;
 }
 
+static void date_placed(struct placed_image *placed, int64_t from_ns, int64_t until_ns)
+{
+	placed->from_ns = placed->is_dated ? MIN(placed->from_ns, from_ns) : from_ns;
+	placed->until_ns = placed->is_dated ? MAX(placed->until_ns, until_ns) : until_ns;
+	placed->is_dated = true;
+}
+
+static bool was_mapped(const struct placed_image *placed, const struct replay_range *then)
+{
+	return !then || !placed->is_dated || then->time_ns == NO_TIME ||
+	       then->image == placed->image ||
+	       (placed->from_ns <= then->time_ns && then->time_ns <= placed->until_ns);
+}
+
 void code_map_add_process(struct code_map *map, int pid, int64_t ns)
 {
 	g_autoptr(sqlite3_stmt) rows = session_query(
 		map->session,
-		"SELECT min(images.id), start_address, file_offset FROM mappings JOIN images"
+		"SELECT min(images.id), start_address, file_offset, from_ns, until_ns"
+		" FROM mappings JOIN images"
 		" ON images.path = mappings.path AND images.build_id IS mappings.build_id"
 		" WHERE pid = ?1 AND state = 'ok' AND kind != 'jit'"
 		" GROUP BY mappings.rowid HAVING count(*) = 1"
@@ -167,7 +185,11 @@ void code_map_add_process(struct code_map *map, int pid, int64_t ns)
 			.offset = (uint64_t)sql_int64(rows, 2, 0),
 		};
 
-		code_map_take(map, &range);
+		if (!range.image)
+			continue;
+		date_placed(code_map_take(map, &range) ? map->placed->pdata[map->placed->len - 1]
+						       : map->last_placed,
+			    sql_int64(rows, 3, TIME_MIN), sql_int64(rows, 4, TIME_MAX));
 	}
 }
 
@@ -177,12 +199,13 @@ bool code_map_holds(struct code_map *map, const struct replay_range *range)
 			      segment_holds(&map->last_segment, range->start, range->offset)))
 		return true;
 	for (unsigned i = 0; i < map->placed->len; i++) {
-		const struct placed_image *placed = map->placed->pdata[i];
+		struct placed_image *placed = map->placed->pdata[i];
 
 		for (unsigned k = 0; placed->image == range->image && k < placed->segments->len;
 		     k++) {
 			if (segment_holds(segment_at(placed, k), range->start, range->offset)) {
 				map->last_image = range->image;
+				map->last_placed = placed;
 				map->last_segment = *segment_at(placed, k);
 				return true;
 			}
@@ -200,7 +223,8 @@ bool code_map_take(struct code_map *map, const struct replay_range *range)
 	return true;
 }
 
-size_t code_map_read(const struct code_map *map, uint64_t address, uint8_t *bytes, size_t size)
+size_t code_map_read(const struct code_map *map, const struct replay_range *then, uint64_t address,
+		     uint8_t *bytes, size_t size)
 {
 	for (unsigned i = 0; i < map->placed->len; i++) {
 		const struct placed_image *placed = map->placed->pdata[i];
@@ -211,7 +235,7 @@ size_t code_map_read(const struct code_map *map, uint64_t address, uint8_t *byte
 			const uint64_t offset = segment->offset + skipped;
 
 			if (segment->is_writable || skipped >= segment->file_size ||
-			    offset >= placed->image->size)
+			    offset >= placed->image->size || !was_mapped(placed, then))
 				continue;
 			size = MIN(size,
 				   MIN(segment->file_size - skipped, placed->image->size - offset));

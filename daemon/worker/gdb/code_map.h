@@ -27,8 +27,11 @@ bool code_map_holds(struct code_map *map, const struct replay_range *range);
 /* Returns whether that changed the map. */
 bool code_map_take(struct code_map *map, const struct replay_range *range);
 
-/* Read what no program can write: code and constants. Returns how many bytes are known. */
-size_t code_map_read(const struct code_map *map, uint64_t address, uint8_t *bytes, size_t size);
+/* Read what no program can write, code and constants, if it was mapped when the range @then ran.
+ * That may be NULL. Returns how many bytes are known.
+ */
+size_t code_map_read(const struct code_map *map, const struct replay_range *then, uint64_t address,
+		     uint8_t *bytes, size_t size);
 
 /* gdb's <library-list>. */
 bool code_map_list(struct code_map *map, GString *xml, GError **error);

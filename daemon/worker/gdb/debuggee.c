@@ -239,7 +239,7 @@ static void take_core(struct debuggee *debuggee, const char *path)
 		set_error(&error, 0,
 			  "its thread stopped at 0x%" PRIx64 ", which is not where the trace ends",
 			  first->general[CORE_PC]);
-	if (!core || error) {
+	if (!core || !debuggee->crashed || error) {
 		debuggee->crashed = NULL;
 		debuggee_remark(debuggee, "The core %s is not used: %s.", path, error->message);
 		return;
@@ -258,7 +258,7 @@ static void go_to_start(struct debuggee *debuggee, int64_t at_ns)
 {
 	struct debuggee_thread *leader = debuggee->leader;
 	const struct session_trigger *trigger = &debuggee->session->trigger;
-	const struct track *track = leader->track;
+	const struct spot_track *track = leader->track;
 
 	debuggee->moment_ns = at_ns;
 	if (at_ns == TIME_MAX && !debuggee->core && trigger->rule && trigger->event_ns != NO_TIME)

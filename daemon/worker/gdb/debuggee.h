@@ -14,7 +14,7 @@ struct debuggee_thread {
 	const struct session_thread *thread;
 	int id; /* gdb's: the tid if that is known */
 	unsigned rank;
-	struct track *track; /* NULL if it has only a stack */
+	struct spot_track *track; /* NULL if it has only a stack */
 	struct recorded_stack *stack;
 	struct callers *callers;
 

@@ -58,7 +58,7 @@ static bool is_beyond(int64_t place, int64_t other, enum heading heading)
 }
 
 /* The last place from @place on that no gap parts from it. */
-static int64_t reach_of(const struct track *track, int64_t place, enum heading heading)
+static int64_t reach_of(const struct spot_track *track, int64_t place, enum heading heading)
 {
 	const unsigned index = track_gap_after(track, place);
 
@@ -67,7 +67,7 @@ static int64_t reach_of(const struct track *track, int64_t place, enum heading h
 	return index < track->gaps->len ? track_gap_at(track, index)->place - 1 : LAST_PLACE;
 }
 
-static void tell_gaps(struct debuggee *debuggee, const struct track *track, int64_t place,
+static void tell_gaps(struct debuggee *debuggee, const struct spot_track *track, int64_t place,
 		      int64_t other)
 {
 	const unsigned first = track_gap_after(track, MIN(place, other));
@@ -78,6 +78,15 @@ static void tell_gaps(struct debuggee *debuggee, const struct track *track, int6
 				gap_describe(&track_gap_at(track, first + i)->gap));
 	if (count > MAX_TOLD_GAPS)
 		debuggee_remark(debuggee, "... and %u more gaps", count - MAX_TOLD_GAPS);
+}
+
+static bool was_overwritten(struct session *session, int64_t stream)
+{
+	g_autoptr(sqlite3_stmt) row =
+		session_query(session, "SELECT 1 FROM gaps WHERE stream = ? AND reason = ?", "ls",
+			      stream, gap_reason_name(GAP_OVERWRITTEN));
+
+	return session_next(session, row);
 }
 
 /* @thread stands at the last spot before a gap or the end. */
@@ -97,6 +106,9 @@ static struct halt halt_at_edge(struct debuggee *debuggee, struct debuggee_threa
 	tell_gaps(debuggee, thread->track, place, heading == FORWARD ? LAST_PLACE : -1);
 	debuggee_remark(debuggee, "The thread's trace %s here.",
 			heading == FORWARD ? "ends" : "begins");
+	if (heading == BACKWARD && was_overwritten(debuggee->session, thread->spot.range.stream))
+		debuggee_remark(debuggee, "On its CPU, %s.",
+				gap_reason_meaning(gap_reason_name(GAP_OVERWRITTEN)));
 	return (struct halt){ HALT_END, thread };
 }
 

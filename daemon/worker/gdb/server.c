@@ -192,6 +192,7 @@ static void on_memory(struct gdb_server *server, const char *text)
 	const uint64_t address = take_number(&text), length = take_number(&text);
 	const size_t wanted = MIN(length, MAX_READ);
 	struct debuggee *debuggee = server->debuggee;
+	const struct spot *spot = debuggee_spot(debuggee, server->examined);
 	uint8_t bytes[MAX_READ];
 	size_t size = 0;
 
@@ -202,7 +203,9 @@ static void on_memory(struct gdb_server *server, const char *text)
 	}
 	if (debuggee_core(debuggee, server->examined))
 		size = core_file_read(debuggee->core, address, bytes, wanted);
-	size = size ?: code_map_read(debuggee->code, address, bytes, wanted);
+	size = size
+		       ?: code_map_read(debuggee->code, spot ? &spot->range : NULL, address, bytes,
+					wanted);
 	if (size)
 		packet_add_hex(server->reply, bytes, size);
 	else

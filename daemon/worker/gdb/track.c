@@ -16,7 +16,7 @@ struct track_slice {
 };
 
 struct slice_scan {
-	const struct track *track;
+	const struct spot_track *track;
 	const struct spot_search *search;
 	uint64_t from, until;
 	bool has_found;
@@ -29,7 +29,7 @@ static struct spot spot_in(const struct replay_range *range, uint32_t index)
 			      range->start + (uint64_t)index * A64_SIZE, *range };
 }
 
-static bool check_a64(const struct track *track, const struct spot *spot)
+static bool check_a64(const struct spot_track *track, const struct spot *spot)
 {
 	return spot->range.a64 ||
 	       fail(session_error(track->session),
@@ -52,20 +52,20 @@ static int compare_with_range(const void *key, const void *element)
 	return number - range->start_instruction >= range->instructions;
 }
 
-static const struct replay_range *in_window(const struct track *track, uint64_t number)
+static const struct replay_range *in_window(const struct spot_track *track, uint64_t number)
 {
 	return track->window->len ? bsearch(&number, track->window->data, track->window->len,
 					    sizeof(struct replay_range), compare_with_range)
 				  : NULL;
 }
 
-static const struct track_slice *slice_at(const struct track *track, unsigned index)
+static const struct track_slice *slice_at(const struct spot_track *track, unsigned index)
 {
 	return &g_array_index(track->slices, struct track_slice, index);
 }
 
 /* The index of the first slice that ends after instruction @number. */
-static unsigned slice_of(const struct track *track, uint64_t number)
+static unsigned slice_of(const struct spot_track *track, uint64_t number)
 {
 	unsigned low = 0, high = track->slices->len;
 
@@ -80,7 +80,7 @@ static unsigned slice_of(const struct track *track, uint64_t number)
 	return low;
 }
 
-bool track_instruction(struct track *track, uint64_t number, struct spot *ret_spot)
+bool track_instruction(struct spot_track *track, uint64_t number, struct spot *ret_spot)
 {
 	const struct replay_range *range = in_window(track, number);
 	const unsigned index = slice_of(track, number);
@@ -165,7 +165,7 @@ static unsigned count_barren(const struct slice_scan *scan, unsigned index, unsi
 }
 
 /* What is wanted is often near, so the slices are outlined in batches that grow. */
-static bool find_completed(struct track *track, const struct spot_search *search, int64_t low,
+static bool find_completed(struct spot_track *track, const struct spot_search *search, int64_t low,
 			   int64_t high, struct spot *ret_spot)
 {
 	const uint64_t from = (uint64_t)low / 2;
@@ -203,7 +203,7 @@ static bool find_completed(struct track *track, const struct spot_search *search
 	return scan.has_found;
 }
 
-bool track_find(struct track *track, struct spot_search search, struct spot *ret_spot)
+bool track_find(struct spot_track *track, struct spot_search search, struct spot *ret_spot)
 {
 	const bool is_forward = search.heading == FORWARD;
 	int64_t low = MAX(is_forward ? search.from : search.to, 0);
@@ -227,7 +227,8 @@ bool track_find(struct track *track, struct spot_search search, struct spot *ret
 	return unfinished;
 }
 
-bool track_nearest(struct track *track, int64_t from, enum heading heading, struct spot *ret_spot)
+bool track_nearest(struct spot_track *track, int64_t from, enum heading heading,
+		   struct spot *ret_spot)
 {
 	/* Stepping is common, and the window mostly has the answer. */
 	const int64_t near = from % 2 ? from : from + heading;
@@ -253,7 +254,7 @@ static bool begins_after(void *ns, const struct replay_range *range, UNUSED uint
 	return range->time_ns >= *(const int64_t *)ns;
 }
 
-bool track_at_time(struct track *track, int64_t ns, struct spot *ret_spot)
+bool track_at_time(struct spot_track *track, int64_t ns, struct spot *ret_spot)
 {
 	for (unsigned i = 0; i < track->slices->len; i++) {
 		const struct track_slice *slice = slice_at(track, i);
@@ -268,7 +269,7 @@ bool track_at_time(struct track *track, int64_t ns, struct spot *ret_spot)
 	return false;
 }
 
-unsigned track_gap_after(const struct track *track, int64_t place)
+unsigned track_gap_after(const struct spot_track *track, int64_t place)
 {
 	unsigned low = 0, high = track->gaps->len;
 
@@ -295,7 +296,7 @@ bool spot_is_syscall(const struct spot *spot)
 	return (word & SVC_MASK) == SVC;
 }
 
-static void read_slices(struct track *track)
+static void read_slices(struct spot_track *track)
 {
 	g_autoptr(sqlite3_stmt) rows = session_query(
 		track->session,
@@ -320,7 +321,7 @@ static void read_slices(struct track *track)
 }
 
 /* It has the time and the CPU of the spot @before it. */
-static void add_unfinished(struct track *track, struct replay_range range,
+static void add_unfinished(struct spot_track *track, struct replay_range range,
 			   const struct spot *before)
 {
 	struct spot spot = { (int64_t)(2 * range.start_instruction), range.start, range };
@@ -331,7 +332,7 @@ static void add_unfinished(struct track *track, struct replay_range range,
 }
 
 /* The trace does not say where its last branch went, unless the code does. */
-static void add_successor(struct track *track, const struct spot *last)
+static void add_successor(struct spot_track *track, const struct spot *last)
 {
 	const struct replay_range *range = &last->range;
 	const bool branches = range->taken && range->ending > ENDING_BARRIER;
@@ -349,14 +350,14 @@ static void add_successor(struct track *track, const struct spot *last)
 }
 
 /* Code that is missing in the kernel hides nothing of a program's own. */
-static bool hides_spots(const struct track *track, const struct gap *gap)
+static bool hides_spots(const struct spot_track *track, const struct gap *gap)
 {
 	return track->with_kernel || !gap->has_address || (int64_t)gap->address >= 0 ||
 	       strcmp(gap->reason, gap_reason_name(GAP_MISMATCH)) == 0;
 }
 
 /* A fault in unknown code came after the gap for that code, unless it is that gap's very cause. */
-static void read_gaps(struct track *track, const struct replay_range *fault)
+static void read_gaps(struct spot_track *track, const struct replay_range *fault)
 {
 	AUTO_GAPS struct gap_reader reader =
 		gap_reader_open(track->session, track->thread, 0, UINT64_MAX);
@@ -375,14 +376,14 @@ static void read_gaps(struct track *track, const struct replay_range *fault)
 	}
 }
 
-struct track *track_open(struct session *session, struct replay *replay,
-			 const struct session_thread *thread, bool with_kernel)
+struct spot_track *track_open(struct session *session, struct replay *replay,
+			      const struct session_thread *thread, bool with_kernel)
 {
-	struct track *track = g_new(struct track, 1);
+	struct spot_track *track = g_new(struct spot_track, 1);
 	struct replay_fault fault;
 	struct spot last, before_fault;
 
-	*track = (struct track){
+	*track = (struct spot_track){
 		session,
 		replay,
 		thread,
@@ -411,7 +412,7 @@ struct track *track_open(struct session *session, struct replay *replay,
 	return track;
 }
 
-void track_free(struct track *track)
+void track_free(struct spot_track *track)
 {
 	if (!track)
 		return;

@@ -43,7 +43,7 @@ struct spot_search {
 	int64_t bound_ns;
 };
 
-struct track {
+struct spot_track {
 	struct session *session;
 	struct replay *replay;
 	const struct session_thread *thread;
@@ -57,22 +57,23 @@ struct track {
 };
 
 /* NULL if the thread has no spot. */
-struct track *track_open(struct session *session, struct replay *replay,
-			 const struct session_thread *thread, bool with_kernel);
-void track_free(struct track *track);
+struct spot_track *track_open(struct session *session, struct replay *replay,
+			      const struct session_thread *thread, bool with_kernel);
+void track_free(struct spot_track *track);
 
-bool track_find(struct track *track, struct spot_search search, struct spot *ret_spot);
+bool track_find(struct spot_track *track, struct spot_search search, struct spot *ret_spot);
 /* The first spot from place @from on. */
-bool track_nearest(struct track *track, int64_t from, enum heading heading, struct spot *ret_spot);
+bool track_nearest(struct spot_track *track, int64_t from, enum heading heading,
+		   struct spot *ret_spot);
 /* The first spot whose range began at @ns or later. */
-bool track_at_time(struct track *track, int64_t ns, struct spot *ret_spot);
+bool track_at_time(struct spot_track *track, int64_t ns, struct spot *ret_spot);
 /* The thread's instruction @number, even if it is the kernel's. */
-bool track_instruction(struct track *track, uint64_t number, struct spot *ret_spot);
+bool track_instruction(struct spot_track *track, uint64_t number, struct spot *ret_spot);
 
 /* The index of the first gap that comes after @place, or the number of gaps. */
-unsigned track_gap_after(const struct track *track, int64_t place);
+unsigned track_gap_after(const struct spot_track *track, int64_t place);
 
-static inline const struct track_gap *track_gap_at(const struct track *track, unsigned index)
+static inline const struct track_gap *track_gap_at(const struct spot_track *track, unsigned index)
 {
 	return &g_array_index(track->gaps, struct track_gap, index);
 }
