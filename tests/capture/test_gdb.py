@@ -117,6 +117,7 @@ def test_a_breakpoint_finds_the_thread_that_closed_the_account(backtrail):
     threads = [functions(part) for part in re.split(r"(?m)^Thread \d+ ", stacks)[1:]]
 
     assert "hit Breakpoint 1, close_account" in hit and len(threads) == 3
+    assert "corrupt" not in stacks
     assert sum(names[:2] == ["close_account", "closer"] for names in threads) == 1
     assert sum(names[-2:] == ["serve", "main"] and "deposit" not in names for names in threads) == 1
 
@@ -131,9 +132,9 @@ def test_two_libraries_at_one_address_each_have_their_names(backtrail):
     assert functions(returned) == ["use_library", "main"]
 
 
-def test_a_library_that_was_closed_cannot_be_read(backtrail):
-    *_, closed, _, _, open_ = debug(backtrail, WHOLE, "x/i b_step", "break b_step", "reverse-continue", "x/i b_step")
-    assert "Cannot access memory" in closed and "Cannot" not in open_ and "<b_step>" in open_
+def test_the_program_before_the_exec_is_there_only_until_then(backtrail):
+    *_, after, _, before = debug(backtrail, WHOLE, "reverse-stepi", "x/s 0x400000", "reverse-continue", "x/s 0x400000")
+    assert "Cannot access memory" in after and "ELF" in before
 
 
 def test_a_plt_entry_has_a_frame_and_next_passes_over_it(backtrail):

@@ -11,7 +11,7 @@ import gdb
 import gdb.unwinder
 
 # In the function that launch.c calls "[no known caller]".
-STACK_END = (1 << 52) + 4
+STACK_END, STACK_END_KEY = (1 << 52) + 4, 1 << 45
 # Trace has no stack pointer, but gdb wants no frame to lie below its callee. No memory is at either address.
 INNERMOST, OUTERMOST = 0, 1 << 53
 # server.c says why these requests look like memory.
@@ -95,14 +95,15 @@ class TraceUnwinder(gdb.unwinder.Unwinder):
             return None
         found = pending.create_unwind_info(self.identify(key))
         found.add_saved_register("pc", word(caller.pc or STACK_END))
-        found.add_saved_register("frame_key", word(caller.key))
+        found.add_saved_register("frame_key", word(caller.key or STACK_END_KEY + (key == STACK_END_KEY)))
         return found
 
     def identify(self, key: int) -> FrameId:
         anchors = self.anchors.get(selected_tid(), {})
         if key in anchors:
             return FrameId(*anchors[key])
-        return FrameId(OUTERMOST if key < min(anchors, default=0) else INNERMOST, 0, key)
+        is_outer = key < min(anchors, default=0) or key in (STACK_END_KEY, STACK_END_KEY + 1)
+        return FrameId(OUTERMOST if is_outer else INNERMOST, 0, key)
 
     def compare_with_core(self) -> None:
         tid = selected_tid()
@@ -123,27 +124,46 @@ class TraceUnwinder(gdb.unwinder.Unwinder):
             compared += 1
         if expected.pc and compared < ANCHORED_FRAMES:
             self.agreeing.remove(tid)
-        if not has_trace():
+        if "unavailable" in instruction_number():  # it has only a stack, and never moves
             anchors.clear()
         gdb.invalidate_cached_frames()
-
-    def key_of_selected(self) -> int:
-        frame = gdb.selected_frame()
-        keys = {address: key for key, address in self.anchors.get(selected_tid(), {}).items()}
-        return keys.get(address_of(frame)) or key_of(frame)
 
 
 def is_connected() -> bool:
     return connection is not None and gdb.selected_inferior().connection is connection
 
 
-def has_trace() -> bool:
-    return "unavailable" not in str(gdb.newest_frame().read_register("instruction"))
+def instruction_number() -> str:
+    return str(gdb.newest_frame().read_register("instruction"))
 
 
-def lead(leaves_frame: bool = False) -> None:
+def lead() -> None:
     if is_connected():
-        ask("lead", selected_tid(), unwinder.key_of_selected() if leaves_frame else 0)
+        ask("lead", selected_tid())
+
+
+class BeforeFinish(gdb.Command):
+    """Leave the frames inside the selected one, since backwards gdb would leave only the innermost."""
+
+    def __init__(self) -> None:
+        super().__init__("backtrail-before-finish", gdb.COMMAND_NONE)
+        self.was_held_up = False
+        gdb.events.stop.connect(self.note_stop)
+
+    def note_stop(self, event: Any) -> None:
+        self.was_held_up = isinstance(event, (gdb.BreakpointEvent, gdb.SignalEvent))  # the latter at a gap
+
+    def invoke(self, command: str, _from_tty: bool) -> None:
+        lead()
+        selected = gdb.selected_frame()
+        is_backward = command == "reverse-finish" or gdb.parameter("exec-direction") == "reverse"
+        while is_connected() and is_backward and selected.level():
+            before = instruction_number()
+            gdb.newest_frame().select()
+            gdb.execute(f"with suppress-cli-notifications -- {command}")
+            if self.was_held_up or not selected.is_valid() or instruction_number() == before:
+                gdb.execute("frame")
+                raise gdb.GdbError("Stopped before the selected frame was left.")
 
 
 def tell_breakpoints(_: Any = None) -> None:
@@ -203,8 +223,11 @@ def connect() -> Any:
 
 
 def add_hooks() -> None:
-    for command in "continue", "until", "advance", "finish":
-        gdb.execute(f"define hook-{command}\npython lead({command == 'finish'})\nend")
+    for command in "continue", "until", "advance":
+        gdb.execute(f"define hook-{command}\npython lead()\nend")
+    BeforeFinish()
+    for command in "finish", "reverse-finish":
+        gdb.execute(f"define hook-{command}\nbacktrail-before-finish {command}\nend")
     gdb.execute("define hook-quit\nset confirm off\nend")
     for registry in gdb.events.breakpoint_created, gdb.events.breakpoint_modified, gdb.events.breakpoint_deleted:
         registry.connect(tell_breakpoints)

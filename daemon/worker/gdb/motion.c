@@ -150,8 +150,7 @@ static int64_t first_to_search(const struct debuggee_thread *thread, enum headin
 static int64_t aim_at_entry(const struct motion *motion, GArray *addresses)
 {
 	struct debuggee_thread *thread = motion->thread;
-	const uint64_t key =
-		motion->leaves_frame ?: callers_innermost(thread->callers, &thread->spot);
+	const uint64_t key = callers_innermost(thread->callers, &thread->spot);
 	uint64_t address;
 	int64_t place;
 

@@ -13,7 +13,6 @@ struct motion {
 	bool is_step, is_alone;
 	/* Addresses, ascending. Those that are not the user's are gdb's own, for `thread` alone. */
 	const GArray *breakpoints, *users;
-	uint64_t leaves_frame; /* the key of that which `reverse-finish` is for, or 0 */
 };
 
 enum halt_reason {

@@ -31,7 +31,6 @@ struct gdb_server {
 	struct debuggee_thread *moved;	 /* since the user last had a stop, or NULL */
 	bool was_interrupted;		 /* by new code */
 	GArray *breakpoints, *users, *ever_set;
-	uint64_t leaves_frame;
 	int64_t searched_from_ns; /* by runs of all threads for the user's breakpoints, or NO_TIME
 				   */
 };
@@ -262,8 +261,7 @@ static void resume_gdb(struct gdb_server *server, enum heading heading, bool is_
 				       is_step,
 				       .is_alone = server->resumed,
 				       .breakpoints = server->breakpoints,
-				       .users = server->users,
-				       .leaves_frame = server->leaves_frame };
+				       .users = server->users };
 	struct halt halt = { HALT_STEP, motion.thread };
 	g_autoptr(GError) error = NULL;
 
@@ -303,11 +301,10 @@ static void on_backward(struct gdb_server *server, const char *text)
 	resume_gdb(server, BACKWARD, *text == 's');
 }
 
-/* THREAD,KEY: when gdb resumes all threads, it does not say which one the user has selected. */
+/* When gdb resumes all threads, it does not say which one the user has selected. */
 static void on_lead(struct gdb_server *server, const char *text)
 {
 	server->debuggee->leader = take_thread(server, &text) ?: server->debuggee->leader;
-	server->leaves_frame = take_number(&text);
 	answer(server, "OK");
 }
 
@@ -351,7 +348,6 @@ static void on_settle(struct gdb_server *server, UNUSED const char *text)
 	}
 	server->moved = NULL;
 	server->was_interrupted = false;
-	server->leaves_frame = 0;
 	server->searched_from_ns = NO_TIME;
 	g_string_printf(server->reply, "%d,", lacked);
 	for (unsigned i = 0; i < debuggee->remarks->len; i++) {
