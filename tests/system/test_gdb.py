@@ -194,6 +194,15 @@ def test_it_stops_at_a_gap_and_crosses_when_asked_again(backtrail, run):
     assert "The thread's trace begins here" in start
 
 
+def test_a_stripped_program_has_the_source_of_its_debug_file(backtrail, run, tmp_path):
+    program, original = tmp_path / "program", run.generated.symfs / "program"
+    subprocess.run(["aarch64-linux-gnu-objcopy", "--only-keep-debug", original, f"{program}.debug"], check=True)
+    subprocess.run(["aarch64-linux-gnu-objcopy", "--strip-all", f"--add-gnu-debuglink={program}.debug", original,
+                    program], check=True)
+    backtrail.import_(run.generated.perf_data, "--symfs", tmp_path)
+    assert f"orders.c:{line_of(SOURCE, 'ended')}" in debug(backtrail, 1, "backtrace")[-1]
+
+
 def import_threads(backtrail, run, name=b"second", path="/program"):
     """Two threads that do the same at the same times, until the second one's trace ends half way."""
     trace = run.generated.trace.read_bytes()
@@ -252,6 +261,15 @@ def test_a_core_gives_values_at_the_last_instruction_and_nowhere_else(module_bac
     assert (value(signal), value(bill), value(again)) == ("6", "1004", "{1, 2, 3}")
     assert "checkout (items=2)" in stack
     assert value(before) == "<unavailable>" and gone.startswith("Cannot access memory")
+
+
+def test_the_frames_are_those_of_the_trace_where_the_stack_was_overwritten(module_backtrail, run, core, tmp_path):
+    into_main = struct.pack("<Q", run.stacks[-1][2])
+    assert into_main in core.read_bytes()
+    (tmp_path / "core").write_bytes(core.read_bytes().replace(into_main, b"A" * 6 + bytes(2)))
+    _, stack, _, bill = debug(module_backtrail, run.session, "backtrace", "up", "print bill",
+                              options=["--core", tmp_path / "core"])
+    assert functions(stack) == ["syscall", "checkout", "main"] and value(bill) == "1004"
 
 
 def test_a_core_that_does_not_fit_is_not_used(module_backtrail, runs, core, tmp_path):

@@ -68,6 +68,15 @@ static bool segment_holds(const struct image_segment *segment, uint64_t address,
 	       address - segment->address == offset - segment->offset;
 }
 
+static const struct image_segment *find_segment(const struct placed_image *placed, uint64_t address,
+						uint64_t offset)
+{
+	for (unsigned i = 0; i < placed->segments->len; i++)
+		if (segment_holds(segment_at(placed, i), address, offset))
+			return segment_at(placed, i);
+	return NULL;
+}
+
 /* A mapping begins at a page, which may be before its segment. Returns false unless the code at or
  * after @offset is in a segment.
  */
@@ -92,10 +101,8 @@ static bool read_segments(struct placed_image *placed, uint64_t address, uint64_
 			has_bias = true;
 		}
 	}
-	if (!has_bias) {
-		g_array_set_size(placed->segments, 0);
+	if (!has_bias)
 		return false;
-	}
 	for (unsigned i = 0; i < placed->segments->len; i++)
 		g_array_index(placed->segments, struct image_segment, i).address += bias;
 	placed->debug_link = g_strdup(dwelf_elf_gnu_debuglink(file->elf, &(GElf_Word){ 0 }));
@@ -128,6 +135,7 @@ static struct image_segment plain_segment(const struct replay_image *image, uint
 				       .is_code = true };
 }
 
+/* @size is that of the code that ran there, or 0 for a mapping. Such code is held afterwards. */
 static void place(struct code_map *map, const struct replay_image *image, uint64_t address,
 		  uint64_t offset, uint64_t size)
 {
@@ -135,10 +143,12 @@ static void place(struct code_map *map, const struct replay_image *image, uint64
 
 	placed->image = image;
 	placed->segments = g_array_new(false, false, sizeof(struct image_segment));
-	placed->is_elf = read_segments(placed, address, offset);
+	placed->is_elf = read_segments(placed, address, offset) &&
+			 (!size || find_segment(placed, address, offset));
 	if (!placed->is_elf) {
 		const struct image_segment segment = plain_segment(image, address, offset, size);
 
+		g_array_set_size(placed->segments, 0);
 		g_array_append_val(placed->segments, segment);
 	}
 	for (unsigned i = map->placed->len; i-- > 0;) {
@@ -200,15 +210,16 @@ bool code_map_holds(struct code_map *map, const struct replay_range *range)
 		return true;
 	for (unsigned i = 0; i < map->placed->len; i++) {
 		struct placed_image *placed = map->placed->pdata[i];
+		const struct image_segment *segment =
+			placed->image == range->image
+				? find_segment(placed, range->start, range->offset)
+				: NULL;
 
-		for (unsigned k = 0; placed->image == range->image && k < placed->segments->len;
-		     k++) {
-			if (segment_holds(segment_at(placed, k), range->start, range->offset)) {
-				map->last_image = range->image;
-				map->last_placed = placed;
-				map->last_segment = *segment_at(placed, k);
-				return true;
-			}
+		if (segment) {
+			map->last_image = range->image;
+			map->last_placed = placed;
+			map->last_segment = *segment;
+			return true;
 		}
 	}
 	return false;
