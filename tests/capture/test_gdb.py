@@ -108,8 +108,10 @@ def test_the_crash_has_the_values_of_its_core(boot, backtrail):
 def test_stepping_back_from_the_core_stays_in_the_frame(backtrail):
     *_, stack = debug(backtrail, WHOLE, "up", "reverse-finish", "backtrace")
     assert functions(stack) == ["main"]
-    *_, line = debug(backtrail, WHOLE, "reverse-finish", "reverse-next", "reverse-next")
-    assert line.startswith(f"{line_of(SOURCE, 'added')}\t")
+    _, *stops = debug(backtrail, WHOLE, "reverse-finish", *["reverse-next"] * 6)
+    lines = [int(stop.splitlines()[-1].split()[0]) for stop in stops]
+    assert {line_of(SOURCE, "added") - back for back in range(3)} <= set(lines)  # over two calls that bind lazily
+    assert lines == sorted(lines, reverse=True) and not any(" from " in stop for stop in stops)
 
 
 def test_a_breakpoint_finds_the_thread_that_closed_the_account(backtrail):

@@ -5,7 +5,6 @@ import re
 import shutil
 import struct
 import subprocess
-import time
 from dataclasses import dataclass
 
 import pytest
@@ -22,6 +21,13 @@ SOURCE = TOP / "tests/workloads/gdb/orders.c"
 QEMU = [shutil.which("qemu-aarch64") or "qemu-aarch64", "-seed", "1", "-cpu", "neoverse-n1"]
 ENVIRONMENT = {"PATH": "/usr/bin"}
 WHERE = "python frame = gdb.newest_frame(); print(hex(frame.pc()), frame.name())"
+ATTACH = """
+import contextlib, time
+while not gdb.selected_inferior().pid:
+    time.sleep(0.01)
+    with contextlib.suppress(gdb.error):
+        gdb.execute("target remote ./stub")
+"""
 
 
 @dataclass
@@ -60,9 +66,7 @@ def debug_live(run, *commands, arguments=()):
     with subprocess.Popen([*QEMU, "-g", stub.name, "symfs/program", *arguments], cwd=directory,
                           env=ENVIRONMENT) as qemu:
         try:
-            while not stub.exists() and qemu.poll() is None:
-                time.sleep(0.01)
-            return replies(["gdb-multiarch", "symfs/program", *gdb_arguments(["target remote ./stub", *commands])],
+            return replies(["gdb-multiarch", "symfs/program", *gdb_arguments([f"python exec({ATTACH!r})", *commands])],
                            cwd=directory)
         finally:
             qemu.kill()
@@ -201,6 +205,15 @@ def test_a_stripped_program_has_the_source_of_its_debug_file(backtrail, run, tmp
                     program], check=True)
     backtrail.import_(run.generated.perf_data, "--symfs", tmp_path)
     assert f"orders.c:{line_of(SOURCE, 'ended')}" in debug(backtrail, 1, "backtrace")[-1]
+
+
+def test_functions_without_symbols_are_named_by_their_offsets_and_left_backwards(backtrail, run, tmp_path):
+    subprocess.run(["aarch64-linux-gnu-strip", "-o", tmp_path / "program", run.generated.symfs / "program"], check=True)
+    backtrail.import_(run.generated.perf_data, "--symfs", tmp_path)
+    _, stack, _, _, place = debug(backtrail, 1, "backtrace 3", "up", "reverse-finish", "print $instruction")
+
+    assert functions(stack)[1:] == [f"program+{run.symbols[name] - 0x400000:#x}" for name in ("checkout", "main")]
+    assert int(value(place)) == run.entries("checkout")[0] - 1
 
 
 def import_threads(backtrail, run, name=b"second", path="/program"):

@@ -10,12 +10,13 @@ from typing import Any, Iterator, NamedTuple, Optional
 import gdb
 import gdb.unwinder
 
+DIRECTORY = os.environ["BACKTRAIL_GDB_DIRECTORY"]
 # In the function that launch.c calls "[no known caller]".
-STACK_END, STACK_END_KEY = (1 << 52) + 4, 1 << 45
+STACK_END = (1 << 52) + 4
 # Trace has no stack pointer, but gdb wants no frame to lie below its callee. No memory is at either address.
 INNERMOST, OUTERMOST = 0, 1 << 53
 # server.c says why these requests look like memory.
-CALLER_WINDOW, CALLER_STRIDE, CALLER = 1 << 54, 32, struct.Struct("<QQ?")
+CALLER_WINDOW, CALLER = 1 << 54, struct.Struct("<QQ?")
 USERS_WINDOW = 3 << 53
 ANCHORED_FRAMES = 256
 
@@ -51,11 +52,15 @@ def selected_tid() -> int:
 
 
 def caller_of(key: int) -> Caller:
-    return Caller(*CALLER.unpack(gdb.selected_inferior().read_memory(CALLER_WINDOW + key * CALLER_STRIDE, CALLER.size)))
+    return Caller(*CALLER.unpack(gdb.selected_inferior().read_memory(CALLER_WINDOW + key, CALLER.size)))
 
 
 def key_of(frame: Any) -> int:
     return int(frame.read_register("frame_key"))
+
+
+def is_at_core() -> bool:
+    return caller_of(key_of(gdb.newest_frame())).is_at_core
 
 
 def address_of(frame: Any) -> tuple[int, int]:
@@ -93,21 +98,20 @@ class TraceUnwinder(gdb.unwinder.Unwinder):
         caller = caller_of(key)
         if caller.is_at_core and selected_tid() in self.agreeing:
             return None
-        found = pending.create_unwind_info(self.identify(key))
+        found = pending.create_unwind_info(self.identify(key, int(pending.read_register("pc")) == STACK_END))
         found.add_saved_register("pc", word(caller.pc or STACK_END))
-        found.add_saved_register("frame_key", word(caller.key or STACK_END_KEY + (key == STACK_END_KEY)))
+        found.add_saved_register("frame_key", word(caller.key))
         return found
 
-    def identify(self, key: int) -> FrameId:
+    def identify(self, key: int, is_end: bool) -> FrameId:
         anchors = self.anchors.get(selected_tid(), {})
         if key in anchors:
             return FrameId(*anchors[key])
-        is_outer = key < min(anchors, default=0) or key in (STACK_END_KEY, STACK_END_KEY + 1)
-        return FrameId(OUTERMOST if is_outer else INNERMOST, 0, key)
+        return FrameId(OUTERMOST if is_end or key < min(anchors, default=0) else INNERMOST, 0, key)
 
     def compare_with_core(self) -> None:
         tid = selected_tid()
-        if tid in self.anchors or not caller_of(0).is_at_core:
+        if tid in self.anchors or not is_at_core():
             return
         anchors = self.anchors[tid] = {}
         self.agreeing.add(tid)
@@ -189,17 +193,26 @@ def settle(_: Any = None) -> None:
     if len(gdb.selected_inferior().threads()) > 1:
         quietly("maintenance flush register-cache")  # of those that gdb did not resume
     unwinder.compare_with_core()
-    show_arguments(caller_of(0).is_at_core)
+    show_arguments(is_at_core())
 
 
 def compare_threads_with_core() -> None:
     selected = gdb.selected_thread()
-    if not caller_of(0).is_at_core:
+    if not is_at_core():
         return
     for thread in gdb.selected_inferior().threads():
         thread.switch()
         unwinder.compare_with_core()
     selected.switch()
+
+
+def add_names(event: Any) -> None:
+    """The worker knows the bounds of a stripped file's functions from its unwind tables."""
+    objfile = event.new_objfile
+    names = f"{objfile.username}.names"
+    if names.startswith(DIRECTORY) and os.path.exists(names) and not any(
+            other.owner == objfile for other in gdb.objfiles()):
+        objfile.add_separate_debug_file(names)
 
 
 def check_gdb() -> None:
@@ -210,12 +223,12 @@ def check_gdb() -> None:
 
 
 def connect() -> Any:
-    directory = os.environ["BACKTRAIL_GDB_DIRECTORY"]
+    gdb.events.new_objfile.connect(add_names)
     quietly("set osabi none")  # the list of libraries then comes from the worker, and not from memory
     quietly("set sysroot")
     quietly("set print finish off")  # gdb takes a result that is unavailable for 0
-    gdb.set_parameter("debug-file-directory", f"{directory}/debug:{gdb.parameter('debug-file-directory')}")
-    quietly("file " + re.sub(r"([^\w/-])", r"\\\1", f"{directory}/stack-end"))
+    gdb.set_parameter("debug-file-directory", f"{DIRECTORY}/debug:{gdb.parameter('debug-file-directory')}")
+    quietly("file " + re.sub(r"([^\w/-])", r"\\\1", f"{DIRECTORY}/stack-end"))
     quietly('with suppress-cli-notifications -- target remote | exec /bin/sh -c "$BACKTRAIL_GDB_SERVER"')
     quietly("set scheduler-locking step")
     quietly("sharedlibrary")

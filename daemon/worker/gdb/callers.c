@@ -4,8 +4,8 @@
 #include "daemon/worker/decode/follow/a64.h"
 
 /* Other keys are the ids of calls. */
-#define KEY_STUB (UINT64_C(1) << 47)	 /* with the instruction that branched to it */
-#define KEY_RECORDED (UINT64_C(1) << 46) /* with its depth in the recorded stack */
+#define KEY_STUB (UINT64_C(1) << 39)	 /* with the instruction that branched to it */
+#define KEY_RECORDED (UINT64_C(1) << 38) /* with its depth in the recorded stack */
 #define MAX_STUB_INSTRUCTIONS 64
 
 struct callers {

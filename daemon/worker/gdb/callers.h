@@ -12,7 +12,9 @@
 /* A frame keeps its key for as long as it lives, and no other frame of the thread has it. It is
  * below FRAME_KEYS.
  */
-#define FRAME_KEYS (UINT64_C(1) << 48)
+#define FRAME_KEYS (UINT64_C(1) << 40)
+/* No frame has this key, nor the next. */
+#define NO_FRAME_KEY (UINT64_C(1) << 37)
 
 struct keyed_frame {
 	uint64_t key, pc;

@@ -10,6 +10,8 @@
 #include "daemon/worker/symbols/elf_file.h"
 
 #define MAX_NAME 100
+/* backtrail_gdb.py looks for these files. */
+#define NAMES_SUFFIX ".names"
 #define SAFE_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "+-._"
 
 struct image_segment {
@@ -292,40 +294,79 @@ static bool link_debug_file(const struct code_map *map, const struct placed_imag
 	return !path || make_link(debug_file, path, error);
 }
 
-static bool write_names(const struct placed_image *placed, GError **error)
+static struct symbol symbol_at(const struct replay_image *image, uint64_t offset)
 {
-	const struct image_segment *segment = segment_at(placed, 0);
-	g_autoptr(GArray) functions = g_array_new(false, false, sizeof(struct named_code));
+	struct symbol symbol;
 
-	for (uint64_t at = 0; at < segment->size;) {
-		struct named_code code = { segment->address + at, 0,
-					   name_at(placed->image, segment->offset + at) };
+	return image->symbols && symbols_find(image->symbols, offset, &symbol)
+		       ? symbol
+		       : (struct symbol){ .entry = UINT64_MAX };
+}
+
+/* A function of which only the bounds are known is called as the views call it. */
+static bool write_names(const struct replay_image *image, uint64_t offset, struct symbol_text code,
+			bool with_named, const char *path, GError **error)
+{
+	g_autoptr(GArray) functions = g_array_new(false, false, sizeof(struct named_code));
+	g_autoptr(GPtrArray) made_up = g_ptr_array_new_with_free_func(g_free);
+	g_autofree char *base = g_path_get_basename(image->path ?: "");
+
+	for (uint64_t at = 0; at < code.size;) {
+		const struct symbol symbol = symbol_at(image, offset + at);
+		struct named_code function = { code.address + at, 0, symbol.name };
 
 		do
 			at += A64_SIZE;
-		while (at < segment->size &&
-		       name_at(placed->image, segment->offset + at) == code.name);
-		code.size = segment->address + at - code.address;
-		if (code.name)
-			g_array_append_val(functions, code);
+		while (at < code.size && symbol_at(image, offset + at).entry == symbol.entry);
+		if (symbol.entry == UINT64_MAX || (symbol.name && !with_named))
+			continue;
+		if (!symbol.name) {
+			g_ptr_array_add(made_up,
+					g_strdup_printf("%s+0x%" PRIx64, base, symbol.entry));
+			function.name = made_up->pdata[made_up->len - 1];
+		}
+		function.size = code.address + at - function.address;
+		g_array_append_val(functions, function);
 	}
-	return make_parent(placed->file, error) &&
-	       symbol_file_write(placed->file, segment->address, segment->size, functions, error);
+	return make_parent(path, error) && symbol_file_write(path, code, functions, error);
+}
+
+/* gdb cannot step back over a call unless it knows where each function starts. */
+static bool name_stripped_code(const struct placed_image *placed, GError **error)
+{
+	const struct replay_image *image = placed->image;
+	const bool is_go = symbols_are_of_go(image->symbols);
+	AUTO(elf_file) struct elf_file *file = elf_file_open(image->file);
+	g_autofree char *path = g_strconcat(placed->file, NAMES_SUFFIX, NULL);
+	GElf_Ehdr header;
+	GElf_Shdr text;
+
+	if (!file || !image->symbols || symbols_debug_file(image->symbols) ||
+	    elf_file_section(file, ".debug_info", &text) || !gelf_getehdr(file->elf, &header) ||
+	    !elf_file_section(file, ".text", &text) || text.sh_size > image->size)
+		return true;
+	return write_names(image, text.sh_offset,
+			   (struct symbol_text){ text.sh_addr, text.sh_size, header.e_entry },
+			   is_go, path, error);
 }
 
 /* gdb prints the name as it is, and tells libraries apart by it. */
 static bool make_file(struct code_map *map, struct placed_image *placed, GError **error)
 {
 	g_autofree char *name = g_path_get_basename(placed->image->path ?: "");
+	const struct image_segment *first = segment_at(placed, 0);
 
 	g_strcanon(name, SAFE_CHARACTERS, '_');
 	if (name[0] == '.')
 		name[0] = '_';
 	placed->file = g_strdup_printf("%s/%u/%.*s", map->directory, ++map->files, MAX_NAME, name);
 	if (!placed->is_elf)
-		return write_names(placed, error);
+		return write_names(
+			placed->image, first->offset,
+			(struct symbol_text){ first->address, first->size, first->address }, true,
+			placed->file, error);
 	return make_link(placed->image->file, placed->file, error) &&
-	       link_debug_file(map, placed, error);
+	       link_debug_file(map, placed, error) && name_stripped_code(placed, error);
 }
 
 bool code_map_list(struct code_map *map, GString *xml, GError **error)

@@ -172,9 +172,15 @@ static bool add_threads(struct debuggee *debuggee, const struct session_thread *
 	for (unsigned i = 0; chosen->pid > 0 && i < rows->len; i++) {
 		const struct session_thread *row = &g_array_index(rows, struct session_thread, i);
 
-		if (row->id != chosen->id && row->pid == chosen->pid &&
-		    row->tid < FIRST_GOROUTINE_TID)
-			add_thread(debuggee, row, with_kernel);
+		if (row->id == chosen->id || row->pid != chosen->pid ||
+		    row->tid >= FIRST_GOROUTINE_TID)
+			continue;
+		if (debuggee->threads->len == DEBUGGEE_MAX_THREADS) {
+			debuggee_remark(debuggee, "Only %d of the process's threads are shown.",
+					DEBUGGEE_MAX_THREADS);
+			break;
+		}
+		add_thread(debuggee, row, with_kernel);
 	}
 	return true;
 }

@@ -10,6 +10,8 @@
 #include "daemon/worker/gdb/code_map.h"
 #include "daemon/worker/gdb/core_file.h"
 
+#define DEBUGGEE_MAX_THREADS (1 << 14)
+
 struct debuggee_thread {
 	const struct session_thread *thread;
 	int id; /* gdb's: the tid if that is known */
@@ -71,6 +73,12 @@ bool debuggee_load_code(struct debuggee *debuggee, struct debuggee_thread *threa
 
 /* Why @thread is not shown as it was at the moment; NULL if it is. */
 char *debuggee_doubt(const struct debuggee *debuggee, const struct debuggee_thread *thread);
+
+/* gdb gets keys that say whose frames they are, since its requests for memory do not. */
+static inline uint64_t debuggee_key(const struct debuggee_thread *thread, uint64_t frame_key)
+{
+	return thread->rank * FRAME_KEYS + frame_key;
+}
 
 static inline bool debuggee_is_timed(const struct debuggee_thread *thread)
 {

@@ -31,7 +31,9 @@ static bool write_stack_end(const char *directory, GError **error)
 	g_autofree char *path = g_build_filename(directory, STACK_END_FILE, NULL);
 
 	g_array_append_val(functions, code);
-	return symbol_file_write(path, code.address, code.size, functions, error);
+	return symbol_file_write(path,
+				 (struct symbol_text){ code.address, code.size, code.address },
+				 functions, error);
 }
 
 char *gdb_directory_make(GError **error)

@@ -82,5 +82,5 @@ void registers_encode(struct debuggee *debuggee, struct debuggee_thread *thread,
 	encode_word(reply, spot, spot ? spot_instruction(spot) : 0);
 	encode_word(reply, ns != NO_TIME, (uint64_t)ns);
 	encode_word(reply, cpu >= 0, (uint64_t)cpu);
-	encode_word(reply, true, frame.key);
+	encode_word(reply, true, debuggee_key(thread, frame.key));
 }

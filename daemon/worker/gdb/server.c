@@ -15,7 +15,6 @@
  * CALLER_SIZE bytes asks for the caller of a frame, and a write gives the user's breakpoints.
  */
 #define CALLER_WINDOW (UINT64_C(1) << 54)
-#define CALLER_STRIDE 32
 #define CALLER_SIZE 17
 #define USERS_WINDOW (UINT64_C(3) << 53)
 #define USERS_WINDOW_SIZE (64 * MIB)
@@ -154,14 +153,16 @@ static void on_registers(struct gdb_server *server, UNUSED const char *text)
 	registers_encode(server->debuggee, server->examined, server->reply);
 }
 
-/* Its pc and key, which are 0 if unknown, and whether the thread stands where the core has it. */
-static void answer_caller(const struct gdb_server *server, uint64_t key)
+/* Its pc, which is 0 if unknown, its key, and whether the thread stands where the core has it. */
+static void answer_caller(const struct gdb_server *server, struct debuggee_thread *thread,
+			  uint64_t key)
 {
-	const uint8_t is_at_core = debuggee_core(server->debuggee, server->examined) != NULL;
+	const uint8_t is_at_core = debuggee_core(server->debuggee, thread) != NULL;
 	struct keyed_frame caller;
 
-	if (!callers_next(server->examined->callers, key, &caller))
-		caller = (struct keyed_frame){ 0 };
+	if (!callers_next(thread->callers, key, &caller))
+		caller = (struct keyed_frame){ .key = NO_FRAME_KEY + (key == NO_FRAME_KEY) };
+	caller.key = debuggee_key(thread, caller.key);
 	packet_add_hex(server->reply, &caller.pc, sizeof(caller.pc));
 	packet_add_hex(server->reply, &caller.key, sizeof(caller.key));
 	packet_add_hex(server->reply, &is_at_core, sizeof(is_at_core));
@@ -192,12 +193,12 @@ static void on_memory(struct gdb_server *server, const char *text)
 	const size_t wanted = MIN(length, MAX_READ);
 	struct debuggee *debuggee = server->debuggee;
 	const struct spot *spot = debuggee_spot(debuggee, server->examined);
+	const uint64_t rank = (address - CALLER_WINDOW) / FRAME_KEYS;
 	uint8_t bytes[MAX_READ];
 	size_t size = 0;
 
-	if (length == CALLER_SIZE && address % CALLER_STRIDE == 0 &&
-	    (address - CALLER_WINDOW) / CALLER_STRIDE < FRAME_KEYS) {
-		answer_caller(server, (address - CALLER_WINDOW) / CALLER_STRIDE);
+	if (length == CALLER_SIZE && rank < debuggee->threads->len) {
+		answer_caller(server, debuggee->threads->pdata[rank], address % FRAME_KEYS);
 		return;
 	}
 	if (debuggee_core(debuggee, server->examined))
@@ -231,7 +232,9 @@ static void on_remove(struct gdb_server *server, const char *text)
 	answer(server, "OK");
 }
 
-/* gdb before 15 never again inserts a breakpoint that it was stepping over when history ran out. */
+/* gdb is not always told that history has run out. At its end, gdb promises to record more. And
+ * some versions never again insert a breakpoint that they were stepping over then.
+ */
 static const char *halt_in_words(const struct gdb_server *server, const struct motion *motion,
 				 struct halt halt)
 {
@@ -243,9 +246,9 @@ static const char *halt_in_words(const struct gdb_server *server, const struct m
 	case HALT_NEW_CODE:
 		return "T05library:;";
 	case HALT_END:
-		if (!motion->is_step || !addresses_hold(server->ever_set, halt.thread->spot.pc))
-			return motion->heading == FORWARD ? "T05replaylog:end;"
-							  : "T05replaylog:begin;";
+		if (motion->heading == BACKWARD &&
+		    (!motion->is_step || !addresses_hold(server->ever_set, halt.thread->spot.pc)))
+			return "T05replaylog:begin;";
 		break;
 	case HALT_GAP:
 		break;

@@ -40,20 +40,21 @@ static Elf64_Ehdr file_header(uint64_t entry)
 	};
 }
 
-bool symbol_file_write(const char *path, uint64_t address, uint64_t size, const GArray *functions,
+bool symbol_file_write(const char *path, struct symbol_text text, const GArray *functions,
 		       GError **error)
 {
 	g_autoptr(GString) strings = g_string_new_len("", 1), file = g_string_new(NULL);
 	g_autofree Elf64_Sym *symbols = g_new0(Elf64_Sym, functions->len + 1);
 	const size_t symbols_size = (functions->len + 1) * sizeof(*symbols);
 	struct symbol_file_headers headers = {
-		file_header(address),
-		{ PT_LOAD, PF_R | PF_X, .p_vaddr = address, .p_paddr = address, .p_memsz = size },
+		file_header(text.entry),
+		{ PT_LOAD, PF_R | PF_X, .p_vaddr = text.address, .p_paddr = text.address,
+		  .p_memsz = text.size },
 		{
 			[TEXT] = { .sh_type = SHT_NOBITS,
 				   .sh_flags = SHF_ALLOC | SHF_EXECINSTR,
-				   .sh_addr = address,
-				   .sh_size = size },
+				   .sh_addr = text.address,
+				   .sh_size = text.size },
 			[SYMTAB] = { .sh_type = SHT_SYMTAB,
 				     .sh_offset = sizeof(headers),
 				     .sh_size = symbols_size,

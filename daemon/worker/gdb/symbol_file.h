@@ -8,8 +8,12 @@ struct named_code {
 	const char *name;
 };
 
-/* Write @functions, which are struct named_code within @size bytes at @address. The file's entry
- * point is that address.
- */
-bool symbol_file_write(const char *path, uint64_t address, uint64_t size, const GArray *functions,
+struct symbol_text {
+	uint64_t address, size;
+	uint64_t
+		entry; /* as a separate debug file, it must have that of the file which it is for */
+};
+
+/* Write @functions, which are struct named_code within @text. */
+bool symbol_file_write(const char *path, struct symbol_text text, const GArray *functions,
 		       GError **error);
