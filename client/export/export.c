@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/export/page_answer.h"
 #include "client/support/relations.h"
 #include "client/support/verbs.h"
 #include "common/cli/export_format.h"
@@ -103,6 +104,9 @@ static void write_export(struct view *view, const struct export_format *format,
 	struct output_file *output =
 		is_possible ? output_file_open(request->output, format->output_flags, &view->error)
 			    : NULL;
+	AUTO(page_answer)
+	struct page_answer *answer =
+		output && format->kind == EXPORT_HTML ? page_answer_new(view) : NULL;
 	struct export_job job = {
 		.session = view->session,
 		.filter = view->filter,
@@ -111,6 +115,7 @@ static void write_export(struct view *view, const struct export_format *format,
 		.relation = request->relation,
 		.by_time = g_strcmp0(request->weight, "time") == 0,
 		.max_calls = (uint64_t)request->max_calls,
+		.answer = answer,
 	};
 
 	choose_main_source(view);

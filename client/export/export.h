@@ -10,9 +10,10 @@ struct export_job {
 	const GPtrArray *threads;
 	struct output_file *output;
 
-	const char *relation; /* for ndjson: the only one, or NULL */
-	bool by_time;	      /* for folded */
-	uint64_t max_calls;   /* for html */
+	const char *relation;		  /* for ndjson: the only one, or NULL */
+	bool by_time;			  /* for folded */
+	uint64_t max_calls;		  /* for html */
+	const struct page_answer *answer; /* for html */
 
 	uint64_t items; /* how many calls, stacks or rows were written */
 };

@@ -217,7 +217,7 @@ static void write_gap(void *context, const struct gap *gap, UNUSED const struct 
 /* Perfetto would merge the idle threads, and those that have no id, into one track. */
 static void write_thread(struct perfetto_writer *writer, const struct session_thread *thread)
 {
-	g_autofree char *described = thread_describe(thread);
+	g_autofree char *described = track_describe_thread(writer->job, thread);
 	g_autofree char *name =
 		g_utf8_make_valid(thread->tid > 0 && thread->comm ? thread->comm : described, -1);
 	Perfetto__Process process = PERFETTO__PROCESS__INIT;

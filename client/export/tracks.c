@@ -191,9 +191,26 @@ void track_walk(const struct export_job *job, const struct track *track,
 		walk_run(&walk);
 }
 
+char *track_describe_thread(const struct export_job *job, const struct session_thread *thread)
+{
+	g_autoptr(sqlite3_stmt) cpus = NULL;
+
+	if (thread->tid == 0 && thread->pid == 0)
+		cpus = session_query(
+			job->session,
+			"SELECT min(cpu), max(cpu) FROM (SELECT cpu FROM sample_rows WHERE thread_id = ?1"
+			" UNION SELECT cpu FROM slices JOIN streams ON id = stream WHERE thread_id = ?1)",
+			"l", thread->id);
+	if (!session_next(job->session, cpus) || sql_int(cpus, 0, -1) < 0)
+		return thread_describe(thread);
+	if (sql_int(cpus, 0, -1) != sql_int(cpus, 1, -1))
+		return g_strdup("idle on several CPUs (tid 0)");
+	return g_strdup_printf("idle on CPU %d (tid 0)", sql_int(cpus, 0, -1));
+}
+
 char *track_describe(const struct export_job *job, const struct track *track)
 {
-	g_autofree char *name = thread_describe(track->thread);
+	g_autofree char *name = track_describe_thread(job, track->thread);
 
 	if (track->source == job->filter->source)
 		return g_steal_pointer(&name);

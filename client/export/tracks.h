@@ -27,5 +27,7 @@ static inline const struct track *track_at(const GArray *tracks, unsigned index)
 void track_walk(const struct export_job *job, const struct track *track,
 		const struct walk_visitor *visitor, void *context);
 
+/* As thread_describe(), but the idle threads, which share an id, are told apart by their CPU. */
+char *track_describe_thread(const struct export_job *job, const struct session_thread *thread);
 /* The thread, and the source unless that is the export's main one. */
 char *track_describe(const struct export_job *job, const struct track *track);

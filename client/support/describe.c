@@ -6,24 +6,25 @@
 
 /* By bit. A flag without words shows in the name already. */
 static const struct {
-	const char *name, *words;
+	const char *name, *words, *sentence;
 } flag_texts[] = {
-	{ "tail", "tail call" },
-	{ "no-entry", "entry not traced" },
-	{ "no-exit", "unfinished" },
-	{ "exception", NULL },
-	{ "signal", "signal" },
-	{ "unwound", "unwound" },
-	{ "suspended", "suspended" },
-	{ "resumed", "resumed" },
-	{ "kernel", NULL },
-	{ "no-code", "code missing" },
-	{ "late-code", "code read later" },
-	{ "bridged", "across a wrap" },
-	{ "from-stack", "from the stack" },
-	{ "loop", "tail call in a loop" },
-	{ "binding", "lazy binding" },
-	{ "probe", "probe" },
+	{ "tail", "tail call", "Its caller jumped to it, so both end together." },
+	{ "no-entry", "entry not traced", "It had begun before what is recorded of it." },
+	{ "no-exit", "unfinished", "It had not ended where its record stops." },
+	{ "exception", NULL, NULL },
+	{ "signal", "signal", "It ran because of a signal." },
+	{ "unwound", "unwound", "It did not return: longjmp, an exception or exec ended it." },
+	{ "suspended", "suspended", "Its coroutine was switched out before it returned." },
+	{ "resumed", "resumed", "It continues a call whose coroutine was switched out." },
+	{ "kernel", NULL, "It is in the kernel." },
+	{ "no-code", "code missing", "Its code is missing, so what it did is not known." },
+	{ "late-code", "code read later", "Its code was read after it ran, and may have changed." },
+	{ "bridged", "across a wrap", "It is taken to have lasted through a short gap." },
+	{ "from-stack", "from the stack", "It is known only from the stack at the trigger." },
+	{ "loop", "tail call in a loop", "It took the place of the call that jumped to it." },
+	{ "binding", "lazy binding",
+	  "The dynamic linker was finding the function of the next call." },
+	{ "probe", "probe", "It is the work of a probe, and not of the program." },
 };
 
 char *thread_describe(const struct session_thread *thread)
@@ -56,12 +57,8 @@ const char *flag_name(unsigned bit)
 	return bit < G_N_ELEMENTS(flag_texts) ? flag_texts[bit].name : NULL;
 }
 
-char *call_describe(struct session *session, uint32_t function_id, const char *detail,
-		    uint32_t flags)
+static uint32_t flags_worth_saying(uint32_t flags)
 {
-	GString *text = g_string_new(session_function(session, function_id)->label);
-	bool any = false;
-
 	/* This is true of all the kernel's code, so `show` says it once. */
 	if (flags & CALL_KERNEL)
 		flags &= ~(uint32_t)CALL_LATE_CODE;
@@ -70,6 +67,28 @@ char *call_describe(struct session *session, uint32_t function_id, const char *d
 		flags &= ~(uint32_t)(CALL_NO_ENTRY | CALL_BRIDGED);
 	if (flags & CALL_LOOP)
 		flags &= ~(uint32_t)CALL_TAIL;
+	return flags;
+}
+
+char *flags_explain(uint32_t flags)
+{
+	GString *text = g_string_new(NULL);
+
+	flags = flags_worth_saying(flags);
+	for (unsigned bit = 0; bit < G_N_ELEMENTS(flag_texts); bit++)
+		if (flags & 1U << bit && flag_texts[bit].sentence)
+			g_string_append_printf(text, "%s%s", text->len ? " " : "",
+					       flag_texts[bit].sentence);
+	return g_string_free(text, false);
+}
+
+char *call_describe(struct session *session, uint32_t function_id, const char *detail,
+		    uint32_t flags)
+{
+	GString *text = g_string_new(session_function(session, function_id)->label);
+	bool any = false;
+
+	flags = flags_worth_saying(flags);
 	if (detail)
 		g_string_append_printf(text, " %s", detail);
 	for (unsigned bit = 0; bit < G_N_ELEMENTS(flag_texts); bit++) {

@@ -12,6 +12,8 @@ void thread_to_json(json_object *object, const struct session_thread *thread);
 /* "NAME DETAIL (what the flags say)" */
 char *call_describe(struct session *session, uint32_t function_id, const char *detail,
 		    uint32_t flags);
+/* What the flags say, in whole sentences; it may be empty. */
+char *flags_explain(uint32_t flags);
 enum style call_style(uint32_t flags);
 void function_to_json(json_object *object, struct session *session, uint32_t function_id,
 		      const char *detail);

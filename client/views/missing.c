@@ -19,10 +19,12 @@ static const struct {
 } remedies[] = {
 	{ "overwritten", "raise capture.memory, or trace fewer CPUs, to see further back", false },
 	{ "wrap", "raise capture.memory to wrap less often", false },
-	{ "truncated", "`backtrail status` shows the state of each sink", false },
+	{ "truncated", "`backtrail status` shows the state of each trace buffer", false },
 	{ "snapshot", "trigger less often", false },
 	{ "overflow", "set capture.kernel to false to make less trace", false },
 	{ "unseen", "raise capture.memory, and trace all CPUs", false },
+	{ "ambiguous", "set capture.timestamps to dense", false },
+	{ "before-history", "raise history.max_age and history.max_log_size", false },
 	{ "decoder-failed", "try `backtrail decode` with another --engine", true },
 };
 
@@ -53,7 +55,7 @@ static const char *missing_image_remedy(struct session *session)
 	return session_next(session, query) ? BINARIES : NULL;
 }
 
-static const char *remedy_for(struct session *session, const char *reason)
+const char *gap_remedy(struct session *session, const char *reason)
 {
 	if (strcmp(reason, "mismatch") == 0)
 		return g_strcmp0(session->source, "snapshot") == 0 ? RIGHT_DUMPS
@@ -92,7 +94,7 @@ static void show_gaps(struct missing_report *report, json_object *rows)
 
 	while (session_next(session, query)) {
 		const char *reason = sql_text(query, 0, "unknown"),
-			   *remedy = remedy_for(session, reason);
+			   *remedy = gap_remedy(session, reason);
 		const uint64_t count = (uint64_t)sql_int64(query, 1, 0),
 			       own = (uint64_t)sql_int64(query, 2, 0);
 		json_object *row = rows ? json_append_object(rows) : NULL;

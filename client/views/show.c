@@ -1,3 +1,5 @@
+#include "client/views/show.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
@@ -140,7 +142,7 @@ static void show_threads(const struct view *view, json_object *json)
 		    view->threads->len - MAX_THREADS);
 }
 
-static void show_decoded(struct view *view, bool kernel, json_object *json)
+void show_decoded(struct view *view, bool kernel, json_object *json)
 {
 	struct session *session = view->session;
 	g_autofree char *missing_subject = incident_missing_subject(session);

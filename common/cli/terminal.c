@@ -45,6 +45,25 @@ void terminal_begin(const struct command *command)
 		start_pager();
 }
 
+char *terminal_capture(void (*print)(void *context), void *context)
+{
+	FILE *const real = stdout;
+	const bool was_colored = colored;
+	char *text = NULL;
+	size_t size;
+
+	/* glibc documents that the standard streams may be assigned to. */
+	if (!(stdout = open_memstream(&text, &size)))
+		out_of_memory();
+	colored = true;
+	print(context);
+	if (fclose(stdout) != 0)
+		out_of_memory();
+	stdout = real;
+	colored = was_colored;
+	return text;
+}
+
 const char *terminal_style(enum style style)
 {
 	static const char *const sequences[] = {

@@ -8,6 +8,9 @@ enum style { STYLE_PLAIN, STYLE_BOLD, STYLE_DIM, STYLE_KERNEL, STYLE_ALERT };
 /* Call once the answer is sure to follow. The pager is waited for when the program exits. */
 void terminal_begin(const struct command *command);
 
+/* What @print writes to standard output, in colour. Every escape sequence in it is a style. */
+char *terminal_capture(void (*print)(void *context), void *context);
+
 /* The escape sequence that starts @style; empty without colour. */
 const char *terminal_style(enum style style);
 

@@ -2,14 +2,11 @@
 
 import os
 import shutil
-import statistics
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 from bench.bench_decode import measure, row
-from support.browser import Browser
 from support.generated import compile_static, generate
 from support.programs import SHARED, Argument, Backtrail, build
 
@@ -17,15 +14,6 @@ BENCH = SHARED / "traces/bench"
 RUNS, SESSIONS = 15, 1000
 USUAL, TENFOLD = 1, 2
 VIEWS = [["tail"], ["top"], ["stack"], ["latency", "handle_request"], ["latency", "handle_request", "--explain"]]
-# Each step is one turn of the wheel: the page's own drawing, and reading a pixel back so that it is done.
-ZOOM = """
-    const pen = document.querySelector("#timeline canvas").getContext("2d"), times = [];
-    for (let step = 0; step < 40; step++) {
-      const start = performance.now();
-      zoom(0.7), drawTimeline(), pen.getImageData(0, 0, 1, 1);
-      times.push(performance.now() - start);
-    }
-    return times;"""
 
 
 def seconds(command: list[str], environment: dict[str, str], runs: int = RUNS) -> float:
@@ -86,18 +74,6 @@ def compare_with_opening(backtrail: Backtrail, scratch: Path) -> None:
         row(f"list --function, {found} found / opening them", ms(ours), ms(peer), ours / peer, "at most 3")
 
 
-def use_page(backtrail: Backtrail, page: Path) -> None:
-    backtrail.run("export", USUAL, "--format", "html", "-o", page)
-    with Browser() as browser:
-        start = time.perf_counter()
-        browser.open(page)
-        loading = time.perf_counter() - start
-        flame = browser.script("const start = performance.now(); rebuildFlame(); return performance.now() - start")
-        frames = browser.script(ZOOM)
-    print(f"  html in Chromium, without a GPU: {page.stat().st_size / 1e6:.1f} MB, loaded in {loading:.1f} s; a frame "
-          f"takes {statistics.median(frames):.0f} ms, at most {max(frames):.0f} ms; the flame graph {flame:.0f} ms")
-
-
 def main(scratch: Path) -> None:
     backtrail = Backtrail(build("native"), scratch / "store")
     backtrail.import_(BENCH / "perf.data", "--symfs", BENCH / "symfs")
@@ -111,7 +87,6 @@ def main(scratch: Path) -> None:
     compare_sizes(backtrail)
     compare_with_opening(backtrail, scratch)
     compare_export_memory(backtrail, scratch)
-    use_page(backtrail, scratch / "page.html")
 
 
 if __name__ == "__main__":

@@ -123,7 +123,7 @@ def test_the_timelines_show_the_wait(client, tmp_path):
 
     with Browser() as browser:
         browser.open(tmp_path / "out.html")
-        browser.element("#search").send_keys("futex_wait")
+        browser.element("#search").send_keys('"futex_wait"')
         assert browser.text("#matches") == "0 calls outside the kernel"
         browser.element("#kernel").click()
         browser.element("#search").send_keys("\n")

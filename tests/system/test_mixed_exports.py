@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from support import fleet, perfetto, scene
-from support.browser import ROW, Browser
+from support.browser import Browser
 from support.scene import HOSTILE_NAME, SERVER
 
 MS = 1_000_000
@@ -89,9 +89,8 @@ def test_the_page_draws_them_and_counts_each_kind_apart(client, tmp_path):
 
         browser.element("#reset").click()
         browser.element("#flame-thread [value=samples]").click()
-        browser.script("settle(); document.getElementById('flame').scrollTop = 0")
-        browser.point("flame", 0.1, 2 + 2 * ROW + ROW // 2).click().perform()
-        assert browser.text("#details") == "serve: 30 ms in 1 span, 75.0%"
+        browser.point_at_frame(0.1, 1).click().perform()
+        assert browser.text("#details").startswith("serve: 30 ms in 1 span, 75.0%")
         assert browser.complaints() == []
 
 
