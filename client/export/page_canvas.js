@@ -55,6 +55,8 @@ function drawBox(pen, x, y, width, color, label) {
   if (room >= 3) write(pen, INK, label.length > room ? `${label.slice(0, room - 1)}\u2026` : label, x + 3, y + ROW / 2);
 }
 
+const hideTip = () => byId("tip").style.display = "none";
+
 function showTip(event, text) {
   const tip = byId("tip");
   tip.textContent = text;

@@ -29,7 +29,7 @@ function selectCall(call, place) {
   const flags = flagsText(call);
   showDetails(element("b", nameOf(call)), `: ${measuresText(call)}\n`, flags && element("i", `${flags}\n`),
     "in ", ...callerLinks(call), call.track.title,
-    place && element("span", `\nNumber ${count(place)} of the ${count(state.marks.total)} marked.`, { className: "hint" }));
+    place && element("span", `\nNumber ${count(place)} of the ${count(state.marks.total)} marked.`, { className: "hint of-marks" }));
 }
 
 function goToCall(call) {
@@ -50,6 +50,7 @@ function visitGap(step) {
 function setMarks(marks) {
   const scope = marks?.path ? ` of ${about.texts[marks.path.name]}` : marks?.hasHidden ? " outside the kernel" : "";
   state.marks = marks;
+  byId("details").querySelector(".of-marks")?.remove();
   byId("matches").textContent = marks ? countedAll(marks.counts) + scope : "";
   byId("matches").title = marks?.hasHidden ? "Tick Kernel to find the others" : "";
   byId("slowest").disabled = !marks?.total;
@@ -66,16 +67,13 @@ function clearMarks() {
   setMarks(null);
 }
 
-function visitMarked(step, current = state.selected) {
-  const next = state.marks && nextMarked(state.marks, current, step);
-  if (next) selectCall(next.call, next.place), fit(next.call);
-}
-
 // The first visit is to the slowest, whichever call was chosen before the marks were made.
 function visitSlowest(step) {
-  if (!state.marks) return;
-  visitMarked(step, state.marks.wasVisited ? state.selected : null);
-  state.marks.wasVisited = true;
+  const { marks } = state, next = marks && nextMarked(marks, marks.wasVisited ? state.selected : null, step);
+  if (!next) return;
+  marks.wasVisited = true;
+  selectCall(next.call, next.place);
+  fit(next.call);
 }
 
 // One of the grey frames above the graph, or none, undoes the choice.
@@ -86,7 +84,8 @@ function chooseFrame(path) {
   clearMarks();
   setMarks(markPath(flame.runs, flame.focus = path));
   Object.assign(state, { selected: null, gap: null });
-  showDetails(`${frameText(path)}\nMarked in the timeline. `,
-    action("button", "Go to the slowest", () => visitSlowest(1), { id: "frame-slowest" }));
+  const text = element("span", `${frameText(path)}\nMarked in the timeline. `, { className: "of-marks" });
+  text.append(action("button", "Go to the slowest", () => visitSlowest(1), { id: "frame-slowest" }));
+  showDetails(text);
 }
 

@@ -16,6 +16,7 @@ function tipOf({ track, call, gap }) {
 function turnWheel(event) {
   const [x, y] = pointIn(event), unit = [1, 30, timeline.clientHeight][event.deltaMode];
   event.preventDefault();
+  hideTip();
   place.pointerY = y;
   if (event.shiftKey) timeline.scrollTop += (event.deltaY || event.deltaX) * unit, settleSoon();
   else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) pan(event.deltaX * unit * perPixel());
@@ -53,9 +54,9 @@ function listenToTimeline() {
   canvas.onpointerup = () => last = null;
   canvas.onclick = settling(event => dragged <= CLICK_SLACK && clickTimeline(hitTimeline(...pointIn(event))));
   canvas.ondblclick = settling(() => state.selected && fit(state.selected));
-  canvas.onpointerleave = event => {
+  canvas.onpointerleave = () => {
     place.pointerY = null;
-    showTip(event, "");
+    hideTip();
   };
   timeline.onscroll = () => timeline.scrollTop !== drawnScrollTop && settleSoon();
   byId("counters").onscroll = redraw;
@@ -64,7 +65,7 @@ function listenToTimeline() {
 function listenToFlame() {
   const canvas = flamePane.querySelector("canvas");
   canvas.onpointermove = event => showTip(event, frameText(hitFlame(...pointIn(event))));
-  canvas.onpointerleave = event => showTip(event, "");
+  canvas.onpointerleave = hideTip;
   canvas.onclick = settling(event => chooseFrame(hitFlame(...pointIn(event))));
   flamePane.onscroll = drawFlame;
   byId("flame-thread").onchange = settling(() => state.fitted = null);
@@ -96,7 +97,7 @@ const COMMANDS = {
   arrowleft: moveSelection(call => siblingOf(call, -1)), arrowright: moveSelection(call => siblingOf(call, 1)),
   f: () => state.selected && fit(state.selected), g: event => visitGap(stepOf(event)), t: backToIncident,
   k: () => byId("kernel-choice").hidden || byId("kernel").click(), "/": () => byId("search").select(),
-  enter: event => visitSlowest(stepOf(event)), escape: () => (clearMarks(), byId("search").blur()),
+  enter: event => visitSlowest(stepOf(event)), escape: clearMarks,
 };
 
 // Does the element that has the focus have a use of its own for the key?
@@ -108,11 +109,12 @@ function keepsKey(target, key) {
 
 function pressKey(event) {
   const key = event.key.toLowerCase();
+  hideTip();
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || keepsKey(event.target, key)) return;
   if (Object.hasOwn(MOVES, key)) MOVES[key]();
   else if (Object.hasOwn(COMMANDS, key)) COMMANDS[key](event), event.repeat ? settleSoon() : settle();
   else return;
-  if (key === "/") byId("search").focus();
+  if (key !== "enter") byId("search")[key === "/" ? "focus" : "blur"]();
   event.preventDefault();
 }
 

@@ -132,32 +132,32 @@ function revealGap({ track, start, end }) {
   revealLane(track, 0);
 }
 
-// The innermost call at a position, or null.
-function callAt(track, position) {
-  const lane = lanesWithin(track, position, position) - 1;
-  return lane < 0 ? null : { track, row: rowsWithin(track, lane, position, position)[0] };
+// The innermost, or null. A track may end sooner, as a trace without the kernel does at a fault.
+function callAtTrigger(track) {
+  const position = Math.min(about.trigger, extentOf(track)[1]), lane = lanesWithin(track, position, position) - 1;
+  return lane < 0 ? null : { track, row: rowsWithin(track, lane, position, position)[1] - 1 };
 }
 
-// Twice the age of the oldest call at the trigger whose entry was traced, and not a sliver of the trace.
-function startOfLastCalls(track, trigger) {
-  const [from] = extentOf(track);
+// Three times the age of the oldest call at the trigger whose entry was traced, to show what led up to it.
+function startOfLastCalls(track) {
+  const [from] = extentOf(track), { trigger } = about;
   let entered = null;
-  for (let call = callAt(track, trigger); call; call = callerOf(call))
+  for (let call = callAtTrigger(track); call; call = callerOf(call))
     if (!(track.flags[call.row] & NO_ENTRY)) entered = track.start[call.row];
-  return entered === null ? from : Math.max(from, trigger - Math.max(2 * (trigger - entered), (trigger - from) / 20));
+  return entered === null ? from : Math.max(from, trigger - Math.max(3 * (trigger - entered), (trigger - from) / 1000));
 }
 
 // What the answer is about; else the subject's last calls, or all that is known of it; else everything.
 function incidentRange() {
   const [first] = tracks, [from, until] = extentOf(first), { trigger, incidentFrom, incidentUntil } = about;
-  if (incidentFrom !== null && incidentFrom < model.end)
+  if (incidentFrom !== null && incidentFrom < model.end && (incidentUntil ?? 1) > 0)
     return [Math.max(incidentFrom, 0), Math.min(incidentUntil ?? trigger ?? model.end, model.end)];
   if (!first.isSubject) {
     const earliest = tracks.reduce((least, track) => Math.min(least, extentOf(track)[0]), model.end);
     return [about.counters.length ? earliest : 0, model.end];
   }
   if (trigger === null || trigger <= from) return [Math.min(from, trigger ?? from), until];
-  const start = first.source === "trace" ? startOfLastCalls(first, trigger) : from;
+  const start = first.source === "trace" ? startOfLastCalls(first) : from;
   return [start, Math.max(trigger, Math.min(until, trigger + (trigger - start) / 4))];
 }
 
@@ -179,7 +179,7 @@ function showIncident() {
   for (const track of tracks) if (track.thread === first.thread) track.collapsed = false;
   clampRange(from - margin, until + margin);
   const track = first.isSubject ? fullestTrack() : first;
-  const inner = first.isSubject && about.trigger !== null && callAt(track, about.trigger);
+  const inner = first.isSubject && about.trigger !== null && callAtTrigger(track);
   jumpTo(state.from, state.until, first, 0);
   const bottom = track.top + HEADING + (inner ? laneOf(inner) + 2 : Math.min(track.lanesInView, 8)) * ROW;
   timeline.scrollTop = bottom - timeline.clientHeight;

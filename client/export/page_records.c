@@ -20,7 +20,7 @@
 
 enum record { RECORD_TRACK, RECORD_ENTER, RECORD_LEAVE, RECORD_GAP, RECORD_OFF_CPU };
 
-struct page {
+struct record_writer {
 	struct export_job *job;
 	const GArray *tracks;
 	struct page_records *records;
@@ -37,33 +37,35 @@ struct page {
 	GHashTable *explained; /* the flags that `flag_words` has */
 };
 
-static void drain(struct page *page, int flush)
+static void drain(struct record_writer *writer, int flush)
 {
 	uint8_t packed[BLOCK_SIZE];
 	char text[2 * BLOCK_SIZE];
 
-	page->deflater.next_in = page->pending->data;
-	page->deflater.avail_in = page->pending->len;
+	writer->deflater.next_in = writer->pending->data;
+	writer->deflater.avail_in = writer->pending->len;
 	do {
-		page->deflater.next_out = packed;
-		page->deflater.avail_out = sizeof(packed);
-		deflate(&page->deflater, flush);
+		writer->deflater.next_out = packed;
+		writer->deflater.avail_out = sizeof(packed);
+		deflate(&writer->deflater, flush);
 		fwrite(text, 1,
-		       g_base64_encode_step(packed, sizeof(packed) - page->deflater.avail_out,
-					    false, text, &page->base64_state, &page->base64_saved),
-		       page->job->output->stream);
-	} while (!page->deflater.avail_out);
-	g_byte_array_set_size(page->pending, 0);
+		       g_base64_encode_step(packed, sizeof(packed) - writer->deflater.avail_out,
+					    false, text, &writer->base64_state,
+					    &writer->base64_saved),
+		       writer->job->output->stream);
+	} while (!writer->deflater.avail_out);
+	g_byte_array_set_size(writer->pending, 0);
 	if (flush == Z_FINISH)
 		fwrite(text, 1,
-		       g_base64_encode_close(false, text, &page->base64_state, &page->base64_saved),
-		       page->job->output->stream);
+		       g_base64_encode_close(false, text, &writer->base64_state,
+					     &writer->base64_saved),
+		       writer->job->output->stream);
 }
 
-static void write_record(struct page *page, enum record kind, uint64_t position, uint64_t first,
-			 uint64_t second)
+static void write_record(struct record_writer *writer, enum record kind, uint64_t position,
+			 uint64_t first, uint64_t second)
 {
-	uint64_t fields[] = { kind, position - page->written, first, second };
+	uint64_t fields[] = { kind, position - writer->written, first, second };
 	uint8_t bytes[10 * G_N_ELEMENTS(fields)], *at = bytes;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(fields); i++) {
@@ -71,20 +73,20 @@ static void write_record(struct page *page, enum record kind, uint64_t position,
 			*at++ = (uint8_t)(fields[i] | 0x80);
 		*at++ = (uint8_t)fields[i];
 	}
-	page->written = position;
-	g_byte_array_append(page->pending, bytes, (unsigned)(at - bytes));
-	if (page->pending->len >= BLOCK_SIZE)
-		drain(page, Z_NO_FLUSH);
+	writer->written = position;
+	g_byte_array_append(writer->pending, bytes, (unsigned)(at - bytes));
+	if (writer->pending->len >= BLOCK_SIZE)
+		drain(writer, Z_NO_FLUSH);
 }
 
-static uint64_t index_of(struct page *page, const char *text)
+static uint64_t index_of(struct record_writer *writer, const char *text)
 {
-	size_t index = GPOINTER_TO_SIZE(g_hash_table_lookup(page->indexes, text));
+	size_t index = GPOINTER_TO_SIZE(g_hash_table_lookup(writer->indexes, text));
 
 	if (!index) {
-		json_object_array_add(page->records->texts, json_text(text));
-		index = json_object_array_length(page->records->texts);
-		g_hash_table_insert(page->indexes, g_strdup(text), GSIZE_TO_POINTER(index));
+		json_object_array_add(writer->records->texts, json_text(text));
+		index = json_object_array_length(writer->records->texts);
+		g_hash_table_insert(writer->indexes, g_strdup(text), GSIZE_TO_POINTER(index));
 	}
 	return index - 1;
 }
@@ -99,55 +101,56 @@ static unsigned class_of(uint64_t length)
 static void count_call(void *context, struct walk_frame *frame,
 		       UNUSED const struct walk_frame *parent)
 {
-	struct page *page = context;
+	struct record_writer *writer = context;
 
-	page->classes[class_of(axis_length(&page->axis, &frame->call))]++;
+	writer->classes[class_of(axis_length(&writer->axis, &frame->call))]++;
 }
 
-static void explain_flags(struct page *page, uint32_t flags)
+static void explain_flags(struct record_writer *writer, uint32_t flags)
 {
 	g_autofree char *key = NULL, *words = NULL;
 
-	if (!flags || !g_hash_table_add(page->explained, GUINT_TO_POINTER(flags)))
+	if (!flags || !g_hash_table_add(writer->explained, GUINT_TO_POINTER(flags)))
 		return;
 	key = g_strdup_printf("%" PRIu32, flags);
 	words = flags_explain(flags);
-	json_set_text(page->records->flag_words, key, words);
+	json_set_text(writer->records->flag_words, key, words);
 }
 
 static void enter(void *context, struct walk_frame *frame, const struct walk_frame *parent)
 {
-	struct page *page = context;
+	struct record_writer *writer = context;
 	const struct call *call = &frame->call;
 	g_autofree char *detailed = NULL;
 	const char *name, *detail;
 
 	if ((parent && !parent->data) ||
-	    (page->source == SOURCE_TRACE &&
-	     axis_length(&page->axis, call) < page->records->min_length)) {
-		page->records->left_out++;
+	    (writer->source == SOURCE_TRACE &&
+	     axis_length(&writer->axis, call) < writer->records->min_length)) {
+		writer->records->left_out++;
 		return;
 	}
-	frame->data = page;
-	if (page->source == SOURCE_TRACE && frame->id == page->job->answer->slow_call_id)
-		page->records->slow_call = (int64_t)page->job->items;
-	page->job->items++;
-	explain_flags(page, call->flags);
-	name = session_function(page->job->session, call->function_id)->label;
-	if ((detail = frame->detail ?: exception_detail(page->job->session, frame->id, call)))
+	frame->data = writer;
+	if (writer->source == SOURCE_TRACE && frame->id == writer->job->answer->slow_call_id)
+		writer->records->slow_call = (int64_t)writer->job->items;
+	writer->job->items++;
+	explain_flags(writer, call->flags);
+	name = session_function(writer->job->session, call->function_id)->label;
+	if ((detail = frame->detail ?: exception_detail(writer->job->session, frame->id, call)))
 		detailed = g_strjoin(" ", name, detail, NULL);
-	write_record(page, RECORD_ENTER, axis_enter(&page->axis, call),
-		     index_of(page, detailed ?: name),
+	write_record(writer, RECORD_ENTER, axis_enter(&writer->axis, call),
+		     index_of(writer, detailed ?: name),
 		     call->flags | (frame->is_cut ? PAGE_FLAG_CUT : 0));
 }
 
 static void leave(void *context, const struct walk_frame *frame)
 {
-	struct page *page = context;
+	struct record_writer *writer = context;
 	const struct call *call = &frame->call;
 
 	if (frame->data)
-		write_record(page, RECORD_LEAVE, axis_leave(&page->axis, call), call->instructions,
+		write_record(writer, RECORD_LEAVE, axis_leave(&writer->axis, call),
+			     call->instructions,
 			     (uint64_t)MAX(call->duration_ns - call->on_cpu_ns, 0));
 }
 
@@ -162,21 +165,21 @@ void page_records_add_remedy(struct page_records *records, struct session *sessi
 
 static void write_gap(void *context, const struct gap *gap, UNUSED const struct walk_frame *parent)
 {
-	struct page *page = context;
+	struct record_writer *writer = context;
 	g_autofree char *text = gap_describe(gap);
-	uint64_t from = axis_gap(&page->axis, gap), until;
+	uint64_t from = axis_gap(&writer->axis, gap), until;
 
-	if (!axis_place(&page->axis, MIN(gap->until_ns, page->job->filter->until_ns), &until))
+	if (!axis_place(&writer->axis, MIN(gap->until_ns, writer->job->filter->until_ns), &until))
 		until = from;
-	page_records_add_remedy(page->records, page->job->session, gap->reason);
-	write_record(page, RECORD_GAP, from, until - MIN(from, until), index_of(page, text));
+	page_records_add_remedy(writer->records, writer->job->session, gap->reason);
+	write_record(writer, RECORD_GAP, from, until - MIN(from, until), index_of(writer, text));
 }
 
 /* A caller is never shorter than its callee, so what is kept is still a tree. */
-static void choose_min_length(struct page *page)
+static void choose_min_length(struct record_writer *writer)
 {
 	static const struct walk_visitor visitor = { .enter = count_call };
-	const struct export_job *job = page->job;
+	const struct export_job *job = writer->job;
 	uint64_t calls = 0;
 	unsigned class, shift;
 
@@ -184,44 +187,46 @@ static void choose_min_length(struct page *page)
 		calls += (uint64_t)((struct session_thread *)job->threads->pdata[i])->calls;
 	if (calls <= job->max_calls)
 		return;
-	for (unsigned i = 0; i < page->tracks->len; i++)
-		if (track_at(page->tracks, i)->source == SOURCE_TRACE)
-			track_walk(job, track_at(page->tracks, i), &visitor, page);
+	for (unsigned i = 0; i < writer->tracks->len; i++)
+		if (track_at(writer->tracks, i)->source == SOURCE_TRACE)
+			track_walk(job, track_at(writer->tracks, i), &visitor, writer);
 	for (class = N_CLASSES, calls = 0;
-	     class && (!calls || calls + page->classes[class - 1] <= job->max_calls);)
-		calls += page->classes[--class];
+	     class && (!calls || calls + writer->classes[class - 1] <= job->max_calls);)
+		calls += writer->classes[--class];
 	shift = MAX(class >> CLASS_BITS, 1) - 1;
-	page->records->min_length = (uint64_t)(class - (shift << CLASS_BITS)) << shift;
+	writer->records->min_length = (uint64_t)(class - (shift << CLASS_BITS)) << shift;
 }
 
-static void write_absence(struct page *page, unsigned index, int64_t from_ns, int64_t until_ns)
+static void write_absence(struct record_writer *writer, unsigned index, int64_t from_ns,
+			  int64_t until_ns)
 {
-	const struct session_thread *thread = track_at(page->tracks, index)->thread;
-	const struct filter *filter = page->job->filter;
+	const struct session_thread *thread = track_at(writer->tracks, index)->thread;
+	const struct filter *filter = writer->job->filter;
 	uint64_t from, until;
 
-	page->written = 0;
-	if (axis_place(&page->axis, MAX(from_ns, MAX(thread->from_ns, filter->since_ns)), &from) &&
-	    axis_place(&page->axis, MIN(until_ns, MIN(thread->until_ns, filter->until_ns)),
+	writer->written = 0;
+	if (axis_place(&writer->axis, MAX(from_ns, MAX(thread->from_ns, filter->since_ns)),
+		       &from) &&
+	    axis_place(&writer->axis, MIN(until_ns, MIN(thread->until_ns, filter->until_ns)),
 		       &until) &&
 	    until > from)
-		write_record(page, RECORD_OFF_CPU, from, until - from, index);
+		write_record(writer, RECORD_OFF_CPU, from, until - from, index);
 }
 
 /* The thread's track of the main source, if it has one. */
-static bool find_track(const struct page *page, int64_t thread_id, unsigned *ret_index)
+static bool find_track(const struct record_writer *writer, int64_t thread_id, unsigned *ret_index)
 {
-	for (*ret_index = 0; *ret_index < page->tracks->len; ++*ret_index)
-		if (track_at(page->tracks, *ret_index)->thread->id == thread_id &&
-		    track_at(page->tracks, *ret_index)->source == page->job->filter->source)
+	for (*ret_index = 0; *ret_index < writer->tracks->len; ++*ret_index)
+		if (track_at(writer->tracks, *ret_index)->thread->id == thread_id &&
+		    track_at(writer->tracks, *ret_index)->source == writer->job->filter->source)
 			return true;
 	return false;
 }
 
 /* One pass over the switches, which have no index by thread. */
-static void write_absences(struct page *page)
+static void write_absences(struct record_writer *writer)
 {
-	const struct export_job *job = page->job;
+	const struct export_job *job = writer->job;
 	g_autoptr(sqlite3_stmt) query = session_query(
 		job->session,
 		"SELECT threads.id, at_ns, back_ns FROM"
@@ -237,32 +242,33 @@ static void write_absences(struct page *page)
 	while (session_next(job->session, query)) {
 		if (thread_id != sql_int64(query, 0, 0)) {
 			thread_id = sql_int64(query, 0, 0);
-			is_exported = find_track(page, thread_id, &index);
+			is_exported = find_track(writer, thread_id, &index);
 		}
 		if (is_exported)
-			write_absence(page, index, sql_int64(query, 1, TIME_MAX),
+			write_absence(writer, index, sql_int64(query, 1, TIME_MAX),
 				      sql_int64(query, 2, TIME_MAX));
 	}
 }
 
-static void write_calls(struct page *page)
+static void write_calls(struct record_writer *writer)
 {
 	static const struct walk_visitor visitor = { enter, leave, write_gap };
 
-	if (deflateInit(&page->deflater, Z_BEST_SPEED) != Z_OK)
+	if (deflateInit(&writer->deflater, Z_BEST_SPEED) != Z_OK)
 		out_of_memory();
-	fputs("<script id=\"calls\" type=\"application/octet-stream\">", page->job->output->stream);
-	for (unsigned i = 0; i < page->tracks->len; i++) {
-		page->axis.last = page->written = 0;
-		page->source = track_at(page->tracks, i)->source;
-		write_record(page, RECORD_TRACK, 0, 0, 0);
-		track_walk(page->job, track_at(page->tracks, i), &visitor, page);
+	fputs("<script id=\"calls\" type=\"application/octet-stream\">",
+	      writer->job->output->stream);
+	for (unsigned i = 0; i < writer->tracks->len; i++) {
+		writer->axis.last = writer->written = 0;
+		writer->source = track_at(writer->tracks, i)->source;
+		write_record(writer, RECORD_TRACK, 0, 0, 0);
+		track_walk(writer->job, track_at(writer->tracks, i), &visitor, writer);
 	}
-	write_absences(page);
-	drain(page, Z_FINISH);
-	page->records->checksum = (uint32_t)page->deflater.adler;
-	deflateEnd(&page->deflater);
-	fputs("</script>\n", page->job->output->stream);
+	write_absences(writer);
+	drain(writer, Z_FINISH);
+	writer->records->checksum = (uint32_t)writer->deflater.adler;
+	deflateEnd(&writer->deflater);
+	fputs("</script>\n", writer->job->output->stream);
 }
 
 struct page_records *page_records_write(struct export_job *job, const GArray *tracks,
@@ -272,21 +278,21 @@ struct page_records *page_records_write(struct export_job *job, const GArray *tr
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_autoptr(GHashTable) explained = g_hash_table_new(NULL, NULL);
 	g_autoptr(GByteArray) pending = g_byte_array_new();
-	struct page page = { .job = job,
-			     .tracks = tracks,
-			     .records = g_new(struct page_records, 1),
-			     .axis = *axis,
-			     .pending = pending,
-			     .indexes = indexes,
-			     .explained = explained };
+	struct record_writer writer = { .job = job,
+					.tracks = tracks,
+					.records = g_new(struct page_records, 1),
+					.axis = *axis,
+					.pending = pending,
+					.indexes = indexes,
+					.explained = explained };
 
-	*page.records = (struct page_records){ .texts = json_object_new_array(),
-					       .flag_words = json_object_new_object(),
-					       .remedies = json_object_new_object(),
-					       .slow_call = -1 };
-	choose_min_length(&page);
-	write_calls(&page);
-	return page.records;
+	*writer.records = (struct page_records){ .texts = json_object_new_array(),
+						 .flag_words = json_object_new_object(),
+						 .remedies = json_object_new_object(),
+						 .slow_call = -1 };
+	choose_min_length(&writer);
+	write_calls(&writer);
+	return writer.records;
 }
 
 void page_records_free(struct page_records *records)

@@ -8,18 +8,33 @@ function pixelSpan(start, end, scale) {
   return [left, Math.max(Math.min(Math.floor((end - state.from) / scale), 1e5) - left, 1)];
 }
 
+// Paints boxes from left to right, and those of one colour that touch as one, since a lane may have
+// one for every pixel.
+function stripOf(pen, y) {
+  let from = 0, until = 0, pending = null;
+  const flush = () => pending && paint(pen, pending, from, y, until - from, ROW - 1);
+  const add = (left, width, color) => {
+    if (color !== pending || left > until) flush(), from = left, pending = color;
+    until = left + width;
+  };
+  return { add, flush };
+}
+
 // Returns how many calls in view were not drawn by themselves.
 function drawLane(pen, track, lane, y, scale) {
+  const strip = stripOf(pen, y);
   let merged = 0;
   for (let [row, last] = rowsWithin(track, lane, state.from, state.until); row < last;) {
     const [left, width] = pixelSpan(track.start[row], track.end[row], scale), name = track.name[row];
-    const label = about.texts[name], marked = state.marks && isMarked(state.marks, track, row);
-    drawBox(pen, left, y, width, colorOf(name, track.flags[row], marked), label);
+    const label = about.texts[name], color = colorOf(name, track.flags[row], state.marks && isMarked(state.marks, track, row));
+    if (width > 3) drawBox(pen, left, y, width, color, label);
+    else strip.add(left, width, color);
     if (track.source === "stacks" && width < 200) write(pen, FAINT, label, left - 4 - pen.measureText(label).width, y + ROW / 2);
     const next = lowerBound(track.end, row + 1, last, state.from + (left + width) * scale);
     merged += next - row - 1;
     row = next;
   }
+  strip.flush();
   return merged;
 }
 
@@ -31,13 +46,14 @@ function marksWithin(track, lane, from, until) {
 
 // Marks are drawn again on top, so that one narrower than a pixel still shows.
 function drawMarks(pen, track, lane, y, scale) {
-  const rows = state.marks.rows[track.index];
+  const rows = state.marks.rows[track.index], strip = stripOf(pen, y);
   for (let [index, last] = marksWithin(track, lane, state.from, state.until); index < last;) {
     const row = rows[index], [left, width] = pixelSpan(track.start[row], track.end[row], scale);
-    if (width < MARK_WIDTH) paint(pen, MARKED, left, y, MARK_WIDTH, ROW - 1);
+    if (width < MARK_WIDTH) strip.add(left, MARK_WIDTH, MARKED);
     const beyond = state.from + (left + Math.max(width, MARK_WIDTH)) * scale;
     index = lowerBound(rows, index + 1, last, lowerBound(track.end, row + 1, track.lanes[lane + 1], beyond));
   }
+  strip.flush();
 }
 
 function drawGap(pen, gap, top, bottom, scale) {

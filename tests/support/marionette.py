@@ -18,7 +18,7 @@ COMMANDS = {"newSession": "NewSession", "setTimeouts": "SetTimeouts", "setWindow
             "get": "Navigate", "refresh": "Refresh", "getCurrentUrl": "GetCurrentURL", "findElement": "FindElement",
             "w3cExecuteScript": "ExecuteScript", "w3cExecuteScriptAsync": "ExecuteAsyncScript",
             "clickElement": "ElementClick", "sendKeysToElement": "ElementSendKeys", "getElementRect": "GetElementRect",
-            "actions": "PerformActions", "screenshot": "TakeScreenshot"}
+            "getElementProperty": "GetElementProperty", "actions": "PerformActions", "screenshot": "TakeScreenshot"}
 
 
 class Marionette:

@@ -79,7 +79,7 @@ def test_the_page_draws_them_and_counts_each_kind_apart(client, tmp_path):
     client.run("export", 1, "--format", "html", "-o", tmp_path / "page.html")
     with Browser() as browser:
         browser.open(tmp_path / "page.html")
-        assert browser.text("#range").startswith("-0.00"), "it opens on the trace"
+        assert browser.text("#range").startswith("-101.00ms"), "it opens on the stretches that the answer names"
         browser.element("#search").send_keys("serve")
         assert browser.text("#matches") == "100 calls, 1 span"
         browser.element("#search").send_keys("\b" * 5 + "nap\n")
