@@ -48,6 +48,8 @@ struct page_answer *page_answer_new(struct view *view)
 	} else {
 		span_stretches(answer, view);
 	}
+	if (answer->from_ns >= view->filter->until_ns)
+		answer->from_ns = NO_TIME;
 	return answer;
 }
 

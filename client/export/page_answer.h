@@ -5,7 +5,8 @@
 
 struct page_answer {
 	char *text; /* as on a terminal, with its styles */
-	/* Of the slow call, or of the long stretches of the first thread; else NO_TIME. */
+	/* Of the slow call, or of the first thread's long stretches; NO_TIME if none is exported.
+	 */
 	int64_t from_ns, until_ns;
 	int64_t slow_call_id; /* its row of `calls`, or 0 */
 };

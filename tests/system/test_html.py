@@ -100,6 +100,7 @@ def test_it_opens_on_the_slow_call_or_the_long_stretches(recorded, backtrail, pa
     scene.amend(recorded, TRACED_CRASH, "UPDATE triggers SET function = 'fail', began_ns = ?", began)
     browser = page(TRACED_CRASH, backtrail=recorded)
     assert "The call of fail took" in browser.text("#answer") and 0 < across(browser, began) < 0.05
+    assert 0 < across(page(TRACED_CRASH, "--until", "-20ms", backtrail=recorded), -21 * MS) < 1
 
     session = page_scenes.load_crowd(backtrail)
     scene.amend(backtrail, session, "UPDATE triggers SET function = '_start', began_ns = -1000")
