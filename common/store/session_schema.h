@@ -26,29 +26,29 @@ enum call_flag {
 };
 
 /* X(constant, gaps.reason, what it means) */
-#define GAP_REASONS(X)                                                                           \
-	X(GAP_OVERWRITTEN, "overwritten", "older trace was overwritten in the ring")             \
-	X(GAP_WRAP, "wrap", "tracing paused for a moment at the end of the ring")                \
-	X(GAP_TRUNCATED, "truncated", "the trace buffer was full or failed, or the file is cut") \
-	X(GAP_SNAPSHOT, "snapshot", "tracing was off for an earlier snapshot")                   \
-	X(GAP_OVERFLOW, "overflow", "the trace unit could not keep up with the CPU")             \
-	X(GAP_UNSYNCED, "unsynced", "trace before a sync point cannot be decoded")               \
-	X(GAP_DAMAGED, "damaged", "the trace holds bytes that are no valid packet")              \
-	X(GAP_MISMATCH, "mismatch", "the code does not match the trace")                         \
-	X(GAP_MISSING_IMAGE, "missing-image", "the code that ran here is not available")         \
-	X(GAP_UNMAPPED, "unmapped", "no code is known to have been mapped at this address")      \
-	X(GAP_AMBIGUOUS, "ambiguous", "the code at this address changed at about this time")     \
-	X(GAP_LOST_SIDEBAND, "lost-sideband", "records of what was mapped were lost")            \
-	X(GAP_BEFORE_HISTORY, "before-history", "the trace is older than the log of mappings")   \
-	X(GAP_UNKNOWN_THREAD, "unknown-thread", "it is not known which thread ran")              \
-	X(GAP_GUEST, "guest", "a virtual machine ran")                                           \
-	X(GAP_PROBE, "probe", "the kernel ran an instruction that a probe displaced")            \
-	X(GAP_UNSEEN, "unseen", "the thread ran, or may have run, where no trace was kept")      \
-	X(GAP_FILTERED, "filtered", "a filter kept the code that ran here out of the trace")     \
-	X(GAP_NO_PATH, "no-path", "the trace counts these instructions but omits their path")    \
-	X(GAP_DECODER, "decoder-failed", "the decoder crashed or hung on this trace")            \
-	X(GAP_TOO_DEEP, "too-deep", "the call stack passed its limit and was begun again")       \
-	X(GAP_IMPLAUSIBLE, "implausible",                                                        \
+#define GAP_REASONS(X)                                                                         \
+	X(GAP_OVERWRITTEN, "overwritten", "older trace was overwritten in the ring")           \
+	X(GAP_WRAP, "wrap", "tracing paused for a moment at the end of the ring")              \
+	X(GAP_TRUNCATED, "truncated", "the ring was full or failed, or the file is cut")       \
+	X(GAP_SNAPSHOT, "snapshot", "tracing was off for an earlier snapshot")                 \
+	X(GAP_OVERFLOW, "overflow", "the trace unit could not keep up with the CPU")           \
+	X(GAP_UNSYNCED, "unsynced", "trace before a sync point cannot be decoded")             \
+	X(GAP_DAMAGED, "damaged", "the trace holds bytes that are no valid packet")            \
+	X(GAP_MISMATCH, "mismatch", "the code does not match the trace")                       \
+	X(GAP_MISSING_IMAGE, "missing-image", "the code that ran here is not available")       \
+	X(GAP_UNMAPPED, "unmapped", "no code is known to have been mapped at this address")    \
+	X(GAP_AMBIGUOUS, "ambiguous", "the code at this address changed at about this time")   \
+	X(GAP_LOST_SIDEBAND, "lost-sideband", "records of what was mapped were lost")          \
+	X(GAP_BEFORE_HISTORY, "before-history", "the trace is older than the log of mappings") \
+	X(GAP_UNKNOWN_THREAD, "unknown-thread", "it is not known which thread ran")            \
+	X(GAP_GUEST, "guest", "a virtual machine ran")                                         \
+	X(GAP_PROBE, "probe", "the kernel ran an instruction that a probe displaced")          \
+	X(GAP_UNSEEN, "unseen", "the thread ran, or may have run, where no trace was kept")    \
+	X(GAP_FILTERED, "filtered", "a filter kept the code that ran here out of the trace")   \
+	X(GAP_NO_PATH, "no-path", "the trace counts these instructions but omits their path")  \
+	X(GAP_DECODER, "decoder-failed", "the decoder crashed or hung on this trace")          \
+	X(GAP_TOO_DEEP, "too-deep", "the call stack passed its limit and was begun again")     \
+	X(GAP_IMPLAUSIBLE, "implausible",                                                      \
 	  "a call or return led to the middle of a function, so the path is in doubt")
 
 #define GAP_CONSTANT(constant, name, meaning) constant,
