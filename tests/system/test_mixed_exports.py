@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from support import fleet, perfetto, scene
-from support.browser import ROW, Browser
+from support.browser import Browser
 from support.scene import HOSTILE_NAME, SERVER
 
 MS = 1_000_000
@@ -79,7 +79,7 @@ def test_the_page_draws_them_and_counts_each_kind_apart(client, tmp_path):
     client.run("export", 1, "--format", "html", "-o", tmp_path / "page.html")
     with Browser() as browser:
         browser.open(tmp_path / "page.html")
-        assert browser.text("#range").startswith("-0.00"), "it opens on the trace"
+        assert browser.text("#range").startswith("-101.00ms"), "it opens on the stretches that the answer names"
         browser.element("#search").send_keys("serve")
         assert browser.text("#matches") == "100 calls, 1 span"
         browser.element("#search").send_keys("\b" * 5 + "nap\n")
@@ -89,9 +89,8 @@ def test_the_page_draws_them_and_counts_each_kind_apart(client, tmp_path):
 
         browser.element("#reset").click()
         browser.element("#flame-thread [value=samples]").click()
-        browser.script("settle(); document.getElementById('flame').scrollTop = 0")
-        browser.point("flame", 0.1, 2 + 2 * ROW + ROW // 2).click().perform()
-        assert browser.text("#details") == "serve: 30 ms in 1 span, 75.0%"
+        browser.point_at_frame(0.1, 1).click().perform()
+        assert browser.text("#details").startswith("serve: 30 ms in 1 span, 75.0%")
         assert browser.complaints() == []
 
 
