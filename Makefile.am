@@ -1,7 +1,8 @@
 AM_CPPFLAGS = -include config.h -I$(top_srcdir) $(DEPENDENCY_CFLAGS) \
 	-DPKGLIBEXECDIR='"$(pkglibexecdir)"' -DSBINDIR='"$(sbindir)"' -DSYSCONFDIR='"$(sysconfdir)"'
-AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wconversion -Wshadow -Wformat=2 \
-	-Wmissing-prototypes -Wstrict-prototypes -Wvla $(WERROR)
+# The decoder's loops stall on vector loads of fields that they have just stored one by one.
+AM_CFLAGS = -std=gnu11 -pthread -fno-tree-slp-vectorize -Wall -Wextra -Wconversion -Wshadow \
+	-Wformat=2 -Wmissing-prototypes -Wstrict-prototypes -Wvla $(WERROR)
 AM_LDFLAGS = -Wl,--as-needed
 ARFLAGS = cr
 

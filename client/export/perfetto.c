@@ -4,6 +4,7 @@
 #include "client/export/axis.h"
 #include "client/export/perfetto.pb-c.h"
 #include "client/support/counters.h"
+#include "common/history/excerpt.h"
 #include "common/session/samples.h"
 
 #define SEQUENCE_ID 1
@@ -256,7 +257,9 @@ static void write_source(struct perfetto_writer *writer, const struct track *tra
 static void write_turn(struct perfetto_writer *writer, int tid, const char *comm, uint64_t from,
 		       uint64_t until)
 {
-	g_autofree char *name = g_strdup_printf("%s%s(tid %d)", comm ?: "", comm ? " " : "", tid);
+	g_autofree char *name = tid == ANOTHER_TID ? g_strdup(ANOTHER_PROCESS)
+						   : g_strdup_printf("%s%s(tid %d)", comm ?: "",
+								     comm ? " " : "", tid);
 	g_autofree char *valid = g_utf8_make_valid(name, -1);
 	Perfetto__Event event = PERFETTO__EVENT__INIT;
 	char *category = "switch";

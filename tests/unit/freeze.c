@@ -57,7 +57,7 @@ static void assert_order(enum strategy strategy, const int *cpus)
 		machine->sources[cpu].cpu = cpu;
 		machine->group_of_cpu[cpu] = group;
 		ring_init(ring, &machine->setup, &machine->sources[cpu]);
-		ring->state = RING_RECORDING;
+		ring->aux.state = RING_RECORDING;
 		ring->stopped_ns = NO_TIME;
 		if (!group->rings) {
 			*group = (struct group){ .strategy = strategy,

@@ -39,14 +39,15 @@ enum block_rule {
 
 struct block {
 	struct block *next[2]; /* by whether the branch is taken; NULL if not linked */
-	uint64_t start, end;
-	struct function *body; /* function->body */
-	struct region *region;
 	uint32_t instructions;
+	bool stays[2];	/* likewise: it is linked by no call to a block of its own function */
 	uint8_t rules;	/* enum block_rule */
 	uint8_t ending; /* enum ending */
 	uint8_t place;	/* enum place_flag */
 	bool a64;
+	uint64_t start, end;
+	struct function *body; /* function->body */
+	struct region *region;
 	uint64_t target;	   /* of a direct branch, or 0 */
 	struct function *function; /* that a call to its start enters */
 };

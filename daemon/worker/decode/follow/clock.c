@@ -7,6 +7,7 @@
 
 /* How far the clocks of trace and sideband may disagree and still be the same clock. */
 #define SLACK_NS (10 * NS_PER_MS)
+#define USUAL_START 512 /* bytes of a piece that hold its first timestamp */
 
 /* The start of a piece. */
 struct clock_point {
@@ -55,6 +56,29 @@ static bool take_sample(const struct raw_input *source, const struct piece *piec
 	return moves;
 }
 
+/* @ret_moves is set if the clock is seen to move. Mostly the first bytes tell. */
+static bool sample_piece(const struct raw_input *source, const struct piece *piece,
+			 struct parser *parser, GByteArray *bytes, struct clock_point *sample,
+			 bool *ret_moves, GError **error)
+{
+	struct piece start = *piece;
+
+	start.size = MIN(piece->size, USUAL_START);
+	start.overlap = 0;
+	for (const struct piece *part = &start;; part = piece) {
+		bool moves;
+
+		if (!source_read_piece(source, part, bytes, error))
+			return false;
+		guard_enter(piece);
+		moves = take_sample(source, piece, parser_peek(parser, part, bytes->data), sample);
+		guard_leave();
+		*ret_moves |= moves;
+		if (moves || part->size == piece->size)
+			return true;
+	}
+}
+
 /* Returns the pieces' samples, none if the stream has no timestamps that move, or NULL. */
 static GArray *sample_stream(const struct raw_input *source, const struct stream *stream,
 			     struct parser *parser, GError **error)
@@ -68,12 +92,8 @@ static GArray *sample_stream(const struct raw_input *source, const struct stream
 	       (piece = stream_piece(stream, samples->len))) {
 		struct clock_point sample;
 
-		if (!source_read_piece(source, piece, bytes, error))
+		if (!sample_piece(source, piece, parser, bytes, &sample, &moves, error))
 			return NULL;
-		guard_enter(piece);
-		moves |= take_sample(source, piece, parser_peek(parser, piece, bytes->data),
-				     &sample);
-		guard_leave();
 		g_array_append_val(samples, sample);
 	}
 	if (!moves)

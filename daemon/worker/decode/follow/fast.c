@@ -71,6 +71,7 @@ static struct block *follow_unlinked(struct fast *fast, struct block *block, boo
 	next = blocks_get(&fast->walker->blocks, block->region, fast->address);
 	if (next->rules == RULE_CUT)
 		return NULL;
+	block->stays[taken] = next->body == block->body && !(taken && block->ending == ENDING_CALL);
 	return block->next[taken] = next;
 }
 

@@ -23,6 +23,11 @@ static inline const struct block *step_block(step_t step)
 	return (const struct block *)(step - step_taken(step));
 }
 
+static inline uint8_t step_stays(step_t step)
+{
+	return (uint8_t)step[offsetof(struct block, stays)];
+}
+
 /* An address that execution reached. */
 struct place {
 	uint64_t address;

@@ -54,15 +54,28 @@ static inline enum event_kind departure(step_t step)
 	return step_taken(step) ? kinds[step_block(step)->ending] : EVENT_JUMP;
 }
 
-static inline void add_arrival(struct reducer *reducer, step_t last, uint64_t instruction,
-			       struct place place)
+static inline uint8_t privilege_flag(const struct reducer *reducer)
 {
-	enum event_kind kind = last ? departure(last) : EVENT_RESUME;
-	struct flow_event *event = add(reducer, kind, instruction);
+	return reducer->context.context.privileged ? PLACE_KERNEL : 0;
+}
 
+/* Field by field: the processor stalls on a wide copy of what it has just stored in parts. */
+static inline void set_arrival(struct flow_event *event, enum event_kind kind, step_t last,
+			       struct place place, uint8_t flags)
+{
+	event->time = NO_TIME;
 	event->address = kind == EVENT_CALL ? step_block(last)->end : place.address;
 	event->function = place.function;
-	event->flags = place.flags | (reducer->context.context.privileged ? PLACE_KERNEL : 0);
+	event->kind = (uint8_t)kind;
+	event->flags = place.flags | flags;
+}
+
+static void add_arrival(struct reducer *reducer, step_t last, uint64_t instruction,
+			struct place place)
+{
+	const enum event_kind kind = last ? departure(last) : EVENT_RESUME;
+
+	set_arrival(add(reducer, kind, instruction), kind, last, place, privilege_flag(reducer));
 }
 
 static inline struct place place_of(const struct block *block)
@@ -114,78 +127,127 @@ static inline void date_events(struct reducer *reducer, struct interpolation lin
 	reducer->undated = reducer->events->count;
 }
 
-/* Pass the timestamps before @end that come no later than @step. No event lies between them, so
- * only the first and the last tell anything. @counts has the instructions before each step from
- * @base on.
- */
-static inline void take_stamps(struct reducer *reducer, size_t end, size_t step,
-			       const uint64_t *counts, size_t base)
-{
-	const struct stamp *const stamps = reducer->path->stamps, *stamp = stamps + reducer->stamp;
+/* Steps in a row with no mark between them. */
+struct batch {
+	size_t base, stamp_end;
+	uint64_t counts[BATCH + 1]; /* the instructions before each step from `base` on */
+};
 
-	if (stamp >= stamps + end || stamp->step > step)
-		return;
+/* The step before which the next timestamp comes, or SIZE_MAX. */
+static inline size_t next_stamp_step(const struct reducer *reducer, const struct batch *batch)
+{
+	return reducer->stamp < batch->stamp_end ? reducer->path->stamps[reducer->stamp].step
+						 : SIZE_MAX;
+}
+
+/* Pass the timestamps that come no later than @step, of which there is one at least. No event lies
+ * between them, so only the first and the last tell anything.
+ */
+static inline void pass_stamps(struct reducer *reducer, const struct batch *batch, size_t step)
+{
+	const struct stamp *const stamps = reducer->path->stamps, *const last = stamps +
+										batch->stamp_end -
+										1;
+	const struct stamp *stamp = stamps + reducer->stamp;
+
 	date_events(reducer,
-		    interpolator_time(&reducer->clock, counts[stamp->step - base], stamp->ns));
-	while (stamp + 1 < stamps + end && stamp[1].step <= step)
+		    interpolator_time(&reducer->clock, batch->counts[stamp->step - batch->base],
+				      stamp->ns));
+	while (stamp < last && stamp[1].step <= step)
 		stamp++;
-	reducer->clock.instruction = counts[stamp->step - base];
+	reducer->clock.instruction = batch->counts[stamp->step - batch->base];
 	reducer->clock.ns = stamp->ns;
 	reducer->stamp = (size_t)(stamp + 1 - stamps);
 }
 
-/* A step's function, with low bits that tell how it was left. The next step is an arrival if it
- * differs from that. A direct jump to a function's own start is a loop, but an indirect one is a
- * tail call, so that bit counts only at an entry.
- */
-static inline uintptr_t exit_of(step_t step)
+static void take_stamps(struct reducer *reducer, const struct batch *batch, size_t step)
 {
-	enum { ONLY_AT_ENTRY = PLACE_ENTRY, ALWAYS };
-	static const uint8_t bits[ENDING_EXCEPTION_RETURN + 1][2] = {
-		[ENDING_CALL][true] = ALWAYS,
-		[ENDING_INDIRECT_JUMP][true] = ONLY_AT_ENTRY,
-		[ENDING_INDIRECT_CALL][true] = ALWAYS,
-		[ENDING_RETURN][true] = ALWAYS,
-		[ENDING_EXCEPTION_RETURN][true] = ALWAYS,
-	};
-
-	return (uintptr_t)step_block(step)->body | bits[step_block(step)->ending][step_taken(step)];
+	if (next_stamp_step(reducer, batch) <= step)
+		pass_stamps(reducer, batch, step);
 }
 
-/* Which steps are arrivals is too random for a branch, so they are listed first, without one. */
-static void take_batch(struct reducer *reducer, size_t base, size_t count, size_t stamp_end)
+/* A direct jump to a function's own start is a loop, but an indirect one is a tail call. */
+static inline bool is_arrival(enum event_kind kind, step_t last, const struct block *block)
 {
-	const step_t *steps = reducer->path->steps + base;
-	uintptr_t exit = reducer->last ? exit_of(reducer->last) : 0;
-	uint64_t counts[BATCH + 1], instruction = reducer->instruction;
-	uint16_t arrivals[BATCH];
-	size_t n_arrivals = 0;
+	if (kind != EVENT_JUMP && kind != EVENT_INDIRECT_JUMP)
+		return true;
+	return block->body != step_block(last)->body ||
+	       (kind == EVENT_INDIRECT_JUMP && block->place & PLACE_ENTRY);
+}
 
-	for (size_t i = 0; i < count; i++) {
+/* @exit up to @end are the batch's steps, other than its first, that may be arrivals. */
+static void take_exits(struct reducer *reducer, const struct batch *batch, const uint16_t *exit,
+		       const uint16_t *end)
+{
+	const step_t *const steps = reducer->path->steps + batch->base;
+	const uint8_t flags = privilege_flag(reducer);
+	struct flow_event *const items = reducer->events->items,
+				 *event = items + reducer->events->count;
+	size_t undisturbed = next_stamp_step(reducer, batch) - batch->base;
+
+	for (; exit < end; exit++) {
+		const size_t i = *exit;
+		const step_t last = steps[i - 1];
 		const struct block *block = step_block(steps[i]);
+		const enum event_kind kind = departure(last);
 
-		arrivals[n_arrivals] = (uint16_t)i;
-		n_arrivals += !!(((uintptr_t)block->body ^ exit) &
-				 (~(uintptr_t)PLACE_ENTRY | block->place));
-		exit = exit_of(steps[i]);
-		counts[i] = instruction;
-		instruction += block->instructions;
+		if (!is_arrival(kind, last, block))
+			continue;
+		if (i >= undisturbed) {
+			reducer->events->count = (size_t)(event - items);
+			pass_stamps(reducer, batch, batch->base + i);
+			undisturbed = next_stamp_step(reducer, batch) - batch->base;
+		}
+		event->instruction = batch->counts[i];
+		set_arrival(event++, kind, last, place_of(block), flags);
 	}
-	counts[count] = instruction;
-	reserve(reducer->events, n_arrivals + 1);
-	take_stamps(reducer, stamp_end, base, counts, base);
+	reducer->events->count = (size_t)(event - items);
+}
+
+/* Which steps may be arrivals is too random for a branch, so they are listed first, without one. */
+static void take_batch(struct reducer *reducer, struct batch *batch, size_t count)
+{
+	const step_t *steps = reducer->path->steps + batch->base;
+	uint64_t instruction = reducer->instruction;
+	uint16_t exits[BATCH + 1];
+	size_t n_exits = 0;
+
+#pragma GCC unroll 4
+	for (size_t i = 0; i < count; i++) {
+		const step_t step = steps[i];
+
+		batch->counts[i] = instruction;
+		instruction += step_block(step)->instructions;
+		exits[n_exits] = (uint16_t)(i + 1);
+		n_exits += 1U - step_stays(step);
+	}
+	batch->counts[count] = instruction;
+	n_exits -= !step_stays(steps[count - 1]);
+	reserve(reducer->events, n_exits + 2);
+	take_stamps(reducer, batch, batch->base);
 	open_slice(reducer);
-	for (size_t k = 0; k < n_arrivals; k++) {
-		const size_t i = arrivals[k];
-
-		take_stamps(reducer, stamp_end, base + i, counts, base);
-		add_arrival(reducer, i ? steps[i - 1] : reducer->last, counts[i],
-			    place_of(step_block(steps[i])));
-	}
-	take_stamps(reducer, stamp_end, base + count, counts, base);
+	if (!reducer->last ||
+	    is_arrival(departure(reducer->last), reducer->last, step_block(*steps)))
+		add_arrival(reducer, reducer->last, reducer->instruction,
+			    place_of(step_block(*steps)));
+	take_exits(reducer, batch, exits, exits + n_exits);
+	take_stamps(reducer, batch, batch->base + count);
 	reducer->instruction = instruction;
 	reducer->last = steps[count - 1];
 	reducer->in_missing_code = false;
+}
+
+/* Take the steps from batch->base to before @until, and the timestamps among and after them. */
+static void take_steps(struct reducer *reducer, struct batch *batch, size_t until)
+{
+	while (batch->base < until) {
+		const size_t count = MIN(BATCH, until - batch->base);
+
+		take_batch(reducer, batch, count);
+		batch->base += count;
+	}
+	batch->counts[0] = reducer->instruction;
+	take_stamps(reducer, batch, until);
 }
 
 /* The time until the next timestamp belongs to what was not traced, not to the calls around it. */
@@ -304,8 +366,9 @@ void events_from_path(struct events *events, const struct path *path)
 				   .path = path,
 				   .clock = INTERPOLATOR_INIT,
 				   .context.context.tid = -1 };
-	size_t done = 0;
+	struct batch batch;
 
+	batch.base = 0;
 	events->count = 0;
 	events->first_ns = path->n_stamps ? path->stamps->ns : NO_TIME;
 	events->last_ns = path->n_stamps ? path->stamps[path->n_stamps - 1].ns : NO_TIME;
@@ -313,12 +376,9 @@ void events_from_path(struct events *events, const struct path *path)
 	for (unsigned i = 0; i <= path->marks->len; i++) {
 		const struct mark *mark =
 			i < path->marks->len ? &g_array_index(path->marks, struct mark, i) : NULL;
-		const size_t until = mark ? mark->step : path->n_steps;
-		const size_t stamp_end = mark ? mark->stamp : path->n_stamps;
 
-		for (; done < until; done += MIN(BATCH, until - done))
-			take_batch(&reducer, done, MIN(BATCH, until - done), stamp_end);
-		take_stamps(&reducer, stamp_end, done, &reducer.instruction, done);
+		batch.stamp_end = mark ? mark->stamp : path->n_stamps;
+		take_steps(&reducer, &batch, mark ? mark->step : path->n_steps);
 		if (mark)
 			take_mark(&reducer, mark);
 	}

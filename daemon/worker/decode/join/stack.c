@@ -17,8 +17,8 @@ void stack_clear(struct stack *stack)
 	g_free(stack->frames);
 }
 
-static inline struct frame *new_frame(struct stack *stack, struct function *function,
-				      uint32_t flags)
+__attribute__((always_inline)) static inline struct frame *
+new_frame(struct stack *stack, struct function *function, uint32_t flags)
 {
 	struct tally_entry *tally;
 	struct frame *frame;
@@ -59,7 +59,9 @@ struct frame *stack_push(struct stack *stack, struct function *function, uint64_
 	uint64_t parent_distance = 1; /* the root's, should a caller be revealed */
 
 	frame->return_address = return_address;
-	frame->entry = stack->now;
+	frame->entry.instruction = stack->now.instruction;
+	frame->entry.ns = stack->now.ns;
+	frame->entry.on_cpu_ns = stack->now.on_cpu_ns;
 	frame->row = rows_next(&stack->rows);
 	if (G_LIKELY(stack->depth > 1)) {
 		parent_distance = rows_distance(&stack->rows, frame[-1].row);
