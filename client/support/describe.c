@@ -167,6 +167,8 @@ const char *times_caveat(const struct session *session, enum source_kind source)
 		return "This session is sampled: it shows where threads were at intervals, and not each call.";
 	if (!session->has_times)
 		return "The trace has no times.";
+	if (session->has_bad_times)
+		return "Some timestamps were damaged or out of order, so some times are estimates; `backtrail show` says where.";
 	if (strcmp(session->time_source, "ticks") == 0)
 		return "Times are ticks of the trace's clock, whose rate is unknown, shown as 1 ns each.";
 	if (strcmp(session->time_source, "estimated") == 0)

@@ -28,9 +28,25 @@ bool view_parse(struct view *view, struct command *command, const GOptionEntry *
 	return command_parse(command, options, 1, arguments);
 }
 
+void warn_if_early(const struct session *session)
+{
+	if (session && session->is_early)
+		log_warning(
+			"%s is still being decoded. This early answer has only the triggering process, and the trace of the last CPUs that its thread ran on; the ids of calls and threads will change",
+			session_name(session->store, session->id).text);
+}
+
 bool view_open(struct view *view, enum filter_default fallback)
 {
-	view->session = session_open(view->command->store, view->command->argv[1], &view->error);
+	int64_t id;
+	AUTO(store)
+	struct store *store =
+		session_locate(view->command->store, view->command->argv[1], &id, &view->error);
+
+	if (store)
+		view->session = (view->takes_early ? session_open_soonest
+						   : session_open_id)(store, id, &view->error);
+	warn_if_early(view->session);
 	if (view->session)
 		view->threads = filter_threads(view->filter, view->session, fallback, &view->error);
 	return view->threads;

@@ -11,6 +11,7 @@ struct view {
 	struct filter *filter;
 	struct session *session;
 	GPtrArray *threads; /* struct session_thread, the most interesting first */
+	bool takes_early;   /* set before view_open() if the early answer will do */
 	GError *error;
 	struct json_stream rows;
 };
@@ -28,6 +29,7 @@ bool view_open(struct view *view, enum filter_default fallback);
 /* The same, but a session of counts alone opens too, with no threads. */
 bool view_open_or_counts(struct view *view, enum filter_default fallback);
 /* Report any failure, of the view or of its session, and return the exit status. */
+void warn_if_early(const struct session *session);
 int view_end(struct view *view);
 /* The same, after closing the array of `rows`, or else printing the notes. */
 int view_end_rows(struct view *view);

@@ -178,6 +178,13 @@ static void push_running(struct call_walker *walker)
 			push(walker, g_array_index(ids, int64_t, i), &call);
 }
 
+static bool is_at_last_level(const struct call_walker *walker, int64_t id)
+{
+	const struct walk_frame *frame = top(walker);
+
+	return frame->id == id && frame->is_reported && frame->level + 1 == walker->walk->levels;
+}
+
 static void walk_calls(struct call_walker *walker)
 {
 	const int64_t root = walker->walk->root;
@@ -196,7 +203,9 @@ static void walk_calls(struct call_walker *walker)
 		while (walker->depth && top(walker)->id > parent)
 			pop(walker);
 		push(walker, cursor.id, call);
-		next_id = cursor.id + 1;
+		if (is_at_last_level(walker, cursor.id))
+			call_cursor_skip_callees(&cursor, call);
+		next_id = cursor.next_id;
 	}
 	pass_gaps(walker, next_id, 0);
 }

@@ -38,6 +38,9 @@ struct walk {
 	const struct filter *filter; /* which gives the source too; NULL for all of the best */
 	int64_t root;		     /* if not 0, the one call that is walked */
 	bool fold_kernel;
+	/* If not 0, frames below this many levels may be left out or misplaced, and so the last
+	 * level's own times and instructions are unknown. */
+	unsigned levels;
 	const struct walk_visitor *visitor;
 	void *context;
 };

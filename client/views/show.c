@@ -155,6 +155,7 @@ void show_decoded(struct view *view, bool kernel, json_object *json)
 	if (json) {
 		json_set_text(json, "time_source", session->time_source);
 		json_set_text(json, "warning", missing_subject);
+		json_set_bool(json, "early", session->is_early);
 	} else if (missing_subject) {
 		say(STYLE_ALERT, "%s\n", missing_subject);
 	}
@@ -215,7 +216,10 @@ int verb_show(struct command *command)
 		return view_end(&view);
 	survey = store_survey_new(store, NULL);
 	listing_complete(listing, store, survey, NULL);
+	if (store_state(store, id) == SESSION_SAVED && !listing->session)
+		listing->session = session_open_soonest(store, id, NULL);
 	view.session = listing->session;
+	warn_if_early(view.session);
 	status = show_listing(&view, listing, kernel);
 	view.session = NULL; /* it is the listing's */
 	return status;

@@ -81,7 +81,7 @@ int verb_stack(struct command *command)
 		KERNEL_OPTION(&kernel),
 		{ 0 },
 	};
-	AUTO_VIEW struct view view = { 0 };
+	AUTO_VIEW struct view view = { .takes_early = true };
 	int64_t ns;
 
 	if (!view_parse(&view, command, options, 1))

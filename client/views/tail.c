@@ -265,7 +265,7 @@ int verb_tail(struct command *command)
 		KERNEL_OPTION(&kernel),
 		{ 0 },
 	};
-	AUTO_VIEW struct view view = { 0 };
+	AUTO_VIEW struct view view = { .takes_early = true };
 
 	if (!view_parse(&view, command, options, 1))
 		return EXIT_USAGE;

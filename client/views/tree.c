@@ -96,9 +96,9 @@ int verb_tree(struct command *command)
 
 		tree->max_levels = (unsigned)depth;
 		tree->min_duration_ns = min_duration_ns;
-		call_tree_add(tree,
-			      (struct walk){ view.session, view_thread(&view, i), view.filter,
-					     .fold_kernel = view_folds_kernel(&view, kernel) });
+		call_tree_add(tree, (struct walk){ view.session, view_thread(&view, i), view.filter,
+						   .fold_kernel = view_folds_kernel(&view, kernel),
+						   .levels = (unsigned)depth + !!command->json });
 		(view_is_sampled(&view) ? sampled_tree : print_tree)(&view, i, tree);
 	}
 	return view_end_rows(&view);

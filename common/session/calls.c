@@ -1,10 +1,13 @@
 #include "common/session/calls.h"
 
 #define CACHED_CHUNKS 8
+/* For more functions than this, a chunk's summary answers sooner than their lists of chunks. */
+#define MAX_LISTED_FUNCTIONS 32
 
 /* A row of call_chunks. */
 struct chunk_entry {
-	int64_t first_id, count, thread_id, from_ns;
+	int64_t first_id, count, thread_id, from_ns, data_id;
+	uint64_t from_instruction;
 	GArray *summary; /* once read */
 };
 
@@ -18,28 +21,40 @@ struct call_index {
 	GArray *entries;
 	GQueue chunks; /* the one used last is first */
 	sqlite3_stmt *read;
+	GHashTable *holders; /* by function: the set of its data ids if it is rare, or else NULL */
 };
 
 enum read_column { READ_ENDINGS, READ_DEPTH_BASE, READ_BLOB };
+
+static void free_holders(void *holders)
+{
+	if (holders)
+		g_hash_table_unref(holders);
+}
 
 static struct call_index *open_index(struct session *session)
 {
 	struct call_index *index = g_new0(struct call_index, 1);
 	g_autoptr(sqlite3_stmt) query = session_query(
 		session,
-		"SELECT first_id, calls, thread_id, from_ns FROM call_chunks ORDER BY first_id",
+		"SELECT first_id, calls, thread_id, from_ns, data_id, from_instruction FROM call_chunks ORDER BY first_id",
 		"");
 	int64_t next_id = 1;
 
 	index->entries = g_array_new(false, false, sizeof(struct chunk_entry));
+	index->holders = g_hash_table_new_full(NULL, NULL, NULL, free_holders);
 	index->read =
 		session_query(session,
 			      "SELECT endings, depth_base, iif(?2, summary, data) FROM call_chunks"
 			      " JOIN call_data ON id = data_id WHERE first_id = ?1",
 			      "");
 	while (session_next(session, query)) {
-		struct chunk_entry entry = { sql_int64(query, 0, 0), sql_int64(query, 1, 0),
-					     sql_int64(query, 2, 0), sql_int64(query, 3, NO_TIME),
+		struct chunk_entry entry = { sql_int64(query, 0, 0),
+					     sql_int64(query, 1, 0),
+					     sql_int64(query, 2, 0),
+					     sql_int64(query, 3, NO_TIME),
+					     sql_int64(query, 4, 0),
+					     (uint64_t)sql_int64(query, 5, 0),
 					     NULL };
 
 		if (entry.first_id < next_id || entry.first_id > INT64_MAX / 2 || entry.count < 1 ||
@@ -62,6 +77,7 @@ void call_index_free(struct call_index *index)
 				g_array_unref);
 	g_array_unref(index->entries);
 	g_queue_clear_full(&index->chunks, g_free);
+	g_hash_table_unref(index->holders);
 	sqlite3_finalize(index->read);
 	g_free(index);
 }
@@ -164,6 +180,39 @@ bool functions_hold(const GArray *functions, uint32_t id)
 	return bsearch(&id, functions->data, functions->len, sizeof(id), compare_functions);
 }
 
+static GHashTable *holders_of(struct session *session, uint32_t function_id)
+{
+	g_autoptr(sqlite3_stmt) query = NULL;
+	void *holders = NULL;
+
+	if (g_hash_table_lookup_extended(session->calls->holders, GUINT_TO_POINTER(function_id),
+					 NULL, &holders))
+		return holders;
+	query = session_query(
+		session,
+		"SELECT value FROM rare_functions, json_each(data_ids) WHERE function_id = ?", "l",
+		(int64_t)function_id);
+	while (session_next(session, query))
+		g_hash_table_add(holders = holders ?: g_hash_table_new(NULL, NULL),
+				 GSIZE_TO_POINTER(sql_int64(query, 0, 0)));
+	g_hash_table_insert(session->calls->holders, GUINT_TO_POINTER(function_id), holders);
+	return holders;
+}
+
+static bool may_hold_any(struct session *session, const struct chunk_entry *entry,
+			 const GArray *functions)
+{
+	if (!functions || functions->len > MAX_LISTED_FUNCTIONS)
+		return true;
+	for (unsigned i = 0; i < functions->len; i++) {
+		GHashTable *holders = holders_of(session, g_array_index(functions, uint32_t, i));
+
+		if (!holders || g_hash_table_contains(holders, GSIZE_TO_POINTER(entry->data_id)))
+			return true;
+	}
+	return false;
+}
+
 static bool summary_allows(struct session *session, struct chunk_entry *entry,
 			   const struct call_query *query)
 {
@@ -248,6 +297,7 @@ static bool enter_next_chunk(struct call_cursor *cursor)
 		int64_t last_id = entry->first_id + entry->count - 1;
 
 		if (!times_allow(session->calls, entry, query) ||
+		    !may_hold_any(session, entry, query->functions) ||
 		    !summary_allows(session, entry, query)) {
 			cursor->next_id = query->backward ? entry->first_id - 1 : last_id + 1;
 		} else if ((cursor->chunk = load_chunk(session, entry, scanning))) {
@@ -296,6 +346,19 @@ const struct call *call_cursor_next(struct call_cursor *cursor)
 	while (!call && enter_next_chunk(cursor))
 		call = next_in_chunk(cursor);
 	return call;
+}
+
+void call_cursor_skip_callees(struct call_cursor *cursor, const struct call *call)
+{
+	const GArray *entries = cursor->session->calls->entries;
+	const struct chunk_entry *entry = cursor->chunk->entry,
+				 *last = &g_array_index(entries, struct chunk_entry,
+							entries->len - 1);
+
+	while (entry < last && entry[1].thread_id == entry->thread_id &&
+	       entry[1].from_instruction < call->start_instruction + call->instructions)
+		entry++;
+	cursor->next_id = MAX(cursor->next_id, entry->first_id);
 }
 
 bool call_get(struct session *session, int64_t id, struct call *ret_call)

@@ -32,6 +32,8 @@ struct call_query call_query_thread(const struct session_thread *thread);
 struct call_cursor call_cursor_open(struct session *session, struct call_query query);
 /* NULL at the end. The call lasts until the cursor moves. */
 const struct call *call_cursor_next(struct call_cursor *cursor);
+/* Go on past the chunks that hold only calls beneath @call, the last that was returned. */
+void call_cursor_skip_callees(struct call_cursor *cursor, const struct call *call);
 void call_cursor_close(struct call_cursor *cursor);
 #define AUTO_CURSOR __attribute__((cleanup(call_cursor_close)))
 

@@ -64,6 +64,7 @@ static void explain_state(const struct store *store, int64_t id, GError **error)
 {
 	enum session_state state = store_state(store, id);
 	g_autofree char *why = state == SESSION_FAILED ? session_failure(store, id) : NULL;
+	g_autofree char *early = store_file(store, id, "early");
 
 	if (state == SESSION_ABSENT)
 		set_error(error, ENOENT, "it was deleted");
@@ -71,6 +72,10 @@ static void explain_state(const struct store *store, int64_t id, GError **error)
 		set_error(error, EAGAIN, "it is still being saved");
 	else if (why)
 		set_error(error, 0, "decoding failed (%s); `backtrail decode` tries again", why);
+	else if (g_file_test(early, G_FILE_TEST_EXISTS))
+		set_error(
+			error, EAGAIN,
+			"it is still being decoded; `show`, `stack` and `tail` answer already for the triggering thread");
 	else
 		set_error(error, EAGAIN, "it is not decoded yet; wait, or run `backtrail decode`");
 	g_prefix_error(error, "cannot read %s: ", session_name(store, id).text);
@@ -81,7 +86,8 @@ static void read_summary(struct session *session)
 	g_autoptr(sqlite3_stmt) query = session_query(
 		session,
 		"SELECT host, wall_time, source, origin, time_source, rule, reason, tid, cpu,"
-		" event_ns, freeze_ns, sample_hz, pid, process, function, began_ns"
+		" event_ns, freeze_ns, sample_hz, pid, process, function, began_ns,"
+		" EXISTS (SELECT 1 FROM gaps WHERE reason = 'bad-time')"
 		" FROM session LEFT JOIN triggers LIMIT 1",
 		"");
 
@@ -95,6 +101,7 @@ static void read_summary(struct session *session)
 	session->origin = session_text(session, query, 3);
 	session->time_source = session_text(session, query, 4) ?: "none";
 	session->has_times = strcmp(session->time_source, "none") != 0;
+	session->has_bad_times = sql_int(query, 16, 0);
 	session->sample_hz = MAX(sql_int(query, 11, 0), 0);
 	session->best_source = session->sample_hz ? SOURCE_SAMPLES : SOURCE_TRACE;
 	session->trigger = (struct session_trigger){
@@ -155,9 +162,10 @@ struct session *session_open_file(const char *path, GError **error)
 	return session_check(session, error) ? g_steal_pointer(&session) : NULL;
 }
 
-struct session *session_open_id(const struct store *store, int64_t id, GError **error)
+static struct session *open_stored(const struct store *store, int64_t id, const char *suffix,
+				   GError **error)
 {
-	g_autofree char *path = store_file(store, id, "db");
+	g_autofree char *path = store_file(store, id, suffix);
 	AUTO(session) struct session *session = read_file(path);
 
 	session->id = id;
@@ -170,6 +178,24 @@ struct session *session_open_id(const struct store *store, int64_t id, GError **
 		return NULL;
 	}
 	return session_check(session, error) ? g_steal_pointer(&session) : NULL;
+}
+
+struct session *session_open_id(const struct store *store, int64_t id, GError **error)
+{
+	return open_stored(store, id, "db", error);
+}
+
+/* ID.early goes only once ID.db is there. */
+struct session *session_open_soonest(const struct store *store, int64_t id, GError **error)
+{
+	struct session *early = store_state(store, id) == SESSION_SAVED
+					? open_stored(store, id, "early", NULL)
+					: NULL;
+
+	if (!early)
+		return session_open_id(store, id, error);
+	early->is_early = true;
+	return early;
 }
 
 struct session *session_open(const char *store_path, const char *name, GError **error)

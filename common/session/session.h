@@ -50,7 +50,9 @@ struct session {
 	GError *error;
 
 	const char *host, *wall_time, *source, *origin, *time_source;
+	bool is_early; /* it is ID.early, and so only a part */
 	bool has_times;
+	bool has_bad_times;	      /* a stream has a gap for its timestamps */
 	enum source_kind best_source; /* SOURCE_TRACE, SOURCE_SAMPLES, or else SOURCE_SPE */
 	struct source_reach reach[N_SOURCE_KINDS];
 	int sample_hz; /* 0 if it has no samples */
@@ -76,6 +78,8 @@ struct store *session_locate(const char *store_path, const char *name, int64_t *
 struct session *session_open(const char *store_path, const char *name, GError **error);
 /* Fails, saying what to do, unless the session is decoded. */
 struct session *session_open_id(const struct store *store, int64_t id, GError **error);
+/* The same, but until then the early answer will do, if there is one. */
+struct session *session_open_soonest(const struct store *store, int64_t id, GError **error);
 /* One that is in no store yet, and so has neither `store` nor `id`. */
 struct session *session_open_file(const char *path, GError **error);
 void session_free(struct session *session);

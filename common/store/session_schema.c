@@ -132,6 +132,8 @@ const struct sql_format session_format = {
 	" thread_id INTEGER, from_ns INTEGER, until_ns INTEGER, from_instruction INTEGER,"
 	" until_instruction INTEGER, depth_base INTEGER, data_id INTEGER, endings BLOB);"
 	"CREATE TABLE call_data(id INTEGER PRIMARY KEY, summary BLOB, data BLOB);"
+	/* For a function that is in few chunks, a JSON array of their rows of call_data. */
+	"CREATE TABLE rare_functions(function_id INTEGER PRIMARY KEY, data_ids TEXT);"
 
 	/* Where a thread's instructions are in the trace, to decode them again. */
 	"CREATE TABLE slices(thread_id INTEGER, from_instruction INTEGER,"

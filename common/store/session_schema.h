@@ -46,6 +46,8 @@ enum call_flag {
 	X(GAP_UNSEEN, "unseen", "the thread ran, or may have run, where no trace was kept")      \
 	X(GAP_FILTERED, "filtered", "a filter kept the code that ran here out of the trace")     \
 	X(GAP_WITHHELD, "withheld", "the bundle of one process leaves this code out")            \
+	X(GAP_UNDECODED, "undecoded",                                                            \
+	  "the trace of a CPU that it may have run on is not decoded yet")                       \
 	X(GAP_NO_PATH, "no-path", "the trace counts these instructions but omits their path")    \
 	X(GAP_DECODER, "decoder-failed", "OpenCSD crashed or hung on this trace")                \
 	X(GAP_INTERNAL, "internal-error", "Backtrail's own code crashed or hung on this trace")  \

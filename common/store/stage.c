@@ -8,8 +8,11 @@
 
 #include "common/store/content.h"
 #include "common/store/store_layout.h"
+#include "common/store/store_survey.h"
 
 #define MAX_TRIES 16
+/* Of ID.raw. Less is decoded whole in about a second. */
+#define EARLY_FROM_BYTES (16 * MIB)
 
 /* Until it is locked a sweep may take the directory, and be suspended with it: errno is then
  * ENOENT or EWOULDBLOCK.
@@ -158,10 +161,16 @@ bool stage_publish_raw(const struct stage *stage, GError **error)
 	return false;
 }
 
-bool stage_publish_db(const struct stage *stage, GError **error)
+bool stage_wants_early(const struct stage *stage)
+{
+	return file_space(stage->raw) >= EARLY_FROM_BYTES &&
+	       store_state(stage->store, stage->id) != SESSION_DECODED;
+}
+
+static bool publish_decoded(const struct stage *stage, const char *suffix, GError **error)
 {
 	g_autofree char *raw = store_file(stage->store, stage->id, "raw");
-	g_autofree char *db = store_file(stage->store, stage->id, "db");
+	g_autofree char *db = store_file(stage->store, stage->id, suffix);
 	g_autofree char *failure = store_file(stage->store, stage->id, "failed");
 	struct stat status;
 
@@ -177,5 +186,20 @@ bool stage_publish_db(const struct stage *stage, GError **error)
 			    stage->id);
 	}
 	unlink(failure);
+	return true;
+}
+
+bool stage_publish_early(const struct stage *stage, GError **error)
+{
+	return publish_decoded(stage, "early", error);
+}
+
+bool stage_publish_db(const struct stage *stage, GError **error)
+{
+	g_autofree char *early = store_file(stage->store, stage->id, "early");
+
+	if (!publish_decoded(stage, "db", error))
+		return false;
+	unlink(early);
 	return sync_path(stage->store->path, error);
 }

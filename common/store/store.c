@@ -256,7 +256,9 @@ bool store_check_present(const struct store *store, int64_t id, GError **error)
 bool store_mark_failed(const struct store *store, int64_t id, const char *why, GError **error)
 {
 	g_autofree char *path = store_file(store, id, "failed");
+	g_autofree char *early = store_file(store, id, "early");
 
+	unlink(early);
 	/* Written in place, since a temporary file could outlive a kill. */
 	unlink(path);
 	return !has_file(store, id, "raw") ||

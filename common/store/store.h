@@ -5,6 +5,7 @@
  *   ID.images/NAME  hard links into the pool. A pool file with one link is in no session.
  *   ID.raw          what was captured or imported (raw.h)
  *   ID.db           what was decoded from it (session_schema.h)
+ *   ID.early        a part of that, with what the triggering thread needs, until there is an ID.db
  *   ID.failed       why there is no ID.db
  *   ID.keep         exempts the session from retention
  *   ID.rule         the rule that caused it, for retention; an import has none
@@ -132,6 +133,10 @@ bool stage_publish_images(const struct stage *stage, GError **error);
  * so it can go on to decode.
  */
 bool stage_publish_raw(const struct stage *stage, GError **error);
+/* Is the session so large that an ID.early is worth the delay to its ID.db? */
+bool stage_wants_early(const struct stage *stage);
+/* Publish STAGE_DB as ID.early. The session stays `saved`. */
+bool stage_publish_early(const struct stage *stage, GError **error);
 /* The session is `decoded`. Fails if it was deleted meanwhile. */
 bool stage_publish_db(const struct stage *stage, GError **error);
 /* Record why decoding failed. The session is `failed` unless an earlier ID.db exists. */

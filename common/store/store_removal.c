@@ -8,7 +8,7 @@
 #include "common/store/store_layout.h"
 
 /* Without ID.raw these are no session. */
-static const char *const companions[] = { "db", "failed", "keep", "rule", "images", NULL };
+static const char *const companions[] = { "db", "early", "failed", "keep", "rule", "images", NULL };
 
 static bool remove_file(const struct store *store, int64_t id, const char *suffix, GError **error)
 {

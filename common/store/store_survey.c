@@ -71,7 +71,7 @@ static bool survey_pool(struct store_survey *survey, const struct store *store, 
 
 static void survey_session(struct store_survey *survey, const struct store *store, int64_t id)
 {
-	static const char *const others[] = { "db", "rule", "failed", "images" };
+	static const char *const others[] = { "db", "early", "rule", "failed", "images" };
 	g_autofree char *raw = store_file(store, id, "raw"),
 			*path = store_file(store, id, "images");
 	g_autoptr(DIR) images = opendir(path);

@@ -25,6 +25,20 @@ static bool take_back_result(const struct stage *stage, GError **error)
 	       fail_errno(error, "cannot take over the decoded session");
 }
 
+/* If it fails, so does the whole decode, which says why; or else the session gains nothing by it.
+ */
+static void decode_early(const struct stage *stage, const struct config *config,
+			 struct sandbox_job job)
+{
+	g_autoptr(GString) output = g_string_new(NULL);
+	g_autoptr(GError) ignored = NULL;
+
+	job.arguments = (const char *[]){ "decode-stage", "--early", "--debug-cache",
+					  config->symbols.cache, NULL };
+	if (sandbox_run(&config->worker, &job, output, &ignored) && take_back_result(stage, NULL))
+		stage_publish_early(stage, NULL);
+}
+
 static bool run_decoder(const struct store *store, int64_t id, const struct config *config,
 			int lent, const cpu_set_t *cpus, GStrv *ret_facts, GError **error)
 {
@@ -43,6 +57,8 @@ static bool run_decoder(const struct store *store, int64_t id, const struct conf
 			WALL_TIME_FACTOR * CLAMP(worker->cpu_time_ns, NS_PER_S, MAX_WALL_TIME_NS),
 	};
 
+	if (stage && stage_wants_early(stage))
+		decode_early(stage, config, job);
 	if (!stage || !sandbox_run(worker, &job, output, error))
 		return false;
 	if (fetch_wanted_names(config, raw, output->str) &&

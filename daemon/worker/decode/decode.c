@@ -85,7 +85,9 @@ static struct raw_input *open_source(const struct stage_job *job, const struct v
 {
 	g_autofree char *raw = g_build_filename(job->directory, STAGE_RAW, NULL);
 	g_autofree char *images = g_build_filename(job->directory, STAGE_IMAGES, NULL);
-	AUTO(raw_input) struct raw_input *source = raw_input_open(raw, job->directory, error);
+	AUTO(raw_input)
+	struct raw_input *source = (job->options->is_early ? raw_input_open_early : raw_input_open)(
+		raw, job->directory, error);
 
 	if (!source || !(source->images = images_load(source->raw, source->history, images,
 						      job->options, error)))
@@ -110,6 +112,8 @@ static bool decode_if_held(const struct source_decoder *decoder, struct session_
 
 	if (!query || !sql_next(query))
 		return query && sql_done(query, error);
+	if (writer->input->is_early && decoder->decode == operations_decode)
+		return true;
 	return decoder->decode(writer, error) && images_check(writer->input->images, error);
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/worker/decode/early.h"
 #include "daemon/worker/decode/follow/estimate.h"
 #include "daemon/worker/decode/follow/scanner.h"
 #include "daemon/worker/decode/follow/spool.h"
@@ -171,8 +172,8 @@ static bool open_spool(struct raw_input *source, const char *directory, GError *
 	return true;
 }
 
-struct raw_input *raw_input_open(const char *raw_path, const char *scratch_directory,
-				 GError **error)
+static struct raw_input *load(const char *raw_path, const char *scratch_directory, bool is_early,
+			      GError **error)
 {
 	AUTO(raw_input) struct raw_input *source = g_new0(struct raw_input, 1);
 
@@ -189,10 +190,22 @@ struct raw_input *raw_input_open(const char *raw_path, const char *scratch_direc
 	source->is_excerpt = is_excerpt(source->raw);
 	source->history = history_load(source->raw, error);
 	source->switches = source->history ? switches_load(source->raw, error) : NULL;
-	if (!source->switches || !open_spool(source, scratch_directory, error) ||
-	    !spool_fill(source, error))
+	if (!source->switches || (is_early && !early_narrow(source, error)) ||
+	    !open_spool(source, scratch_directory, error) || !spool_fill(source, error))
 		return NULL;
 	return g_steal_pointer(&source);
+}
+
+struct raw_input *raw_input_open(const char *raw_path, const char *scratch_directory,
+				 GError **error)
+{
+	return load(raw_path, scratch_directory, false, error);
+}
+
+struct raw_input *raw_input_open_early(const char *raw_path, const char *scratch_directory,
+				       GError **error)
+{
+	return load(raw_path, scratch_directory, true, error);
 }
 
 void raw_input_free(struct raw_input *source)

@@ -55,6 +55,8 @@ struct raw_input {
 	char *scope;		     /* the cgroup that trace was held to, or NULL */
 	bool scope_shows_every_turn; /* since the kernel was traced too */
 	bool is_excerpt;	     /* other processes were cut out of the trace */
+	bool is_early;		     /* see early.h */
+	int early_pid;		     /* the triggering process, or -1 */
 	struct raw_clock clock;
 	GArray *runs;	    /* struct run */
 	GArray *pauses;	    /* struct raw_pause, without its thread */
@@ -75,6 +77,9 @@ struct raw_input {
 /* Read all but the images. The spool is an unnamed file in @scratch_directory. */
 struct raw_input *raw_input_open(const char *raw_path, const char *scratch_directory,
 				 GError **error);
+/* The same, after early_narrow(). */
+struct raw_input *raw_input_open_early(const char *raw_path, const char *scratch_directory,
+				       GError **error);
 void raw_input_free(struct raw_input *source);
 DEFINE_AUTO(raw_input)
 

@@ -12,6 +12,7 @@ struct decode_options {
 	const char *previous_db; /* an earlier decode, whose images are used again, or NULL */
 	const char *pool;	 /* the store's; if NULL, no image is looked for */
 	const char *debug_cache; /* what backtrail-fetch fills, or NULL */
+	bool is_early;		 /* only what the triggering thread needs */
 	bool debuginfod;
 	bool progress; /* on standard error */
 };

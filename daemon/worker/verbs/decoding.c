@@ -65,6 +65,8 @@ bool decoding_parse(struct decoding *decoding, struct command *command, int argu
 		  "Decode on this many threads (default: one for each CPU)", "N" },
 		{ "debug-cache", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_FILENAME,
 		  &decoding->debug_cache, NULL, NULL },
+		{ "early", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &decoding->is_early, NULL,
+		  NULL },
 		{ 0 },
 	};
 
@@ -72,11 +74,25 @@ bool decoding_parse(struct decoding *decoding, struct command *command, int argu
 	       check_options(decoding, command, threads);
 }
 
+/* If it fails, so does the whole decode, which says why; or else the session gains nothing by it.
+ */
+static void decode_early(struct decode_options options, const struct stage *stage)
+{
+	g_autoptr(GError) ignored = NULL;
+
+	options.is_early = true;
+	options.progress = false;
+	if (decode_stage(stage->path, &options, &ignored) && stage_publish_images(stage, NULL))
+		stage_publish_early(stage, NULL);
+}
+
 bool decoding_run(struct decoding *decoding, const struct stage *stage, GError **error)
 {
 	g_autoptr(GError) cause = NULL;
 
 	decoding->options.pool = stage->store->pool;
+	if (stage_wants_early(stage))
+		decode_early(decoding->options, stage);
 	if (decode_stage(stage->path, &decoding->options, &cause) &&
 	    stage_publish_images(stage, &cause) && stage_publish_db(stage, &cause))
 		return true;

@@ -7,6 +7,7 @@
 struct decoding {
 	struct decode_options options;
 	char *symfs, *engine, *debug_cache;
+	gboolean is_early; /* for decode-stage */
 };
 
 void decoding_clear(struct decoding *decoding);

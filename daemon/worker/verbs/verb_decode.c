@@ -115,6 +115,7 @@ int verb_decode_stage(struct command *command)
 	if (!decoding_parse(&decoding, command, 0))
 		return EXIT_USAGE;
 	decoding.options.progress = false;
+	decoding.options.is_early = decoding.is_early;
 	if (!decode_stage(".", &decoding.options, &error))
 		return command_failed(error);
 	tell_facts();

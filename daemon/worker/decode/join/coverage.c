@@ -170,7 +170,8 @@ static void add_silent_cpus(struct coverage *coverage)
 		int cpu = g_array_index(cpus, int, i);
 		const int64_t *from = g_hash_table_lookup(traced_from, GINT_TO_POINTER(cpu));
 
-		add_span(coverage, cpu, TIME_MIN, from ? *from : TIME_MAX, GAP_UNSEEN);
+		add_span(coverage, cpu, TIME_MIN, from ? *from : TIME_MAX,
+			 from || !coverage->source->is_early ? GAP_UNSEEN : GAP_UNDECODED);
 	}
 }
 

@@ -3,9 +3,10 @@
 #include <string.h>
 
 #include "common/base/sql_row.h"
+#include "daemon/worker/decode/join/rare_functions.h"
 
 #define FIRST_ROOM 16
-#define MAX_BUFFERED_BYTES (64 * MIB)
+#define MAX_BUFFERED_BYTES (24 * MIB)
 
 struct open_chunk {
 	int64_t first, count, data_id;
@@ -27,6 +28,7 @@ struct chunk_writer {
 	sqlite3 *db;
 	struct pool *pool;
 	GQueue packings;
+	struct rare_functions *rare;
 	int64_t last_data_id;
 	size_t buffered_bytes;
 	GError *error;
@@ -38,6 +40,7 @@ struct chunk_writer *chunk_writer_new(sqlite3 *db, struct pool *pool)
 
 	writer->db = db;
 	writer->pool = pool;
+	writer->rare = rare_functions_new();
 	return writer;
 }
 
@@ -56,6 +59,7 @@ static void store_until(struct chunk_writer *writer, unsigned outstanding)
 		struct packing *packing = g_queue_pop_head(&writer->packings);
 
 		pool_wait(writer->pool, &packing->task);
+		rare_functions_note(writer->rare, packing->data_id, packing->summary);
 		if (!writer->error)
 			sql_run(writer->db, &writer->error,
 				"INSERT INTO call_data VALUES (?, ?, ?)", "lbb", packing->data_id,
@@ -73,14 +77,16 @@ bool chunk_writer_finish(struct chunk_writer *writer, GError **error)
 {
 	store_until(writer, 0);
 	if (!writer->error)
-		return true;
+		return rare_functions_write(writer->rare, writer->db, writer->last_data_id, error);
 	g_propagate_error(error, g_steal_pointer(&writer->error));
 	return false;
 }
 
 void chunk_writer_free(struct chunk_writer *writer)
 {
-	chunk_writer_finish(writer, NULL);
+	store_until(writer, 0);
+	g_clear_error(&writer->error);
+	rare_functions_free(writer->rare);
 	g_free(writer);
 }
 

@@ -1,6 +1,7 @@
 #include "daemon/worker/decode/unwind/samples.h"
 
 #include "common/session/samples.h"
+#include "daemon/worker/decode/early.h"
 #include "daemon/worker/decode/unwind/stack_rows.h"
 
 #define DAMAGED "the samples are damaged"
@@ -23,7 +24,8 @@ static bool add_sample(void *context, void *record, sqlite3_stmt *chunk, GError 
 	const char *cut;
 	uint32_t frame;
 
-	if (sample->at_ns > decoder->freeze_ns && !at_signal)
+	if ((sample->at_ns > decoder->freeze_ns && !at_signal) ||
+	    early_omits(decoder->writer->input, sample->pid))
 		return true;
 	thread = writer_thread_seen(decoder->writer, sample->pid, sample->tid, sample->at_ns);
 	cut = unwind(decoder->unwinder, sample, thread->known, decoder->stack);

@@ -3,6 +3,7 @@
 #include "common/base/units.h"
 #include "common/perf/wait_format.h"
 #include "common/session/samples.h"
+#include "daemon/worker/decode/early.h"
 #include "daemon/worker/decode/unwind/stack_rows.h"
 
 struct wait_decoder {
@@ -42,7 +43,7 @@ static bool add_wait(void *context, void *record, UNUSED sqlite3_stmt *row, GErr
 
 	if (wait->from_ns <= TIME_MIN || wait->from_ns > sample->at_ns)
 		return fail(error, "the waits are damaged");
-	if (wait->from_ns >= decoder->freeze_ns ||
+	if (wait->from_ns >= decoder->freeze_ns || early_omits(input, sample->pid) ||
 	    (!has_ended && !g_hash_table_add(decoder->unended, GINT_TO_POINTER(sample->tid))))
 		return true;
 	sample->at_ns = MIN(sample->at_ns, decoder->freeze_ns);
