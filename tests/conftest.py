@@ -1,6 +1,8 @@
 """Fixtures for all tests, and the closing line."""
 
 import signal
+import sqlite3
+from contextlib import closing, suppress
 
 import pytest
 
@@ -37,6 +39,19 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("everything"):
         items[:] = [item for item in items if not item.get_closest_marker("everything")]
+
+
+def has_internal_error(path):
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as db:
+        return db.execute("SELECT 1 FROM gaps WHERE reason = 'internal-error'").fetchone()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_internal_errors(tmp_path_factory):
+    """The decoder makes a gap of its own crash, which a test that expects some gap would overlook."""
+    yield
+    assert not [path for path in tmp_path_factory.getbasetemp().rglob("[0-9]*.db")
+                if path.is_file() and has_internal_error(path)]
 
 
 @pytest.fixture(scope="session")

@@ -20,11 +20,12 @@ static target_fn *choose_target(void)
 		const char *name;
 		target_fn *run;
 	} targets[] = {
-		{ "perf", fuzz_perf },	   { "snapshot", fuzz_snapshot },
-		{ "bundle", fuzz_bundle }, { "branch-list", fuzz_branch_list },
-		{ "spe", fuzz_spe },	   { "sideband", fuzz_sideband },
-		{ "jit", fuzz_jit },	   { "call-chunk", fuzz_call_chunk },
-		{ "config", fuzz_config }, { "follower", fuzz_follower },
+		{ "perf", fuzz_perf },	     { "snapshot", fuzz_snapshot },
+		{ "bundle", fuzz_bundle },   { "branch-list", fuzz_branch_list },
+		{ "spe", fuzz_spe },	     { "sideband", fuzz_sideband },
+		{ "jit", fuzz_jit },	     { "call-chunk", fuzz_call_chunk },
+		{ "config", fuzz_config },   { "follower", fuzz_follower },
+		{ "scanner", fuzz_scanner },
 	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(targets); i++)

@@ -12,7 +12,7 @@ struct input {
 
 typedef void target_fn(struct input input);
 target_fn fuzz_perf, fuzz_snapshot, fuzz_bundle, fuzz_branch_list, fuzz_sideband, fuzz_jit,
-	fuzz_call_chunk, fuzz_config, fuzz_follower, fuzz_spe;
+	fuzz_call_chunk, fuzz_config, fuzz_follower, fuzz_spe, fuzz_scanner;
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

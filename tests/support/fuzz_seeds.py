@@ -172,18 +172,28 @@ def config_seeds() -> Iterator[bytes]:
     return (text.encode() for text in texts)
 
 
+# What the generator never writes: an interrupt into the kernel, its return, another thread, and an overflow.
+UNGENERATED = (b"\x06\x1d\x9a\x60\0\x40\0" + b"\x81\x31\x9d\x60\0\x40\0\0\x80\xff\xff\xf7\xf7\xf6\x07"
+               b"\x81\xb0\xe9\3\0\0\x9d\x60\0\x40\0\0\0\0\0\xf7\xf6\0\5")
+
+
 def follower_seeds() -> Iterator[bytes]:
     trace, code = small_trace().trace.read_bytes(), small_code()
-    # What the generator never writes: an interrupt into the kernel, its return, another thread, and an overflow.
-    more = (b"\x06\x1d\x9a\x60\0\x40\0" + b"\x81\x31\x9d\x60\0\x40\0\0\x80\xff\xff\xf7\xf7\xf6\x07"
-            b"\x81\xb0\xe9\3\0\0\x9d\x60\0\x40\0\0\0\0\0\xf7\xf6\0\5")
     plain, speculating = (0x841, 0x2801CEA1, 0x488, 0), (0x851, 0x0801CEA1, 0x488, 16)
     stacking = (0x1841, 0x2801CEA1, 0x488, 0)
     for options, registers in [(0, plain), (1, plain), (0x10, plain), (0x28, plain), (0xB8, plain), (0x52, plain),
                                (0x36, plain), (0x10, speculating), (0x12, stacking)]:
-        for data in (trace, trace[:trace.index(SYNC, 1)] + more + trace[trace.index(SYNC, 1):300]):
+        for data in (trace, trace[:trace.index(SYNC, 1)] + UNGENERATED + trace[trace.index(SYNC, 1):300]):
             data = framed(data, 0x10) if options & 4 else data
             yield pack("<B4IHH", options, *registers, len(code), len(data) // 32 * 16) + code + data
+
+
+def scanner_seeds() -> Iterator[bytes]:
+    trace = small_trace().trace.read_bytes()
+    second = trace.index(SYNC, 1)
+    for options, minor in [(0, 0), (2, 1), (14, 0), (1, 0), (11, 4)]:
+        for data in (trace[:400], trace[:second] + UNGENERATED[:-2].replace(b"\x07", b"\x07" * (options & 1))):
+            yield pack("<2B4I", options, minor, 0x8C1, 0x2801CEA1, 0x1088, 0) + data
 
 
 def spe_seeds() -> Iterator[bytes]:
@@ -194,5 +204,5 @@ def spe_seeds() -> Iterator[bytes]:
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     "perf": perf_seeds, "snapshot": snapshot_seeds, "bundle": bundle_seeds, "branch-list": branch_list_seeds,
     "sideband": sideband_seeds, "jit": jit_seeds, "call-chunk": call_chunk_seeds, "config": config_seeds,
-    "follower": follower_seeds, "spe": spe_seeds,
+    "follower": follower_seeds, "spe": spe_seeds, "scanner": scanner_seeds,
 }

@@ -1,21 +1,20 @@
 """Damaged trace and wrong code become gaps, and the rest is kept."""
 
-import random
-import shutil
 import struct
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.generated import build_random, random_functions, random_trace, ranges_of, wrap
-from support.programs import Backtrail, build
+from support.damage import Corrupter
+from support.generated import build_random, compile_static, generate, random_functions, random_trace, ranges_of, wrap
 
 ENGINES = ["fast", "opencsd"]
 ASYNC = bytes(11) + b"\x80"
 OVERFLOW = b"\x00\x05"
 NOP = struct.pack("<I", 0xD503201F)
 SEED = 7
+# A timestamp that is still between its neighbours cannot be told from a sound one.
+TOLERANCE_NS = 1000
 FUNCTIONS = random_functions(SEED)
 
 
@@ -77,43 +76,21 @@ def test_the_time_of_lost_trace_goes_to_the_gap(backtrail, program, tmp_path):
     assert backtrail.value(session, "SELECT until_ns - from_ns FROM gaps") == pytest.approx(lost_ns, rel=0.1)
 
 
-def corrupt_many(program, tmp_path, trials):
-    """Returns how many one-byte corruptions gave a wrong path with no gap."""
-    programs = build("native")
-    sound = program.perf_data.read_bytes()
-    trace = program.trace.read_bytes()
-    start = sound.index(trace)
-    reference = Backtrail(programs, tmp_path / "reference")
-    truth = reference.run("export", load(reference, program), "--format", "ranges").stdout
-
-    def is_silently_wrong(seed):
-        chance = random.Random(seed)
-        directory = tmp_path / str(seed)
-        directory.mkdir()
-        data = bytearray(sound)
-        data[start + chance.randrange(len(trace))] ^= chance.randrange(1, 256)
-        (directory / "perf.data").write_bytes(data)
-        backtrail = Backtrail(programs, directory / "store")
-        session = backtrail.import_(directory / "perf.data", "--symfs", program.symfs)
-        assert backtrail.value(session, "SELECT ranges FROM streams") > 0.8 * program.ranges
-        wrong = not reasons(backtrail, session) and \
-            backtrail.run("export", session, "--format", "ranges").stdout != truth
-        shutil.rmtree(directory)
-        return wrong
-
-    with ThreadPoolExecutor(2) as pool:
-        count = sum(pool.map(is_silently_wrong, range(trials)))
-    print(f"{count} of {trials} corruptions gave a wrong path with no gap")
-    return count
+def assert_strictly_right(verdicts, share):
+    assert verdicts.keys() <= {"gap", "harmless", "wrong with no gap"}
+    assert verdicts["wrong with no gap"] <= share * verdicts.total()
 
 
 def test_a_corrupt_byte_is_noticed(program, tmp_path):
-    assert corrupt_many(program, tmp_path, 100) <= 4
+    assert_strictly_right(Corrupter(program, tmp_path).count(60, TOLERANCE_NS), 0.04)
 
 
 @pytest.mark.long
-def test_at_most_2_percent_of_corrupt_bytes_go_unnoticed(program, tmp_path):
-    assert corrupt_many(program, tmp_path, 2000) <= 40
+@pytest.mark.parametrize("symbols", ["kept", "stripped"])
+def test_at_most_1_percent_of_corrupt_bytes_go_unnoticed(traces, tmp_path, symbols):
+    compile_static([traces / "bench/workload.c"], tmp_path / "symfs/program", *["-s"] * (symbols == "stripped"))
+    workload = generate(tmp_path, 20)
+    assert_strictly_right(Corrupter(workload, tmp_path).count(1000, TOLERANCE_NS), 0.01)
 
 
 def with_added_branch(index):

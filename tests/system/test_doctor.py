@@ -11,7 +11,7 @@ import pytest
 from support.daemon import may_trace
 
 PMU, CPUS, KERNEL = "sys/bus/event_source/devices/cs_etm", "sys/devices/system/cpu", "proc/sys/kernel"
-DEVICES = "sys/bus/coresight/devices"
+DEVICES, SPE = "sys/bus/coresight/devices", "sys/bus/event_source/devices/arm_spe_0"
 EVERY, IPC_LOCK, SYS_ADMIN, LEASE, PERFMON = 2**41 - 1, 1 << 14, 1 << 21, 1 << 28, 1 << 38
 no_hardware = pytest.mark.skipif(not may_trace() or Path(f"/{PMU}").exists(),
                                  reason="it needs root, and no trace hardware")
@@ -37,7 +37,7 @@ HEALTHY: Files = {
     f"{PMU}/sinks/trbe0": "0x1", f"{PMU}/sinks/trbe1": "0x2", f"{DEVICES}/ete0/enable_source": 0,
     **{f"sys/module/{name}/refcnt": 0 for name in ("coresight", "coresight_etm4x", "coresight_trbe")},
     f"{KERNEL}/osrelease": "6.12.9-arm64", f"{KERNEL}/perf_event_paranoid": 3, f"{KERNEL}/kptr_restrict": 1,
-    "proc/kcore": "",
+    "proc/kcore": "", f"{SPE}/type": 10, f"{SPE}/cpumask": "0-1",
     "sys/firmware/acpi/tables/DSDT": "", **capabilities(EVERY),
     "proc/self/limits": "Max locked memory         8388608              8388608              bytes",
 }
@@ -53,6 +53,11 @@ CASES: dict[str, tuple[Files, dict[str, tuple[str, str]]]] = {
     "guest": ({**NO_UNITS, **EC2, "sys/class/dmi/id/product_name": "c7g.large"},
               {"virtual-machine": ("problem", "bare-metal")}),
     "metal": ({**EC2, "sys/class/dmi/id/product_name": "c7g.metal"}, {}),
+    "no-spe-module": ({SPE: None}, {"spe": ("warning", "modprobe arm_spe_pmu")}),
+    "spe-and-kpti": ({SPE: None, f"{CPUS}/vulnerabilities/meltdown": "Mitigation: PTI"},
+                     {"spe": ("warning", "kpti=off")}),
+    "spe-in-a-guest": ({**NO_UNITS, **EC2, SPE: None, "sys/class/dmi/id/product_name": "c7g.large"},
+                       {"virtual-machine": ("problem", "bare-metal"), "spe": ("warning", "hypervisors hide it")}),
     "no-core-module": ({PMU: None}, {"modules": ("problem", "modprobe -a coresight ")}),
     "no-unit-module": ({**NO_UNITS, "sys/module/coresight_etm4x": None},
                        {"modules": ("problem", "modprobe coresight-etm4x")}),

@@ -192,7 +192,7 @@ def test_it_stops_at_a_gap_and_crosses_when_asked_again(backtrail, run):
         backtrail, trace.cut(lost), "reverse-continue", "print/d $pc", place, "reverse-stepi", place, "stepi",
         "print/d $pc", "continue", "reverse-stepi", "reverse-continue", "echo", "reverse-continue")
 
-    assert all("gap: wrap (the sink stopped" in reply for reply in (after, before, again))
+    assert all("gap: wrap (tracing paused" in reply for reply in (after, before, again))
     assert (int(value(pc_before)), int(value(pc_after))) == (run.stacks[last][0], run.stacks[first][0])
     assert int(value(crossed)) == int(value(stays)) - 1 == last
     assert "The thread's trace begins here" in start

@@ -133,7 +133,7 @@ struct block *blocks_new(struct blocks *blocks, struct region *region, uint64_t 
 		block->place |= PLACE_AFTER_CALL;
 	if (region->image->late)
 		block->place |= PLACE_LATE;
-	if (!block->place && function->symbol && function->role == ROLE_PLAIN &&
+	if (!block->place && function->body == function && function->role == ROLE_PLAIN &&
 	    strcmp(region->image->public.kind, "file") == 0 &&
 	    is_only_fallen_into(blocks, region, start))
 		block->place |= PLACE_INTERIOR;

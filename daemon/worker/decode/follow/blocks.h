@@ -18,8 +18,7 @@ enum place_flag {
 	PLACE_LATE = 1 << 2,	   /* its bytes were read after the fact */
 	PLACE_NO_CODE = 1 << 3,
 	PLACE_KERNEL = 1 << 4,
-	PLACE_INTERIOR =
-		1 << 5, /* within a named function, where no call or return should arrive */
+	PLACE_INTERIOR = 1 << 5, /* within a function, where no call or return should arrive */
 };
 
 struct region {

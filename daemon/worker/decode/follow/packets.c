@@ -78,17 +78,59 @@ static inline void add_atoms(struct packets *packets, const ocsd_pkt_atom *atoms
 	last->count = (uint16_t)(last->count + atoms->num);
 }
 
-static void add_context(struct parser *parser, const etmv4_context_t *context, uint32_t offset)
+static bool changes_context(const struct packet *before, const struct packet *after)
 {
-	uint64_t ids = (uint64_t)context->VMID << 32 | context->ctxtID;
+	const unsigned both = before->count & after->count;
+	const uint64_t ids = (both & CONTEXT_HAS_ID ? UINT32_MAX : 0) |
+			     (both & CONTEXT_HAS_VMID ? ~(uint64_t)UINT32_MAX : 0);
+
+	return (before->count ^ after->count) & (CONTEXT_LEVEL | CONTEXT_A64) ||
+	       (before->value ^ after->value) & ids;
+}
+
+bool packets_rule_out(const struct packets *packets, const struct packet *context)
+{
+	const struct packet *before, *last;
+
+	if (!packets->after_context)
+		return false;
+	before = &packets->items[packets->after_context - 1];
+	for (last = &packets->items[packets->count - 1];
+	     last->type == PACKET_TIME || last->type == PACKET_ADDRESS;)
+		last--;
+	return last->type == PACKET_ATOMS && !(before->count & CONTEXT_LEVEL) &&
+	       changes_context(before, context);
+}
+
+void packets_add_context(struct packets *packets, const struct packet *context)
+{
+	*packets_add(packets, PACKET_CONTEXT, 0, 0) = *context;
+	packets->after_context = packets->count;
+}
+
+/* Returns false if it is damage. OpenCSD does not set the ids that it has never seen. */
+static bool add_context(struct parser *parser, const etmv4_context_t *context, uint32_t offset)
+{
+	const struct packet packet = {
+		.type = PACKET_CONTEXT,
+		.count = (uint16_t)(context->EL | (context->SF ? CONTEXT_A64 : 0) |
+				    (context->updated_c ? CONTEXT_HAS_ID : 0) |
+				    (context->updated_v ? CONTEXT_HAS_VMID : 0)),
+		.offset = offset,
+		.value = (uint64_t)(context->updated_v ? context->VMID : 0) << 32 |
+			 (context->updated_c ? context->ctxtID : 0),
+	};
 
 	if (!context->updated)
-		return;
-	packets_add(&parser->packets, PACKET_CONTEXT, offset, ids)->count =
-		(uint16_t)(context->EL | (context->SF ? CONTEXT_A64 : 0) |
-			   (context->updated_c ? CONTEXT_HAS_ID : 0) |
-			   (context->updated_v ? CONTEXT_HAS_VMID : 0));
+		return true;
+	if (parser->from_linux && parser->state == IN_SYNC &&
+	    packets_rule_out(&parser->packets, &packet)) {
+		lose(parser, GAP_DAMAGED, offset);
+		return false;
+	}
+	packets_add_context(&parser->packets, &packet);
 	parser->packets.needs_opencsd |= !context->SF;
+	return true;
 }
 
 static void add_address(struct parser *parser, const ocsd_etmv4_i_pkt *packet, uint32_t offset)
@@ -222,8 +264,8 @@ G_GNUC_NO_INLINE static void take_rare(struct parser *parser, const ocsd_etmv4_i
 			take_in_sync(parser, packet, offset);
 		}
 	} else if (is_address_with_context(packet->type)) {
-		add_context(parser, &packet->context, offset);
-		add_address(parser, packet, offset);
+		if (add_context(parser, &packet->context, offset))
+			add_address(parser, packet, offset);
 	} else if (is_address(packet->type)) {
 		add_address(parser, packet, offset);
 	} else if (parser->state == IN_SYNC) {

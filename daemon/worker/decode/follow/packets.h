@@ -9,7 +9,8 @@ enum packet_type {
 	PACKET_ATOMS, /* `count` of them, the oldest in bit 0; 1 is taken */
 	PACKET_ADDRESS,
 	PACKET_TIME,
-	PACKET_CONTEXT,	  /* `count` has the CONTEXT_ bits; the value is VMID << 32 | context id */
+	PACKET_CONTEXT,	  /* `count` has the CONTEXT_ bits; the value is VMID << 32 | context id, as
+			     far as it has them */
 	PACKET_EXCEPTION, /* `count` is its type, and the value its return address */
 	PACKET_TRACE_ON,
 	PACKET_SYNC, /* an A-sync and a Trace Info */
@@ -36,6 +37,7 @@ struct packets {
 	size_t count, room;
 	uint32_t *times; /* the indexes of those that are timestamps */
 	size_t n_times;
+	size_t after_context; /* the index after the last context, or 0 */
 	/* The piece's own packets start at this index and offset; those before only set the state.
 	 * Its last ends at end_offset, which may be in the overlap.
 	 */
@@ -63,6 +65,11 @@ struct packets *parser_peek(struct parser *parser, const struct piece *piece, ui
 void packets_reserve(struct packets *packets, size_t more);
 struct packet *packets_add(struct packets *packets, enum packet_type type, uint32_t offset,
 			   uint64_t value);
+
+/* Would code in user space have changed its own context, with no exception and no break in the
+ * trace? */
+bool packets_rule_out(const struct packets *packets, const struct packet *context);
+void packets_add_context(struct packets *packets, const struct packet *context);
 
 /* The thread id in a context packet, or -1 if it has none. */
 int packet_tid(const struct packet *context, const struct stream *stream, bool bare_metal);

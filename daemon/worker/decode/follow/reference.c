@@ -18,6 +18,7 @@ struct reference {
 	uint32_t fed;	/* the offset of the bytes being fed */
 	uint64_t atoms; /* fed, less those that gave a range */
 	const struct packet *exception; /* the last one passed */
+	const struct packet *target;	/* the last address passed, if no range has come since */
 	bool taken_over, a64, has_arrived;
 	bool lost, off_code, anchor_is_due, may_skip_atoms;
 	bool knows_next; /* the next range must start at `next` */
@@ -66,6 +67,8 @@ static void catch_up(struct reference *reference, uint64_t offset)
 			walker_time(reference->walker);
 		if (packet->type == PACKET_TRACE_ON && reference->walker->source->is_excerpt)
 			walker_trace_on(reference->walker);
+		if (packet->type == PACKET_ADDRESS)
+			reference->target = packet;
 		if (packet->type == PACKET_EXCEPTION)
 			reference->exception = packet;
 		if (packet->type == PACKET_SYNC) {
@@ -191,6 +194,7 @@ static void take_range(struct reference *reference, const ocsd_generic_trace_ele
 	struct path *path = &reference->walker->path;
 	const struct block *block;
 
+	reference->target = NULL;
 	reference->atoms -= reference->atoms && range->last_i_type != OCSD_INSTR_OTHER;
 	if (!arrive(reference, range->st_addr))
 		return;
@@ -210,12 +214,22 @@ static void take_range(struct reference *reference, const ocsd_generic_trace_ele
 	path->steps[path->n_steps++] = step_of(block, range->last_instr_exec);
 }
 
-static void take_no_access(struct reference *reference, uint64_t address)
+/* OpenCSD goes to a source address from wherever it is, even if no path leads there. */
+static bool was_in_code(const struct reference *reference, ocsd_trc_index_t offset)
+{
+	const struct packet *target = reference->target;
+
+	return reference->packets->needs_opencsd && target && target->offset < offset &&
+	       walker_block(reference->walker, target->value);
+}
+
+static void take_no_access(struct reference *reference, ocsd_trc_index_t offset, uint64_t address)
 {
 	reference->may_skip_atoms = true;
 	if (!arrive(reference, address))
 		return;
-	if (reference->a64 && walker_block(reference->walker, address)) {
+	if (reference->a64 &&
+	    (walker_block(reference->walker, address) || was_in_code(reference, offset))) {
 		object(reference, address);
 		return;
 	}
@@ -226,6 +240,7 @@ static void take_no_access(struct reference *reference, uint64_t address)
 
 static void take_exception(struct reference *reference, const ocsd_generic_trace_elem *exception)
 {
+	reference->target = NULL;
 	reference->walker->path.exceptions++;
 	if (!exception->excep_ret_addr)
 		reference->knows_next = false;
@@ -252,6 +267,7 @@ static void take_context(struct reference *reference, const ocsd_pe_context *con
 static void lose(struct reference *reference, enum gap_reason reason)
 {
 	walker_loss(reference->walker, reason);
+	reference->target = NULL;
 	reference->lost = reference->may_skip_atoms = true;
 	reference->knows_next = reference->anchor_is_due = false;
 }
@@ -292,7 +308,7 @@ static ocsd_datapath_resp_t on_element(const void *context, ocsd_trc_index_t off
 		take_range(reference, element);
 		break;
 	case OCSD_GEN_TRC_ELEM_ADDR_NACC:
-		take_no_access(reference, element->st_addr);
+		take_no_access(reference, offset, element->st_addr);
 		break;
 	case OCSD_GEN_TRC_ELEM_EXCEPTION:
 		take_exception(reference, element);

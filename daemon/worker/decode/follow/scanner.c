@@ -68,7 +68,6 @@ void packet_scanner_restart(struct packet_scanner *scanner, uint32_t at)
 {
 	scanner->at = at;
 	scanner->is_synced = scanner->has_context = false;
-	scanner->vmid = scanner->id = 0;
 }
 
 static inline uint64_t word_at(const uint8_t *at)
@@ -219,19 +218,21 @@ static size_t scan_context(struct packet_scanner *scanner, const uint8_t *at, ui
 {
 	const bool has_vmid = *at & 0x40, has_id = *at & 0x80, is_a64 = *at & 0x10;
 	const size_t id_at = 1 + (has_vmid ? scanner->vmid_size : 0);
+	struct packet context = { PACKET_CONTEXT, .offset = offset,
+				  .count = (uint16_t)((*at & CONTEXT_LEVEL) | CONTEXT_A64 |
+						      (has_id ? CONTEXT_HAS_ID : 0) |
+						      (has_vmid ? CONTEXT_HAS_VMID : 0)) };
 
 	if (!is_a64 || (has_vmid && !scanner->vmid_size) || (has_id && !scanner->id_size))
 		return 0;
 	if (has_vmid)
-		scanner->vmid = (uint32_t)(word_at(at + 1) & low_bits(8 * scanner->vmid_size));
+		context.value = (word_at(at + 1) & low_bits(8 * scanner->vmid_size)) << 32;
 	if (has_id)
-		scanner->id = (uint32_t)word_at(at + id_at);
+		context.value |= (uint32_t)word_at(at + id_at);
+	if (packets_rule_out(scanner->packets, &context))
+		return 0;
 	scanner->has_context = true;
-	packets_add(scanner->packets, PACKET_CONTEXT, offset,
-		    (uint64_t)scanner->vmid << 32 | scanner->id)
-		->count =
-		(uint16_t)((*at & CONTEXT_LEVEL) | CONTEXT_A64 | (has_id ? CONTEXT_HAS_ID : 0) |
-			   (has_vmid ? CONTEXT_HAS_VMID : 0));
+	packets_add_context(scanner->packets, &context);
 	return id_at + (has_id ? scanner->id_size : 0);
 }
 
@@ -326,7 +327,7 @@ static size_t scan_rare(struct packet_scanner *scanner, const uint8_t *at, uint3
 static bool take_rare_packet(struct packet_scanner *scanner, uint32_t until)
 {
 	struct packet_scanner after = *scanner;
-	const size_t count = scanner->packets->count;
+	const struct packets before = *scanner->packets;
 	const size_t size = scan_rare(&after, scanner->bytes + scanner->at, scanner->at);
 
 	if (size && size <= until - scanner->at) {
@@ -334,9 +335,24 @@ static bool take_rare_packet(struct packet_scanner *scanner, uint32_t until)
 		scanner->at += (uint32_t)size;
 		return true;
 	}
-	scanner->packets->count = count;
+	scanner->packets->count = before.count;
+	scanner->packets->after_context = before.after_context;
 	scanner->has_given_up = !size;
 	return false;
+}
+
+/* To the last zeros of the first long row of them. If that is no A-sync, the scanner will give up.
+ */
+static void seek_async(struct packet_scanner *scanner)
+{
+	const uint8_t *const end = scanner->bytes + scanner->size;
+	const uint8_t *at = memmem(scanner->bytes + scanner->at, scanner->size - scanner->at,
+				   ocsd_async, ASYNC_SIZE - 1);
+
+	while (at && at + ASYNC_SIZE <= end && !at[ASYNC_SIZE - 1])
+		at++;
+	scanner->at =
+		at && at + ASYNC_SIZE <= end ? (uint32_t)(at - scanner->bytes) : scanner->size;
 }
 
 void packet_scanner_run(struct packet_scanner *scanner, uint32_t until)
@@ -344,12 +360,8 @@ void packet_scanner_run(struct packet_scanner *scanner, uint32_t until)
 	if (scanner->has_given_up || scanner->at >= until)
 		return;
 	packets_reserve(scanner->packets, until - scanner->at);
-	if (scanner->first_async == UINT32_MAX) {
-		const uint8_t *sync = memmem(scanner->bytes + scanner->at,
-					     scanner->size - scanner->at, ocsd_async, ASYNC_SIZE);
-
-		scanner->at = sync ? (uint32_t)(sync - scanner->bytes) : scanner->size;
-	}
+	if (scanner->first_async == UINT32_MAX)
+		seek_async(scanner);
 	do
 		if (scanner->is_synced)
 			scan_common(scanner, until);

@@ -14,7 +14,6 @@ struct packet_scanner {
 
 	unsigned version, vmid_size, id_size;
 	uint64_t addresses[3], ticks; /* what packets leave out */
-	uint32_t vmid, id;
 	bool has_context;
 };
 

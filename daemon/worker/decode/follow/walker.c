@@ -483,6 +483,15 @@ static bool follows_last_step_directly(const struct walker *walker)
 	       (!path->marks->len || mark_at(walker, path->marks->len - 1)->step != path->n_steps);
 }
 
+/* A function without a name may be an unwinder. */
+static bool may_return_into(const struct function *from, const struct block *block)
+{
+	if (from->symbol || !from->image || from == &from->image->unnamed)
+		return !from->returns_to_callers;
+	return symbols_lands(block->region->image->public.symbols, block->body->offset,
+			     block->start, 0);
+}
+
 bool walker_reject_stray(struct walker *walker, const struct block *block)
 {
 	const struct block *last;
@@ -492,7 +501,7 @@ bool walker_reject_stray(struct walker *walker, const struct block *block)
 		return false;
 	last = step_block(walker->path.steps[walker->path.n_steps - 1]);
 	if (last->ending != ENDING_INDIRECT_CALL &&
-	    !(last->ending == ENDING_RETURN && last->body->returns_to_callers))
+	    !(last->ending == ENDING_RETURN && !may_return_into(last->body, block)))
 		return false;
 	retract(walker, (struct mark){ .reason = GAP_IMPLAUSIBLE, .scope = SCOPE_THREAD });
 	return true;

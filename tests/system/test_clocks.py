@@ -1,0 +1,75 @@
+"""Clocks that jump, stall and run backwards: the path stays whole, times never fall, and memory stays bounded."""
+
+import random
+import re
+import subprocess
+
+import pytest
+
+from support.call_tree import assert_well_nested
+from support.generated import A_SYNC, build_random, generate, random_functions, ranges_of
+from support.many_streams import FIRST_TICK, write_recording
+from support.programs import Backtrail, build
+
+FULL_TIMESTAMP = re.compile(rb"(?<=\x85.{8}\xb0.{4}\x02).{8}", re.DOTALL)
+STEP = 20000
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    """Between its start and its end it makes no system call, and so has timestamps only at sync points."""
+    directory = tmp_path_factory.mktemp("clocks")
+    build_random(directory, [function.replace("getppid()", "1") for function in random_functions(1)])
+    return generate(directory, 9000, options="ts=0,sync=512")
+
+
+def with_clock(periods, times):
+    def encode(ticks):
+        return bytes(ticks >> shift & 0x7F | 0x80 for shift in range(0, 56, 7))
+
+    return b"".join(FULL_TIMESTAMP.sub(lambda _: encode(ticks), period, 1) for period, ticks in zip(periods, times))
+
+
+def load(backtrail, program, trace, cpus=1, *options):
+    path = write_recording(backtrail.store.parent / "clock.data", trace, program.symfs / "program", cpus)
+    return backtrail.import_(path, "--symfs", program.symfs, *options)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_whatever_the_clock_does(backtrail, program, seed):
+    chance = random.Random(seed)
+    periods = [A_SYNC + rest for rest in program.trace.read_bytes().split(A_SYNC)[10:-3]]
+    times = [FIRST_TICK + STEP * number for number in range(len(periods))]
+    goes_back = False
+    for at in sorted(chance.sample(range(2, len(times) - 2), 3)):
+        change = chance.choice(["jump", "stall", "back"] if seed % 2 else ["jump", "stall"])
+        goes_back |= change == "back"
+        length = chance.randrange(1, len(times) // 2)
+        if change == "stall":
+            times[at:at + length] = [times[at]] * len(times[at:at + length])
+        else:
+            shift = STEP * length if change == "jump" else times[at - 1] - times[at] - STEP * length
+            times[at:] = [time + shift for time in times[at:]]
+    sessions = [load(backtrail, program, with_clock(periods, times), 1, "--engine", engine)
+                for engine in ("fast", "opencsd")]
+
+    assert ranges_of(backtrail, sessions[0]) == ranges_of(backtrail, load(backtrail, program, b"".join(periods)))
+    assert_well_nested(backtrail, sessions[0])
+    starts, others = ([row["start_ns"] for row in backtrail.sql(session, "SELECT start_ns FROM calls")]
+                      for session in sessions)
+    assert starts == sorted(starts) == others
+    assert ("bad-time" in {row["reason"] for row in backtrail.sql(sessions[0], "SELECT reason FROM gaps")}) == goes_back
+    assert ("some times are estimates" in backtrail.run("top", sessions[0]).stdout) == goes_back
+
+
+@pytest.mark.parametrize("cpus", [1, 2])
+def test_memory_is_bounded_when_the_clock_starts_again(program, tmp_path, cpus):
+    backtrail = Backtrail(build("native"), tmp_path / "store")
+
+    def peak_kib(copies):
+        path = write_recording(tmp_path / "data", program.trace.read_bytes() * copies, program.symfs / "program", cpus)
+        done = subprocess.run(["/usr/bin/time", "-f", "%M", *backtrail.command("import", path, "--symfs", program.symfs)],
+                              env=backtrail.environment, check=True, capture_output=True, text=True)
+        return int(done.stderr.split()[-1])
+
+    assert peak_kib(160 // cpus) < 1.5 * peak_kib(16 // cpus)
