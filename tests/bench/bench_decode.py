@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, Optional
 
-from support.generated import compile_static, generate
+from support.generated import Generated, compile_static, generate
 from support.programs import SHARED, TOP, Argument, Backtrail, build
+from support.scanner import scanned_share
 
 RUNS = 5
 EXPORT_TO_SQLITE = "/usr/lib/perf-core/scripts/python/export-to-sqlite.py"
@@ -71,35 +72,38 @@ def decode_alone(backtrail: Backtrail) -> None:
     runs = [subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE).stdout.split() for _ in range(3)]
     assert runs[0][0] == runs[0][2], f"the engines found {runs[0][0]} and {runs[0][2]} ranges"
     ours, peer = (min(float(run[column]) for run in runs) for column in (1, 3))
-    row("decode alone / OpenCSD's full decoder", f"{ours:.3f} s", f"{peer:.3f} s", peer / ours, "10")
+    row("decode alone / OpenCSD's full decoder", f"{ours:.3f} s", f"{peer:.3f} s", peer / ours, "25")
 
 
-def compare_size(backtrail: Backtrail, recording: Recording, perf: list[Argument], scratch: Path) -> None:
+def compare_size(backtrail: Backtrail, perf: list[Argument], scratch: Path) -> None:
     session = backtrail.value("last", "SELECT id FROM session")
     ours = sum((backtrail.store / f"{session}.{suffix}").stat().st_size for suffix in ("raw", "db"))
     if not Path("/usr/lib/python3/dist-packages/PySide2").exists():
         print("the size is skipped: perf's export needs PySide 2, which Debian 12 has and 13 does not")
         return
     database = scratch / "perf.db"
-    measure([*perf, "-s", EXPORT_TO_SQLITE, database, "branches", "calls"], dict(os.environ, PATH="/usr/bin"))
+    measure([*perf, "--itrace=b", "-s", EXPORT_TO_SQLITE, database, "branches", "calls"], dict(os.environ, PATH="/usr/bin"))
     peer = database.stat().st_size
     database.unlink()
     row("session size / export-to-sqlite.py", f"{ours / 1e6:.2f} MB", f"{peer / 1e6:.0f} MB", peer / ours, "50")
 
 
-def compare_with_perf(backtrail: Backtrail, recording: Recording, scratch: Path) -> None:
-    perf: list[Argument] = ["perf", "script", "-i", recording.path, "--symfs", str(recording.symfs), "--itrace=b"]
-    reference = import_cost(backtrail, recording, "--threads", 1, "--engine", "opencsd", runs=2)
+def compare_with_perf(backtrail: Backtrail, recording: Recording, target: int, size_in: Optional[Path] = None) -> None:
+    """perf does the least that gives the same calls."""
+    perf: list[Argument] = ["perf", "script", "-i", recording.path, "--symfs", str(recording.symfs)]
+    reference = import_cost(backtrail, recording, "--threads", 1, "--engine", "opencsd", runs=1)
     one, two = (import_cost(backtrail, recording, "--threads", threads) for threads in (1, 2))
-    peer = measure(perf)
+    peer = measure([*perf, "--itrace=cr", "-F", "ip"])
     totals = backtrail.sql("last", "SELECT sum(bytes) AS bytes, sum(instructions) AS instructions FROM streams")[0]
     print(f"{recording.name}: {totals['bytes']:,} bytes of trace, {totals['instructions']:,} instructions")
-    row("import / perf script --itrace=b", f"{two.cpu:.3f} s", f"{peer.cpu:.2f} s", peer.cpu / two.cpu, "25")
+    row("import / perf script --itrace=cr -F ip", f"{two.cpu:.3f} s", f"{peer.cpu:.2f} s", peer.cpu / two.cpu,
+        str(target))
     row("import / --engine opencsd", f"{one.cpu:.3f} s", f"{reference.cpu:.2f} s", reference.cpu / one.cpu, "6")
     decode_alone(backtrail)
     row("wall time, two threads / one", f"{two.wall:.3f} s", f"{one.wall:.3f} s", one.wall / two.wall, "1.7")
-    if "--quick" not in sys.argv:
-        compare_size(backtrail, recording, perf, scratch)
+    assert scanned_share(backtrail.store / f"{backtrail.value('last', 'SELECT id FROM session')}.raw") == 1
+    if size_in and "--quick" not in sys.argv:
+        compare_size(backtrail, perf, size_in)
 
 
 def compare_sizes(backtrail: Backtrail, usual: Recording, tenfold: Recording) -> None:
@@ -109,19 +113,23 @@ def compare_sizes(backtrail: Backtrail, usual: Recording, tenfold: Recording) ->
         large.peak_mib / small.peak_mib, "at most 1.5")
 
 
-def record_sqlite(scratch: Path) -> tuple[Recording, Recording]:
-    """The sqlite3 shell on the board, with its job done once and ten times."""
+def record_sqlite(scratch: Path) -> Recording:
+    """The sqlite3 shell and the kernel under it, on the board, with a timestamp for each branch."""
     share = scratch / "share"
     share.mkdir()
-    (share / "1.sql").write_text(SQLITE_JOB)
-    (share / "10.sql").write_text((SQLITE_JOB + "DROP TABLE t;\n") * 10)
+    (share / "job.sql").write_text(SQLITE_JOB)
     build("arm64")
-    script = "for n in 1 10; do taskset -c 0 perf record -q -N --no-bpf-event -o $n.data -m,256M " \
-             "-e cs_etm/@trbe0/u --per-thread sqlite3 <$n.sql >/dev/null 2>&1; done; chmod a+r *"
-    subprocess.run([TOP / "tests/board/run", "--share", share, "--", "sh", "-c", script], check=True)
+    script = "taskset -c 0 perf record -q -N --no-bpf-event --kcore -o job.data -m,256M " \
+             "-e cs_etm/@trbe0,timestamp/ --per-thread sqlite3 <job.sql >/dev/null 2>&1; chmod -R a+rX ."
+    subprocess.run([TOP / "tests/board/run", "--timestamps", "1", "--share", share, "--", "sh", "-c", script], check=True)
     root = Path(subprocess.run([TOP / "tests/board/build", "--sysroot"], check=True, text=True,
                                stdout=subprocess.PIPE).stdout.strip())
-    return Recording("sqlite3 on the board", share / "1.data", root), Recording("", share / "10.data", root)
+    return Recording("sqlite3 and the kernel on the board", share / "job.data", root)
+
+
+def generate_bench(directory: Path, requests: int, options: str) -> Generated:
+    compile_static([SHARED / "traces/bench/workload.c"], directory / "symfs/program")
+    return generate(directory, requests, options=options)
 
 
 def main(scratch: Path) -> None:
@@ -129,19 +137,18 @@ def main(scratch: Path) -> None:
     traces = SHARED / "traces"
     if traces.is_dir():
         bench = Recording("traces/bench", traces / "bench/perf.data", traces / "bench/symfs")
-        compare_with_perf(backtrail, bench, scratch)
-        compile_static([traces / "bench/workload.c"], scratch / "tenfold/symfs/program")
-        tenfold = generate(scratch / "tenfold", 20000, options="ts=2000")
+        compare_with_perf(backtrail, bench, 35, size_in=scratch)
+        tenfold = generate_bench(scratch / "tenfold", 20000, "ts=2000")
         compare_sizes(backtrail, bench, Recording("", tenfold.perf_data, tenfold.symfs))
         shutil.rmtree(tenfold.directory)
+        dense = generate_bench(scratch / "dense", 2000, "ts=7")
+        compare_with_perf(backtrail, Recording("the same with dense timestamps", dense.perf_data, dense.symfs), 25)
         print("bugfix-exact-match")
         backtrail.import_(traces / "public/etmv4/bugfix-exact-match")
         decode_alone(backtrail)
     else:
         print("traces/bench and bugfix-exact-match are skipped: they are not in ../shared/traces")
-    usual, large = record_sqlite(scratch)
-    compare_with_perf(backtrail, usual, scratch)
-    compare_sizes(backtrail, usual, large)
+    compare_with_perf(backtrail, record_sqlite(scratch), 25)
 
 
 if __name__ == "__main__":

@@ -6,13 +6,12 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from bench.bench_decode import measure, row
-from support.generated import compile_static, generate
+from bench.bench_decode import generate_bench, measure, row
 from support.programs import SHARED, Argument, Backtrail, build
 
 BENCH = SHARED / "traces/bench"
 RUNS, SESSIONS = 15, 1000
-USUAL, TENFOLD = 1, 2
+USUAL, TENFOLD, HUNDREDFOLD = 1, 2, 3
 VIEWS = [["tail"], ["top"], ["stack"], ["latency", "handle_request"], ["latency", "handle_request", "--explain"]]
 
 
@@ -46,6 +45,9 @@ def compare_sizes(backtrail: Backtrail) -> None:
     for view in ("tail", "stack"):
         small, large = (answer(backtrail, view, session) for session in (USUAL, TENFOLD))
         row(f"{view}, ten times the session", ms(large), ms(small), large / small, "at most 2")
+    for view, *rest in (["latency", "rare_path"], ["tree", "--depth", "3"]):
+        small, large = (answer(backtrail, view, session, *rest) for session in (USUAL, HUNDREDFOLD))
+        row(f"{view} {' '.join(rest)}, 100 times the session", ms(large), ms(small), large / small, "at most 10")
 
 
 def compare_export_memory(backtrail: Backtrail, scratch: Path) -> None:
@@ -77,10 +79,10 @@ def compare_with_opening(backtrail: Backtrail, scratch: Path) -> None:
 def main(scratch: Path) -> None:
     backtrail = Backtrail(build("native"), scratch / "store")
     backtrail.import_(BENCH / "perf.data", "--symfs", BENCH / "symfs")
-    compile_static([BENCH / "workload.c"], scratch / "tenfold/symfs/program")
-    tenfold = generate(scratch / "tenfold", 20000, options="ts=2000")
-    backtrail.import_(tenfold.perf_data, "--symfs", tenfold.symfs)
-    shutil.rmtree(tenfold.directory)
+    for times in 10, 100:
+        larger = generate_bench(scratch / "larger", 2000 * times, "ts=2000")
+        backtrail.import_(larger.perf_data, "--symfs", larger.symfs)
+        shutil.rmtree(larger.directory)
     usual, large = (backtrail.value(session, "SELECT sum(calls) FROM threads") for session in (USUAL, TENFOLD))
     print(f"Views of traces/bench: {usual:,} calls; ten times that: {large:,}")
     compare_with_perf(backtrail)

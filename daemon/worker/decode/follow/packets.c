@@ -108,6 +108,16 @@ void packets_add_context(struct packets *packets, const struct packet *context)
 	packets->after_context = packets->count;
 }
 
+/* A CPU with ETE runs 32-bit code only in user space. */
+static bool is_impossible(const struct parser *parser, const struct packet *context)
+{
+	if (!parser->from_linux)
+		return false;
+	if (parser->unit.ete && !(context->count & CONTEXT_A64) && context->count & CONTEXT_LEVEL)
+		return true;
+	return parser->state == IN_SYNC && packets_rule_out(&parser->packets, context);
+}
+
 /* Returns false if it is damage. OpenCSD does not set the ids that it has never seen. */
 static bool add_context(struct parser *parser, const etmv4_context_t *context, uint32_t offset)
 {
@@ -123,8 +133,7 @@ static bool add_context(struct parser *parser, const etmv4_context_t *context, u
 
 	if (!context->updated)
 		return true;
-	if (parser->from_linux && parser->state == IN_SYNC &&
-	    packets_rule_out(&parser->packets, &packet)) {
+	if (is_impossible(parser, &packet)) {
 		lose(parser, GAP_DAMAGED, offset);
 		return false;
 	}
