@@ -10,6 +10,8 @@
 
 /* The join is one thread, and more than these cannot keep it busier. */
 #define MAX_THREADS 8
+/* No thread runs on another CPU and comes back in less. */
+#define SHORTEST_ABSENCE_NS 1000
 #define PROGRESS_AFTER_US 500000
 #define PROGRESS_EVERY_US 100000
 
@@ -20,6 +22,7 @@ struct stream_lane {
 	size_t next;		       /* event */
 	int64_t order;		       /* of that event */
 	struct traced_thread *running; /* at the end of the piece before */
+	struct traced_thread *last_joined;
 	uint64_t losses;
 	enum gap_reason last_loss;
 	unsigned doubt_gap; /* the number, from 1, of the gap for the last piece's times; or 0 */
@@ -232,6 +235,7 @@ static const struct flow_event *join_slice(struct join *join, struct stream_lane
 	traced_thread_add_slice(thread, slice->instruction, end->instruction - slice->instruction,
 				slice->time);
 	thread->losses_seen = lane->losses;
+	lane->last_joined = thread;
 	lane->running = end->still_running ? thread : NULL;
 	return end;
 }
@@ -331,6 +335,34 @@ static void queue_lane(struct join *join, struct stream_lane *lane)
 	g_sequence_insert_sorted(join->lanes, lane, compare_lanes, NULL);
 }
 
+/* Does the thread of the slice that ended at @end go on in the next, without having left the CPU?
+ * No other stream can then have anything to come between them.
+ */
+static bool stays_on_cpu(const struct join *join, const struct fed_piece *fed, const struct flow_event *slice, const struct flow_event *end)
+{
+	const struct stream *stream = fed->piece->stream;
+	const struct flow_event *next = end + 1;
+	int64_t pause;
+
+	if (next == fed->events.items + fed->events.count || next->kind != EVENT_SLICE || next->tid != slice->tid ||
+	    stream->time_source != TIME_COUNTER || end->time == NO_TIME)
+		return false;
+	pause = time_between(end->time, next->time);
+	return pause < SHORTEST_ABSENCE_NS || pause == switches_time_on(join->source->switches, (int)slice->tid, stream->unit.cpu, end->time, next->time);
+}
+
+/* The more of a piece is joined at once, the fewer pieces wait in memory. */
+static const struct flow_event *join_turn(struct join *join, struct stream_lane *lane, const struct flow_event *slice)
+{
+	for (;;) {
+		const struct flow_event *end = join_slice(join, lane, slice);
+
+		if (!stays_on_cpu(join, lane_piece(lane), slice, end))
+			return end;
+		slice = end + 1;
+	}
+}
+
 static void step_lane(struct join *join, struct stream_lane *lane)
 {
 	const struct flow_event *events = lane_piece(lane)->events.items,
@@ -339,7 +371,9 @@ static void step_lane(struct join *join, struct stream_lane *lane)
 	if (event->kind == EVENT_HOLE)
 		join_hole(join, lane, event);
 	else
-		event = join_slice(join, lane, event);
+		event = join_turn(join, lane, event);
+	if (lane->last_joined)
+		rows_rest(&lane->last_joined->stack.rows);
 	lane->next = (size_t)(event - events) + 1;
 	queue_lane(join, lane);
 }
@@ -371,8 +405,6 @@ static bool admit_piece(struct join *join, GError **error)
 		enter_piece(join, lane);
 		queue_lane(join, lane);
 	}
-	if (chunk_writer_is_crowded(join->joined->world.writer))
-		relieve_memory(join->joined);
 	show_progress(join);
 	return true;
 }
@@ -401,6 +433,8 @@ static bool merge(struct join *join, GError **error)
 		} else if (lane) {
 			g_sequence_remove(first);
 			step_lane(join, lane);
+			if (chunk_writer_is_crowded(join->joined->world.writer))
+				relieve_memory(join->joined);
 		} else {
 			return true;
 		}

@@ -6,7 +6,9 @@
 #include "daemon/worker/decode/join/rare_functions.h"
 
 #define FIRST_ROOM 16
-#define MAX_BUFFERED_BYTES (24 * MIB)
+/* Over all threads. Past half of it, a thread's rows are packed as soon as they are worth a chunk. */
+#define MAX_BUFFERED_BYTES (64 * MIB)
+#define WORTH_A_CHUNK 2048
 
 struct open_chunk {
 	int64_t first, count, data_id;
@@ -104,6 +106,7 @@ void rows_init(struct rows *rows, struct chunk_writer *writer)
 {
 	*rows = (struct rows){
 		.writer = writer,
+		.first_room = FIRST_ROOM,
 		.revealed = g_array_new(false, false, sizeof(struct call)),
 		.chunks = g_array_new(false, false, sizeof(struct open_chunk)),
 	};
@@ -181,7 +184,7 @@ static void pack_ended_segments(struct rows *rows)
 void rows_make_room(struct rows *rows)
 {
 	if (rows->room < CALL_CHUNK_ROWS)
-		set_room(rows, MAX(2 * rows->room, FIRST_ROOM));
+		set_room(rows, rows->room ? 2 * rows->room : rows->first_room);
 	else if (rows->segment_start > rows->packed)
 		pack_ended_segments(rows);
 	else
@@ -193,6 +196,15 @@ void rows_flush(struct rows *rows)
 	pack_ended_segments(rows);
 	pack_first(rows, rows->buffered);
 	set_room(rows, 0);
+}
+
+void rows_rest(struct rows *rows)
+{
+	if (rows->writer->buffered_bytes < MAX_BUFFERED_BYTES / 2)
+		return;
+	rows->first_room = rows->buffered < WORTH_A_CHUNK ? FIRST_ROOM : rows->room;
+	if (rows->buffered >= WORTH_A_CHUNK)
+		rows_flush(rows);
 }
 
 int64_t rows_reveal(struct rows *rows, const struct call *call)

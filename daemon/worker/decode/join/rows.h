@@ -25,7 +25,7 @@ bool chunk_writer_is_crowded(const struct chunk_writer *writer);
 struct rows {
 	struct chunk_writer *writer;
 	struct call *buffer;
-	size_t buffered, room;
+	size_t buffered, room, first_room;
 	int64_t packed; /* the number of buffer[0] */
 	int64_t segment_start;
 	GArray *revealed; /* struct call, innermost first */
@@ -85,6 +85,9 @@ void rows_prepend(struct rows *rows, int64_t first, const struct call *callers, 
 
 /* Pack what is buffered, to free its memory. */
 void rows_flush(struct rows *rows);
+
+/* The thread's turn has ended: flush, if memory is getting short and enough is buffered. */
+void rows_rest(struct rows *rows);
 
 /* Write the thread's rows of call_chunks, once all are flushed. */
 bool rows_write(const struct rows *rows, int64_t thread_id, int64_t first_id, GError **error);
