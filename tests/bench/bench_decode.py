@@ -120,7 +120,7 @@ def record_sqlite(scratch: Path) -> Recording:
     (share / "job.sql").write_text(SQLITE_JOB)
     build("arm64")
     script = "taskset -c 0 perf record -q -N --no-bpf-event --kcore -o job.data -m,256M " \
-             "-e cs_etm/@trbe0,timestamp/ --per-thread sqlite3 <job.sql >/dev/null 2>&1; chmod -R a+rX ."
+             "-e cs_etm/@trbe0,timestamp=1,contextid=1/ --per-thread sqlite3 <job.sql >/dev/null 2>&1; chmod -R a+rX ."
     subprocess.run([TOP / "tests/board/run", "--timestamps", "1", "--share", share, "--", "sh", "-c", script], check=True)
     root = Path(subprocess.run([TOP / "tests/board/build", "--sysroot"], check=True, text=True,
                                stdout=subprocess.PIPE).stdout.strip())
