@@ -32,9 +32,9 @@ struct operation_tally *tally_find(GHashTable **groups, uint64_t key)
 	return tally;
 }
 
-struct operation_tally *tally_add(GHashTable **groups, uint64_t key,
-				  const struct operation_cursor *cursor,
-				  const struct operation *operation)
+struct operation_tally *tally_operation(GHashTable **groups, uint64_t key,
+					const struct operation_cursor *cursor,
+					const struct operation *operation)
 {
 	struct operation_tally *tally = tally_find(groups, key);
 	const double weight = (double)cursor->weight;

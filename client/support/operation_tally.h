@@ -18,9 +18,9 @@ struct operation_tally {
 /* The group of @key in *@groups. Both are made if they are new. */
 struct operation_tally *tally_find(GHashTable **groups, uint64_t key);
 /* Add @operation, which is the @cursor's, to that group, and return the group. */
-struct operation_tally *tally_add(GHashTable **groups, uint64_t key,
-				  const struct operation_cursor *cursor,
-				  const struct operation *operation);
+struct operation_tally *tally_operation(GHashTable **groups, uint64_t key,
+					const struct operation_cursor *cursor,
+					const struct operation *operation);
 
 /* The groups, by the `double` at @offset of each, the largest first. @groups may be NULL. */
 GPtrArray *tallies_rank(GHashTable *groups, size_t offset);

@@ -18,8 +18,8 @@ static void take_branch(void *context, const struct operation_cursor *cursor,
 	if (operation->kind != OPERATION_BRANCH)
 		return;
 	profile->samples++;
-	tally_add(&profile->sites, site_key(profile->session, operation->site_id), cursor,
-		  operation);
+	tally_operation(&profile->sites, site_key(profile->session, operation->site_id), cursor,
+			operation);
 }
 
 static const char *branch_kind(const struct operation_tally *branch)

@@ -94,13 +94,13 @@ static void describe_access(void *context, const struct operation_cursor *cursor
 
 	if (!line || !line->is_shown)
 		return;
-	whole = tally_add(&line->whole, 0, cursor, operation);
+	whole = tally_operation(&line->whole, 0, cursor, operation);
 	pair = tally_find(&survey->access_keys,
 			  (uint64_t)operation->thread_id << 32 | operation->site_id);
 	pair->samples = pair->samples ?: g_hash_table_size(survey->access_keys);
-	access = tally_add(&whole->parts[0],
-			   pair->samples * LINE_BYTES + operation->operand % LINE_BYTES, cursor,
-			   operation);
+	access = tally_operation(&whole->parts[0],
+				 pair->samples * LINE_BYTES + operation->operand % LINE_BYTES,
+				 cursor, operation);
 	if (operation_origin(operation, cursor->midr).is_peer)
 		access->from_peers += (double)cursor->weight;
 }

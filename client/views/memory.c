@@ -34,12 +34,12 @@ static void take_access(void *context, const struct operation_cursor *cursor,
 	keys[BY_INSTRUCTION] = site_key(profile->session, operation->site_id);
 	profile->samples++;
 	profile->cycles += (double)cursor->weight * operation->cycles[LATENCY_TOTAL];
-	group = tally_add(&profile->groups, keys[profile->grouping], cursor, operation);
-	tally_add(&group->parts[OTHER_WAY], keys[!profile->grouping], cursor, operation);
+	group = tally_operation(&profile->groups, keys[profile->grouping], cursor, operation);
+	tally_operation(&group->parts[OTHER_WAY], keys[!profile->grouping], cursor, operation);
 	origin = operation_origin(operation, cursor->midr).name;
 	if (origin)
-		tally_add(&group->parts[ORIGINS], g_quark_from_static_string(origin), cursor,
-			  operation);
+		tally_operation(&group->parts[ORIGINS], g_quark_from_static_string(origin), cursor,
+				operation);
 }
 
 static const char *origin_name(const struct operation_tally *origin)

@@ -30,16 +30,16 @@ static void take_operation(struct stall_evidence *evidence, const struct operati
 	evidence->cycles += cycles;
 	if (operation->kind == OPERATION_BRANCH && operation->events & EVENT_MISPREDICTED) {
 		evidence->mispredicted++;
-		tally_add(&evidence->mispredictions, operation->site_id, cursor, operation);
+		tally_operation(&evidence->mispredictions, operation->site_id, cursor, operation);
 	}
 	if (!operation_is_access(operation) || !(operation->events & EVENT_L1_REFILL))
 		return;
 	evidence->miss_cycles += cycles;
-	site = tally_add(&evidence->misses, operation->site_id, cursor, operation);
-	tally_add(&site->parts[0], operation->object_id, cursor, operation);
-	tally_add(&site->parts[1],
-		  g_quark_from_static_string(operation_origin(operation, cursor->midr).name),
-		  cursor, operation);
+	site = tally_operation(&evidence->misses, operation->site_id, cursor, operation);
+	tally_operation(&site->parts[0], operation->object_id, cursor, operation);
+	tally_operation(&site->parts[1],
+			g_quark_from_static_string(operation_origin(operation, cursor->midr).name),
+			cursor, operation);
 }
 
 static void gather(struct stall_evidence *evidence, struct session *session,
@@ -58,7 +58,7 @@ static void gather(struct stall_evidence *evidence, struct session *session,
 		take_operation(evidence, &cursor, operation);
 		if (!is_open)
 			evidence->busy_parts |=
-				1U << time_between(from_ns, operation->at_ns) / part_ns;
+				1U << time_between(from_ns, operation->at_ns) / part_ns % PARTS;
 	}
 }
 

@@ -82,7 +82,8 @@ def compare_size(backtrail: Backtrail, perf: list[Argument], scratch: Path) -> N
         print("the size is skipped: perf's export needs PySide 2, which Debian 12 has and 13 does not")
         return
     database = scratch / "perf.db"
-    measure([*perf, "--itrace=b", "-s", EXPORT_TO_SQLITE, database, "branches", "calls"], dict(os.environ, PATH="/usr/bin"))
+    measure([*perf, "--itrace=b", "-s", EXPORT_TO_SQLITE, database, "branches", "calls"],
+            dict(os.environ, PATH="/usr/bin"))
     peer = database.stat().st_size
     database.unlink()
     row("session size / export-to-sqlite.py", f"{ours / 1e6:.2f} MB", f"{peer / 1e6:.0f} MB", peer / ours, "50")
@@ -121,7 +122,8 @@ def record_sqlite(scratch: Path) -> Recording:
     build("arm64")
     script = "taskset -c 0 perf record -q -N --no-bpf-event --kcore -o job.data -m,256M " \
              "-e cs_etm/@trbe0,timestamp=1,contextid=1/ --per-thread sqlite3 <job.sql >/dev/null 2>&1; chmod -R a+rX ."
-    subprocess.run([TOP / "tests/board/run", "--timestamps", "1", "--share", share, "--", "sh", "-c", script], check=True)
+    subprocess.run([TOP / "tests/board/run", "--timestamps", "1", "--share", share, "--", "sh", "-c", script],
+                   check=True)
     root = Path(subprocess.run([TOP / "tests/board/build", "--sysroot"], check=True, text=True,
                                stdout=subprocess.PIPE).stdout.strip())
     return Recording("sqlite3 and the kernel on the board", share / "job.data", root)

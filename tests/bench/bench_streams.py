@@ -21,7 +21,8 @@ def recording_of(workload: Generated, cpus: int) -> Recording:
 
 def compare_streams(backtrail: Backtrail, workload: Generated) -> None:
     few, many = (import_cost(backtrail, recording_of(workload, cpus), runs=2) for cpus in (FEW, MANY))
-    row(f"{MANY} streams / {FEW}, time for each MiB", f"{many.cpu / MANY * 250:.1f} ms", f"{few.cpu / FEW * 250:.1f} ms",
+    row(f"{MANY} streams / {FEW}, time for each MiB", f"{many.cpu / MANY * 250:.1f} ms",
+        f"{few.cpu / FEW * 250:.1f} ms",
         many.cpu / MANY / (few.cpu / FEW), "at most 1.1")
     row(f"{MANY} streams / {FEW}, peak memory", f"{many.peak_mib:.0f} MiB", f"{few.peak_mib:.0f} MiB",
         many.peak_mib / few.peak_mib, "at most 128 MiB")

@@ -6,6 +6,8 @@ from support.board import Board
 from support.programs import TOP
 from support.truth import read_runs
 
+pytestmark = pytest.mark.long
+
 MIB = 1 << 20
 SCRIPT = """
 remove_worker

@@ -392,7 +392,10 @@ def test_unreadable_kernel_text_is_one_gap_for_each_entry(kernel):
     gaps = session.column(f"""SELECT reason FROM gaps WHERE thread_id = {thread['id']}
                               AND from_ns BETWEEN {call['start_ns']} AND {call['start_ns'] + call['duration_ns']}""")
     assert [row["parent_id"] for row in inside if row["function"] == "after_system_call"] == [call["id"]] * 53
-    assert gaps == ["missing-image"] * len(entries) and len(entries) >= 53
+    assert set(gaps) == {"missing-image"} and len(entries) >= 53
+    # The code of BPF programs can be read, so one that runs at a wake-up or a switch divides a gap.
+    assert len(gaps) == len(entries) or any(row["function"].startswith("bpf_") for row in inside)
+    assert len(entries) <= len(gaps) < 2 * len(entries)
     assert "/proc/kcore is masked" in session.backtrail.run("show", session.id).stdout
 
 

@@ -56,10 +56,11 @@ def spe_status(board, step):
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
     board = new_board(tmp_path_factory.mktemp("planted"), """
-        start_daemon 'capture: {kernel: false, memory: 1M, spe: {period: 1024, memory: 4M}}'
+        start_daemon 'capture: {kernel: false, memory: 1M, spe: {period: 1024, memory: 32M}}'
+        cp spe sharer
         ./spe chase 2000000
         ./spe file 300000
-        ./spe share 300
+        ./sharer share 300
         ./spe guess 500000
         step all backtrail trigger
         await test -e $BACKTRAIL_STORE/1.raw
@@ -100,7 +101,7 @@ def test_the_chase_is_named(planted):
 
 
 def test_the_false_sharing_is_named(planted):
-    line = planted.backtrail.json("memory", 1, "--comm", "spe", "--by", "line")[0]
+    line = planted.backtrail.json("memory", 1, "--comm", "sharer", "--by", "line")[0]
     stores = {(row["offset"], row["tid"], row["line"]) for row in line["accesses"] if row["kind"] == "store"}
     assert line["variable"] == "tallies" and len({tid for _, tid, _ in stores}) == 2
     assert {(offset, number) for offset, _, number in stores} == {(0, line_of("the count")), (8, line_of("the count"))}
@@ -115,7 +116,7 @@ def test_the_random_branch_is_named(planted):
 
 def test_status_and_pause(planted):
     calm, hurried = spe_status(planted, "status"), spe_status(planted, "wrapped")
-    assert (calm["period"], calm["max_bytes"], calm["collisions"], calm["losses"]) == (1024, 4 << 20, 0, 0)
+    assert (calm["period"], calm["max_bytes"], calm["collisions"], calm["losses"]) == (1024, 32 << 20, 0, 0)
     assert hurried["collisions"] > 0 and re.search(r"SPE +1 in 256 .* [1-9]\d* collisions", planted.output("text"))
     assert planted.status("paused") == 0
 

@@ -58,6 +58,10 @@ def test_every_key_is_described(tmp_path):
         if section != "triggers":
             for name in [f"{section}.{key}" for key in keys] or [section]:
                 assert re.search(rf"(^| ){name}\b", terms), name
+            for key in set(keys) & {"spe"}:
+                inner = keys_within(f"{section}: {{{key}: %s}}", tmp_path)
+                met.update(inner)
+                assert all(f"{section}.{key}.{name}" in general for name in inner), inner
             continue
         for key in keys:
             inner = keys_within(f"triggers: {{{key}: %s}}", tmp_path)

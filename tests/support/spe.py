@@ -63,7 +63,8 @@ class SpeRecording(Recording):
             name = padded(f"0x{midr:016x}\0".encode(), 64)
             self.features[9] = pack("<I", len(name)) + name
         else:
-            words = [2, 4, PMU, 2, *(word for cpu in (0, 1) for word in (0x1010101010101010, cpu, 4, midr, PMU, 512, 0))]
+            words = [2, 4, PMU, 2,
+                     *(word for cpu in (0, 1) for word in (0x1010101010101010, cpu, 4, midr, PMU, 512, 0))]
         self.add(79, pack("<3Q", 0, 1, 0))
         self.add(70, pack(f"<{len(words) + 1}Q", 4, *words))
 

@@ -68,8 +68,9 @@ def test_memory_is_bounded_when_the_clock_starts_again(program, tmp_path, cpus):
 
     def peak_kib(copies):
         path = write_recording(tmp_path / "data", program.trace.read_bytes() * copies, program.symfs / "program", cpus)
-        done = subprocess.run(["/usr/bin/time", "-f", "%M", *backtrail.command("import", path, "--symfs", program.symfs)],
-                              env=backtrail.environment, check=True, capture_output=True, text=True)
+        command = backtrail.command("import", path, "--symfs", program.symfs)
+        done = subprocess.run(["/usr/bin/time", "-f", "%M", *command], env=backtrail.environment, check=True,
+                              capture_output=True, text=True)
         return int(done.stderr.split()[-1])
 
     assert peak_kib(160 // cpus) < 1.5 * peak_kib(16 // cpus)

@@ -310,7 +310,8 @@ def test_the_flame_graph_of_a_fitted_call_is_of_it_alone_and_of_its_thread(clien
 def test_gaps_are_counted_visited_in_turn_and_explained(recorded, page):
     planted = recorded.sql(TRACED_CRASH, "SELECT * FROM calls WHERE function = 'spin' LIMIT 2001 OFFSET 100")[::2000]
     for call, reason in zip(planted, ("wrap", "damaged")):
-        scene.amend(recorded, TRACED_CRASH, "INSERT INTO gaps VALUES (NULL, ?, ?2, ?2 + 500, ?, NULL, ?, ?, ?, NULL)",
+        scene.amend(recorded, TRACED_CRASH, "INSERT INTO gaps(tid, from_ns, until_ns, reason, thread_id,"
+                    " at_instruction, next_call_id) VALUES (?, ?2, ?2 + 500, ?, ?, ?, ?)",
                     call["tid"], call["start_ns"], reason, call["thread_id"], call["start_instruction"], call["id"])
     total = recorded.value(TRACED_CRASH, "SELECT count(*) FROM gaps")
     browser, told = page(TRACED_CRASH, backtrail=recorded), []

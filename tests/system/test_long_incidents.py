@@ -13,7 +13,8 @@ from support import incidents
 from support.daemon import Daemon, eventually, may_trace
 from support.programs import TOP, Backtrail
 
-pytestmark = pytest.mark.skipif(not may_trace(), reason="the daemon needs root and perf events")
+pytestmark = [pytest.mark.skipif(not may_trace(), reason="the daemon needs root and perf events"),
+              pytest.mark.long_when_sanitized]
 
 
 def build(source, directory):

@@ -11,6 +11,8 @@ import pytest
 from support.probe_points import ENTRY, EXIT, points
 from support.programs import TOP, build
 
+pytestmark = pytest.mark.long_when_sanitized
+
 # What the kernel refuses or gets wrong.
 UNSAFE = re.compile(r"lock|notrack|[cdes]s |v[a-z]+ |syscall|pushf|rep [a-z]+s|"
                     r"ld[a]?x|st[l]?x|ldar|stlr|cas|svc|msr|aut|reta|\(bad|\.")

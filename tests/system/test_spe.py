@@ -66,11 +66,13 @@ def test_a_cut_ring_gives_all_that_is_certain_and_invents_nothing(backtrail, tmp
             recording.run(data[end - 2048:end], end - 2048, OVERWRITE, cpu)
         whole[cpu] = [operation for operation, start in zip(operations, ends) if start >= ends[75] - 2048]
     session = load(backtrail, tmp_path, recording)
-    rows = backtrail.sql(session, "SELECT cpu, address + 0 AS pc, kind, total_cycles, coalesce(target, data_address) AS operand"
+    rows = backtrail.sql(session, "SELECT cpu, address + 0 AS pc, kind, total_cycles,"
+                                  " coalesce(target, data_address) AS operand"
                                   " FROM operations")
     for cpu, operations in whole.items():
         found = [tuple(row.values())[1:] for row in rows if row["cpu"] == cpu]
-        truth = [(item.pc, item.kind, item.cycles, item.operand if item.kind != "other" else None) for item in operations]
+        truth = [(item.pc, item.kind, item.cycles, item.operand if item.kind != "other" else None)
+                 for item in operations]
         assert found in (truth, truth[1:]), cpu
     assert backtrail.value(session, "SELECT count(*) FROM gaps") == 0
 
@@ -78,7 +80,8 @@ def test_a_cut_ring_gives_all_that_is_certain_and_invents_nothing(backtrail, tmp
 def test_records_may_span_the_stored_chunks(backtrail, tmp_path):
     operations = list(random_operations(1, 20000, 0x1000))
     (tmp_path / "long.SPE").write_bytes(b"".join(operation.encode() for operation in operations))
-    rows = backtrail.sql(backtrail.import_(tmp_path / "long.SPE"), "SELECT address + 0 AS pc, total_cycles FROM operations")
+    rows = backtrail.sql(backtrail.import_(tmp_path / "long.SPE"),
+                         "SELECT address + 0 AS pc, total_cycles FROM operations")
     assert [tuple(row.values()) for row in rows] == [(operation.pc, operation.cycles) for operation in operations]
 
 
@@ -115,8 +118,10 @@ class Program:
 
     def __init__(self, directory):
         self.symfs, self.path = directory, directory / "program"
-        subprocess.run(["aarch64-linux-gnu-gcc", "-O1", "-g", "-static", f"-I{TOP}", WORKLOAD, "-o", self.path], check=True)
-        self.symbols = {line.split()[2]: int(line.split()[0], 16) for line in self.tool("nm", "--defined-only").splitlines()}
+        subprocess.run(["aarch64-linux-gnu-gcc", "-O1", "-g", "-static", f"-I{TOP}", WORKLOAD, "-o", self.path],
+                       check=True)
+        self.symbols = {line.split()[2]: int(line.split()[0], 16)
+                        for line in self.tool("nm", "--defined-only").splitlines()}
 
     def tool(self, name, *options):
         return subprocess.run([f"aarch64-linux-gnu-{name}", *options, self.path], check=True, text=True,
@@ -194,7 +199,8 @@ def test_a_line_is_fought_over_only_if_threads_share_it(backtrail, tmp_path, pro
         Operation(store_pc, "store", nodes + 64 + 64 * side, MISS, 300, tid=TID + side))] * 10
     (line,) = backtrail.json("memory", record(backtrail, tmp_path, program, operations, midr=midr), "--by", "line")
     assert (line["variable"], int(line["line_address"], 16)) == ("tallies", tallies)
-    assert sorted((row["offset"], row["tid"], row["kind"], row["line"], row["samples"]) for row in line["accesses"]) == [
+    assert sorted((row["offset"], row["tid"], row["kind"], row["line"], row["samples"])
+                  for row in line["accesses"]) == [
         (8 * side, TID + side, kind, line_of("the count"), 10) for side in (0, 1) for kind in ("load", "store")]
 
 
@@ -211,5 +217,6 @@ def test_branches_and_their_profile(backtrail, tmp_path, program):
     assert f"guess at spe.c:{line_of('the guess')}" in backtrail.json("show", session)["stall"]
     profile, base = backtrail.run("export", session, "--format", "autofdo").stdout, 0x400000
     assert f"\n1\n{pc - base:x}->{target - base:x}:{1024 * taken}\n" in profile
-    assert {(int(start, 16) + base, int(count)) for start, count in re.findall(r"^(\w+)-\w+:(\d+)$", profile, re.M)} == {
+    assert {(int(start, 16) + base, int(count))
+            for start, count in re.findall(r"^(\w+)-\w+:(\d+)$", profile, re.M)} == {
         (target, 1024 * taken), (pc + 4, 1024 * (300 - taken))}

@@ -20,6 +20,8 @@ from support.thread_stacks import (FAULTS, FRAMES, KEPT_AT_A_CRASH, RESTLESS, SO
                                    check_frames, check_sleeping_redis, check_waits, line_of, printed_addresses,
                                    read_threads)
 
+pytestmark = pytest.mark.long_when_sanitized
+
 CONTAINER = ("unshare", "--pid", "--fork", "--mount-proc")
 MS = 1_000_000
 

@@ -15,7 +15,8 @@ from support.daemon_fixtures import compile_workload
 from support.programs import Backtrail
 from support.rules import function_rule, needs_uprobes, only_trigger, run, start
 
-pytestmark = [needs_uprobes, pytest.mark.skipif(not may_trace(), reason="the daemon needs root and perf events")]
+pytestmark = [needs_uprobes, pytest.mark.skipif(not may_trace(), reason="the daemon needs root and perf events"),
+              pytest.mark.long_when_sanitized]
 
 UNLIMITED = {"limits": {"overall": "none", "daily_bytes": "none"}, "capture": {"memory": "16M"}}
 BUILDS = {"plain": [], "stripped": ["-rdynamic", "-s", "-fcf-protection", "-fno-plt"]}

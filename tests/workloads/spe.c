@@ -15,7 +15,8 @@
 #include "include/backtrail.h"
 
 #define NODES (1 << 16)
-#define STEPS_PER_LOOK 2000
+#define STEPS_PER_LOOK 500
+#define LOOKS_PER_ROUND 4
 
 struct node {
 	_Alignas(64) uint32_t next;
@@ -73,11 +74,16 @@ __attribute__((noinline)) void *count(void *is_right)
 
 	move_to(is_right != NULL);
 	while (__atomic_load_n(&rounds_left, __ATOMIC_RELAXED) > 0) {
-		const long before = *other;
+		int changes = 0;
 
-		for (int i = 0; i < STEPS_PER_LOOK; i++)
-			(*own)++; /* the count */
-		if (*other != before)
+		for (int look = 0; look < LOOKS_PER_ROUND; look++) {
+			const long before = *other;
+
+			for (int i = 0; i < STEPS_PER_LOOK; i++)
+				(*own)++; /* the count */
+			changes += *other != before;
+		}
+		if (changes == LOOKS_PER_ROUND)
 			__atomic_fetch_sub(&rounds_left, 1, __ATOMIC_RELAXED);
 	}
 	return NULL;

@@ -26,7 +26,17 @@ static __thread const struct piece *volatile current;
 static __thread timer_t watchdog;
 static __thread bool has_watchdog;
 
-static void on_failure(int number)
+/* A signal from outside, as for a hang, can meet OpenCSD's loop just as that calls back. */
+static enum gap_reason find_fault(int number, const siginfo_t *info)
+{
+	const bool is_from_outside = number == HANG_SIGNAL || info->si_code == SI_USER;
+
+	return guard_blame == BLAME_OPENCSD || (guard_blame == BLAME_CALLBACK && is_from_outside)
+		       ? GAP_DECODER
+		       : GAP_INTERNAL;
+}
+
+static void on_failure(int number, siginfo_t *info, UNUSED void *context)
 {
 	struct verdicts *verdicts = &shared->verdicts;
 
@@ -40,8 +50,7 @@ static void on_failure(int number)
 	while (__atomic_exchange_n(&shared->dying, 1, __ATOMIC_SEQ_CST))
 		pause();
 	verdicts->failed[verdicts->n_failed].stream = current->stream->id;
-	verdicts->failed[verdicts->n_failed].reason =
-		guard_blame == BLAME_OPENCSD ? GAP_DECODER : GAP_INTERNAL;
+	verdicts->failed[verdicts->n_failed].reason = find_fault(number, info);
 	verdicts->failed[verdicts->n_failed++].piece = current->number;
 	_exit(EXIT_PIECE_FAILED);
 }
@@ -83,7 +92,8 @@ const struct piece *guard_pause(void)
 G_NORETURN static void be_child(struct shared *memory, attempt_fn *attempt, void *context)
 {
 	static const int signals[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, HANG_SIGNAL };
-	const struct sigaction action = { .sa_handler = on_failure, .sa_flags = SA_RESTART };
+	const struct sigaction action = { .sa_sigaction = on_failure,
+					  .sa_flags = SA_RESTART | SA_SIGINFO };
 	GError *error = NULL;
 
 	shared = memory;

@@ -30,7 +30,7 @@ void guard_leave(void);
 const struct piece *guard_pause(void);
 
 /* Whose code this thread is running, and so whose fault a crash or a hang is. */
-enum blame { BLAME_US, BLAME_OPENCSD };
+enum blame { BLAME_US, BLAME_OPENCSD, BLAME_CALLBACK /* ours, which OpenCSD has called */ };
 extern __thread volatile enum blame guard_blame;
 
 static inline enum blame blame_swap(enum blame blame)

@@ -289,7 +289,7 @@ static ocsd_datapath_resp_t on_packet(const void *context, ocsd_datapath_op_t op
 {
 	struct parser *parser = (struct parser *)context;
 	const ocsd_etmv4_i_pkt *packet = data;
-	BLAME(BLAME_US);
+	BLAME(BLAME_CALLBACK);
 
 	if (operation != OCSD_OP_DATA)
 		return OCSD_RESP_CONT;

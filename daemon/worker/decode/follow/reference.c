@@ -85,7 +85,7 @@ static uint32_t read_memory(const void *context, ocsd_vaddr_t address,
 	const struct region *region;
 	enum gap_reason reason;
 	uint32_t size;
-	BLAME(BLAME_US);
+	BLAME(BLAME_CALLBACK);
 
 	catch_up(reference, reference->fed);
 	region = walker_region(reference->walker, address, &reason);
@@ -298,7 +298,7 @@ static ocsd_datapath_resp_t on_element(const void *context, ocsd_trc_index_t off
 				       UNUSED uint8_t id, const ocsd_generic_trace_elem *element)
 {
 	struct reference *reference = (struct reference *)context;
-	BLAME(BLAME_US);
+	BLAME(BLAME_CALLBACK);
 
 	catch_up(reference, offset);
 	if (is_runaway(reference, offset, element))

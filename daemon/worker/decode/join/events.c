@@ -131,6 +131,7 @@ static inline void date_events(struct reducer *reducer, struct interpolation lin
 struct batch {
 	size_t base, stamp_end;
 	uint64_t counts[BATCH + 1]; /* the instructions before each step from `base` on */
+	uint16_t exits[BATCH + 1];
 };
 
 /* The step before which the next timestamp comes, or SIZE_MAX. */
@@ -209,7 +210,7 @@ static void take_batch(struct reducer *reducer, struct batch *batch, size_t coun
 {
 	const step_t *steps = reducer->path->steps + batch->base;
 	uint64_t instruction = reducer->instruction;
-	uint16_t exits[BATCH + 1];
+	uint16_t *const exits = batch->exits;
 	size_t n_exits = 0;
 
 #pragma GCC unroll 4
@@ -222,7 +223,8 @@ static void take_batch(struct reducer *reducer, struct batch *batch, size_t coun
 		n_exits += 1U - step_stays(step);
 	}
 	batch->counts[count] = instruction;
-	n_exits -= !step_stays(steps[count - 1]);
+	if (n_exits && exits[n_exits - 1] == count)
+		n_exits--;
 	reserve(reducer->events, n_exits + 2);
 	take_stamps(reducer, batch, batch->base);
 	open_slice(reducer);
@@ -366,9 +368,8 @@ void events_from_path(struct events *events, const struct path *path)
 				   .path = path,
 				   .clock = INTERPOLATOR_INIT,
 				   .context.context.tid = -1 };
-	struct batch batch;
+	struct batch batch = { 0 };
 
-	batch.base = 0;
 	events->count = 0;
 	events->first_ns = path->n_stamps ? path->stamps->ns : NO_TIME;
 	events->last_ns = path->n_stamps ? path->stamps[path->n_stamps - 1].ns : NO_TIME;

@@ -338,21 +338,25 @@ static void queue_lane(struct join *join, struct stream_lane *lane)
 /* Does the thread of the slice that ended at @end go on in the next, without having left the CPU?
  * No other stream can then have anything to come between them.
  */
-static bool stays_on_cpu(const struct join *join, const struct fed_piece *fed, const struct flow_event *slice, const struct flow_event *end)
+static bool stays_on_cpu(const struct join *join, const struct fed_piece *fed,
+			 const struct flow_event *slice, const struct flow_event *end)
 {
 	const struct stream *stream = fed->piece->stream;
 	const struct flow_event *next = end + 1;
 	int64_t pause;
 
-	if (next == fed->events.items + fed->events.count || next->kind != EVENT_SLICE || next->tid != slice->tid ||
-	    stream->time_source != TIME_COUNTER || end->time == NO_TIME)
+	if (next == fed->events.items + fed->events.count || next->kind != EVENT_SLICE ||
+	    next->tid != slice->tid || stream->time_source != TIME_COUNTER || end->time == NO_TIME)
 		return false;
 	pause = time_between(end->time, next->time);
-	return pause < SHORTEST_ABSENCE_NS || pause == switches_time_on(join->source->switches, (int)slice->tid, stream->unit.cpu, end->time, next->time);
+	return pause < SHORTEST_ABSENCE_NS ||
+	       pause == switches_time_on(join->source->switches, (int)slice->tid, stream->unit.cpu,
+					 end->time, next->time);
 }
 
 /* The more of a piece is joined at once, the fewer pieces wait in memory. */
-static const struct flow_event *join_turn(struct join *join, struct stream_lane *lane, const struct flow_event *slice)
+static const struct flow_event *join_turn(struct join *join, struct stream_lane *lane,
+					  const struct flow_event *slice)
 {
 	for (;;) {
 		const struct flow_event *end = join_slice(join, lane, slice);

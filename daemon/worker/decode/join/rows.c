@@ -6,7 +6,8 @@
 #include "daemon/worker/decode/join/rare_functions.h"
 
 #define FIRST_ROOM 16
-/* Over all threads. Past half of it, a thread's rows are packed as soon as they are worth a chunk. */
+/* Over all threads. Past half of it, a thread's rows are packed as soon as they are worth a chunk.
+ */
 #define MAX_BUFFERED_BYTES (64 * MIB)
 #define WORTH_A_CHUNK 2048
 
