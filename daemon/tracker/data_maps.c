@@ -87,6 +87,8 @@ static void add_change(GArray *changes, struct change change, int64_t at_ns, con
 	change.at_ns = at_ns;
 	change.tid = 0;
 	change.text = g_strdup(path && !*path ? "//anon" : path);
+	if (change.text && (change.text[0] != '/' || change.text[1] == '/'))
+		change.offset = 0; /* the kernel gives the address, where there is no file */
 	g_array_append_val(changes, change);
 }
 

@@ -138,7 +138,8 @@ def test_without_a_trace_unit(tmp_path):
         echo 0 >/sys/devices/system/cpu/cpu1/online
         echo 1 >/sys/devices/system/cpu/cpu1/online
         await status_has '"recording_cpus":2'
-        taskset 2 ./spe heap 200000
+        sleep 3  # until the records of that CPU's data mappings begin
+        taskset 2 ./spe heap 500000
         snapshot
         echo spe-loss >/board/host/broken
         reload_daemon 'capture: {kernel: false, spe: {period: 1024}}'
