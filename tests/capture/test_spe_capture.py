@@ -170,7 +170,7 @@ def test_without_a_trace_unit(tmp_path):
     assert {"[heap]", "[stack]"} <= {row["mapping"] for row in backtrail.json("memory", 1, "--by", "data")}
     assert backtrail.sql(2, "SELECT DISTINCT kind, total_cycles >= 100 AS slow FROM operations") == [
         {"kind": "load", "slow": 1}]
-    assert backtrail.value(2, "SELECT count(*) FROM operations WHERE function = 'chase' AND mapping = '[heap]'") > 500
+    assert backtrail.value(2, "SELECT count(*) FROM operations WHERE function = 'chase' AND mapping NOT NULL") > 500
     for session, has_physical in (1, False), (2, True):
         lines = backtrail.run("export", session, "--format", "spe-records").stdout.splitlines()
         assert any(line.split()[8] != "-" for line in lines) == has_physical

@@ -17,6 +17,13 @@ bool check_has_trace(const struct session *session, GError **error)
 	return session_check_exact(session, error);
 }
 
+GPtrArray *choose_traced_threads(struct session *session, struct filter *filter, GError **error)
+{
+	return check_has_trace(session, error)
+		       ? filter_threads(filter, session, FILTER_ONE_THREAD, error)
+		       : NULL;
+}
+
 bool check_has_spe(const struct session *session, GError **error)
 {
 	return session->reach[SOURCE_SPE].is_held ||

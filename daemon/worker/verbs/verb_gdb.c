@@ -53,9 +53,7 @@ static int debug_session(const struct command *command, struct filter *filter,
 	AUTO(session)
 	struct session *session = session_open(command->store, command->argv[1], error);
 	g_autoptr(GPtrArray) threads =
-		session && check_has_trace(session, error)
-			? filter_threads(filter, session, FILTER_ONE_THREAD, error)
-			: NULL;
+		session ? choose_traced_threads(session, filter, error) : NULL;
 	g_autofree char *kept_core = NULL, *directory = NULL;
 	g_auto(GStrv) server = NULL;
 	int status;

@@ -234,9 +234,7 @@ static bool list_threads(const struct command *command, struct filter *filter, u
 	AUTO(session)
 	struct session *session = session_open(command->store, command->argv[1], error);
 	g_autoptr(GPtrArray) threads =
-		session && check_has_trace(session, error)
-			? filter_threads(filter, session, FILTER_ONE_THREAD, error)
-			: NULL;
+		session ? choose_traced_threads(session, filter, error) : NULL;
 	AUTO(replay)
 	struct replay *replay = threads ? replay_open(session->store, session->id, error) : NULL;
 	AUTO(insn_printer)

@@ -3,32 +3,12 @@
 #include <string.h>
 
 #include "daemon/worker/decode/follow/ocsd.h"
-
-enum packet_header {
-	HEADER_EXTENSION = 0x00,
-	HEADER_TRACE_INFO = 0x01,
-	HEADER_TIMESTAMP = 0x02,
-	HEADER_TRACE_ON = 0x04,
-	HEADER_EXCEPTION = 0x06,
-	HEADER_EXCEPTION_RETURN = 0x07,
-	HEADER_IGNORE = 0x70,
-	HEADER_SAME_CONTEXT = 0x80,
-	HEADER_CONTEXT = 0x81,
-	HEADER_ADDRESS_32_CONTEXT = 0x82,
-	HEADER_ADDRESS_64_CONTEXT = 0x85,
-	HEADER_TIMESTAMP_MARKER = 0x88,
-	HEADER_SAME_ADDRESS = 0x90, /* and the next two, for older ones */
-	HEADER_SHORT_ADDRESS = 0x95,
-	HEADER_ADDRESS_32 = 0x9a,
-	HEADER_ADDRESS_64 = 0x9d,
-	HEADER_FIRST_ATOMS = 0xc0,
-};
+#include "daemon/worker/decode/follow/packet_headers.h"
 
 #define VERSION_4_1 0x41
 #define VERSION_4_3 0x43
 #define VERSION_ETE 0x50
 #define VERSION_ETE_1_1 0x51
-#define MORE 0x80
 #define ETE_RESET 0
 #define ETE_TRANSACTION_FAILURE 0x18
 
@@ -163,7 +143,7 @@ static void scan_common(struct packet_scanner *scanner, uint32_t until)
 	while (at < end) {
 		uint32_t offset = (uint32_t)(at - bytes);
 
-		if (*at >= HEADER_FIRST_ATOMS) {
+		if (*at >= HEADER_ATOM_RUN) {
 			unsigned count = 0;
 
 			value = 0;
@@ -181,7 +161,7 @@ static void scan_common(struct packet_scanner *scanner, uint32_t until)
 					break;
 				value |= (uint64_t)(atoms & 0xffffff) << count;
 				count += atoms >> 24;
-			} while (*++at >= HEADER_FIRST_ATOMS && at < end);
+			} while (*++at >= HEADER_ATOM_RUN && at < end);
 			*out++ = (struct packet){ PACKET_ATOMS, false, (uint16_t)count, offset,
 						  value };
 		} else if (*at == HEADER_TIMESTAMP) {

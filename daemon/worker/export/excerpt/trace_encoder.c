@@ -1,28 +1,11 @@
 #include "daemon/worker/export/excerpt/trace_encoder.h"
 
 #include "daemon/worker/decode/follow/ocsd.h"
-
-enum {
-	HEADER_EXTENSION = 0x00,
-	HEADER_TRACE_INFO = 0x01,
-	HEADER_TIMESTAMP = 0x02,
-	HEADER_TRACE_ON = 0x04,
-	HEADER_EXCEPTION = 0x06,
-	HEADER_CONTEXT = 0x81,
-	HEADER_RESERVED = 0x84,
-	HEADER_SHORT_ADDRESS = 0x95,
-	HEADER_LONG_ADDRESS = 0x9d,
-	HEADER_LONG_HALFWORD_ADDRESS = 0x9e,
-	HEADER_ATOM_RUN = 0xc0,
-	HEADER_TWO_ATOMS = 0xd8,
-	HEADER_ONE_ATOM = 0xf6,
-	HEADER_THREE_ATOMS = 0xf8,
-};
+#include "daemon/worker/decode/follow/packet_headers.h"
 
 #define ASYNC_ZEROS 11
 #define EXTENSION_DISCARD 0x03
 #define EXTENSION_OVERFLOW 0x05
-#define MORE 0x80
 #define SHORTEST_ATOM_RUN 4
 #define LONGEST_ATOM_RUN 24
 #define NON_SECURE_A64 0x30
@@ -67,11 +50,11 @@ static void put_address(struct trace_encoder *encoder, uint64_t address)
 	const uint64_t changed = address ^ encoder->address;
 
 	if (address & 2) {
-		put(encoder, HEADER_LONG_HALFWORD_ADDRESS);
+		put(encoder, HEADER_HALFWORD_ADDRESS_64);
 		put(encoder, address >> 1 & 0x7f);
 		put_bytes(encoder, address >> 8, 7);
 	} else if (!encoder->has_address || changed >> 17) {
-		put(encoder, HEADER_LONG_ADDRESS);
+		put(encoder, HEADER_ADDRESS_64);
 		put(encoder, address >> 2 & 0x7f);
 		put(encoder, address >> 9 & 0x7f);
 		put_bytes(encoder, address >> 16, 6);
