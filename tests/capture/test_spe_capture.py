@@ -35,12 +35,12 @@ def read_truth(board):
     return truth
 
 
-def check_against_truth(board, session):
+def check_against_truth(board, session, where="true"):
     """Each CPU's operations must be a stretch of its log, without a hole. Returns how many each has."""
     found = collections.defaultdict(list)
     for row in board.backtrail.sql(session, f"""
             SELECT cpu, tid, address & {ADDRESS_BITS}, kind, coalesce(data_address, target, 0) & {ADDRESS_BITS}, events,
-                total_cycles, coalesce(data_source, -1) FROM operations"""):
+                total_cycles, coalesce(data_source, -1) FROM operations WHERE {where}"""):
         found[row["cpu"]].append(tuple(row.values())[1:])
     truth = read_truth(board)
     for cpu, rows in found.items():
@@ -174,7 +174,11 @@ def test_without_a_trace_unit(tmp_path):
     for session, has_physical in (1, False), (2, True):
         lines = backtrail.run("export", session, "--format", "spe-records").stdout.splitlines()
         assert any(line.split()[8] != "-" for line in lines) == has_physical
-    assert spe_status(board, "lossy")["losses"] > 1 and check_against_truth(board, decoded(board, 3))[0] > 500
+    assert spe_status(board, "lossy")["losses"] > 1
+    edges = [row["until_ns"] for row in backtrail.sql(decoded(board, 3), """
+        SELECT until_ns FROM gaps WHERE source = 'spe' AND reason = 'truncated' ORDER BY 1""")]
+    assert edges and sum(sum(check_against_truth(board, 3, f"at_ns >= {start} AND at_ns < {end}").values())
+                         for start, end in zip([-2**62, *edges], [*edges, 2**62])) > 500
     assert "lost records" in backtrail.run("show", 3).stdout
     names = {row["function"] for row in backtrail.sql(4, "SELECT DISTINCT function FROM operations")}
     assert "chase" in names and "guess" not in names

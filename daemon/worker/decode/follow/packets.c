@@ -307,6 +307,7 @@ struct parser *parser_new(bool may_scan)
 	struct parser *parser = g_new0(struct parser, 1);
 
 	parser->may_scan = may_scan;
+	packets_reserve(&parser->packets, KIB);
 	return parser;
 }
 

@@ -13,7 +13,7 @@ struct unit_state {
 	uint64_t operations, last_ticks;
 	int64_t from_ns, until_ns; /* what they cover, on the clock of ID.raw */
 	int64_t last_ns;	   /* of the last operation, or NO_TIME */
-	bool is_in_gap;
+	enum gap_reason gap;	   /* what has come since then */
 };
 
 struct spe_decoder {
@@ -51,13 +51,19 @@ static bool flush_chunk(struct spe_decoder *decoder, GError **error)
 					 g_bytes_get_size(packed)));
 }
 
-static bool add_gap(struct spe_decoder *decoder, enum gap_reason reason, int64_t until_ns,
-		    GError **error)
+static void note_damage(struct unit_state *unit)
+{
+	unit->gap = unit->gap ?: GAP_DAMAGED;
+}
+
+static bool close_gap(struct spe_decoder *decoder, int64_t until_ns, GError **error)
 {
 	const struct raw_input *input = decoder->writer->input;
+	const enum gap_reason reason = decoder->unit->gap;
 
-	decoder->unit->is_in_gap = false;
-	return sql_table_add(&decoder->gap_rows, error,
+	decoder->unit->gap = GAP_NONE;
+	return !reason ||
+	       sql_table_add(&decoder->gap_rows, error,
 			     column_text("source", source_kind_name(SOURCE_SPE)),
 			     column_text("reason", gap_reason_name(reason)),
 			     column_time("from_ns", session_time(input, decoder->unit->last_ns)),
@@ -124,7 +130,7 @@ static bool add_operation(struct spe_decoder *decoder, const struct spe_record *
 	*operation = operation_of(record);
 	operation->at_ns = session_time(decoder->writer->input, at_ns);
 	operation->thread_id = (uint32_t)thread->id;
-	if (unit->is_in_gap && !add_gap(decoder, GAP_DAMAGED, at_ns, error))
+	if (!close_gap(decoder, at_ns, error))
 		return false;
 	if (at_ns != NO_TIME) {
 		writer_see_thread(decoder->writer, thread, at_ns);
@@ -153,8 +159,10 @@ static bool release_held(struct spe_decoder *decoder, const struct spe_record *n
 
 	if (!held->fields)
 		return true;
-	if (spe_has(held, SPE_TICKS) && before <= after && (ticks < before || ticks > after))
-		return decoder->unit->is_in_gap = true;
+	if (spe_has(held, SPE_TICKS) && before <= after && (ticks < before || ticks > after)) {
+		note_damage(decoder->unit);
+		return true;
+	}
 	return add_operation(decoder, held, error);
 }
 
@@ -179,7 +187,7 @@ static bool take_record(void *context, const struct spe_record *record, GError *
 	decoder->held = *record;
 	if (!is_usable) {
 		decoder->held.fields = 0;
-		decoder->unit->is_in_gap = true;
+		note_damage(decoder->unit);
 	}
 	return true;
 }
@@ -201,18 +209,26 @@ static struct unit_state *unit_of(struct spe_decoder *decoder, const struct spe_
 	return unit;
 }
 
-/* Each of perf's snapshots holds the whole ring, so two may overlap. */
-static bool decode_run(struct spe_decoder *decoder, const struct spe_run *run, GError **error)
+/* Each of perf's snapshots holds the whole ring, so two may overlap. A loss may cut a record short,
+ * which is then part of its gap. @next may be NULL.
+ */
+static bool decode_run(struct spe_decoder *decoder, const struct spe_run *run,
+		       const struct spe_run *next, GError **error)
 {
+	const bool ends_in_loss =
+		next && next->unit == run->unit && next->loss == RAW_LOSS_TRUNCATED;
+
 	decoder->run = run;
 	decoder->unit = unit_of(decoder, run);
 	decoder->may_repeat = run->loss == RAW_LOSS_OVERWRITTEN && decoder->unit->operations;
+	if (run->loss == RAW_LOSS_TRUNCATED)
+		decoder->unit->gap = GAP_TRUNCATED;
 	decoder->held.fields = 0;
 	decoder->thread = NULL;
 	return spe_run_records(decoder->writer->input->raw, run, SPE_CERTAIN, take_record, decoder,
 			       error) &&
 	       release_held(decoder, NULL, error) && flush_chunk(decoder, error) &&
-	       (!decoder->unit->is_in_gap || add_gap(decoder, GAP_DAMAGED, run->until_ns, error));
+	       (ends_in_loss || close_gap(decoder, run->until_ns, error));
 }
 
 struct first_time {
@@ -325,8 +341,11 @@ bool operations_decode(struct session_writer *writer, GError **error)
 	decoder->chunk_rows = (struct sql_table){ .db = writer->db, .name = "operation_chunks" };
 	decoder->gap_rows = (struct sql_table){ .db = writer->db, .name = "gaps" };
 	choose_origin(writer, runs);
-	for (unsigned i = 0; is_decoded && i < runs->len; i++)
-		is_decoded = decode_run(decoder, &g_array_index(runs, struct spe_run, i), error);
+	for (unsigned i = 0; is_decoded && i < runs->len; i++) {
+		const struct spe_run *run = &g_array_index(runs, struct spe_run, i);
+
+		is_decoded = decode_run(decoder, run, i + 1 < runs->len ? run + 1 : NULL, error);
+	}
 	sql_table_clear(&decoder->chunk_rows);
 	sql_table_clear(&decoder->gap_rows);
 	return is_decoded && add_units(decoder, error);
