@@ -7,6 +7,7 @@ import pytest
 
 from support.damage import Corrupter
 from support.generated import build_random, compile_static, generate, random_functions, random_trace, ranges_of, wrap
+from support.retimed import encode, is_sync, packets_of
 
 ENGINES = ["fast", "opencsd"]
 ASYNC = bytes(11) + b"\x80"
@@ -74,6 +75,14 @@ def test_the_time_of_lost_trace_goes_to_the_gap(backtrail, program, tmp_path):
     # The generator's clock counts instructions.
     lost_ns = truth["ns"] * (1 - found["instructions"] / truth["instructions"])
     assert backtrail.value(session, "SELECT until_ns - from_ns FROM gaps") == pytest.approx(lost_ns, rel=0.1)
+
+
+def test_a_new_thread_after_a_loss_is_no_damage(backtrail, program, tmp_path):
+    """Silicon may write an atom between a sync point and its context."""
+    packets = packets_of(program)
+    at = [at for at, packet in enumerate(packets) if is_sync(packet)][8]
+    trace = encode(packets[:at]) + OVERFLOW + encode([packets[at], b"\xf7", *packets[at + 1:]], 1001)
+    assert reasons(backtrail, load_edited(backtrail, program, tmp_path, trace)) == {"overflow"}
 
 
 def assert_strictly_right(verdicts, share):

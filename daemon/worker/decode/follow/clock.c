@@ -2,11 +2,10 @@
 
 #include "daemon/worker/decode/follow/estimate.h"
 #include "daemon/worker/decode/follow/ocsd.h"
+#include "daemon/worker/decode/follow/timestamps.h"
 #include "daemon/worker/decode/guard.h"
 #include "daemon/worker/decode/switches.h"
 
-/* How far the clocks of trace and sideband may disagree and still be the same clock. */
-#define SLACK_NS (10 * NS_PER_MS)
 #define USUAL_START 512 /* bytes of a piece that hold its first timestamp */
 
 /* The start of a piece. */
@@ -32,8 +31,8 @@ static int64_t convert(const struct raw_input *source, enum time_source time_sou
 
 static bool is_within_run(const struct piece *piece, int64_t time)
 {
-	return time >= 0 && time_add(time, SLACK_NS) >= piece->run->raw.from_ns &&
-	       time - SLACK_NS <= piece->run->raw.until_ns;
+	return time >= 0 && time_add(time, CLOCK_SLACK_NS) >= piece->run->raw.from_ns &&
+	       time - CLOCK_SLACK_NS <= piece->run->raw.until_ns;
 }
 
 /* Returns whether the clock is seen to move. */
@@ -48,7 +47,7 @@ static bool take_sample(const struct raw_input *source, const struct piece *piec
 			sample->tid = packet_tid(p, piece->stream, source->bare_metal);
 		if (p->type != PACKET_TIME)
 			continue;
-		if (!sample->has_time)
+		if (!sample->ticks)
 			sample->ticks = p->value;
 		sample->has_time = true;
 		moves |= p->value != 0;
@@ -109,18 +108,19 @@ static bool agrees_with_sideband(const struct raw_input *source, const struct pi
 
 	if (!is_within_run(piece, time))
 		return false;
-	return sample->tid <= 0 || !switches_cover(source->switches, cpu, time - SLACK_NS, time) ||
+	return sample->tid <= 0 ||
+	       !switches_cover(source->switches, cpu, time - CLOCK_SLACK_NS, time) ||
 	       switches_thread_at(source->switches, cpu, time) < 0 ||
-	       switches_time_on(source->switches, sample->tid, cpu, time - SLACK_NS,
-				time_add(time, SLACK_NS)) > 0;
+	       switches_time_on(source->switches, sample->tid, cpu, time - CLOCK_SLACK_NS,
+				time_add(time, CLOCK_SLACK_NS)) > 0;
 }
 
 /* While KVM has a virtual CPU loaded, that one's offset may be taken off the host's timestamps. */
 static bool may_be_guest_time(const struct raw_input *source, const struct piece *piece,
 			      const struct clock_point *sample)
 {
-	return piece->run->raw.from_ns > 0 &&
-	       convert(source, TIME_COUNTER, sample->ticks) < piece->run->raw.from_ns - SLACK_NS;
+	return piece->run->raw.from_ns > 0 && convert(source, TIME_COUNTER, sample->ticks) <
+						      piece->run->raw.from_ns - CLOCK_SLACK_NS;
 }
 
 /* Older trace units do not say what their timestamps count, so the sideband has to confirm it. */
@@ -264,114 +264,6 @@ bool clock_survey(struct raw_input *source, GError **error)
 	return true;
 }
 
-/* The dating of one piece. Its timestamps are taken a sync period at a time. */
-struct dating {
-	const struct raw_input *source;
-	const struct piece *piece;
-	struct packets *packets;
-	struct clock_moment *first, *next; /* of those that are kept */
-	int64_t earliest, latest;	   /* of the piece */
-	struct time_doubt doubt;
-};
-
-static int64_t last_kept(const struct dating *dating)
-{
-	return dating->next > dating->first ? dating->next[-1].ns : dating->earliest;
-}
-
-/* Keep timestamps from @index on. Returns the index of the first that does not fit. */
-static size_t keep_in_order(struct dating *dating, size_t index)
-{
-	const struct raw_input *source = dating->source;
-	const struct raw_run *run = &dating->piece->run->raw;
-	const struct packets *packets = dating->packets;
-	const bool is_counter = dating->piece->stream->time_source == TIME_COUNTER;
-	const struct raw_clock clock =
-		is_counter ? source->clock : (struct raw_clock){ -source->first_ticks, 1, 0 };
-	const int64_t latest = dating->latest;
-	struct clock_moment *moment = dating->next;
-
-	for (int64_t earliest = last_kept(dating); index < packets->n_times; index++) {
-		const int64_t ns =
-			raw_clock_time(&clock, packets->items[packets->times[index]].value);
-
-		if (G_UNLIKELY(ns < earliest || ns > latest))
-			break;
-		*moment++ = (struct clock_moment){ ns, is_counter ? ns : run->from_ns,
-						   is_counter ? ns : run->until_ns, false };
-		earliest = ns;
-	}
-	dating->next = moment;
-	return index;
-}
-
-static void drop_timestamp(struct packet *packet)
-{
-	*packet = (struct packet){ .type = PACKET_ATOMS, .offset = packet->offset };
-}
-
-/* A timestamp leaves out the bits that it shares with the one before, so damage to one spoils the
- * rest of its sync period, and shows at any of them or only at the next period's first. So give up
- * the period of the timestamp @index and that of the one before. Returns the index of the next.
- */
-static size_t drop_periods(struct dating *dating, size_t index)
-{
-	const struct packets *packets = dating->packets;
-	struct packet *const items = packets->items;
-	size_t at = packets->times[index];
-
-	for (size_t back = index ? packets->times[index - 1] : 0;
-	     items[back].type != PACKET_SYNC && back; back--)
-		if (items[back].type == PACKET_TIME) {
-			drop_timestamp(&items[back]);
-			dating->next--;
-		}
-	if (!dating->doubt.exists || last_kept(dating) < dating->doubt.from_ns)
-		dating->doubt.from_ns = last_kept(dating);
-	for (; at < packets->count && items[at].type != PACKET_SYNC; at++)
-		if (items[at].type == PACKET_TIME) {
-			drop_timestamp(&items[at]);
-			index++;
-		}
-	dating->doubt.exists = true;
-	return index;
-}
-
-/* Keep the timestamps that fit between their neighbours, and turn the others into nothing. */
-static struct time_doubt date_by_timestamps(const struct raw_input *source,
-					    const struct piece *piece, struct packets *packets,
-					    GArray *moments)
-{
-	const struct piece *next = stream_piece(piece->stream, piece->number + 1);
-	const struct raw_run *run = &piece->run->raw;
-	struct dating dating = { source, piece, packets, .earliest = MAX(piece->order, 0),
-				 .latest = next && next->first_ns != NO_TIME ? next->first_ns
-									     : TIME_MAX - 1 };
-
-	if (piece->stream->time_source == TIME_NONE) {
-		for (size_t i = 0; i < packets->n_times; i++)
-			drop_timestamp(&packets->items[packets->times[i]]);
-		return dating.doubt;
-	}
-	if (piece->stream->time_source == TIME_COUNTER) {
-		dating.earliest = MAX(dating.earliest, MAX(run->from_ns, 0) - SLACK_NS);
-		dating.latest = MIN(dating.latest, time_add(run->until_ns, SLACK_NS));
-	}
-	g_array_set_size(moments, 1 + (unsigned)packets->n_times);
-	dating.first = dating.next = &g_array_index(moments, struct clock_moment, 1);
-	for (size_t index = keep_in_order(&dating, 0); index < packets->n_times;) {
-		const size_t resumed = drop_periods(&dating, index);
-		const struct clock_moment *after = dating.next;
-
-		index = keep_in_order(&dating, resumed);
-		dating.doubt.until_ns = index > resumed ? after->ns
-					: next		? next->first_ns
-							: NO_TIME;
-	}
-	g_array_set_size(moments, 1 + (unsigned)(dating.next - dating.first));
-	return dating.doubt;
-}
-
 struct time_doubt clock_date(const struct raw_input *source, const struct piece *piece,
 			     struct packets *packets, GArray *moments)
 {
@@ -389,7 +281,7 @@ struct time_doubt clock_date(const struct raw_input *source, const struct piece 
 	if (piece->stream->time_source == TIME_ESTIMATED)
 		estimate_date(piece, packets, moments);
 	else
-		doubt = date_by_timestamps(source, piece, packets, moments);
+		doubt = timestamps_date(source, piece, packets, moments);
 	g_array_append_val(moments, ends);
 	return doubt;
 }

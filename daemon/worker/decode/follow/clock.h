@@ -12,10 +12,14 @@ struct clock_moment {
 	bool unordered; /* the thread that follows ran on other CPUs too, in an unknown order */
 };
 
-/* Where timestamps were given up, by the nearest that were kept. Those may be NO_TIME. */
+/* How far the clocks of trace and sideband may disagree and still be the same clock. */
+#define CLOCK_SLACK_NS (10 * NS_PER_MS)
+
+/* Where timestamps were out of order, by the nearest that were kept. Those may be NO_TIME. */
 struct time_doubt {
 	bool exists;
-	int64_t from_ns, until_ns;
+	int64_t from_ns, until_ns; /* around the sync periods that damage may have spoilt */
+	int64_t undated_from_ns, undated_until_ns; /* around those that were dropped */
 };
 
 /* Look at the start of every piece. Sets the time source of each stream, the times of the pieces

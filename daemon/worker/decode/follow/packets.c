@@ -43,6 +43,8 @@ inline struct packet *packets_add(struct packets *packets, enum packet_type type
 {
 	if (G_UNLIKELY(packets->count == packets->room))
 		packets_reserve(packets, KIB);
+	if (type == PACKET_SYNC)
+		packets->after_context = 0;
 	packets->items[packets->count] =
 		(struct packet){ .type = (uint8_t)type, .offset = offset, .value = value };
 	return &packets->items[packets->count++];

@@ -37,7 +37,7 @@ struct packets {
 	size_t count, room;
 	uint32_t *times; /* the indexes of those that are timestamps */
 	size_t n_times;
-	size_t after_context; /* the index after the last context, or 0 */
+	size_t after_context; /* the index after the sync period's last context, or 0 */
 	/* The piece's own packets start at this index and offset; those before only set the state.
 	 * Its last ends at end_offset, which may be in the overlap.
 	 */

@@ -90,21 +90,37 @@ static void run_job(struct task *task, unsigned worker)
 		events_from_path(&job->fed.events, path);
 }
 
+static struct piece_job *start_job(struct feeder *feeder, const struct piece *piece)
+{
+	struct piece_job *job = g_queue_pop_head(&feeder->spares) ?: g_new0(struct piece_job, 1);
+
+	job->task = (struct task){ .run = run_job };
+	job->feeder = feeder;
+	job->fed.piece = piece;
+	pool_submit(feeder->pool, &job->task);
+	return job;
+}
+
+static struct fed_piece *finish_job(struct piece_job *job, GError **error)
+{
+	pool_wait(job->feeder->pool, &job->task);
+	if (!job->error)
+		return &job->fed;
+	g_propagate_error(error, g_steal_pointer(&job->error));
+	job_free(job);
+	return NULL;
+}
+
 static void work_ahead(struct feeder *feeder)
 {
 	const unsigned most = AHEAD_PER_THREAD * (pool_size(feeder->pool) - 1) + 1;
 
 	while (feeder->submitted < feeder->pieces->len && feeder->jobs.length < most &&
 	       feeder->ahead_bytes < MAX_AHEAD_BYTES) {
-		struct piece_job *job =
-			g_queue_pop_head(&feeder->spares) ?: g_new0(struct piece_job, 1);
+		const struct piece *piece = feeder->pieces->pdata[feeder->submitted++];
 
-		job->task = (struct task){ .run = run_job };
-		job->feeder = feeder;
-		job->fed.piece = feeder->pieces->pdata[feeder->submitted++];
-		feeder->ahead_bytes += job->fed.piece->size;
-		g_queue_push_tail(&feeder->jobs, job);
-		pool_submit(feeder->pool, &job->task);
+		feeder->ahead_bytes += piece->size;
+		g_queue_push_tail(&feeder->jobs, start_job(feeder, piece));
 	}
 }
 
@@ -115,18 +131,16 @@ const struct piece *feeder_peek(const struct feeder *feeder)
 
 struct fed_piece *feeder_take(struct feeder *feeder, GError **error)
 {
-	struct piece_job *job;
-
 	work_ahead(feeder);
-	job = g_queue_pop_head(&feeder->jobs);
-	pool_wait(feeder->pool, &job->task);
+	feeder->ahead_bytes -= feeder_peek(feeder)->size;
 	feeder->taken++;
-	feeder->ahead_bytes -= job->fed.piece->size;
-	if (!job->error)
-		return &job->fed;
-	g_propagate_error(error, g_steal_pointer(&job->error));
-	job_free(job);
-	return NULL;
+	return finish_job(g_queue_pop_head(&feeder->jobs), error);
+}
+
+struct fed_piece *feeder_take_again(struct feeder *feeder, const struct piece *piece,
+				    GError **error)
+{
+	return finish_job(start_job(feeder, piece), error);
 }
 
 void feeder_release(struct fed_piece *fed)

@@ -20,6 +20,9 @@ void feeder_free(struct feeder *feeder);
 const struct piece *feeder_peek(const struct feeder *feeder);
 /* Its events, to be given back with feeder_release(). */
 struct fed_piece *feeder_take(struct feeder *feeder, GError **error);
+/* A piece that was taken and released, once more. */
+struct fed_piece *feeder_take_again(struct feeder *feeder, const struct piece *piece,
+				    GError **error);
 void feeder_release(struct fed_piece *fed);
 
 /* The share of the trace that has been taken, in percent. */

@@ -1,6 +1,7 @@
 #include "daemon/worker/decode/join/join.h"
 
 #include "daemon/worker/decode/follow/estimate.h"
+#include "daemon/worker/decode/join/bad_times.h"
 #include "daemon/worker/decode/join/coverage.h"
 #include "daemon/worker/decode/join/scheduler.h"
 #include "daemon/worker/decode/join/transfer.h"
@@ -10,6 +11,7 @@
 
 /* The join is one thread, and more than these cannot keep it busier. */
 #define MAX_THREADS 8
+#define MAX_HELD_PIECES 3 /* of a stream */
 /* No thread runs on another CPU and comes back in less. */
 #define SHORTEST_ABSENCE_NS 1000
 #define PROGRESS_AFTER_US 500000
@@ -22,10 +24,11 @@ struct stream_lane {
 	size_t next;		       /* event */
 	int64_t order;		       /* of that event */
 	struct traced_thread *running; /* at the end of the piece before */
+	unsigned put_off;	       /* how many pieces after those were taken, and not kept */
 	struct traced_thread *last_joined;
 	uint64_t losses;
 	enum gap_reason last_loss;
-	unsigned doubt_gap; /* the number, from 1, of the gap for the last piece's times; or 0 */
+	struct bad_times bad_times;
 };
 
 struct join {
@@ -36,6 +39,7 @@ struct join {
 	GHashTable *threads;
 	GHashTable *lost_by_tid; /* enum gap_reason, in per-thread recordings */
 	GSequence *lanes;	 /* those that have events, earliest first */
+	GError *error;
 	int64_t progress_due_us;
 	bool showed_progress;
 };
@@ -117,6 +121,13 @@ static enum gap_reason take_thread_loss(struct join *join, struct traced_thread 
 	return reason;
 }
 
+static bool is_unordered(const struct stream_lane *lane, const struct flow_event *slice)
+{
+	return slice->unordered ||
+	       bad_times_hide_order(&lane->bad_times,
+				    slice->time == NO_TIME ? lane->order : slice->time);
+}
+
 /* What may be missing between the thread's last slice and one that starts with @slice in @piece. */
 static enum gap_reason find_loss(const struct join *join, const struct traced_thread *thread,
 				 const struct piece *piece, const struct flow_event *slice)
@@ -129,7 +140,7 @@ static enum gap_reason find_loss(const struct join *join, const struct traced_th
 		return GAP_NONE;
 	if (thread->home)
 		return lost_here ? lane->last_loss : GAP_NONE;
-	if (slice->unordered || thread->was_unordered)
+	if (is_unordered(lane, slice) || thread->was_unordered)
 		return GAP_UNSEEN;
 	if (slice->time != NO_TIME && thread->stack.timed)
 		return coverage_check(join->coverage, thread->tid, thread->stack.now.ns,
@@ -172,7 +183,7 @@ static void bridge(struct join *join, struct stream_lane *lane, struct traced_th
 	}
 	thread->piece = piece;
 	thread->after_trace_on = slice->after_trace_on;
-	thread->was_unordered = slice->unordered;
+	thread->was_unordered = is_unordered(lane, slice);
 	thread->stack.cpu = piece->stream->unit.cpu;
 	thread->stack.timed = slice->time != NO_TIME;
 	stack_advance(&thread->stack, 0, slice->time);
@@ -263,6 +274,7 @@ static void enter_piece(struct join *join, struct stream_lane *lane)
 
 	lane->next = 0;
 	lane->order = MAX(lane->order, piece->order);
+	bad_times_enter(&lane->bad_times, join->source, lane_piece(lane), join->coverage);
 	if (piece->loss == GAP_NONE)
 		return;
 	note_loss(join, lane, piece, piece->loss);
@@ -272,23 +284,6 @@ static void enter_piece(struct join *join, struct stream_lane *lane)
 	else
 		add_stream_gap(join, piece->stream, lane->totals.last_ns, piece->first_ns,
 			       piece->loss);
-}
-
-/* A clock that has gone back for good makes one gap, and not one for each piece. */
-static void note_doubt(struct join *join, struct stream_lane *lane, const struct fed_piece *fed)
-{
-	const struct time_doubt *doubt = &fed->events.doubt;
-	GArray *gaps = join->joined->stream_gaps;
-
-	if (doubt->exists && !lane->doubt_gap) {
-		add_stream_gap(join, fed->piece->stream, doubt->from_ns, NO_TIME, GAP_BAD_TIME);
-		lane->doubt_gap = gaps->len;
-	}
-	if (doubt->exists)
-		g_array_index(gaps, struct open_gap, lane->doubt_gap - 1).until_ns =
-			doubt->until_ns;
-	else
-		lane->doubt_gap = 0;
 }
 
 static void leave_piece(struct join *join, struct stream_lane *lane)
@@ -303,7 +298,7 @@ static void leave_piece(struct join *join, struct stream_lane *lane)
 	totals->last_ns = MAX(totals->last_ns, fed->events.last_ns);
 	if (totals->first_ns == NO_TIME)
 		totals->first_ns = fed->events.first_ns;
-	note_doubt(join, lane, fed);
+	bad_times_leave(&lane->bad_times, fed, join->joined->stream_gaps);
 	coverage_pass_piece(join->coverage, fed->piece, totals->last_ns,
 			    fed->events.ends_in_kernel);
 	if (stream->unreported_loss == GAP_TRUNCATED &&
@@ -326,7 +321,15 @@ static int compare_lanes(const void *a, const void *b, UNUSED void *context)
 static void queue_lane(struct join *join, struct stream_lane *lane)
 {
 	while (lane->next == lane_piece(lane)->events.count) {
+		const struct piece *piece = lane_piece(lane)->piece;
+		struct fed_piece *again;
+
 		leave_piece(join, lane);
+		if (!lane->pieces.length && lane->put_off &&
+		    (again = feeder_take_again(join->feeder, piece + 1, &join->error))) {
+			lane->put_off--;
+			g_queue_push_tail(&lane->pieces, again);
+		}
 		if (!lane->pieces.length)
 			return;
 		enter_piece(join, lane);
@@ -397,43 +400,43 @@ static void show_progress(struct join *join)
 	join->showed_progress = true;
 }
 
-static bool admit_piece(struct join *join, GError **error)
+static void admit_piece(struct join *join)
 {
-	struct fed_piece *fed = feeder_take(join->feeder, error);
+	struct fed_piece *fed = feeder_take(join->feeder, &join->error);
 	struct stream_lane *lane = fed ? lane_of(join, fed->piece->stream) : NULL;
 
 	if (!lane)
-		return false;
+		return;
+	/* Where a clock has gone back, all later pieces seem due at once. */
+	if (lane->pieces.length >= MAX_HELD_PIECES || lane->put_off) {
+		feeder_release(fed);
+		lane->put_off++;
+		return;
+	}
 	g_queue_push_tail(&lane->pieces, fed);
 	if (lane->pieces.length == 1) {
 		enter_piece(join, lane);
 		queue_lane(join, lane);
 	}
 	show_progress(join);
-	return true;
 }
 
-/* Whatever its time says, a piece is of no use before those of its own stream have been joined. */
-static bool starts_before(const struct join *join, const struct piece *piece,
-			  const struct stream_lane *lane)
+static bool starts_before(const struct piece *piece, const struct stream_lane *lane)
 {
-	if (lane_of(join, piece->stream)->pieces.length > 1)
-		return false;
 	return (COMPARE(piece->order, lane->order)
 			?: piece_compare_place(piece, lane_piece(lane)->piece)) < 0;
 }
 
 static bool merge(struct join *join, GError **error)
 {
-	for (;;) {
+	while (!join->error) {
 		const struct piece *piece = feeder_peek(join->feeder);
 		GSequenceIter *first = g_sequence_get_begin_iter(join->lanes);
 		struct stream_lane *lane =
 			g_sequence_iter_is_end(first) ? NULL : g_sequence_get(first);
 
-		if (piece && (!lane || starts_before(join, piece, lane))) {
-			if (!admit_piece(join, error))
-				return false;
+		if (piece && (!lane || starts_before(piece, lane))) {
+			admit_piece(join);
 		} else if (lane) {
 			g_sequence_remove(first);
 			step_lane(join, lane);
@@ -443,6 +446,8 @@ static bool merge(struct join *join, GError **error)
 			return true;
 		}
 	}
+	g_propagate_error(error, g_steal_pointer(&join->error));
+	return false;
 }
 
 /* Would the trace have shown any code that the thread ran after its last, until @ns? */
