@@ -223,15 +223,29 @@ def test_a_trigger_without_a_process_has_no_stacks(host):
     assert threads_of(host.daemon, host.daemon.trigger()) == []
 
 
-@pytest.mark.parametrize("damage", [
-    "UPDATE stack_words SET words = substr(words, 1, 20)", "UPDATE stack_threads SET registers = x'00'",
-    "UPDATE stack_threads SET state = 9", "INSERT INTO stack_threads SELECT * FROM stack_threads"])
-def test_damaged_stacks_are_refused(host, living, backtrail, damage):
+def copy_with_change(host, living, backtrail, change):
     for directory in "staging", "images":
         (backtrail.store / directory).mkdir(parents=True, exist_ok=True)
     copy = shutil.copy(host.daemon.backtrail.store / f"{living.session}.raw", backtrail.store)
     with closing(sqlite3.connect(copy)) as raw, raw:
-        raw.execute(damage)
+        raw.execute(change)
+
+
+def test_a_thread_that_lost_its_id_costs_only_its_own_stack(host, living, backtrail):
+    copy_with_change(host, living, backtrail,
+                     "INSERT INTO stack_threads(pid, tid, at_ns, missing) VALUES (1, 0, 1, 'it ended')")
+    images = f"{living.session}.images"
+    shutil.copytree(host.daemon.backtrail.store / images, backtrail.store / images)
+    backtrail.run("decode", living.session)
+    query = "SELECT count(*) FROM thread_stacks"
+    assert backtrail.value(living.session, query) == host.daemon.backtrail.value(living.session, query) > 0
+
+
+@pytest.mark.parametrize("damage", [
+    "UPDATE stack_words SET words = substr(words, 1, 20)", "UPDATE stack_threads SET registers = x'00'",
+    "UPDATE stack_threads SET state = 9", "INSERT INTO stack_threads SELECT * FROM stack_threads"])
+def test_damaged_stacks_are_refused(host, living, backtrail, damage):
+    copy_with_change(host, living, backtrail, damage)
     assert "the stacks are damaged" in backtrail.run("decode", living.session, status=1).stderr
 
 

@@ -418,11 +418,10 @@ static enum function_role role_of(const struct symbol *symbol)
 	return g_strv_contains(switches, name) ? ROLE_SWITCH : ROLE_PLAIN;
 }
 
-/* Unwinders, and the assembly of C libraries and of Go's runtime, return to any address. */
+/* Unwinders, and the assembly of Go's runtime, return to any address. */
 static bool returns_to_callers(const char *name)
 {
-	return name && !strstr(name, "nwind") && !g_str_has_prefix(name, "runtime.") &&
-	       (name[0] != '_' || name[1] == 'Z' || name[1] == 'R');
+	return !name || (!strstr(name, "nwind") && !g_str_has_prefix(name, "runtime."));
 }
 
 struct function *images_function(struct images *images, struct image *image, uint64_t offset)

@@ -253,7 +253,8 @@ static inline struct block *known_target(struct walker *walker, const struct blo
 
 	if (G_LIKELY(block && block->start == address && block->region->stamp == walker->stamp &&
 		     block->rules != RULE_CUT &&
-		     (!(block->place & PLACE_INTERIOR) || from->ending == ENDING_INDIRECT_JUMP)))
+		     (!(block->place & PLACE_INTERIOR) ||
+		      (from->ending == ENDING_INDIRECT_JUMP && from->body->role != ROLE_STUB))))
 		return block;
 	return NULL;
 }

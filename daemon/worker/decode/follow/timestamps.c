@@ -1,5 +1,7 @@
 #include "daemon/worker/decode/follow/timestamps.h"
 
+#define WILD_JUMP_NS (10 * NS_PER_S)
+
 /* As they are kept, the indexes of timestamps move up in packets->times, beside their moments. */
 struct dating {
 	const struct piece *piece;
@@ -82,11 +84,36 @@ static void settle_step_back(struct dating *dating, int64_t ns)
 	}
 }
 
+/* A timestamp that damage has made longer has swallowed the packets after it, so the rest of its
+ * sync period is lost. Returns false if the next one is not like that.
+ */
+static bool lose_swallowed(struct dating *dating, int64_t ns)
+{
+	struct packets *packets = dating->packets;
+	const size_t first = packets->times[dating->next];
+	size_t end = first;
+
+	if (!dating->kept || ns <= dating->latest ||
+	    time_between(last_kept(dating), ns) < WILD_JUMP_NS || first <= packets->first ||
+	    packets->items[first].offset >= dating->piece->size)
+		return false;
+	for (; end < packets->count && packets->items[end].type != PACKET_SYNC; end++)
+		packets->items[end] =
+			(struct packet){ PACKET_ATOMS, .offset = packets->items[end].offset };
+	packets->items[first].type = PACKET_LOSS;
+	packets->items[first].value = GAP_DAMAGED;
+	while (dating->next < packets->n_times && packets->times[dating->next] < end)
+		dating->next++;
+	return true;
+}
+
 static void settle_misfit(struct dating *dating)
 {
 	const struct packet *packet = &dating->packets->items[dating->packets->times[dating->next]];
 	const int64_t ns = time_of(dating, dating->next);
 
+	if (lose_swallowed(dating, ns))
+		return;
 	if (packet->offset >= dating->piece->size && dating->latest < dating->latest_in_overlap)
 		dating->latest = dating->latest_in_overlap;
 	else if (ns < dating->earliest || ns > dating->latest)

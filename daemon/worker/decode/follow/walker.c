@@ -483,13 +483,17 @@ static bool follows_last_step_directly(const struct walker *walker)
 	       (!path->marks->len || mark_at(walker, path->marks->len - 1)->step != path->n_steps);
 }
 
-/* A function without a name may be an unwinder. */
-static bool may_return_into(const struct function *from, const struct block *block)
+/* Can @from have led into the middle of a function? An unwinder may have no name, and returns to a
+ * landing pad.
+ */
+static bool may_lead_into(const struct block *from, const struct block *block)
 {
-	if (from->symbol || !from->image || from == &from->image->unnamed)
-		return !from->returns_to_callers;
-	return symbols_lands(block->region->image->public.symbols, block->body->offset,
-			     block->start, 0);
+	if (from->ending == ENDING_RETURN)
+		return !from->body->returns_to_callers ||
+		       symbols_lands(block->region->image->public.symbols, block->body->offset,
+				     block->start, 0);
+	return from->ending != ENDING_INDIRECT_CALL &&
+	       !(from->ending == ENDING_INDIRECT_JUMP && from->body->role == ROLE_STUB);
 }
 
 bool walker_reject_stray(struct walker *walker, const struct block *block)
@@ -500,8 +504,7 @@ bool walker_reject_stray(struct walker *walker, const struct block *block)
 	    !follows_last_step_directly(walker))
 		return false;
 	last = step_block(walker->path.steps[walker->path.n_steps - 1]);
-	if (last->ending != ENDING_INDIRECT_CALL &&
-	    !(last->ending == ENDING_RETURN && !may_return_into(last->body, block)))
+	if (may_lead_into(last, block))
 		return false;
 	retract(walker, (struct mark){ .reason = GAP_IMPLAUSIBLE, .scope = SCOPE_THREAD });
 	return true;

@@ -36,10 +36,12 @@ enum {
 	FAULT_ACCESS,
 };
 
+/* A thread that was reaped as the daemon looked at it has no id. It then counts as unseen. */
 #define THREADS_QUERY                                                                                \
 	"SELECT pid, tid, at_ns, missing, arrived_ns, left_ns, state, cpu, machine = 'aarch64', pc," \
 	" registers, is_cut, syscall, mutex_address, is_surely_mutex, owner_tid, signal,"            \
-	" signal_code, is_sent_by_self, fault_address, fault_access FROM stack_threads ORDER BY tid"
+	" signal_code, is_sent_by_self, fault_address, fault_access FROM stack_threads"              \
+	" WHERE tid != 0 ORDER BY tid"
 
 struct taken_stacks {
 	GPtrArray *all;
@@ -276,7 +278,7 @@ static bool load(struct stack_loading *loading, GError **error)
 	g_autoptr(sqlite3_stmt) parts =
 		threads ? sql_query(
 				  raw, error,
-				  "SELECT tid, address, words FROM stack_words ORDER BY tid, rowid",
+				  "SELECT tid, address, words FROM stack_words WHERE tid != 0 ORDER BY tid, rowid",
 				  "")
 			: NULL;
 	g_autoptr(sqlite3_stmt) orders =
