@@ -40,7 +40,7 @@ def client(tmp_path_factory):
 
 def own_calls(client, session, pid, columns, where="1"):
     """Those within asker's own functions, and so none from before its exec."""
-    since = client.value(session, f"SELECT min(start_ns) FROM calls WHERE function = 'ponder'")
+    since = client.value(session, "SELECT min(start_ns) FROM calls WHERE function = 'ponder'")
     return answer(client, session, pid, columns, "calls", f"start_ns >= {since} AND {where}")
 
 

@@ -210,14 +210,11 @@ static struct unit_state *unit_of(struct spe_decoder *decoder, const struct spe_
 }
 
 /* Each of perf's snapshots holds the whole ring, so two may overlap. A loss may cut a record short,
- * which is then part of its gap. @next may be NULL.
+ * which is then part of its gap.
  */
-static bool decode_run(struct spe_decoder *decoder, const struct spe_run *run,
-		       const struct spe_run *next, GError **error)
+static bool decode_run(struct spe_decoder *decoder, const struct spe_run *run, bool ends_in_loss,
+		       GError **error)
 {
-	const bool ends_in_loss =
-		next && next->unit == run->unit && next->loss == RAW_LOSS_TRUNCATED;
-
 	decoder->run = run;
 	decoder->unit = unit_of(decoder, run);
 	decoder->may_repeat = run->loss == RAW_LOSS_OVERWRITTEN && decoder->unit->operations;
@@ -325,6 +322,14 @@ static bool add_units(struct spe_decoder *decoder, GError **error)
 			 error));
 }
 
+static bool is_before_loss(const GArray *runs, unsigned index)
+{
+	const struct spe_run *run = &g_array_index(runs, struct spe_run, index);
+
+	return index + 1 < runs->len && run[1].unit == run->unit &&
+	       run[1].loss == RAW_LOSS_TRUNCATED;
+}
+
 bool operations_decode(struct session_writer *writer, GError **error)
 {
 	g_autoptr(GArray) runs = spe_runs_load(writer->input->raw, error);
@@ -341,11 +346,9 @@ bool operations_decode(struct session_writer *writer, GError **error)
 	decoder->chunk_rows = (struct sql_table){ .db = writer->db, .name = "operation_chunks" };
 	decoder->gap_rows = (struct sql_table){ .db = writer->db, .name = "gaps" };
 	choose_origin(writer, runs);
-	for (unsigned i = 0; is_decoded && i < runs->len; i++) {
-		const struct spe_run *run = &g_array_index(runs, struct spe_run, i);
-
-		is_decoded = decode_run(decoder, run, i + 1 < runs->len ? run + 1 : NULL, error);
-	}
+	for (unsigned i = 0; is_decoded && i < runs->len; i++)
+		is_decoded = decode_run(decoder, &g_array_index(runs, struct spe_run, i),
+					is_before_loss(runs, i), error);
 	sql_table_clear(&decoder->chunk_rows);
 	sql_table_clear(&decoder->gap_rows);
 	return is_decoded && add_units(decoder, error);
