@@ -44,6 +44,12 @@ static int open_iterator(int program, int pid, int tid)
 	return link < 0 ? -1 : bpf_iter_create(link);
 }
 
+/* A thread that is reaped during the look has lost its id. */
+static bool is_wanted(const struct look_facts *facts, int pid, int tid)
+{
+	return facts->pid == pid && facts->tid && (!tid || facts->tid == tid);
+}
+
 /* The kernel hands out whole looks, since it is asked for whole looks. */
 static bool iterate(int pid, int tid, GArray *looks)
 {
@@ -56,7 +62,7 @@ static bool iterate(int pid, int tid, GArray *looks)
 		return false;
 	for (ssize_t size; (size = read(iterator, batch, sizeof(batch))) > 0;)
 		for (size_t i = 0; i < (size_t)size / sizeof(*batch); i++)
-			if (batch[i].facts.pid == pid && (!tid || batch[i].facts.tid == tid))
+			if (is_wanted(&batch[i].facts, pid, tid))
 				g_array_append_val(looks, batch[i]);
 	return true;
 }
