@@ -80,6 +80,8 @@ static const char *why_empty(const struct view *view, const struct export_reques
 		return "the relation has no such rows";
 	if (!view->threads->len)
 		return "the session holds counts only";
+	if (view->session->best_source == SOURCE_SPE)
+		return "SPE's samples have no calls; `backtrail memory` and `branches` show them";
 	for (unsigned i = 0; i < view->threads->len; i++)
 		instructions += view_thread(view, i)->instructions;
 	return instructions ? "no traced call matches"

@@ -46,6 +46,7 @@ struct operation_tally *tally_operation(GHashTable **groups, uint64_t key,
 		tally->kind = operation->kind;
 		tally->flags = operation->flags;
 	}
+	tally->saturated += operation_is_saturated(operation);
 	tally->count += weight;
 	for (int kind = 0; kind < N_LATENCY_KINDS; kind++)
 		tally->cycles[kind] += weight * operation->cycles[kind];

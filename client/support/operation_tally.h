@@ -9,7 +9,7 @@ struct operation_tally {
 	uint32_t site_id, object_id, thread_id; /* of its first operation */
 	uint16_t kind, flags;
 
-	uint64_t samples;
+	uint64_t samples, saturated;
 	/* These are weighted, and so estimate all that ran. */
 	double count, cycles[N_LATENCY_KINDS], taken, mispredicted, from_peers;
 	GHashTable *parts[3]; /* groups within it, by whatever the caller wants; or NULL */

@@ -7,13 +7,16 @@
 
 #define LINE_BYTES 64
 #define MAX_ACCESSES 8
+/* Loads from a peer that tell of a fight by themselves: so many, and one sample in so many. */
+#define MIN_PEER_LOADS 5
+#define MIN_PEER_FRACTION 10
 
 struct line_use {
 	uint64_t address;
 	int pid; /* -1 in the kernel, which all share */
 	uint32_t thread_id;
 	bool is_shared, is_written;
-	uint64_t peer_loads, misses; /* samples */
+	uint64_t samples, peer_loads, misses;
 	double peer_cycles, miss_cycles;
 	GHashTable *whole; /* one tally, whose parts are the accesses; NULL unless it is shown */
 	bool is_shown;
@@ -72,8 +75,10 @@ static void survey_access(void *context, const struct operation_cursor *cursor,
 		return;
 	survey->samples++;
 	survey->tells_peers |= cpu_tells_peers(cursor->midr);
+	line->samples++;
 	line->is_shared |= line->thread_id != operation->thread_id;
-	line->is_written |= operation->kind == OPERATION_STORE;
+	line->is_written |=
+		operation->kind == OPERATION_STORE || operation->flags & OPERATION_ATOMIC;
 	if (operation_origin(operation, cursor->midr).is_peer) {
 		line->peer_loads++;
 		line->peer_cycles += cycles;
@@ -109,10 +114,20 @@ static int compare_lines(const void *a, const void *b)
 {
 	const struct line_use *x = *(void *const *)a, *y = *(void *const *)b;
 
-	return COMPARE(y->peer_cycles, x->peer_cycles) ?: COMPARE(y->miss_cycles, x->miss_cycles) ?: COMPARE(x->address, y->address);
+	return COMPARE(y->peer_cycles, x->peer_cycles) ?: COMPARE(y->miss_cycles, x->miss_cycles) ?: COMPARE(x->address, y->address) ?: COMPARE(x->pid, y->pid);
 }
 
-/* A thread that moves finds its own lines in the core that it left, which is no fight. */
+/* A thread that moves finds its own lines in the core that it left, but only once. The other side
+ * of a fight may be unseen: in another process, at another address, or left out by a filter.
+ */
+static bool is_fought_over(const struct line_survey *survey, const struct line_use *line)
+{
+	if (line->is_shared && line->is_written)
+		return line->peer_loads || (!survey->tells_peers && line->misses);
+	return line->peer_loads >= (line->is_shared ? 1 : MIN_PEER_LOADS) &&
+	       line->peer_loads * MIN_PEER_FRACTION >= line->samples;
+}
+
 static GPtrArray *choose_lines(const struct line_survey *survey, unsigned count)
 {
 	GPtrArray *chosen = g_ptr_array_new();
@@ -120,13 +135,9 @@ static GPtrArray *choose_lines(const struct line_survey *survey, unsigned count)
 	void *key;
 
 	g_hash_table_iter_init(&each, survey->lines);
-	while (g_hash_table_iter_next(&each, &key, NULL)) {
-		const struct line_use *line = key;
-
-		if (line->is_shared && (line->peer_loads ||
-					(!survey->tells_peers && line->is_written && line->misses)))
+	while (g_hash_table_iter_next(&each, &key, NULL))
+		if (is_fought_over(survey, key))
 			g_ptr_array_add(chosen, key);
-	}
 	g_ptr_array_sort(chosen, compare_lines);
 	g_ptr_array_set_size(chosen, (int)MIN(chosen->len, count));
 	for (unsigned i = 0; i < chosen->len; i++)
@@ -210,6 +221,9 @@ static void print_line(struct session *session, const struct line_use *line,
 		table_text(table, where);
 	}
 	table_free(table);
+	if (!line->is_shared)
+		say(STYLE_DIM,
+		    "No other thread was sampled at this address: the writer may be another process, or filtered out.\n");
 	if (accesses->len > MAX_ACCESSES)
 		say(STYLE_DIM, "... and %u more, which --json lists\n",
 		    accesses->len - MAX_ACCESSES);

@@ -17,7 +17,7 @@ struct memory_profile {
 	struct session *session;
 	enum grouping grouping;
 	GHashTable *groups;
-	uint64_t samples;
+	uint64_t samples, saturated;
 	double cycles;
 };
 
@@ -25,13 +25,15 @@ static void take_access(void *context, const struct operation_cursor *cursor,
 			const struct operation *operation)
 {
 	struct memory_profile *profile = context;
-	uint64_t keys[] = { [BY_INSTRUCTION] = 0, [BY_DATA] = operation->object_id };
+	uint64_t keys[] = { [BY_INSTRUCTION] = 0, [BY_DATA] = 0 };
 	struct operation_tally *group;
 	const char *origin;
 
 	if (!operation_is_access(operation))
 		return;
 	keys[BY_INSTRUCTION] = site_key(profile->session, operation->site_id);
+	keys[BY_DATA] = data_object(profile->session, operation->object_id)->group;
+	profile->saturated += operation_is_saturated(operation);
 	profile->samples++;
 	profile->cycles += (double)cursor->weight * operation->cycles[LATENCY_TOTAL];
 	group = tally_operation(&profile->groups, keys[profile->grouping], cursor, operation);
@@ -77,6 +79,7 @@ static json_object *group_row(const struct memory_profile *profile,
 
 	subject_to_json(row, profile->session, profile->grouping, group);
 	json_set(row, "share", json_real(group->cycles[LATENCY_TOTAL] / profile->cycles));
+	json_set_count(row, "saturated_samples", group->saturated);
 	json_set(row, "count", json_real(group->count));
 	json_set(row, "issue_cycles", json_real(group->cycles[LATENCY_ISSUE]));
 	json_set(row, "translation_cycles", json_real(group->cycles[LATENCY_TRANSLATION]));
@@ -137,7 +140,7 @@ static void add_group_row(struct table *table, const struct memory_profile *prof
 	table_cell(table, "%.1f%%", percent_of(total, profile->cycles));
 	table_text(table, format_count((uint64_t)total).text);
 	table_text(table, format_count(group->samples).text);
-	table_cell(table, "%.0f", total / group->count);
+	table_cell(table, "%.0f%s", total / group->count, group->saturated ? "+" : "");
 	table_cell(table, "%.0f", group->cycles[LATENCY_ISSUE] / group->count);
 	table_cell(table, "%.0f", group->cycles[LATENCY_TRANSLATION] / group->count);
 	table_cell(table, "%.0f", remaining_cycles(group) / group->count);
@@ -162,6 +165,10 @@ static void print_groups(struct view *view, const struct memory_profile *profile
 	if (!view->command->json)
 		say(STYLE_DIM,
 		    "EACH is the mean latency in cycles: waiting to ISSUE, translating the address, and the rest.\n");
+	if (!view->command->json && profile->saturated)
+		say(STYLE_DIM,
+		    "+ marks a lower bound: in %s samples the counter had reached its limit.\n",
+		    format_count(profile->saturated).text);
 	for (unsigned i = 0; i < MIN(ranked->len, lines); i++)
 		if (view->command->json)
 			json_stream_add(&view->rows, group_row(profile, ranked->pdata[i]));

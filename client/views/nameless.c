@@ -4,19 +4,21 @@
 
 #define MAX_NAMED_FILES 5
 
-/* `own` has the functions in the stacks of the process ?1. Trace keeps no list of a thread's
- * functions, so for a process that was traced it adds those of the files that it had mapped.
+/* `own` has the functions in the stacks of the process ?1. Trace and SPE keep no list of a thread's
+ * functions, so for a process that they saw it adds those of the files that it had mapped.
  */
-#define WITH_OWN_FUNCTIONS                                                                                     \
-	"WITH RECURSIVE subject AS (SELECT id, pid, calls FROM threads WHERE coalesce(pid = ?1, ?1 IS NULL))," \
-	" mapped AS (SELECT DISTINCT path FROM mappings WHERE pid IN (SELECT pid FROM subject)),"              \
-	" used(id) AS (SELECT frame_id FROM sample_rows WHERE thread_id IN (SELECT id FROM subject)"           \
-	"  UNION SELECT frame_id FROM wait_rows WHERE thread_id IN (SELECT id FROM subject)"                   \
-	"  UNION SELECT parent_id FROM frames JOIN used USING (id)),"                                          \
-	" own AS (SELECT name, symbol, image, image_id, kind, stripped, build_id, problem"                     \
-	"  FROM functions JOIN images ON images.id = image_id WHERE functions.id IN"                           \
-	"  (SELECT function_id FROM frames JOIN used USING (id) UNION ALL"                                     \
-	"   SELECT function_id FROM stack_rows WHERE thread_id IN (SELECT id FROM subject))"                   \
+#define WITH_OWN_FUNCTIONS                                                                                                 \
+	"WITH RECURSIVE subject AS (SELECT id, pid, calls, operations FROM threads WHERE coalesce(pid = ?1, ?1 IS NULL))," \
+	" mapped AS (SELECT DISTINCT path FROM mappings WHERE pid IN (SELECT pid FROM subject)),"                          \
+	" used(id) AS (SELECT frame_id FROM sample_rows WHERE thread_id IN (SELECT id FROM subject)"                       \
+	"  UNION SELECT frame_id FROM wait_rows WHERE thread_id IN (SELECT id FROM subject)"                               \
+	"  UNION SELECT parent_id FROM frames JOIN used USING (id)),"                                                      \
+	" own AS (SELECT name, symbol, image, image_id, kind, stripped, build_id, problem"                                 \
+	"  FROM functions JOIN images ON images.id = image_id WHERE functions.id IN"                                       \
+	"  (SELECT function_id FROM frames JOIN used USING (id) UNION ALL"                                                 \
+	"   SELECT function_id FROM stack_rows WHERE thread_id IN (SELECT id FROM subject))"                               \
+	"  OR functions.id IN (SELECT function_id FROM operation_sites)"                                                   \
+	"   AND (?1 IS NULL OR image IN mapped AND (SELECT max(operations) FROM subject))"                                 \
 	"  OR self_instructions AND (?1 IS NULL OR image IN mapped AND (SELECT max(calls) FROM subject)))"
 
 #define MAPS(pattern) "EXISTS (SELECT 1 FROM mapped WHERE path GLOB '" pattern "')"

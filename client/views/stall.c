@@ -10,36 +10,49 @@
  */
 #define MISSING_SHARE 50
 #define MISPREDICTED_SHARE 2
+/* In cycles. A core hides a miss that L2 serves. */
+#define MIN_MISS_COST 20
 /* A thread without samples in most parts of the stretch spent it waiting, and not on its loads. */
 #define PARTS 16
 
 struct stall_evidence {
 	GHashTable *misses, *mispredictions; /* by instruction */
 	uint64_t samples, mispredicted;
-	double cycles, miss_cycles;
+	double cycles, cache_cycles, tlb_cycles;
 	unsigned busy_parts; /* a bit for each */
 };
 
-static void take_operation(struct stall_evidence *evidence, const struct operation_cursor *cursor,
-			   const struct operation *operation)
+/* The wait to issue is a wait for another operation, which has samples of its own. */
+static void take_operation(struct stall_evidence *evidence, struct session *session,
+			   const struct operation_cursor *cursor, const struct operation *operation)
 {
-	const double cycles = (double)cursor->weight * operation->cycles[LATENCY_TOTAL];
+	const uint16_t *cycles = operation->cycles;
+	const int own = MAX(cycles[LATENCY_TOTAL] - cycles[LATENCY_ISSUE], 0);
+	const int translation = MIN(cycles[LATENCY_TRANSLATION], own);
+	const int tlb = operation->events & EVENT_TLB_WALK ? translation : 0;
+	const int cache = operation->events & EVENT_L1_REFILL ? own - translation : 0;
+	struct operation miss = *operation;
 	struct operation_tally *site;
 
 	evidence->samples++;
-	evidence->cycles += cycles;
+	evidence->cycles += (double)cursor->weight * own;
 	if (operation->kind == OPERATION_BRANCH && operation->events & EVENT_MISPREDICTED) {
 		evidence->mispredicted++;
 		tally_operation(&evidence->mispredictions, operation->site_id, cursor, operation);
 	}
-	if (!operation_is_access(operation) || !(operation->events & EVENT_L1_REFILL))
+	if (!operation_is_access(operation) || tlb + cache < MIN_MISS_COST)
 		return;
-	evidence->miss_cycles += cycles;
-	site = tally_operation(&evidence->misses, operation->site_id, cursor, operation);
-	tally_operation(&site->parts[0], operation->object_id, cursor, operation);
+	evidence->cache_cycles += (double)cursor->weight * cache;
+	evidence->tlb_cycles += (double)cursor->weight * tlb;
+	miss.cycles[LATENCY_TOTAL] = (uint16_t)(tlb + cache);
+	site = tally_operation(&evidence->misses, site_key(session, miss.site_id), cursor, &miss);
+	tally_operation(&site->parts[0], data_object(session, miss.object_id)->group, cursor,
+			&miss);
 	tally_operation(&site->parts[1],
-			g_quark_from_static_string(operation_origin(operation, cursor->midr).name),
-			cursor, operation);
+			tlb > cache ? 0
+				    : g_quark_from_static_string(
+					      operation_origin(&miss, cursor->midr).name),
+			cursor, &miss);
 }
 
 static void gather(struct stall_evidence *evidence, struct session *session,
@@ -55,30 +68,41 @@ static void gather(struct stall_evidence *evidence, struct session *session,
 	while ((operation = operation_cursor_next(&cursor))) {
 		if (operation->thread_id != thread->id || !(operation->events & EVENT_RETIRED))
 			continue;
-		take_operation(evidence, &cursor, operation);
+		take_operation(evidence, session, &cursor, operation);
 		if (!is_open)
 			evidence->busy_parts |=
 				1U << time_between(from_ns, operation->at_ns) / part_ns % PARTS;
 	}
 }
 
+static const char *kinds_of_miss(const struct stall_evidence *evidence)
+{
+	if (evidence->tlb_cycles < evidence->cache_cycles / 10)
+		return "cache";
+	return evidence->cache_cycles < evidence->tlb_cycles / 10 ? "TLB" : "cache and TLB";
+}
+
 static char *describe_misses(struct session *session, const struct stall_evidence *evidence)
 {
 	const struct operation_tally *site = tallies_top(evidence->misses, TALLY_CYCLES);
+	const double share =
+		percent_of(evidence->cache_cycles + evidence->tlb_cycles, evidence->cycles);
 	g_autofree char *where = NULL, *data = NULL;
+	const char *origin;
+	uint32_t object_id;
 
-	if (!site || site->samples < MIN_CULPRIT_SAMPLES ||
-	    percent_of(evidence->miss_cycles, evidence->cycles) < MISSING_SHARE)
+	if (!site || site->samples < MIN_CULPRIT_SAMPLES || share < MISSING_SHARE)
 		return NULL;
 	where = site_describe(session, site->site_id);
-	data = object_describe(session, tallies_top(site->parts[0], TALLY_CYCLES)->object_id);
+	object_id = tallies_top(site->parts[0], TALLY_CYCLES)->object_id;
+	data = object_describe(session, object_id);
+	origin = g_quark_to_string((GQuark)tallies_top(site->parts[1], TALLY_CYCLES)->key);
 	return g_strdup_printf(
-		"SPE finds that cache misses took %.0f%% of the latency of its %s sampled operations; the worst, with %.0f%%, is the %s of %s in %s, mostly from %s.",
-		percent_of(evidence->miss_cycles, evidence->cycles),
-		format_count(evidence->samples).text,
+		"SPE finds that %s misses took %.0f%% of the cycles that its %s sampled operations spent executing; the worst, with %.0f%%, is the %s of %s%s in %s, mostly %s%s.",
+		kinds_of_miss(evidence), share, format_count(evidence->samples).text,
 		percent_of(site->cycles[LATENCY_TOTAL], evidence->cycles),
-		operation_kind_name(site->kind), data, where,
-		g_quark_to_string((GQuark)tallies_top(site->parts[1], TALLY_CYCLES)->key));
+		operation_kind_name(site->kind), *data == '/' ? "data from " : "", data, where,
+		origin ? "from " : "translating its address", origin ?: "");
 }
 
 static char *describe_mispredictions(struct session *session, const struct stall_evidence *evidence)

@@ -12,6 +12,9 @@ char *spe_filters_describe(const struct spe_filters *filters)
 		g_string_append_printf(text, ",min_latency=%" PRIu64, filters->min_latency);
 	if (filters->events)
 		g_string_append_printf(text, ",event_filter=0x%" PRIx64, filters->events);
+	if (filters->excluded_events)
+		g_string_append_printf(text, ",inv_event_filter=0x%" PRIx64,
+				       filters->excluded_events);
 	return text->len ? g_strdup(text->str + 1) : NULL;
 }
 

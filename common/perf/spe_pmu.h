@@ -10,7 +10,7 @@
 /* They act on what was sampled. With no kind chosen, all kinds are kept. */
 struct spe_filters {
 	bool branches, loads, stores;
-	uint64_t min_latency, events;
+	uint64_t min_latency, events, excluded_events;
 };
 
 /* The period that the driver makes of @asked. */

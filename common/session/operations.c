@@ -29,17 +29,23 @@ const struct operation_site *operation_site(struct session *session, uint32_t id
 			      id < session->operation_sites->len ? id : 0);
 }
 
+/* Wherever its image is loaded, a variable keeps its place within a page. */
 static void read_objects(struct session *session)
 {
 	g_autoptr(sqlite3_stmt) rows = session_query(
-		session, "SELECT variable, path, start_address FROM data_objects ORDER BY id", "");
+		session,
+		"SELECT variable, path, start_address, min(id) OVER (PARTITION BY variable, path,"
+		" iif(variable IS NULL, start_address, start_address & 4095))"
+		" FROM data_objects ORDER BY id",
+		"");
 
 	session->data_objects = g_array_new(false, true, sizeof(struct data_object));
 	g_array_set_size(session->data_objects, 1);
 	while (session_next(session, rows)) {
 		const struct data_object object = { session_text(session, rows, 0),
 						    session_text(session, rows, 1),
-						    (uint64_t)sql_int64(rows, 2, 0) };
+						    (uint64_t)sql_int64(rows, 2, 0),
+						    (uint32_t)sql_int64(rows, 3, 0) };
 
 		g_array_append_val(session->data_objects, object);
 	}

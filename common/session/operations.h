@@ -17,6 +17,7 @@ struct operation_site {
 struct data_object {
 	const char *variable, *path; /* both NULL if it is not known */
 	uint64_t start;
+	uint32_t group; /* the id of the first that is the same thing, in whichever process */
 };
 
 const struct operation_site *operation_site(struct session *session, uint32_t id);

@@ -143,8 +143,14 @@ GArray *session_match_functions(struct session *session, const char *name)
 		add_matches(session, ids, "symbol = ?1", name);
 	if (!ids->len && strchr(name, '<'))
 		add_matches(session, ids, "instr(name, ' ' || ?1 || '(')", name);
+	/* Go's "main.(*List).Push" is also "main.(*List[...]).Push", and its star is no pattern. */
+	if (!ids->len && strstr(name, ")."))
+		add_matches(session, ids, "replace(name, '[...]).', ').') = ?1", name);
 	if (!ids->len && strpbrk(name, "*?"))
-		add_matches(session, ids, "name GLOB replace(?1, '[', '[[]')", name);
+		add_matches(session, ids,
+			    "name GLOB iif(?1 GLOB '*.([*]?*).*', replace(replace(?1, '[', '[[]'),"
+			    " '.(*', '.([*]'), replace(?1, '[', '[[]'))",
+			    name);
 	if (!ids->len && g_str_has_suffix(name, ")"))
 		add_c_matches(session, ids, name);
 	if (!ids->len)
@@ -175,6 +181,8 @@ static const char *other_causes(struct session *session)
 
 	if (session_next(session, query))
 		return "it may have been inlined, or be in code that `backtrail show` lists as missing";
+	if (session->best_source == SOURCE_SPE)
+		return "it may have been inlined, or not sampled";
 	return "it may have been inlined, or running throughout; `backtrail top` lists those that were seen";
 }
 

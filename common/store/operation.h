@@ -17,6 +17,7 @@ enum operation_flag {
 	OPERATION_HAS_SOURCE = 1 << 4,
 	OPERATION_CONDITIONAL = 1 << 5,
 	OPERATION_INDIRECT = 1 << 6,
+	OPERATION_ATOMIC = 1 << 7, /* it writes, even if it is a load */
 };
 
 /* The architecture's bits. */
@@ -46,6 +47,13 @@ struct operation {
 static inline bool operation_is_access(const struct operation *operation)
 {
 	return operation->kind == OPERATION_LOAD || operation->kind == OPERATION_STORE;
+}
+
+/* A counter of 12 or 16 bits sticks at its limit. */
+static inline bool operation_is_saturated(const struct operation *operation)
+{
+	return operation->cycles[LATENCY_TOTAL] == 0xfff ||
+	       operation->cycles[LATENCY_TOTAL] == 0xffff;
 }
 
 /* Some cores report unconditional branches as not taken. */

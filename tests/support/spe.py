@@ -11,6 +11,7 @@ from support.programs import TOP
 WORKLOAD = TOP / "tests/workloads/spe.c"
 N1, V2, UNKNOWN_CPU = 0x414FD0C1, 0x410FD4F1, 0x481FD010
 RETIRED, L1_ACCESS, L1_REFILL, NOT_TAKEN, MISPREDICTED, LAST_LEVEL, LAST_LEVEL_MISS = 2, 4, 8, 64, 128, 256, 512
+TLB_WALK = 32
 FROM_L1, FROM_PEER, FROM_DRAM = 0, 9, 14
 FIRST_TICK = 1_000_000
 
@@ -31,11 +32,13 @@ class Operation:
     tid: Optional[int] = TID
     ticks: Optional[int] = None
     extra: bytes = b""
+    issue: int = 2
 
     def encode(self) -> bytes:
-        kinds = {"other": b"\x48\0", "load": b"\x49\0", "store": b"\x49\1", "branch": b"\x4a\1"}
+        kinds = {"other": b"\x48\0", "load": b"\x49\0", "store": b"\x49\1", "branch": b"\x4a\1",
+                 "atomic": b"\x49\6"}
         data = pack("<BQ", 0xB0, self.pc | 1 << 63) + kinds[self.kind] + self.extra
-        data += pack("<BHBHBH", 0x52, self.events, 0x98, self.cycles, 0x99, 2)
+        data += pack("<BHBHBH", 0x52, self.events, 0x98, self.cycles, 0x99, self.issue)
         data += pack("<BI", 0x65, self.tid) if self.tid is not None else b""
         data += pack("<BQ", 0xB1 if self.kind == "branch" else 0xB2, self.operand) if self.kind != "other" else b""
         data += pack("<BB", 0x43, self.source) if self.source is not None else b""
@@ -55,9 +58,10 @@ def random_operations(seed: int, count: int, code: int, first_tick: int = FIRST_
 class SpeRecording(Recording):
     """A tick is a nanosecond."""
 
-    def __init__(self, version: int = 1, midr: int = N1, period: int = 1024, config: int = 1):
-        super().__init__()
-        self.period, self.config = period, config
+    def __init__(self, version: int = 1, midr: int = N1, period: int = 1024, config: int = 1, events: int = 0,
+                 excluded_events: int = 0):
+        super().__init__(attr_size=136)
+        self.period, self.config, self.events, self.excluded_events = period, config, events, excluded_events
         if version == 1:
             words = [PMU, 0]
             name = padded(f"0x{midr:016x}\0".encode(), 64)
@@ -69,7 +73,10 @@ class SpeRecording(Recording):
         self.add(70, pack(f"<{len(words) + 1}Q", 4, *words))
 
     def attr(self) -> bytes:
-        return super().attr()[:8] + pack("<QQ", self.config, self.period) + super().attr()[24:]
+        attr = bytearray(super().attr())
+        for offset, value in (8, self.config), (16, self.period), (56, self.events), (128, self.excluded_events):
+            attr[offset:offset + 8] = pack("<Q", value)
+        return bytes(attr)
 
     def thread(self, tid: int) -> None:
         self.event(7, pack("<4iQ", TID, TID, tid, TID, self.time + 1000))

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import pytest
 
-from support.perf_data import COLLISION, OVERWRITE, TID
+from support.perf_data import COLLISION, OVERWRITE, TID, TRUNCATED
 from support.programs import SHARED, TOP
 from support.spe import (FIRST_TICK, FROM_DRAM, FROM_L1, FROM_PEER, L1_ACCESS, L1_REFILL, LAST_LEVEL, LAST_LEVEL_MISS,
-                         MISPREDICTED, NOT_TAKEN, RETIRED, UNKNOWN_CPU, V2, WORKLOAD, Operation, SpeRecording, line_of,
-                         random_operations)
+                         MISPREDICTED, NOT_TAKEN, RETIRED, TLB_WALK, UNKNOWN_CPU, V2, WORKLOAD, Operation, SpeRecording,
+                         line_of, random_operations)
 
 EXPECTED = SHARED / "traces/spe/expected.tsv"
 ROWS = list(csv.DictReader(EXPECTED.open(), delimiter="\t")) if EXPECTED.exists() else [{"file": "none"}]
@@ -77,6 +77,44 @@ def test_a_cut_ring_gives_all_that_is_certain_and_invents_nothing(backtrail, tmp
     assert backtrail.value(session, "SELECT count(*) FROM gaps") == 0
 
 
+def encoded(operations):
+    return b"".join(operation.encode() for operation in operations)
+
+
+@pytest.mark.parametrize("clock", ["sound", "absent", "damaged"])
+def test_snapshots_lose_nothing_and_a_gap_lies_between_those_that_do_not_meet(backtrail, tmp_path, clock):
+    operations = [Operation(0x1000 + 4 * i, "load", 8, ticks=None if clock == "absent" else FIRST_TICK + i)
+                  for i in range(600)]
+    if clock == "damaged":
+        operations[199].ticks += 1 << 44
+    recording, held = SpeRecording(), 4096 // len(operations[0].encode())
+    for end in 200, 250, 600:
+        recording.run(encoded(operations[:end])[-4096:], flags=OVERWRITE)
+    session = load(backtrail, tmp_path, recording)
+    found = [(row["pc"] - 0x1000) // 4 for row in backtrail.sql(session, "SELECT address + 0 AS pc FROM operations")]
+    uncertain = {200 - held, 600 - held}
+    assert sorted(number for number in found if number not in uncertain) == [
+        *range(201 - held, 250), *range(601 - held, 600)]
+    assert backtrail.sql(session, "SELECT reason FROM gaps") == [{"reason": "overwritten"}]
+
+
+def test_a_full_ring_is_a_gap(backtrail, tmp_path):
+    before, after = (encoded(random_operations(1, 10, 0x1000, FIRST_TICK + start)) for start in (0, 5000))
+    recording = SpeRecording()
+    recording.run(before[:-12], flags=TRUNCATED)
+    recording.run(before, flags=0, cpu=1)
+    recording.run(after, len(before), flags=0)
+    assert backtrail.sql(load(backtrail, tmp_path, recording), "SELECT reason, from_ns, until_ns FROM gaps") == [
+        {"reason": "truncated", "from_ns": 800, "until_ns": 5000}]
+
+
+def test_the_least_period_of_an_old_header_is_among_the_capabilities(backtrail, traces, tmp_path):
+    data = (traces / "spe/board/snapshot.data").read_bytes()
+    at = data.index(b"256\0", data.rindex(b"min_interval"))
+    (tmp_path / "perf.data").write_bytes(data[:at] + b"4096" + data[at + 4:])
+    assert backtrail.value(backtrail.import_(tmp_path / "perf.data"), "SELECT min(weight) FROM operations") == 4096
+
+
 def test_records_may_span_the_stored_chunks(backtrail, tmp_path):
     operations = list(random_operations(1, 20000, 0x1000))
     (tmp_path / "long.SPE").write_bytes(b"".join(operation.encode() for operation in operations))
@@ -86,7 +124,8 @@ def test_records_may_span_the_stored_chunks(backtrail, tmp_path):
 
 
 def test_unknown_packets_are_skipped_and_damage_is_a_gap(backtrail, tmp_path):
-    extras = [b"", b"\xb6" + b"\x71" * 8, b"\x9e\x01\x01", b"\x22\xb1" + b"\1" * 8, b"", b"\xff", b"", b"", b"", b""]
+    extras = [b"", b"\xb6" + b"\x71" * 8, b"\x9e\x01\x01", b"\x22\xb1" + b"\1" * 8, b"\x44\x71\x5c\1\1", b"\xff",
+              b"", b"", b"", b""]
     operations = [Operation(0x1000 + 4 * i, ticks=FIRST_TICK + i, extra=extra) for i, extra in enumerate(extras)]
     operations[7].ticks += 1 << 40
     recording = SpeRecording()
@@ -181,11 +220,67 @@ def test_memory_names_the_load_the_variable_and_the_mapping_of_its_time(backtrai
     assert backtrail.json("memory", tmp_path / "sent.bundle", "--by", "data") == by_data
 
 
-@pytest.mark.parametrize("count, events, config", [(99, MISS, 1), (500, HIT, 1), (500, MISS, 1 << 33)],
-                         ids=["few samples", "hits", "filtered"])
-def test_show_blames_no_load_without_the_evidence(backtrail, tmp_path, program, count, events, config):
-    operations = [Operation(program.symbols["chase"], "load", program.symbols["nodes"], events, 300)] * count
-    assert "stall" not in backtrail.json("show", record(backtrail, tmp_path, program, operations, config=config))
+@pytest.mark.parametrize("count, events, issue, options", [
+    (99, MISS, 2, {}), (500, HIT, 2, {}), (500, MISS, 289, {}), (500, MISS, 2, {"config": 1 << 33}),
+    (500, MISS, 2, {"excluded_events": 64})], ids=["few samples", "hits", "waiting to issue", "filtered", "excluded"])
+def test_show_blames_no_load_without_the_evidence(backtrail, tmp_path, program, count, events, issue, options):
+    operations = [Operation(program.symbols["chase"], "load", program.symbols["nodes"], events, 300, issue=issue)]
+    assert "stall" not in backtrail.json("show", record(backtrail, tmp_path, program, operations * count, **options))
+
+
+def test_show_tells_a_tlb_miss_from_a_cache_miss(backtrail, tmp_path, program):
+    walk = Operation(program.symbols["chase"], "load", program.symbols["nodes"], HIT | TLB_WALK, 202,
+                     extra=b"\x9a\xbe\0")
+    assert re.search(r"that TLB misses took 95% .* load of nodes in chase .* translating its address",
+                     backtrail.json("show", record(backtrail, tmp_path, program, [walk] * 100))["stall"])
+
+
+def test_a_variable_is_one_row_for_all_processes_and_a_stuck_counter_is_marked(backtrail, tmp_path, program):
+    recording = SpeRecording()
+    for pid in range(TID, TID + 5):
+        recording.program(program.path, tid=pid)
+    recording.operations(Operation(program.symbols["chase"], "load", program.symbols["nodes"], MISS, 4091 + i,
+                                   tid=TID + i, ticks=FIRST_TICK + i) for i in range(5))
+    session = load(backtrail, tmp_path, recording, "--symfs", program.symfs)
+    (row,) = backtrail.json("memory", session, "--by", "data")
+    assert (row["variable"], row["samples"], row["saturated_samples"]) == ("nodes", 5, 1)
+    assert " 4093+ " in backtrail.run("memory", session).stdout
+    assert "SPE sampled no branch" in backtrail.run("export", session, "--format", "autofdo", status=1).stderr
+    assert "`backtrail memory`" in backtrail.run("export", session, "--format", "html", "-o", tmp_path / "page",
+                                                 status=1).stderr
+
+
+def test_show_says_that_a_sampled_program_lacks_names(backtrail, tmp_path, program):
+    (tmp_path / "bare").mkdir()
+    program.tool("strip", "-o", tmp_path / "bare/program")
+    session = record(backtrail, tmp_path, program, [Operation(program.symbols["chase"])])
+    assert not backtrail.json("show", session)["missing_names"]
+    session = backtrail.import_(tmp_path / "perf.data", "--symfs", tmp_path / "bare")
+    assert [row["path"] for row in backtrail.json("show", session)["missing_names"]] == ["/program"]
+
+
+def test_the_star_of_a_go_method_is_no_pattern(backtrail, tmp_path, program):
+    (tmp_path / "go").mkdir()
+    subprocess.run(["aarch64-linux-gnu-objcopy", "--redefine-sym", "chase=main.(*TLSConn).Read", "--redefine-sym",
+                    "count=main.(*Box[...]).Put", program.path, tmp_path / "go/program"], check=True)
+    record(backtrail, tmp_path, program, [Operation(program.symbols[name], "load") for name in ("chase", "count")])
+    session = backtrail.import_(tmp_path / "perf.data", "--symfs", tmp_path / "go")
+    for asked, found in ("main.(*Box).Put", "main.(*Box[...]).Put"), ("main.(*TLSConn).*", "main.(*TLSConn).Read"):
+        assert [row["function"] for row in backtrail.json("memory", session, "--function", asked)] == [found]
+    assert "no function" in backtrail.run("memory", session, "--function", "main.(*Conn).Read", status=1).stderr
+
+
+@pytest.mark.parametrize("midr, accesses, lines", [
+    (V2, [("load", MISS, FROM_PEER, 0)] * 20, 1),
+    (V2, [("load", MISS, FROM_PEER, 0)] + [("load", HIT, FROM_L1, 0)] * 3, 0),
+    (V2, [("load", MISS, FROM_PEER, 0)] + [("load", HIT, FROM_L1, 1)] * 50, 0),
+    (UNKNOWN_CPU, [("atomic", MISS, None, 0), ("atomic", MISS, None, 1)], 1)],
+    ids=["an unseen writer", "a thread that moved", "only read", "atomics"])
+def test_a_fight_needs_no_sampled_store(backtrail, tmp_path, program, midr, accesses, lines):
+    operations = [Operation(program.symbols["count"], kind, program.symbols["tallies"], events, 80, source, TID + side)
+                  for kind, events, source, side in accesses]
+    session = record(backtrail, tmp_path, program, operations, midr=midr)
+    assert len(backtrail.json("memory", session, "--by", "line")) == lines
 
 
 @pytest.mark.parametrize("midr", [V2, UNKNOWN_CPU])
@@ -220,3 +315,5 @@ def test_branches_and_their_profile(backtrail, tmp_path, program):
     assert {(int(start, 16) + base, int(count))
             for start, count in re.findall(r"^(\w+)-\w+:(\d+)$", profile, re.M)} == {
         (target, 1024 * taken), (pc + 4, 1024 * (300 - taken))}
+    biased = record(backtrail, tmp_path, program, operations, events=MISPREDICTED)
+    assert "not of all branches" in backtrail.run("export", biased, "--format", "autofdo").stderr

@@ -60,13 +60,16 @@ bool sampled_profile_read(struct session_profile *read, const struct export *exp
 {
 	AUTO_OPERATIONS struct operation_cursor cursor =
 		operation_cursor_open(export->session, TIME_MIN, TIME_MAX);
+	const char *filters = operation_sampling(export->session).filters;
 	const struct operation *operation;
+	bool has_branch = false;
 
 	while ((operation = operation_cursor_next(&cursor))) {
 		const struct operation_site *site =
 			operation_site(export->session, operation->site_id);
 		struct image *image = images_find(read->images, site->image_id);
 
+		has_branch |= operation->kind == OPERATION_BRANCH;
 		if (operation->kind != OPERATION_BRANCH || !(operation->events & EVENT_RETIRED) ||
 		    !image)
 			continue;
@@ -74,5 +77,9 @@ bool sampled_profile_read(struct session_profile *read, const struct export *exp
 		if (image->public.bytes)
 			add_branch(read->profile, image, site, operation, cursor.weight);
 	}
-	return session_check(export->session, error);
+	if (has_branch && filters && (strstr(filters, "event") || strstr(filters, "latency")))
+		log_warning("SPE kept only what passed %s, so the profile is not of all branches",
+			    filters);
+	return session_check(export->session, error) &&
+	       (has_branch || fail(error, "there is nothing to export: SPE sampled no branch"));
 }

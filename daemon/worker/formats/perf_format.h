@@ -26,6 +26,7 @@ enum perf_feature {
 	FEATURE_ARCH = 6,
 	FEATURE_CPUID = 9,
 	FEATURE_AUXTRACE = 18,
+	FEATURE_PMU_CAPS = 31,
 	FEATURE_BRANCH_LIST = 133, /* simpleperf's */
 };
 

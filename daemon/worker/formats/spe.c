@@ -118,16 +118,29 @@ static inline bool add_packet(struct spe_record *record, const struct spe_packet
 	return false;
 }
 
-bool spe_record_read(struct spe_record *record, const uint8_t *bytes, size_t size, uint64_t offset,
-		     size_t *at, size_t stop)
+/* Headers from 0x40 to 0xbf give their payload's size. Any other bad byte stays one. */
+static struct spe_packet skip_unknown(const uint8_t *bytes, size_t size)
+{
+	const bool is_extended = (bytes[0] & 0xfc) == 0x20;
+	const uint8_t header = bytes[is_extended];
+	const size_t whole = 1U + is_extended + (1U << (header >> 4 & 3));
+
+	return header >= 0x40 && header < 0xc0 && whole <= size
+		       ? (struct spe_packet){ SPE_PADDING, .size = whole }
+		       : (struct spe_packet){ SPE_BAD, .size = 1 };
+}
+
+bool spe_record_read(struct spe_record *record, enum spe_reading reading, const uint8_t *bytes,
+		     size_t size, uint64_t offset, size_t *at, size_t stop)
 {
 	size_t next = *at;
 	bool has_ended = false;
 
 	while (next < stop && !has_ended) {
-		const struct spe_packet packet =
-			read_packet(bytes + next, size - next, offset + next);
+		struct spe_packet packet = read_packet(bytes + next, size - next, offset + next);
 
+		if (G_UNLIKELY(packet.type == SPE_BAD) && reading == SPE_CERTAIN)
+			packet = skip_unknown(bytes + next, size - next);
 		has_ended = add_packet(record, &packet);
 		next += packet.size;
 	}

@@ -75,11 +75,18 @@ static inline uint64_t spe_address(uint64_t payload)
 					    : payload & SPE_ADDRESS_BITS;
 }
 
+enum spe_reading {
+	/* From the first byte, and without a record that nothing ends. An unknown packet is bad. */
+	SPE_AS_PERF,
+	/* From the first byte that is certain to start a record; an unended one is spoilt. */
+	SPE_CERTAIN,
+};
+
 /* Add packets to @record, from *@at on, until one ends it or *@at has reached @stop. Returns
  * whether it has ended. The other arguments are as for spe_packet_at().
  */
-bool spe_record_read(struct spe_record *record, const uint8_t *bytes, size_t size, uint64_t offset,
-		     size_t *at, size_t stop);
+bool spe_record_read(struct spe_record *record, enum spe_reading reading, const uint8_t *bytes,
+		     size_t size, uint64_t offset, size_t *at, size_t stop);
 
 /* Of bytes that may begin anywhere within a record: the first place at which one certainly starts,
  * or @size.

@@ -9,6 +9,9 @@
 
 #define MAX_RECORD_SIZE (64 * KIB)
 #define MAX_EVENTS 4096
+/* The build's kernel headers may be older than the field config3. */
+#define CONFIG3_OFFSET 128
+#define ATTR_ROOM MAX(sizeof(struct perf_event_attr), CONFIG3_OFFSET + sizeof(uint64_t))
 #define MAX_IDS (1 << 22)
 #define MAX_FEATURE_SIZE (1024 * MIB)
 /* Real records shrink by a few tens; this stops a small file from unpacking for hours. */
@@ -97,8 +100,8 @@ static bool add_event(struct perf_file *file, struct file_cursor attr_bytes, str
 	if (file->attrs->len == MAX_EVENTS ||
 	    g_hash_table_size(file->attrs_by_id) + ids.left / sizeof(uint64_t) > MAX_IDS)
 		return fail_too_many(error);
-	attr = g_new(struct perf_event_attr, 1);
-	cursor_take(&attr_bytes, attr, sizeof(*attr));
+	attr = g_malloc(ATTR_ROOM);
+	cursor_take(&attr_bytes, attr, ATTR_ROOM);
 	g_ptr_array_add(file->attrs, attr);
 	while (ids.left >= sizeof(uint64_t))
 		g_hash_table_insert(file->attrs_by_id, GSIZE_TO_POINTER(cursor_u64(&ids)), attr);
@@ -214,6 +217,50 @@ void perf_file_free(struct perf_file *file)
 GBytes *perf_file_feature(const struct perf_file *file, enum perf_feature feature)
 {
 	return file->features[feature].size ? read_section(file, file->features[feature]) : NULL;
+}
+
+uint64_t perf_attr_config3(const struct perf_event_attr *attr)
+{
+	uint64_t value;
+
+	memcpy(&value, (const uint8_t *)attr + CONFIG3_OFFSET, sizeof(value));
+	return value;
+}
+
+static char *cursor_text(struct file_cursor *cursor)
+{
+	const size_t size = cursor_u32(cursor);
+	char *text = g_strndup(cursor->left ? (const char *)cursor->at : "",
+			       MIN(MIN(size, cursor->left), 256));
+
+	cursor_skip(cursor, size);
+	return text;
+}
+
+/* Each PMU has its capabilities, as names and values, and then its own name. */
+uint64_t perf_file_capability(const struct perf_file *file, const char *pmu_prefix,
+			      const char *wanted)
+{
+	g_autoptr(GBytes) feature = perf_file_feature(file, FEATURE_PMU_CAPS);
+	struct file_cursor rest = cursor_over(feature);
+	uint64_t largest = 0;
+
+	for (uint32_t pmus = cursor_u32(&rest); pmus && rest.left; pmus--) {
+		g_autofree char *pmu = NULL;
+		uint64_t found = 0;
+
+		for (uint32_t count = cursor_u32(&rest); count && rest.left; count--) {
+			g_autofree char *name = cursor_text(&rest);
+			g_autofree char *value = cursor_text(&rest);
+
+			if (strcmp(name, wanted) == 0)
+				found = g_ascii_strtoull(value, NULL, 10);
+		}
+		pmu = cursor_text(&rest);
+		if (g_str_has_prefix(pmu, pmu_prefix))
+			largest = MAX(largest, found);
+	}
+	return largest;
 }
 
 char *perf_file_text(const struct perf_file *file, enum perf_feature which)

@@ -62,3 +62,8 @@ bool perf_file_walk(struct perf_file *file, perf_record_fn *take, void *context,
 GBytes *perf_file_feature(const struct perf_file *file, enum perf_feature feature);
 /* The same for one that is a string. */
 char *perf_file_text(const struct perf_file *file, enum perf_feature which);
+/* The largest value of the capability @wanted among those PMUs; 0 if the file has none. */
+uint64_t perf_file_capability(const struct perf_file *file, const char *pmu_prefix,
+			      const char *wanted);
+/* Of one of a file's `attrs`. */
+uint64_t perf_attr_config3(const struct perf_event_attr *attr);

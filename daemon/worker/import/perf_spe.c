@@ -12,7 +12,14 @@
 struct ring_flags {
 	uint64_t collisions, losses;
 	bool is_overwritten;
+	GQueue loss_offsets; /* those that no piece has passed yet */
 };
+
+static void ring_flags_free(void *flags)
+{
+	g_queue_clear(&((struct ring_flags *)flags)->loss_offsets);
+	g_free(flags);
+}
 
 static int ring_key(int cpu, int tid, bool per_thread)
 {
@@ -21,7 +28,7 @@ static int ring_key(int cpu, int tid, bool per_thread)
 
 static GHashTable *count_flags(const struct perf_recording *recording, bool per_thread)
 {
-	GHashTable *rings = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	GHashTable *rings = g_hash_table_new_full(NULL, NULL, NULL, ring_flags_free);
 
 	for (unsigned i = 0; i < recording->events->len; i++) {
 		const struct aux_event *event =
@@ -34,6 +41,9 @@ static GHashTable *count_flags(const struct perf_recording *recording, bool per_
 		flags->collisions += !!(event->aux.flags & PERF_AUX_FLAG_COLLISION);
 		flags->losses += !!(event->aux.flags & PERF_AUX_FLAG_TRUNCATED);
 		flags->is_overwritten |= !!(event->aux.flags & PERF_AUX_FLAG_OVERWRITE);
+		if (event->aux.flags & PERF_AUX_FLAG_TRUNCATED && !flags->is_overwritten)
+			g_queue_push_tail(&flags->loss_offsets,
+					  GSIZE_TO_POINTER(event->aux.offset + event->aux.size));
 	}
 	return rings;
 }
@@ -51,7 +61,8 @@ static int64_t machine_midr(const struct perf_file *file)
 static struct spe_cpu describe_cpu(const struct perf_recording *recording, int cpu)
 {
 	const struct spe_cpu *cpus = (const struct spe_cpu *)recording->spe_cpus->data;
-	struct spe_cpu found = { cpu, machine_midr(recording->file), recording->spe_pmu_type, 0 };
+	struct spe_cpu found = { cpu, machine_midr(recording->file), recording->spe_pmu_type,
+				 perf_file_capability(recording->file, "arm_spe", "min_interval") };
 
 	for (unsigned i = 0; i < recording->spe_cpus->len; i++) {
 		if (cpus[i].cpu == cpu)
@@ -77,25 +88,37 @@ static int64_t add_unit(const struct perf_recording *recording, int cpu,
 		if (attr->type != model.pmu_type)
 			continue;
 		unit.period = spe_real_period(attr->sample_period, model.least_period);
-		unit.filters =
-			(struct spe_filters){ attr->config >> BRANCH_FILTER_BIT & 1,
-					      attr->config >> LOAD_FILTER_BIT & 1,
-					      attr->config >> STORE_FILTER_BIT & 1,
-					      attr->config2 & MIN_LATENCY_MASK, attr->config1 };
+		unit.filters = (struct spe_filters){ attr->config >> BRANCH_FILTER_BIT & 1,
+						     attr->config >> LOAD_FILTER_BIT & 1,
+						     attr->config >> STORE_FILTER_BIT & 1,
+						     attr->config2 & MIN_LATENCY_MASK,
+						     attr->config1,
+						     perf_attr_config3(attr) };
 	}
 	return raw_add_spe_unit(raw, &unit, error);
 }
 
-/* A snapshot of a ring that has wrapped is the whole ring, from its head on. */
-static bool may_be_cut(const struct aux_piece *piece, const struct ring_flags *flags)
+/* A snapshot of a ring that has wrapped is the whole ring, from its head on. A ring that was full
+ * stays stopped until perf has read it, so that loss lies between two pieces.
+ */
+static enum raw_loss loss_before(const struct aux_piece *piece, struct ring_flags *flags)
 {
-	return flags->is_overwritten && !(piece->size & (piece->size - 1));
+	enum raw_loss loss = RAW_LOSS_NONE;
+
+	if (flags->is_overwritten && !(piece->size & (piece->size - 1)))
+		return RAW_LOSS_OVERWRITTEN;
+	while (flags->loss_offsets.length &&
+	       GPOINTER_TO_SIZE(g_queue_peek_head(&flags->loss_offsets)) <= piece->start) {
+		g_queue_pop_head(&flags->loss_offsets);
+		loss = RAW_LOSS_TRUNCATED;
+	}
+	return loss;
 }
 
 bool perf_spe_write(const struct perf_recording *recording, const struct import_target *target,
 		    GError **error)
 {
-	static const struct ring_flags no_flags;
+	struct ring_flags no_flags = { 0 };
 	const struct aux_piece *pieces = (const struct aux_piece *)recording->pieces->data;
 	const bool per_thread = recording->pieces->len && pieces[0].cpu < 0;
 	g_autoptr(GHashTable) rings = count_flags(recording, per_thread);
@@ -105,7 +128,7 @@ bool perf_spe_write(const struct perf_recording *recording, const struct import_
 	for (unsigned i = 0; i < recording->pieces->len; i++) {
 		const struct aux_piece *piece = &pieces[i];
 		void *key = GINT_TO_POINTER(ring_key(piece->cpu, piece->tid, per_thread));
-		const struct ring_flags *flags = g_hash_table_lookup(rings, key) ?: &no_flags;
+		struct ring_flags *flags = g_hash_table_lookup(rings, key) ?: &no_flags;
 		const struct raw_run run = {
 			.buffer = (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(units, key))
 					  ?: add_unit(recording, piece->cpu, flags, target->raw,
@@ -113,7 +136,7 @@ bool perf_spe_write(const struct perf_recording *recording, const struct import_
 			.tid = per_thread ? piece->tid : -1,
 			.from_ns = NO_TIME,
 			.until_ns = NO_TIME,
-			.loss = may_be_cut(piece, flags) ? RAW_LOSS_OVERWRITTEN : RAW_LOSS_NONE,
+			.loss = loss_before(piece, flags),
 		};
 
 		g_hash_table_insert(units, key, GSIZE_TO_POINTER(run.buffer));

@@ -1,25 +1,32 @@
 /* A symbol table does not say why two names are at one place. A library spells one function in
- * several ways, which are weak, reserved or of an old version; any other names are taken to be of
- * functions that the compiler or the linker folded into one.
+ * several ways, which are of an old version, or are alike and weak or reserved; any other names are
+ * taken to be of functions that the compiler or the linker folded into one.
  */
 #include <string.h>
 
 #include "daemon/worker/symbols/table.h"
 
-static bool is_only_a_spelling(const struct label *label)
+/* Such as "puts" and "_IO_puts", or "open" and "__open64". */
+static bool are_alike(const char *a, const char *b)
+{
+	return strcasestr(a, b + strspn(b, "_")) || strcasestr(b, a + strspn(a, "_"));
+}
+
+static bool is_only_a_spelling(const struct label *label, const struct label *chosen)
 {
 	if (label->is_outdated || strstr(label->name, ".localalias"))
 		return true;
 	if (g_str_has_prefix(label->name, "_Z") || g_str_has_prefix(label->name, "_R"))
 		return false;
-	return label->name[0] == '_' || label->binding == LABEL_WEAK;
+	return (label->name[0] == '_' || label->binding == LABEL_WEAK) &&
+	       are_alike(label->name, chosen->name);
 }
 
 static bool is_folded_into(const struct label *label, const struct label *chosen)
 {
 	return label->type == chosen->type &&
 	       (label->type == LABEL_FUNCTION || label->type == LABEL_VARIANT) &&
-	       !is_only_a_spelling(label);
+	       !is_only_a_spelling(label, chosen);
 }
 
 void symbols_keep_aliases(struct symbols *symbols, const GArray *labels)

@@ -7,7 +7,7 @@
 volatile long sink, unknown_number = SYS_getuid;
 
 SEPARATE long check_order(long value);
-SEPARATE long check_user(long value);
+SEPARATE __attribute__((weak)) long check_user(long value);
 SEPARATE long check_cart(long value);
 
 long check_order(long value)

@@ -9,7 +9,7 @@
 
 /* One CPU's records, or one thread's. */
 struct unit_state {
-	int cpu;
+	const struct spe_run *last_run;
 	uint64_t operations, last_ticks;
 	int64_t from_ns, until_ns; /* what they cover, on the clock of ID.raw */
 	int64_t last_ns;	   /* of the last operation, or NO_TIME */
@@ -25,7 +25,7 @@ struct spe_decoder {
 
 	const struct spe_run *run;
 	struct unit_state *unit;
-	bool may_repeat;	/* the run's first records may have been in the one before it too */
+	uint64_t repeats;	/* how many more of its records were in the run before it too */
 	struct spe_record held; /* until the next shows that its time is in order */
 
 	struct thread_row *thread;
@@ -93,8 +93,10 @@ static struct operation operation_of(const struct spe_record *record)
 	const enum spe_field operand = class == SPE_CLASS_BRANCH ? SPE_TARGET : SPE_DATA_VIRTUAL;
 	struct operation operation = { .events = record->values[SPE_EVENT_BITS] };
 
-	if (class == SPE_CLASS_ACCESS)
+	if (class == SPE_CLASS_ACCESS) {
 		operation.kind = subclass & 1 ? OPERATION_STORE : OPERATION_LOAD;
+		operation.flags = (subclass & 0xe6) == 6 ? OPERATION_ATOMIC : 0;
+	}
 	if (class == SPE_CLASS_BRANCH) {
 		operation.kind = OPERATION_BRANCH;
 		operation.flags = (uint16_t)((subclass & 1 ? OPERATION_CONDITIONAL : 0) |
@@ -178,10 +180,10 @@ static bool take_record(void *context, const struct spe_record *record, GError *
 	const bool is_usable = spe_record_is_sound(record) &&
 			       is_within_run(decoder->run, spe_record_time(decoder->run, record));
 
-	decoder->may_repeat &= !is_usable || !spe_has(record, SPE_TICKS) ||
-			       record->values[SPE_TICKS] <= decoder->unit->last_ticks;
-	if (decoder->may_repeat)
+	if (decoder->repeats) {
+		decoder->repeats--;
 		return true;
+	}
 	if (!release_held(decoder, is_usable ? record : NULL, error))
 		return false;
 	decoder->held = *record;
@@ -198,7 +200,8 @@ static struct unit_state *unit_of(struct spe_decoder *decoder, const struct spe_
 
 	if (!unit) {
 		unit = g_new(struct unit_state, 1);
-		*unit = (struct unit_state){ run->cpu, .from_ns = TIME_MAX, .until_ns = TIME_MIN,
+		*unit = (struct unit_state){ .from_ns = TIME_MAX,
+					     .until_ns = TIME_MIN,
 					     .last_ns = NO_TIME };
 		if (run->loss == RAW_LOSS_NONE && run->from_ns != TIME_MIN)
 			unit->from_ns = run->from_ns;
@@ -212,20 +215,37 @@ static struct unit_state *unit_of(struct spe_decoder *decoder, const struct spe_
 /* Each of perf's snapshots holds the whole ring, so two may overlap. A loss may cut a record short,
  * which is then part of its gap.
  */
-static bool decode_run(struct spe_decoder *decoder, const struct spe_run *run, bool ends_in_loss,
-		       GError **error)
+static bool decode_run(struct spe_decoder *decoder, const struct spe_run *run, GError **error)
 {
-	decoder->run = run;
-	decoder->unit = unit_of(decoder, run);
-	decoder->may_repeat = run->loss == RAW_LOSS_OVERWRITTEN && decoder->unit->operations;
-	if (run->loss == RAW_LOSS_TRUNCATED)
-		decoder->unit->gap = GAP_TRUNCATED;
+	struct unit_state *unit = unit_of(decoder, run);
+	sqlite3 *raw = decoder->writer->input->raw;
+	bool follows_on = true;
+
+	if (run->loss == RAW_LOSS_OVERWRITTEN && unit->operations &&
+	    !spe_run_overlap(raw, unit->last_run, run, &decoder->repeats, &follows_on, error))
+		return false;
+	if (!follows_on || run->loss == RAW_LOSS_TRUNCATED)
+		unit->gap = follows_on ? GAP_TRUNCATED : GAP_OVERWRITTEN;
+	decoder->run = unit->last_run = run;
+	decoder->unit = unit;
 	decoder->held.fields = 0;
 	decoder->thread = NULL;
-	return spe_run_records(decoder->writer->input->raw, run, SPE_CERTAIN, take_record, decoder,
-			       error) &&
-	       release_held(decoder, NULL, error) && flush_chunk(decoder, error) &&
-	       (ends_in_loss || close_gap(decoder, run->until_ns, error));
+	return spe_run_records(raw, run, SPE_CERTAIN, take_record, decoder, error) &&
+	       release_held(decoder, NULL, error) && flush_chunk(decoder, error);
+}
+
+static bool close_last_gaps(struct spe_decoder *decoder, GError **error)
+{
+	GHashTableIter each;
+	void *unit;
+
+	g_hash_table_iter_init(&each, decoder->units);
+	while (g_hash_table_iter_next(&each, NULL, &unit)) {
+		decoder->unit = unit;
+		if (!close_gap(decoder, decoder->unit->last_run->until_ns, error))
+			return false;
+	}
+	return true;
 }
 
 struct first_time {
@@ -322,14 +342,6 @@ static bool add_units(struct spe_decoder *decoder, GError **error)
 			 error));
 }
 
-static bool is_before_loss(const GArray *runs, unsigned index)
-{
-	const struct spe_run *run = &g_array_index(runs, struct spe_run, index);
-
-	return index + 1 < runs->len && run[1].unit == run->unit &&
-	       run[1].loss == RAW_LOSS_TRUNCATED;
-}
-
 bool operations_decode(struct session_writer *writer, GError **error)
 {
 	g_autoptr(GArray) runs = spe_runs_load(writer->input->raw, error);
@@ -347,8 +359,8 @@ bool operations_decode(struct session_writer *writer, GError **error)
 	decoder->gap_rows = (struct sql_table){ .db = writer->db, .name = "gaps" };
 	choose_origin(writer, runs);
 	for (unsigned i = 0; is_decoded && i < runs->len; i++)
-		is_decoded = decode_run(decoder, &g_array_index(runs, struct spe_run, i),
-					is_before_loss(runs, i), error);
+		is_decoded = decode_run(decoder, &g_array_index(runs, struct spe_run, i), error);
+	is_decoded = is_decoded && close_last_gaps(decoder, error);
 	sql_table_clear(&decoder->chunk_rows);
 	sql_table_clear(&decoder->gap_rows);
 	return is_decoded && add_units(decoder, error);

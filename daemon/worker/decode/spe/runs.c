@@ -8,6 +8,7 @@ struct run_reader {
 	spe_record_fn *take_record;
 	spe_packet_fn *take_packet;
 	void *context;
+	enum spe_reading reading;
 	bool seeks_record;
 	struct spe_record record;
 
@@ -77,8 +78,8 @@ static bool advance_by_records(struct run_reader *reader, size_t stop, GError **
 {
 	struct spe_record *record = &reader->record;
 
-	while (spe_record_read(record, reader->bytes, reader->size, reader->offset, &reader->at,
-			       stop)) {
+	while (spe_record_read(record, reader->reading, reader->bytes, reader->size, reader->offset,
+			       &reader->at, stop)) {
 		if (!reader->take_record(reader->context, record, error))
 			return false;
 		record->fields = record->contexts = 0;
@@ -94,6 +95,7 @@ bool spe_run_records(sqlite3 *raw, const struct spe_run *run, enum spe_reading r
 		advance_by_records,
 		.take_record = take,
 		.context = context,
+		.reading = reading,
 		.seeks_record = reading == SPE_CERTAIN && run->loss == RAW_LOSS_OVERWRITTEN,
 	};
 
@@ -127,6 +129,50 @@ bool spe_run_packets(sqlite3 *raw, const struct spe_run *run, spe_packet_fn *tak
 		raw, run,
 		&(struct run_reader){ advance_by_packets, .take_packet = take, .context = context },
 		error);
+}
+
+struct overlap_search {
+	uint64_t trail,
+		wanted; /* a hash of the last sound records, and that of the earlier run's */
+	uint64_t records, repeats, matches;
+};
+
+/* A timestamp makes a record unique. Without one it takes many: sixteen, by this shift. */
+static bool extend_trail(void *context, const struct spe_record *record, UNUSED GError **error)
+{
+	struct overlap_search *search = context;
+	uint64_t hash = record->fields;
+
+	search->records++;
+	if (!spe_record_is_sound(record))
+		return true;
+	for (unsigned field = 0; field < N_SPE_FIELDS; field++)
+		if (spe_has(record, field)) {
+			hash = (hash ^ record->values[field]) * UINT64_C(0x9e3779b97f4a7c15);
+			hash ^= hash >> 32;
+		}
+	search->trail = hash + (spe_has(record, SPE_TICKS) ? 0 : search->trail << 4);
+	if (search->trail == search->wanted) {
+		search->repeats = search->records;
+		search->matches++;
+	}
+	return true;
+}
+
+/* Of several places that fit, the last counts no record twice. */
+bool spe_run_overlap(sqlite3 *raw, const struct spe_run *before, const struct spe_run *run,
+		     uint64_t *ret_repeats, bool *ret_follows_on, GError **error)
+{
+	struct overlap_search search = { 0 };
+
+	if (!spe_run_records(raw, before, SPE_CERTAIN, extend_trail, &search, error))
+		return false;
+	search = (struct overlap_search){ .wanted = search.trail };
+	if (!spe_run_records(raw, run, SPE_CERTAIN, extend_trail, &search, error))
+		return false;
+	*ret_repeats = search.repeats;
+	*ret_follows_on = search.matches == 1;
+	return true;
 }
 
 bool spe_record_is_sound(const struct spe_record *record)

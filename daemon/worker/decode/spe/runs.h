@@ -22,17 +22,17 @@ typedef bool spe_record_fn(void *context, const struct spe_record *record, GErro
 typedef bool spe_packet_fn(void *context, const struct spe_packet *packet, const uint8_t *bytes,
 			   uint64_t offset);
 
-enum spe_reading {
-	SPE_AS_PERF, /* from the first byte, and without a record that nothing ends */
-	SPE_CERTAIN, /* from the first that is certain to start a record; an unended one is spoilt
-		      */
-};
-
 /* Both return false, with no error, if @take stopped them without one. */
 bool spe_run_records(sqlite3 *raw, const struct spe_run *run, enum spe_reading reading,
 		     spe_record_fn *take, void *context, GError **error);
 bool spe_run_packets(sqlite3 *raw, const struct spe_run *run, spe_packet_fn *take, void *context,
 		     GError **error);
+
+/* How many of @run's first records the snapshot @before it holds too. *@ret_follows_on is false if
+ * some may be missing between the two.
+ */
+bool spe_run_overlap(sqlite3 *raw, const struct spe_run *before, const struct spe_run *run,
+		     uint64_t *ret_repeats, bool *ret_follows_on, GError **error);
 
 bool spe_record_is_sound(const struct spe_record *record);
 /* On the clock of ID.raw, or NO_TIME. */
