@@ -20,6 +20,9 @@ function positionText(position, step = 1) {
 
 const momentText = position => about.isTime ? positionText(position) : `instruction ${count(position)}`;
 
+// In a bundle of one process, all others have the largest tid.
+const wakerText = tid => tid === 2 ** 31 - 1 ? "another process" : `tid ${tid}`;
+
 // What follows the name.
 function measuresText(call) {
   const { track, row } = call, flags = track.flags[row], measure = track.instructions[row], parts = [];
@@ -27,7 +30,7 @@ function measuresText(call) {
   if (about.isTime) parts.push(`${flags & (FROM_STACK | NO_ENTRY | NO_EXIT | CUT) ? "at least " : ""}${lengthText(lengthOf(call))}`);
   if (flags & FROM_STACK) parts.push("entered before the trace");
   else parts.push(`${flags & (NO_ENTRY | CUT) ? "seen " : ""}from ${momentText(track.start[row])}`);
-  if (track.source === "waits") parts.push(measure ? `waiting until tid ${measure} woke it` : "waiting");
+  if (track.source === "waits") parts.push(measure ? `waiting until ${wakerText(measure)} woke it` : "waiting");
   else parts.push(counted(measure, track.source === "samples" ? "sample" : "instruction"));
   if (track.offCpu[row]) parts.push(`${lengthText(track.offCpu[row])} off the CPU`);
   return parts.join(", ");

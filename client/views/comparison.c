@@ -6,6 +6,8 @@
 #define LEAST_CHANGE 0.1
 /* Of two shares that are really equal, one pair in 370 is this many standard errors apart. */
 #define STANDARD_ERRORS 3.0
+/* By this factor a part of a call must outlast all other calls, to be shown in their place. */
+#define OUTLASTING 2
 
 static struct compared_side measure_side(const struct comparison *comparison, int side,
 					 const char *name)
@@ -16,7 +18,7 @@ static struct compared_side measure_side(const struct comparison *comparison, in
 	const double divisor = (double)(comparison->basis == PER_CALL	     ? known.calls
 					: comparison->basis == PER_ROOT_CALL ? profile->roots
 									     : profile->weight);
-	struct compared_side measured = { totals, (double)known.calls, NAN, NAN };
+	struct compared_side measured = { totals, (double)known.calls, NAN, NAN, false };
 
 	if (divisor <= 0)
 		return measured;
@@ -28,6 +30,26 @@ static struct compared_side measure_side(const struct comparison *comparison, in
 		(comparison->by_time ? (double)known.self_ns : (double)known.self_instructions) /
 		divisor;
 	return measured;
+}
+
+static double length_of(const struct comparison *comparison, struct longest_call call)
+{
+	return comparison->by_time ? (double)call.ns : (double)call.instructions;
+}
+
+/* A hang is a call that has not ended, and no mean of whole calls shows it. */
+static void prefer_long_part(const struct comparison *comparison, struct compared_side *side,
+			     const struct named_totals *other)
+{
+	double part, others;
+
+	if (comparison->basis != PER_CALL || !side->totals || !other || !other->calls)
+		return;
+	part = length_of(comparison, side->totals->longest_part);
+	others = MAX(length_of(comparison, other->longest_whole),
+		     length_of(comparison, other->longest_part));
+	if (part > OUTLASTING * MAX(others, length_of(comparison, side->totals->longest_whole)))
+		*side = (struct compared_side){ side->totals, 1, part, NAN, true };
 }
 
 static bool may_be_chance(const struct comparison *comparison, double a, double b)
@@ -68,6 +90,8 @@ static void add_function(const struct comparison *comparison, GArray *functions,
 							 measure_side(comparison, SIDE_B, name) } };
 	const struct compared_side *a = &function.sides[SIDE_A], *b = &function.sides[SIDE_B];
 
+	prefer_long_part(comparison, &function.sides[SIDE_A], b->totals);
+	prefer_long_part(comparison, &function.sides[SIDE_B], a->totals);
 	function.verdict = judge(comparison, a, b);
 	function.impact = ABS(known_or_zero(b->cost) - known_or_zero(a->cost));
 	if (comparison->basis == PER_CALL)

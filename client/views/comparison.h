@@ -26,6 +26,7 @@ struct compared_side {
 	const struct named_totals *totals; /* NULL if the function was not seen */
 	double calls;			   /* with PER_ROOT_CALL, in each of those */
 	double cost, self_cost;		   /* NAN if unknown */
+	bool is_partial; /* the cost is that of one call, of which the trace has only a part */
 };
 
 struct compared_function {

@@ -68,6 +68,11 @@ static bool has_measured_times(const struct view *view)
 	return g_strcmp0(view->session->time_source, "counter") == 0;
 }
 
+static bool has_only_ticks(const struct view *view)
+{
+	return g_strcmp0(view->session->time_source, "ticks") == 0;
+}
+
 /* Returns the view that failed, or NULL. */
 static struct view *measure_sides(struct diff *diff, const char *weight, bool kernel)
 {
@@ -92,6 +97,12 @@ static struct view *measure_sides(struct diff *diff, const char *weight, bool ke
 		else if (comparison->by_time && !view->session->has_times)
 			set_error(&view->error, 0, "%s has no times to weigh by",
 				  name_of(view).text);
+		else if (comparison->by_time && has_only_ticks(view) &&
+			 !has_only_ticks(&diff->views[!side]))
+			set_error(
+				&view->error, 0,
+				"the times of %s are ticks of an unknown rate, and the other's are not",
+				name_of(view).text);
 		else if (comparison->basis == PER_ROOT_CALL && !profile->roots)
 			set_error(
 				&view->error, 0,
@@ -107,11 +118,13 @@ static struct view *measure_sides(struct diff *diff, const char *weight, bool ke
 	return NULL;
 }
 
-static const char *unit_name(const struct comparison *comparison)
+static const char *unit_name(const struct diff *diff)
 {
-	return comparison->basis == SHARE_OF_SAMPLES ? "share"
-	       : comparison->by_time		     ? "ns"
-						     : "instructions";
+	if (diff->comparison.basis == SHARE_OF_SAMPLES)
+		return "share";
+	if (!diff->comparison.by_time)
+		return "instructions";
+	return has_only_ticks(&diff->views[SIDE_A]) ? "ticks" : "ns";
 }
 
 static void side_to_json(json_object *object, const struct diff *diff, int side)
@@ -129,6 +142,10 @@ static void side_to_json(json_object *object, const struct diff *diff, int side)
 	if (diff->comparison.basis == PER_ROOT_CALL) {
 		json_set_count(object, "calls", profile->roots);
 		json_set_count(object, "partial_calls", profile->partial_roots);
+		json_set_count(object, "longest_partial",
+			       diff->comparison.by_time
+				       ? (uint64_t)profile->longest_partial_root.ns
+				       : profile->longest_partial_root.instructions);
 	}
 }
 
@@ -144,6 +161,7 @@ static json_object *cost_to_json(const struct comparison *comparison,
 	else
 		json_set_count(object, "calls", side->totals->calls);
 	json_set(object, "cost", json_real(side->cost));
+	json_set_bool(object, "partial", side->is_partial);
 	json_set(object, "self_cost", json_real(side->self_cost));
 	return object;
 }
@@ -154,7 +172,7 @@ static void print_json(const struct diff *diff, const GArray *functions)
 	json_object *result = json_object_new_object(), *rows;
 
 	json_set_text(result, "source", source_kind_name(diff->views[SIDE_A].filter->source));
-	json_set_text(result, "unit", unit_name(&diff->comparison));
+	json_set_text(result, "unit", unit_name(diff));
 	json_set_text(result, "function", diff->views[SIDE_A].filter->function);
 	side_to_json(json_set_object(result, "a"), diff, SIDE_A);
 	side_to_json(json_set_object(result, "b"), diff, SIDE_B);
@@ -189,8 +207,13 @@ static void say_side(const struct diff *diff, int side)
 				view_is_sampled(view) ? "samples" : "instructions");
 	say(STYLE_BOLD, "%c: %s, %s: %s\n", 'A' + side, name_of(view).text, who, extent->str);
 	if (profile->partial_roots)
-		say(STYLE_ALERT, "   Left out: %s that the trace has only a part of.\n",
-		    format_count(profile->partial_roots).text);
+		say(STYLE_ALERT,
+		    "   Left out: %s that the trace has only a part of; the longest part has %s%s.\n",
+		    format_count(profile->partial_roots).text,
+		    diff->comparison.by_time
+			    ? format_duration(profile->longest_partial_root.ns).text
+			    : format_count(profile->longest_partial_root.instructions).text,
+		    diff->comparison.by_time ? "" : " instructions");
 	if (profile->gaps)
 		say(STYLE_ALERT, "   Not counted: what ran in %s %s.\n",
 		    format_count(profile->gaps).text, profile->gaps == 1 ? "gap" : "gaps");
@@ -264,7 +287,10 @@ static void add_row(struct table *table, const struct comparison *comparison,
 				 comparison->basis == SHARE_OF_SAMPLES
 					 ? (double)side->totals->instructions
 					 : side->calls);
-	table_text(table, function->name);
+	table_cell(table, "%s%s", function->name,
+		   b->is_partial   ? " (in B, a part of one call: it took at least that)"
+		   : a->is_partial ? " (in A, a part of one call: it took at least that)"
+				   : "");
 }
 
 /* Returns how many functions have @verdict. */

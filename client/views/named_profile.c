@@ -8,7 +8,7 @@
  * builds.
  */
 #define CLONE_SUFFIX \
-	"( \\[clone [^]]*\\]|\\.(constprop|isra|part|cold|llvm|lto_priv|localalias|__uniq)(\\.[0-9]+)?)+$"
+	"( \\[clone [^]]*\\]|\\.(cold|localalias)(\\.[0-9]+)?|\\.(constprop|isra|part|llvm|lto_priv|__uniq)\\.[0-9]+)+$"
 #define OFFSET_SUFFIX "\\+0x[0-9a-f]+$"
 
 struct named_walk {
@@ -66,6 +66,12 @@ static bool counts(const struct named_walk *walk, const struct walk_frame *frame
 	return walk->is_sampled || walk->has_roots || is_whole(frame);
 }
 
+static void raise_longest(struct longest_call *longest, const struct call *call)
+{
+	longest->instructions = MAX(longest->instructions, call->instructions);
+	longest->ns = MAX(longest->ns, call->duration_ns);
+}
+
 static void enter(void *context, struct walk_frame *frame, const struct walk_frame *parent)
 {
 	const struct named_walk *walk = context;
@@ -76,6 +82,7 @@ static void enter(void *context, struct walk_frame *frame, const struct walk_fra
 		return;
 	if (is_root && !is_whole(frame)) {
 		walk->profile->partial_roots++;
+		raise_longest(&walk->profile->longest_partial_root, &frame->call);
 		return;
 	}
 	walk->profile->roots += is_root;
@@ -92,6 +99,8 @@ static void leave(void *context, const struct walk_frame *frame)
 	if (!totals)
 		return;
 	walk->profile->weight += frame->self_instructions;
+	raise_longest(is_whole(frame) ? &totals->longest_whole : &totals->longest_part,
+		      &frame->call);
 	if (!counts(walk, frame))
 		return;
 	totals->self_instructions += frame->self_instructions;

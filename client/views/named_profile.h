@@ -3,6 +3,12 @@
 
 #include "client/support/view.h"
 
+/* Each is the largest of any call. */
+struct longest_call {
+	uint64_t instructions;
+	int64_t ns;
+};
+
 /* Of samples, `instructions` counts those, and the rest means nothing. Callees are included. */
 struct named_totals {
 	uint64_t calls; /* whole ones, and in a recursion the outermost */
@@ -10,6 +16,7 @@ struct named_totals {
 	int64_t ns;
 	uint64_t self_instructions;
 	int64_t self_ns;
+	struct longest_call longest_whole, longest_part;
 	unsigned active;
 };
 
@@ -19,6 +26,7 @@ struct named_profile {
 	uint64_t gaps;
 	/* With a function in the filter, trace counts only within its whole calls. */
 	uint64_t roots, partial_roots;
+	struct longest_call longest_partial_root;
 };
 
 #define AUTO_PROFILE __attribute__((cleanup(named_profile_clear)))

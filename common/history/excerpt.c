@@ -71,14 +71,13 @@ static void keep_images(struct history_excerpt *excerpt, const struct process *p
 	}
 }
 
-/* Recorders describe the processes that already run with forks at time 0. */
+/* Its fork may lie before the history, so whatever it ran before its first exec may be a parent's.
+ */
 static int64_t find_own_program(const struct process *process, int64_t at_ns)
 {
 	const int64_t exec_ns = process->execs ? g_array_index(process->execs, int64_t, 0) : 0;
 
-	return process->forked && birth_of(process) > 0 && process->execs && exec_ns <= at_ns
-		       ? exec_ns
-		       : TIME_MIN;
+	return process->execs && exec_ns <= at_ns ? exec_ns : TIME_MIN;
 }
 
 struct history_excerpt *history_excerpt_new(const struct history *history, int pid, int64_t at_ns,
@@ -232,6 +231,8 @@ static bool write_change(struct excerpt_output *output, struct change change, GE
 	case CHANGE_COMM:
 	case CHANGE_EXEC:
 	case CHANGE_EXIT:
+		if (change.parent_pid > 0 && change.parent_pid != change.pid)
+			change.parent_pid = change.parent_tid = ANOTHER_TID;
 		return !is_own || history_add(output->writer, &change, error);
 	default:
 		return true;
@@ -266,9 +267,10 @@ static bool write_stand_ins(const struct excerpt_output *output, sqlite3 *to, GE
 				       .image = excerpt->kernel_image };
 
 	if (output->needs_parent_image &&
-	    !add_stand_in(to, excerpt->parent_image, "file", EXCERPT_PARENT_PATH,
-			  "the bundle leaves out the parent's program, which ran until the exec",
-			  error))
+	    !add_stand_in(
+		    to, excerpt->parent_image, "file", EXCERPT_PARENT_PATH,
+		    "the bundle leaves out the program that ran until the exec, as it may be the parent's",
+		    error))
 		return false;
 	return excerpt->has_kernel ||
 	       (add_stand_in(to, kernel.image, "kernel", "[kernel]",

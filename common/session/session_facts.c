@@ -5,6 +5,7 @@
 #include "common/session/aside.h"
 #include "common/session/thread_rank.h"
 #include "common/session/traced_stack.h"
+#include "common/store/raw.h"
 
 static const char *unit_of(struct session *session, int pid)
 {
@@ -51,13 +52,19 @@ static uint32_t top_function(struct session *session, const struct session_threa
 	return traced_function(session, thread);
 }
 
-/* A session knows its signal only from the reason that a rule on signals gives. */
+/* A session knows its signal only from the reason that a rule on signals gives, which follows any
+ * that `trigger --when` was given.
+ */
 char *trigger_signal_name(const struct session_trigger *trigger)
 {
-	if (!trigger->reason ||
-	    !g_regex_match_simple("^SIG[A-Z0-9]+ (in|sent to) ", trigger->reason, G_REGEX_RAW, 0))
+	g_autoptr(GRegex) form = g_regex_new("(?:^|: (?=.*pid \\d))(SIG[A-Z0-9]+) (?:in|sent to) ",
+					     G_REGEX_RAW, 0, NULL);
+	g_autoptr(GMatchInfo) match = NULL;
+
+	if (!trigger->reason || g_strcmp0(trigger->rule, MANUAL_RULE) == 0 ||
+	    !g_regex_match(form, trigger->reason, 0, &match))
 		return NULL;
-	return g_strndup(trigger->reason, strcspn(trigger->reason, " "));
+	return g_match_info_fetch(match, 1);
 }
 
 void session_read_facts(struct session *session, struct facts *facts)

@@ -20,6 +20,8 @@ extern const struct sql_format raw_format;
 #define RAW_CHUNK_SIZE (256 * KIB)
 
 #define TRACE_SOURCE "trace"
+/* The rule of a trigger that a user gave. */
+#define MANUAL_RULE "manual"
 
 struct raw_session {
 	int64_t id;

@@ -9,7 +9,6 @@
 #include "daemon/trigger/program.h"
 
 #define INCIDENT_MAX_TRIGGERS 32
-#define MANUAL_RULE "manual"
 
 /* Times are those of now_ns(). */
 struct trigger {

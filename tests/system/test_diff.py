@@ -8,6 +8,7 @@ import pytest
 
 from support import scene
 from support.generated import compile_static, generate
+from support.perf_data import SYNC
 from support.programs import TOP
 
 FIRST, SECOND = 1, 2
@@ -67,6 +68,25 @@ def test_a_call_that_a_window_cuts_is_left_out(client):
     (call,) = client.sql(FIRST, "SELECT start_ns FROM calls WHERE function = 'parse' LIMIT 1 OFFSET 5")
     side = client.json("diff", FIRST, FIRST, "--function", "serve", "--until", call["start_ns"] + 1)["a"]
     assert (side["calls"], side["partial_calls"]) == (5, 1)
+
+
+def test_a_call_that_has_not_ended_is_not_hidden_by_the_mean(backtrail):
+    parts = scene.run_of(scene.SERVER).trace.read_bytes().split(SYNC)
+    good, hung = (scene.load(backtrail, {scene.SERVER: SYNC + SYNC.join(some)}, scene.program())
+                  for some in (parts[-4:], parts[1:len(parts) // 2]))
+    so_far = backtrail.value(hung, "SELECT instructions FROM calls WHERE function = 'serve' ORDER BY id DESC LIMIT 1")
+    row = by_name(backtrail.json("diff", good, hung))["serve"]
+
+    assert (row["change"], row["b"]["partial"], row["b"]["cost"]) == ("more", True, so_far) and so_far > 5000
+    assert "serve (in A, a part of one call" in backtrail.run("diff", hung, good).stdout
+    assert f"part has {so_far:,} instructions" in backtrail.run("diff", good, hung, "--function", "serve").stdout
+
+
+def test_ticks_are_not_nanoseconds(backtrail):
+    ticks, counter = scene.load_both(backtrail), scene.load_both(backtrail)
+    scene.amend(backtrail, counter, "UPDATE session SET time_source = 'counter'")
+    assert backtrail.json("diff", ticks, ticks, "--weight", "time")["unit"] == "ticks"
+    assert "unknown rate" in backtrail.run("diff", counter, ticks, "--weight", "time", status=1).stderr
 
 
 def plant_samples(client, session, counts):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from support import scene
 from support.branch_lists import disassembly
 from support.cut_trace import OPTIONS, CutTrace
 from support.gdb import debug, functions, gdb_arguments, line_of, replies, value, walk
@@ -250,6 +251,31 @@ def test_threads_move_together_and_each_meets_the_breakpoint(backtrail, run):
         assert own == entries[entries.index(own[0]):][:len(own)] and len(own) >= 5
     assert [number for _, number in hits] == sorted((number for _, number in hits), reverse=True)
     assert int(value(said[-1])) < 20
+
+
+def test_it_says_so_if_the_trigger_is_not_in_the_trace(backtrail):
+    sessions = [scene.load_with_gap(backtrail) for _ in range(4)]
+    in_gap = backtrail.value(sessions[0], "SELECT (from_ns + until_ns) / 2 FROM gaps WHERE reason = 'overflow'")
+    for session, at_ns, words in zip(sessions, (-5_000_000, in_gap, 500_000_000, 1000),
+                                     ("shown later", "shown at the edge of a gap", "shown earlier", None)):
+        add_trigger(backtrail, session, at_ns)
+        start, threads = debug(backtrail, session, "info threads")
+        if words:
+            assert f"The trigger is not in this thread's trace. It is {words}" in start and words in threads
+        else:
+            assert "shown" not in start + threads
+
+
+def test_an_import_opens_with_its_threads_at_one_moment(backtrail, run):
+    session = import_threads(backtrail, run)
+    _, own, _, other = debug(backtrail, session, "print $time_ns", "thread 2", "print $time_ns",
+                             options=["--tid", TID + 1])
+    assert 0 <= int(value(other)) - int(value(own)) < 100
+
+
+def test_a_symbol_cannot_steer_the_terminal(backtrail):
+    _, stack = debug(backtrail, scene.load_hostile(backtrail), "backtrace")
+    assert "DROP TABLE" in stack and "serve" in stack and "\x1b" not in stack
 
 
 def test_names_stay_text(backtrail, run):

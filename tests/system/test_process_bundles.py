@@ -120,6 +120,26 @@ def test_a_child_that_did_not_exec_has_its_parents_code_and_not_its_name(backtra
     assert backtrail.value(bundle, "SELECT comm FROM threads") == "child" and SECRET.encode() not in unpacked(bundle)
 
 
+def test_a_parent_whose_fork_is_older_than_the_recording_stays_out(backtrail, traces):
+    """perf's child waits in perf's own program until the recording has begun."""
+    session = backtrail.import_(traces / "spe/board/branches.data")
+    assert backtrail.value(session, "SELECT count(*) FROM mappings WHERE pid = 193 AND path = '/usr/bin/perf'")
+    contents = unpacked(extract(backtrail, session, 193))
+    assert b"/usr/bin/perf" not in contents and b"perf-exec" not in contents
+
+
+@pytest.mark.parametrize("reason, kept", [
+    (f"oom:mark_victim pid=4711 comm={SECRET}, in recorded (pid 230)", "oom:mark_victim [withheld]"),
+    (f"deploy: SIGTERM sent to recorded (pid 230) while {SECRET} (pid 7) ran",
+     "deploy: SIGTERM sent to recorded (pid 230) [withheld]")])
+def test_the_reason_tells_of_no_other_process(backtrail, reason, kept):
+    scene.load_recorded(backtrail)
+    amend_raw(backtrail, 1, f"UPDATE triggers SET reason = '{reason}'")
+    bundle = extract(backtrail, 1, backtrail.value(1, "SELECT pid FROM triggers"))
+    assert backtrail.value(bundle, "SELECT reason FROM triggers") == kept
+    assert rows(bundle, f"SELECT * FROM changes WHERE parent_pid > 0 AND parent_pid NOT IN (pid, {ANOTHER_TID})") == []
+
+
 def test_of_two_processes_with_one_pid_only_the_later_goes_in(backtrail, tmp_path):
     recording = SpeRecording()
     recording.program(scene.program(), f"/{SECRET}", comm=SECRET.encode())

@@ -50,6 +50,14 @@ def test_a_session_is_announced_once_it_is_decoded_or_has_failed(backtrail, tmp_
             assert announced() == (session, "decoded", None)
 
 
+def test_the_signal_is_one_that_a_rule_saw(backtrail):
+    triggers = [("once", "deploy 12: SIGSEGV in server (pid 1000)"), ("manual", "SIGKILL sent to the old worker")]
+    for rule, reason in triggers:
+        scene.add_trigger(backtrail, scene.load_both(backtrail), 1000, rule, reason)
+    lines = backtrail.run("watch", "--json", "--after", 0, "--count", 2).stdout.splitlines()
+    assert [json.loads(line)["signal"] for line in lines] == ["SIGSEGV", None]
+
+
 def test_a_store_that_is_made_later(backtrail):
     with watching(backtrail, "--count", 1) as watch:
         scene.load_both(backtrail)

@@ -79,6 +79,33 @@ static const struct image_segment *find_segment(const struct placed_image *place
 	return NULL;
 }
 
+/* gdb prints a symbol as it is, so it must not see a file whose symbols would steer a terminal. */
+static bool has_control_in_symbols(const char *path)
+{
+	AUTO(elf_file) struct elf_file *file = path ? elf_file_open(path) : NULL;
+	GElf_Shdr header;
+
+	for (Elf_Scn *section = NULL; file && (section = elf_nextscn(file->elf, section));) {
+		const Elf_Data *data =
+			gelf_getshdr(section, &header) && header.sh_type == SHT_STRTAB
+				? elf_getdata(section, NULL)
+				: NULL;
+		const char *text = data ? data->d_buf : NULL;
+
+		/* Assemblers put bytes 1 and 2 in the names of local labels. */
+		for (size_t i = 0; text && i < data->d_size; i++)
+			if (text[i] > 2 && g_ascii_iscntrl(text[i]))
+				return true;
+	}
+	return false;
+}
+
+static bool is_fit_for_gdb(const struct replay_image *image)
+{
+	return !has_control_in_symbols(image->file) &&
+	       !(image->symbols && has_control_in_symbols(symbols_debug_file(image->symbols)));
+}
+
 /* A mapping begins at a page, which may be before its segment. Returns false unless the code at or
  * after @offset is in a segment.
  */
@@ -146,7 +173,7 @@ static void place(struct code_map *map, const struct replay_image *image, uint64
 	placed->image = image;
 	placed->segments = g_array_new(false, false, sizeof(struct image_segment));
 	placed->is_elf = read_segments(placed, address, offset) &&
-			 (!size || find_segment(placed, address, offset));
+			 (!size || find_segment(placed, address, offset)) && is_fit_for_gdb(image);
 	if (!placed->is_elf) {
 		const struct image_segment segment = plain_segment(image, address, offset, size);
 

@@ -80,6 +80,7 @@ void debuggee_follow(struct debuggee *debuggee, struct debuggee_thread *thread)
 				      ? TIME_MAX
 				      : spot->range.time_ns;
 	debuggee->moment_rank = thread->rank;
+	debuggee->is_moment_of_spot = true;
 	for (unsigned i = 0; i < debuggee->threads->len; i++) {
 		struct debuggee_thread *other = debuggee->threads->pdata[i];
 
@@ -109,7 +110,10 @@ char *debuggee_doubt(const struct debuggee *debuggee, const struct debuggee_thre
 				       format_time(thread->stack->at_ns).text);
 	if (!debuggee_is_timed(thread))
 		return debuggee->threads->len > 1 ? g_strdup("no times: it moves by itself") : NULL;
-	if (ns == TIME_MAX || (thread->rank == debuggee->moment_rank && !thread->is_behind))
+	if (debuggee->is_moment_of_spot && thread->rank == debuggee->moment_rank &&
+	    !thread->is_behind)
+		return NULL;
+	if (ns == TIME_MAX && thread->core)
 		return NULL;
 	if (ns < row->from_ns)
 		return g_strdup_printf("shown later: its trace begins at %s",
@@ -265,6 +269,7 @@ static void go_to_start(struct debuggee *debuggee, int64_t at_ns)
 	struct debuggee_thread *leader = debuggee->leader;
 	const struct session_trigger *trigger = &debuggee->session->trigger;
 	const struct spot_track *track = leader->track;
+	g_autofree char *doubt = NULL;
 
 	debuggee->moment_ns = at_ns;
 	if (at_ns == TIME_MAX && !debuggee->core && trigger->rule && trigger->event_ns != NO_TIME)
@@ -275,7 +280,16 @@ static void go_to_start(struct debuggee *debuggee, int64_t at_ns)
 		track_nearest(leader->track, track->fault_place, BACKWARD, &leader->spot);
 		debuggee_follow(debuggee, leader);
 		debuggee_remark(debuggee, "The next instruction faults: %s.", track->fault);
+	} else if (debuggee->moment_ns == TIME_MAX && !debuggee->core) {
+		debuggee_follow(debuggee, leader);
+	} else if (debuggee->moment_ns != TIME_MAX) {
+		doubt = debuggee_is_timed(leader)
+				? debuggee_doubt(debuggee, leader)
+				: g_strdup("shown where its trace ends: that has no times");
 	}
+	if (doubt)
+		debuggee_remark(debuggee, "%s is not in this thread's trace. It is %s.",
+				at_ns == TIME_MAX ? "The trigger" : "That time", doubt);
 }
 
 static void introduce(struct debuggee *debuggee)

@@ -39,7 +39,8 @@ struct debuggee {
 	struct debuggee_thread *leader, *crashed;
 	int64_t moment_ns;
 	unsigned moment_rank;
-	GPtrArray *remarks; /* lines that the user has yet to be told */
+	bool is_moment_of_spot; /* of that thread; else it is the one that was asked for */
+	GPtrArray *remarks;	/* lines that the user has yet to be told */
 };
 
 struct debuggee_choice {

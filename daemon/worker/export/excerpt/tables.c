@@ -4,6 +4,8 @@
 #include "common/base/sql_row.h"
 
 #define OWN_TRIGGER "(is_own(pid, event_ns) OR (tid > 0 AND shown_tid(tid, event_ns) = tid))"
+/* From where a reason may tell of others: a tracepoint's fields, or the sender of a signal. */
+#define TELLS_OF_OTHERS "((^|: )[\\w-]+:\\w+\\K \\w+=.*| while .* ran)$"
 #define OWN_STACK "is_own(pid, at_ns)"
 
 /* All that goes in as it is. `values` are for `columns`, and the same if NULL. */
@@ -21,7 +23,8 @@ static const struct allowed_rows {
 	  " 'an event that was not about one process'), event_ns, freeze_ns",
 	  "(rule, event_ns) IS (SELECT rule, event_ns FROM triggers LIMIT 1) AND " OWN_TRIGGER
 	  " IS NOT 1" },
-	{ "triggers", "rule, reason, tid, cpu, event_ns, freeze_ns, pid, function, began_ns", NULL,
+	{ "triggers", "rule, reason, tid, cpu, event_ns, freeze_ns, pid, function, began_ns",
+	  "rule, own_reason(reason), tid, cpu, event_ns, freeze_ns, pid, function, began_ns",
 	  OWN_TRIGGER },
 	{ "notes", "text, pid", NULL, "is_own(pid, NULL)" },
 	{ "images",
@@ -77,6 +80,19 @@ static void sql_has_image(sqlite3_context *call, UNUSED int count, sqlite3_value
 
 	sqlite3_result_int(
 		call, history_excerpt_has_image(excerpt->history, sqlite3_value_int64(values[0])));
+}
+
+static void sql_own_reason(sqlite3_context *call, UNUSED int count, sqlite3_value **values)
+{
+	const char *reason = (const char *)sqlite3_value_text(values[0]);
+	g_autoptr(GRegex) others =
+		g_regex_new(TELLS_OF_OTHERS, G_REGEX_RAW | G_REGEX_DOTALL, 0, NULL);
+
+	if (reason)
+		sqlite3_result_text(
+			call,
+			g_regex_replace_literal(others, reason, -1, 0, " [withheld]", 0, NULL), -1,
+			g_free);
 }
 
 static void define(const struct excerpt *excerpt, const char *name, int arguments,
@@ -142,6 +158,7 @@ bool excerpt_write_tables(const struct excerpt *excerpt, GError **error)
 {
 	define(excerpt, "is_own", 2, sql_is_own);
 	define(excerpt, "shown_tid", 2, sql_shown_tid);
+	define(excerpt, "own_reason", 1, sql_own_reason);
 	define(excerpt, "has_image", 1, sql_has_image);
 	for (size_t i = 0; i < G_N_ELEMENTS(allowed); i++)
 		if (!copy_allowed(excerpt, &allowed[i], error))
