@@ -182,6 +182,16 @@ static int open_perf_map(int tid)
 	return reopen_regular(found);
 }
 
+/* Such a file is of an earlier process with the same pid, as in a container that was restarted. The
+ * slack is for the coarse times of files.
+ */
+static bool is_older_than_process(const struct stat *status, int tid)
+{
+	const int64_t age_ns = proc_age_ns(proc_status_number(tid, "Tgid"));
+
+	return age_ns >= 0 && status->st_mtime + 2 < (g_get_real_time() * 1000 - age_ns) / NS_PER_S;
+}
+
 /* /tmp is open to all, so the file must be that of the process's user, or root's. */
 void perf_map_read(void *context)
 {
@@ -192,6 +202,7 @@ void perf_map_read(void *context)
 	descriptors_detach(-1);
 	fd = open_perf_map(map->tid);
 	if (fd < 0 || fstat(fd, &status) < 0 || status.st_nlink > 1 ||
+	    is_older_than_process(&status, map->tid) ||
 	    (status.st_uid && status.st_uid != (uid_t)proc_status_number(map->tid, "Uid")))
 		return;
 	map->cut = (uint64_t)status.st_size > map->max_size;

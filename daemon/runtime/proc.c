@@ -12,6 +12,7 @@
 #include "common/base/sysfs.h"
 
 #define PROC_PATH_MAX 96
+#define FIELD_START_TICKS 19
 
 int proc_open(int pid, const char *name, int flags)
 {
@@ -48,6 +49,27 @@ int proc_status_number(int pid, const char *field)
 		return -1;
 	*strchrnul(line + 1, '\n') = '\0';
 	return (int)strtol(strrchr(line, '\t'), NULL, 10);
+}
+
+GStrv proc_stat_fields(int pid, int tid)
+{
+	g_autofree char *name = g_strdup_printf("task/%d/stat", tid);
+	g_autofree char *text = proc_read(pid, name);
+	const char *rest = text ? g_strrstr(text, ") ") : NULL;
+
+	return g_strsplit(rest ? rest + 2 : "", " ", -1);
+}
+
+int64_t proc_age_ns(int pid)
+{
+	g_auto(GStrv) fields = proc_stat_fields(pid, pid);
+	struct timespec now;
+
+	if (g_strv_length(fields) <= FIELD_START_TICKS || clock_gettime(CLOCK_BOOTTIME, &now) < 0)
+		return -1;
+	return now.tv_sec * NS_PER_S + now.tv_nsec -
+	       g_ascii_strtoll(fields[FIELD_START_TICKS], NULL, 10) *
+		       (NS_PER_S / sysconf(_SC_CLK_TCK));
 }
 
 /* The file is about the namespace of children, which before Linux 6.2 an exec does not enter. */

@@ -13,6 +13,11 @@ char *proc_read_comm(int tid);
 /* The last number on the line @field of /proc/@pid/status, or -1. */
 int proc_status_number(int pid, const char *field);
 
+/* The fields of a thread's `stat` from its state on; none on failure. */
+GStrv proc_stat_fields(int pid, int tid);
+/* How long ago the process @pid began, or -1. */
+int64_t proc_age_ns(int pid);
+
 /* The thread of @pid that calls itself @inner_tid in its own PID namespace, or -1. */
 int proc_outer_tid(int pid, int inner_tid);
 

@@ -1,5 +1,6 @@
 /* No path of a process leads the tracker to a file that the process did not map, or to a FIFO. */
 #include <errno.h>
+#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
@@ -133,6 +134,14 @@ static int make_another_users(const char *path)
 	return chown(path, 1, 1);
 }
 
+static int make_stale(const char *path)
+{
+	const struct timespec before = { time(NULL) - 10, 0 };
+
+	write_file(strrchr(path, '/'), SECRET, FILE_SIZE);
+	return utimensat(AT_FDCWD, path, (struct timespec[]){ before, before }, 0);
+}
+
 static int (*make_perf_map)(const char *);
 
 static void write_code_and_perf_map(void)
@@ -146,8 +155,9 @@ static void write_code_and_perf_map(void)
 
 static void test_perf_map_is_another_file(void)
 {
-	static int (*const ways[])(const char *) = { make_mount, make_link, make_fifo,
-						     make_another_users, make_hard_link };
+	static int (*const ways[])(const char *) = {
+		make_mount, make_link, make_fifo, make_another_users, make_stale, make_hard_link
+	};
 
 	write_file("secret", SECRET, FILE_SIZE);
 	for (size_t i = 0; i < G_N_ELEMENTS(ways); i++) {

@@ -96,10 +96,7 @@ static void read_syscall(struct thread_look *look)
 
 static bool read_stat(struct look_facts *facts)
 {
-	g_autofree char *name = g_strdup_printf("task/%d/stat", facts->tid);
-	g_autofree char *text = proc_read(facts->pid, name);
-	const char *rest = text ? g_strrstr(text, ") ") : NULL;
-	g_auto(GStrv) fields = g_strsplit(rest ? rest + 2 : "", " ", -1);
+	g_auto(GStrv) fields = proc_stat_fields(facts->pid, facts->tid);
 
 	if (g_strv_length(fields) <= FIELD_START_STACK)
 		return false;
