@@ -64,8 +64,9 @@ static unsigned show_runtimes(struct session *session, int pid, json_object *row
 			continue;
 		lines++;
 		if (!rows) {
-			say(STYLE_PLAIN, "%s functions have no names: %s.\n", runtimes[i].name,
-			    runtimes[i].remedy);
+			say(STYLE_PLAIN,
+			    "%s functions have no names: %s. Names are read only from a process that outlives the snapshot.\n",
+			    runtimes[i].name, runtimes[i].remedy);
 			continue;
 		}
 		row = json_append_object(rows);

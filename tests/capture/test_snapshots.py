@@ -124,6 +124,10 @@ def test_every_range_ran_in_that_order_in_that_thread(boot):
             at_the_end, *breaks = match_backwards(ranges[cpu], truth)
             gaps = boot.backtrail.value(session, "SELECT count(*) FROM gaps JOIN streams ON streams.id = stream"
                                                  f" WHERE cpu = {cpu} AND reason != 'unseen'")
+            # A thread's gap goes on through each of its turns of which nothing could be decoded.
+            gaps += boot.backtrail.value(session, f"""
+                SELECT count(*) FROM gaps JOIN switches ON next_tid = tid AND at_ns BETWEEN from_ns AND until_ns
+                WHERE cpu = {cpu} AND reason = 'mismatch'""")
             assert len(breaks) <= gaps, f"session {session}, CPU {cpu}: ranges are missing where there is no gap"
             assert at_the_end == 0 or len(last_run.data) < 2 * SYNC_BYTES, f"session {session}, CPU {cpu}"
 
