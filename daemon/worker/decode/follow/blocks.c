@@ -5,7 +5,7 @@
 #include "daemon/worker/decode/follow/a64.h"
 
 #define SLAB_BLOCKS 4096
-/* 18 MiB of blocks, a few times the code that a large program runs in a snapshot. */
+/* 22 MiB of blocks, a few times the code that a large program runs in a snapshot. */
 #define MAX_SLABS 64
 #define MAX_REGIONS 16384
 /* No real code runs this far without a branch. */
@@ -27,17 +27,11 @@ static int regions_equal(const void *a, const void *b)
 	       x->file_offset == y->file_offset;
 }
 
-static void region_free(void *region)
-{
-	g_hash_table_unref(((struct region *)region)->blocks);
-	g_free(region);
-}
-
 void blocks_init(struct blocks *blocks, struct images *images)
 {
 	memset(blocks, 0, sizeof(*blocks));
 	blocks->images = images;
-	blocks->regions = g_hash_table_new_full(hash_region, regions_equal, region_free, NULL);
+	blocks->regions = g_hash_table_new_full(hash_region, regions_equal, g_free, NULL);
 	blocks->slabs = g_ptr_array_new_with_free_func(g_free);
 }
 
@@ -65,7 +59,6 @@ struct region *blocks_region(struct blocks *blocks, struct image *image,
 
 	if (!region) {
 		region = g_memdup2(&wanted, sizeof(wanted));
-		region->blocks = g_hash_table_new(g_int64_hash, g_int64_equal);
 		g_hash_table_add(blocks->regions, region);
 	}
 	return region;
@@ -176,12 +169,16 @@ static void read_block(const struct blocks *blocks, struct block *block)
 
 struct block *blocks_get(struct blocks *blocks, struct region *region, uint64_t address)
 {
-	struct block *block = g_hash_table_lookup(region->blocks, &address);
+	struct block **head = blocks_recent(blocks, address), **link = head, *block;
 
-	if (!block) {
+	while ((block = *link) && (block->start != address || block->region != region))
+		link = &block->chained;
+	if (block) {
+		*link = block->chained;
+	} else {
 		block = blocks_new(blocks, region, address);
 		read_block(blocks, block);
-		g_hash_table_insert(region->blocks, &block->start, block);
 	}
-	return *blocks_recent(blocks, address) = block;
+	block->chained = *head;
+	return *head = block;
 }

@@ -10,7 +10,7 @@
 #include "common/store/session_schema.h"
 #include "daemon/worker/model/images.h"
 
-#define RECENT_BLOCKS 16384
+#define BLOCK_CHAINS 32768
 
 enum place_flag {
 	PLACE_ENTRY = 1 << 0,	   /* the first instruction of a function */
@@ -25,7 +25,6 @@ struct region {
 	struct history_code code;
 	struct image *image;
 	uint64_t stamp;
-	GHashTable *blocks; /* by start */
 };
 
 /* Bits for the atoms that a block's last instruction may have, and what must follow them. */
@@ -49,6 +48,7 @@ struct block {
 	struct region *region;
 	uint64_t target;	   /* of a direct branch, or 0 */
 	struct function *function; /* that a call to its start enters */
+	struct block *chained;
 };
 
 struct blocks {
@@ -57,7 +57,7 @@ struct blocks {
 	GHashTable *regions;
 	GPtrArray *slabs;
 	size_t slab_used;
-	struct block *recent[RECENT_BLOCKS];
+	struct block *chains[BLOCK_CHAINS]; /* by start, the last that was asked for first */
 };
 
 void blocks_init(struct blocks *blocks, struct images *images);
@@ -76,9 +76,10 @@ struct block *blocks_get(struct blocks *blocks, struct region *region, uint64_t 
 /* A block that is in no table and has no ending yet, for a range of another shape. */
 struct block *blocks_new(struct blocks *blocks, struct region *region, uint64_t start);
 
+/* The head of the chain for @address. Copies of a library differ in their upper bits. */
 static inline struct block **blocks_recent(struct blocks *blocks, uint64_t address)
 {
-	return &blocks->recent[address / 4 % RECENT_BLOCKS];
+	return &blocks->chains[(address / 4 ^ address / 4 / BLOCK_CHAINS) % BLOCK_CHAINS];
 }
 
 static inline const uint8_t *region_bytes(const struct region *region, uint64_t address)
