@@ -130,7 +130,8 @@ static int compare_latest_first(const void *a, const void *b, void *ran)
 }
 
 /* Children that came and went are left out, or each would cost as much as its parent's mappings. */
-static GPtrArray *list_latest_first(const struct tracker_slice *slice, const struct state *end)
+static GPtrArray *list_latest_first(const struct tracker_slice *slice, const struct state *end,
+				    int subject_pid)
 {
 	g_autoptr(GHashTable) ran = g_hash_table_new(NULL, NULL);
 	g_autoptr(GHashTable) dumpers = g_hash_table_new(NULL, NULL);
@@ -140,6 +141,8 @@ static GPtrArray *list_latest_first(const struct tracker_slice *slice, const str
 
 	for (unsigned i = 0; i < slice->switches->len; i++)
 		switch_copy_list_pids(slice->switches->pdata[i], ran);
+	if (subject_pid > 0)
+		g_hash_table_insert(ran, GINT_TO_POINTER(subject_pid), GSIZE_TO_POINTER(TIME_MAX));
 	log_view_replay(slice->log, note_dumper, dumpers, NULL);
 	g_hash_table_iter_init(&each, end->processes);
 	while (g_hash_table_iter_next(&each, &pid, &value)) {
@@ -183,7 +186,7 @@ void tracker_slice_read(struct tracker_slice *slice, const struct slice_options 
 	if (slice->end)
 		return;
 	slice->end = final_state(slice->log);
-	processes = list_latest_first(slice, slice->end);
+	processes = list_latest_first(slice, slice->end, options->subject_pid);
 	slice->jit = jit_read(processes, slice->max_jit_size, &clocks);
 	slice->data_changes =
 		data_maps_read(slice->data_maps, processes, slice->log->start_ns, slice->cut_ns);

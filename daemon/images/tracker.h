@@ -82,6 +82,7 @@ struct slice_options {
 	const struct raw_clock *counter; /* as given to raw_add_clock(), or NULL */
 	bool symbols_only; /* of the kernel: samples need its names, and not its text */
 	bool only_needed;  /* of the images: those that the trace or samples in ID.raw can reach */
+	int subject_pid;   /* whose memory is read before any other's; or not above 0 */
 };
 
 /* The slow steps, for the saving thread, one slice at a time. The first comes before compressing

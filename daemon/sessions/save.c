@@ -86,7 +86,8 @@ bool save_incident(struct incident *incident, const struct stage *stage, struct 
 	const struct slice_options options = { kernel != NEEDS_NO_KERNEL,
 					       snapshot->has_clock ? &snapshot->clock : NULL,
 					       .symbols_only = kernel == NEEDS_KERNEL_SYMBOLS,
-					       .only_needed = true };
+					       .only_needed = true,
+					       .subject_pid = incident->triggers[0].pid };
 	g_autoptr(sqlite3) raw = NULL;
 
 	save->step = SAVE_READING_CODE;

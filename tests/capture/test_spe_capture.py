@@ -45,7 +45,7 @@ def check_against_truth(board, session, where="true"):
     truth = read_truth(board)
     for cpu, rows in found.items():
         assert any(truth[cpu][at:at + len(rows)] == rows for at, row in enumerate(truth[cpu])
-                   if row == rows[0] and truth[cpu][at:at + 50] == rows[:50]), f"CPU {cpu}"
+                   if row == rows[0] and truth[cpu][at:at + min(len(rows), 50)] == rows[:50]), f"CPU {cpu}"
     return {cpu: len(rows) for cpu, rows in found.items()}
 
 

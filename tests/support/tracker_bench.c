@@ -44,8 +44,13 @@ static void check_losses(sqlite3 *raw)
 
 struct shot *take_shot(void)
 {
+	return take_shot_about(0);
+}
+
+struct shot *take_shot_about(int pid)
+{
 	AUTO(tracker_slice) struct tracker_slice *slice = tracker_cut(bench.tracker);
-	struct slice_options options = { .kernel = false };
+	struct slice_options options = { .subject_pid = pid };
 	struct shot *shot = g_new0(struct shot, 1);
 	GError *error = NULL;
 

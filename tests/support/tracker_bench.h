@@ -34,6 +34,7 @@ DEFINE_AUTO(shot)
  */
 void give_up_unless(bool undisturbed, const char *what);
 struct shot *take_shot(void);
+struct shot *take_shot_about(int pid);
 /* A time that lies clearly between what came before and what comes next. */
 int64_t moment(void);
 struct tracker_status status(void);

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support import store_audit
+from support import extracts, store_audit
 from support.daemon import eventually, may_trace
 from support.daemon_fixtures import compile_workload
 from support.small_host import MIB, small_host
@@ -180,7 +180,8 @@ def test_a_session_holds_only_what_ran_and_list_adds_up(host, residents):
     for name in session, bundle:
         assert "search" in host.backtrail.run("top", name).stdout
         assert host.backtrail.sql(name, "SELECT path FROM images WHERE problem LIKE '%left out%'") == []
-    assert bundle.stat().st_size < 15 * MIB
+    packed = {path for (path,) in extracts.rows(bundle, "SELECT path FROM images WHERE content NOT NULL")}
+    assert [str(file) in packed for file in (busy, idle, library)] == [True, False, False]
     rows = host.backtrail.json("list")
     assert all(row["image_bytes"] > 2 * MIB for row in rows)
     assert sum(row["bytes"] for row in rows) == pytest.approx(host.disk.used, abs=32 * 1024)

@@ -84,6 +84,7 @@ def test_another_spelling_finds_a_function_and_is_not_called_shared(backtrail, f
     (row,) = backtrail.json("top", session, "--function", "__getppid")
 
     assert (row["function"], row["calls"]) == ("getppid", 1) and "shared_with" not in row
+    assert backtrail.sql(session, "SELECT name FROM aliases WHERE folded AND name GLOB '*index'") == []
 
 
 @pytest.mark.parametrize("engine", ["fast", "opencsd"])

@@ -144,12 +144,17 @@ static int make_stale(const char *path)
 
 static int (*make_perf_map)(const char *);
 
+static void write_code(void)
+{
+	map_slot(PROT_READ | PROT_WRITE | PROT_EXEC, -1);
+	memset(bench.slot, 'w', FILE_SIZE);
+}
+
 static void write_code_and_perf_map(void)
 {
 	g_autofree char *path = g_strdup_printf("/tmp/perf-%d.map", getpid());
 
-	map_slot(PROT_READ | PROT_WRITE | PROT_EXEC, -1);
-	memset(bench.slot, 'w', FILE_SIZE);
+	write_code();
 	g_assert_no_errno(make_perf_map(path));
 }
 
@@ -200,6 +205,24 @@ static void test_perf_map_is_bounded(void)
 	g_assert_cmpint(kept.st_size, ==, 64 * MIB);
 }
 
+/* This process runs last, and has more code than a snapshot may read. */
+static void test_subject_comes_first(void)
+{
+	const size_t size = 2 * bench.options.max_jit_size;
+	const int child = start_tenant(write_code);
+	void *code = mmap(NULL, size, PROT_READ | PROT_WRITE | PROT_EXEC,
+			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	AUTO(shot) struct shot *shot = NULL;
+	int64_t at_ns;
+
+	memset(code, 'c', size);
+	at_ns = moment();
+	shot = take_shot_about(child);
+	end_tenant(child);
+	munmap(code, size);
+	assert_code(shot, child, at_ns, 'w');
+}
+
 static void add_tests(void)
 {
 	g_test_add_func("/paths/path-leads-elsewhere", test_path_leads_elsewhere);
@@ -207,6 +230,7 @@ static void add_tests(void)
 	g_test_add_func("/paths/kernels-file", test_kernels_file_is_not_opened);
 	g_test_add_func("/paths/perf-map-is-another-file", test_perf_map_is_another_file);
 	g_test_add_func("/paths/perf-map-is-bounded", test_perf_map_is_bounded);
+	g_test_add_func("/paths/subject-comes-first", test_subject_comes_first);
 }
 
 int main(int argc, char **argv)

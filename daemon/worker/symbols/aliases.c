@@ -1,5 +1,5 @@
 /* A symbol table does not say why two names are at one place. A library spells one function in
- * several ways, which are of an old version, or are alike and weak or reserved; any other names are
+ * several ways, which are reserved, of an old version, or weak and alike; any other names are
  * taken to be of functions that the compiler or the linker folded into one.
  */
 #include <string.h>
@@ -12,14 +12,30 @@ static bool are_alike(const char *a, const char *b)
 	return strcasestr(a, b + strspn(b, "_")) || strcasestr(b, a + strspn(a, "_"));
 }
 
+static bool is_reserved(const char *name)
+{
+	return name[0] == '_' && (name[1] == '_' || g_ascii_isupper(name[1]));
+}
+
+/* A C library makes its old and its other standards' names weak. */
+static bool is_libc_alias(const struct label *label, const struct label *chosen)
+{
+	static const char *const of_bsd[] = { "bcmp", "index", "rindex", NULL };
+
+	return label->binding == LABEL_WEAK &&
+	       (chosen->binding == LABEL_WEAK || is_reserved(chosen->name) ||
+		g_strv_contains(of_bsd, label->name));
+}
+
 static bool is_only_a_spelling(const struct label *label, const struct label *chosen)
 {
 	if (label->is_outdated || strstr(label->name, ".localalias"))
 		return true;
 	if (g_str_has_prefix(label->name, "_Z") || g_str_has_prefix(label->name, "_R"))
 		return false;
-	return (label->name[0] == '_' || label->binding == LABEL_WEAK) &&
-	       are_alike(label->name, chosen->name);
+	return is_reserved(label->name) || is_libc_alias(label, chosen) ||
+	       ((label->name[0] == '_' || label->binding == LABEL_WEAK) &&
+		are_alike(label->name, chosen->name));
 }
 
 static bool is_folded_into(const struct label *label, const struct label *chosen)
