@@ -116,7 +116,7 @@ static void enter(void *context, struct walk_frame *frame, const struct walk_fra
 	struct folder *folder = context;
 	struct folded_stack *path =
 		find_path(folder, parent,
-			  session_function(folder->job->session, frame->call.function_id)->name);
+			  session_function(folder->job->session, frame->call.function_id)->label);
 
 	frame->data = path;
 	path->is_open = true;

@@ -110,7 +110,7 @@ static uint64_t locate(struct pprof_writer *writer, uint64_t id)
 		return id;
 	function =
 		id == MORE_CALLERS ? &more : session_function(writer->job->session, (uint32_t)id);
-	write_location(writer, id, function->name, function->image);
+	write_location(writer, id, function->label, function->image);
 	return id;
 }
 

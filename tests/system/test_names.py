@@ -75,6 +75,7 @@ def test_folded_functions_keep_all_their_names(backtrail, folded):
     for view in "top", "tree", "tail", "stack":
         assert "check_cart (shared with check_order and 1 more)" in backtrail.run(
             view, session, "--function", "check_user").stdout
+    assert ";check_cart (shared with " in backtrail.run("export", session, "--format", "folded").stdout
     assert backtrail.sql(session, "SELECT name FROM aliases WHERE folded AND name GLOB 'check_*'") == [
         {"name": name} for name in CHECKS[1:]]
 
