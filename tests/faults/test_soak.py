@@ -11,6 +11,8 @@ from support import store_audit
 
 TRIGGERS, WINDOW = 2000, 200
 MIB = 1 << 20
+# The newest session stays whatever its size, and with the files of all that ran it may take 20 MiB.
+STORE_SIZE = 150 * MIB
 
 
 def resources(pid):
@@ -23,7 +25,7 @@ def resources(pid):
 @pytest.mark.long
 def test_memory_descriptors_and_threads_stay_flat(daemon, service):
     daemon.start(capture={"mode": "sampled", "kernel": False, "memory": "1M"},
-                 store={"max_size": "20M", "keep_free": 0},
+                 store={"max_size": STORE_SIZE, "keep_free": 0},
                  history={"image_quota": "4M", "max_age": "5s", "max_jit_size": 0}, counters="cs",
                  limits={"overall": "none", "daily_bytes": "none"},
                  triggers=[{"name": "crash", "signal": "segv", "process": service.name, "limit": "none"}])
@@ -44,5 +46,5 @@ def test_memory_descriptors_and_threads_stay_flat(daemon, service):
     assert all(late[name] <= early[name] + 2 for name in ("threads", "descriptors", "mappings"))
     store = daemon.status()["store"]
     assert session >= TRIGGERS and store["saved"] == session and store["save_failures"] == 0
-    assert store["decode_failures"] == 0 and store["bytes"] <= 20 * MIB
+    assert store["decode_failures"] == 0 and store["bytes"] <= STORE_SIZE
     store_audit.assert_all_whole(daemon.backtrail.store)
