@@ -28,11 +28,13 @@ def test_a_recording_from_the_board(backtrail, build_kind):
 
 @pytest.mark.parametrize("engine", ["fast", "opencsd"])
 def test_a_crash_in_our_own_code_is_not_blamed_on_opencsd(backtrail, tmp_path, engine):
-    """Blocks are found by this hash, also when OpenCSD calls back."""
+    """A new block's function is found by this hash of its offset, also when OpenCSD calls back."""
     program = random_trace(1, 300)
-    (entry,) = unpack_from("<Q", (program.symfs / "program").read_bytes(), 24)
+    elf = (program.symfs / "program").read_bytes()
+    entry, segments = unpack_from("<2Q", elf, 24)
+    offset = entry - unpack_from("<Q", elf, segments + 16)[0]
     (tmp_path / "crash.c").write_text("int raise(int); unsigned g_int64_hash(const long *key)"
-                                      f"{{ return *key == {entry} ? raise(11) : *key; }}")
+                                      f"{{ return *key == {offset} ? raise(11) : *key; }}")
     subprocess.run(["gcc", "-shared", "-fPIC", "crash.c", "-o", "crash.so"], cwd=tmp_path, check=True)
     environment = dict(backtrail.environment, LD_PRELOAD=str(tmp_path / "crash.so"),
                        ASAN_OPTIONS="verify_asan_link_order=0")
