@@ -128,9 +128,7 @@ static void write_measures(struct pprof_writer *writer)
 
 	/* Ticks are no nanoseconds. */
 	writer->measures =
-		is_sampled || !session->has_times || g_strcmp0(session->time_source, "ticks") == 0
-			? 2
-			: MAX_MEASURES;
+		is_sampled || !session->has_times || session->has_only_ticks ? 2 : MAX_MEASURES;
 	for (size_t i = 0; i < writer->measures; i++) {
 		Pprof__Profile part = PPROF__PROFILE__INIT;
 		Pprof__Measure measure = PPROF__MEASURE__INIT, *measures = &measure;

@@ -48,7 +48,7 @@ static GHashTable *tally_calls(struct session *session)
 	GHashTable *tallies = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	AUTO_CURSOR struct call_cursor cursor =
 		call_cursor_open(session, call_query_ids(1, INT64_MAX));
-	const bool has_ns = session->has_times && strcmp(session->time_source, "ticks") != 0;
+	const bool has_ns = session->has_times && !session->has_only_ticks;
 	const struct call *call;
 
 	while ((call = call_cursor_next(&cursor))) {

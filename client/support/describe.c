@@ -169,7 +169,7 @@ const char *times_caveat(const struct session *session, enum source_kind source)
 		return "The trace has no times.";
 	if (session->has_bad_times)
 		return "Some timestamps were damaged or out of order, so some times are estimates; `backtrail show` says where.";
-	if (strcmp(session->time_source, "ticks") == 0)
+	if (session->has_only_ticks)
 		return "Times are ticks of the trace's clock, whose rate is unknown, shown as 1 ns each.";
 	if (strcmp(session->time_source, "estimated") == 0)
 		return "Times are estimated from context switches.";

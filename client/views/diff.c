@@ -68,11 +68,6 @@ static bool has_measured_times(const struct view *view)
 	return g_strcmp0(view->session->time_source, "counter") == 0;
 }
 
-static bool has_only_ticks(const struct view *view)
-{
-	return g_strcmp0(view->session->time_source, "ticks") == 0;
-}
-
 /* Returns the view that failed, or NULL. */
 static struct view *measure_sides(struct diff *diff, const char *weight, bool kernel)
 {
@@ -97,8 +92,8 @@ static struct view *measure_sides(struct diff *diff, const char *weight, bool ke
 		else if (comparison->by_time && !view->session->has_times)
 			set_error(&view->error, 0, "%s has no times to weigh by",
 				  name_of(view).text);
-		else if (comparison->by_time && has_only_ticks(view) &&
-			 !has_only_ticks(&diff->views[!side]))
+		else if (comparison->by_time && view->session->has_only_ticks &&
+			 !diff->views[!side].session->has_only_ticks)
 			set_error(
 				&view->error, 0,
 				"the times of %s are ticks of an unknown rate, and the other's are not",
@@ -124,7 +119,7 @@ static const char *unit_name(const struct diff *diff)
 		return "share";
 	if (!diff->comparison.by_time)
 		return "instructions";
-	return has_only_ticks(&diff->views[SIDE_A]) ? "ticks" : "ns";
+	return diff->views[SIDE_A].session->has_only_ticks ? "ticks" : "ns";
 }
 
 static void side_to_json(json_object *object, const struct diff *diff, int side)

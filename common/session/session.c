@@ -101,6 +101,7 @@ static void read_summary(struct session *session)
 	session->origin = session_text(session, query, 3);
 	session->time_source = session_text(session, query, 4) ?: "none";
 	session->has_times = strcmp(session->time_source, "none") != 0;
+	session->has_only_ticks = strcmp(session->time_source, "ticks") == 0;
 	session->has_bad_times = sql_int(query, 16, 0);
 	session->sample_hz = MAX(sql_int(query, 11, 0), 0);
 	session->best_source = session->sample_hz ? SOURCE_SAMPLES : SOURCE_TRACE;

@@ -52,6 +52,7 @@ struct session {
 	const char *host, *wall_time, *source, *origin, *time_source;
 	bool is_early; /* it is ID.early, and so only a part */
 	bool has_times;
+	bool has_only_ticks;	      /* its times are of a clock whose rate is unknown */
 	bool has_bad_times;	      /* a stream has a gap for its timestamps */
 	enum source_kind best_source; /* SOURCE_TRACE, SOURCE_SAMPLES, or else SOURCE_SPE */
 	struct source_reach reach[N_SOURCE_KINDS];

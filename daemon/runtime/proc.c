@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/base/file_stamp.h"
 #include "common/base/sysfs.h"
 
 #define PROC_PATH_MAX 96
@@ -67,9 +68,8 @@ int64_t proc_age_ns(int pid)
 
 	if (g_strv_length(fields) <= FIELD_START_TICKS || clock_gettime(CLOCK_BOOTTIME, &now) < 0)
 		return -1;
-	return now.tv_sec * NS_PER_S + now.tv_nsec -
-	       g_ascii_strtoll(fields[FIELD_START_TICKS], NULL, 10) *
-		       (NS_PER_S / sysconf(_SC_CLK_TCK));
+	return timespec_ns(now) - g_ascii_strtoll(fields[FIELD_START_TICKS], NULL, 10) *
+					  (NS_PER_S / sysconf(_SC_CLK_TCK));
 }
 
 /* The file is about the namespace of children, which before Linux 6.2 an exec does not enter. */

@@ -45,6 +45,10 @@ class Operation:
         return data + (pack("<BQ", 0x71, self.ticks) if self.ticks is not None else b"\1")
 
 
+def encoded(operations: Iterable[Operation]) -> bytes:
+    return b"".join(operation.encode() for operation in operations)
+
+
 def random_operations(seed: int, count: int, code: int, first_tick: int = FIRST_TICK) -> Iterator[Operation]:
     """Their payloads are full of bytes that would be headers."""
     chance = random.Random(seed)
@@ -85,4 +89,4 @@ class SpeRecording(Recording):
         self.event(1, pack("<ii3Q", TID, TID, start, size, 0) + padded(path.encode() + b"\0"), 0x2002, time=time)
 
     def operations(self, operations: Iterable[Operation], cpu: int = 0) -> None:
-        self.run(b"".join(operation.encode() for operation in operations), flags=0, cpu=cpu)
+        self.run(encoded(operations), flags=0, cpu=cpu)

@@ -13,7 +13,7 @@ from support.perf_data import COLLISION, OVERWRITE, TID, TRUNCATED
 from support.programs import SHARED, TOP
 from support.spe import (FIRST_TICK, FROM_DRAM, FROM_L1, FROM_PEER, L1_ACCESS, L1_REFILL, LAST_LEVEL, LAST_LEVEL_MISS,
                          MISPREDICTED, NOT_TAKEN, RETIRED, TLB_WALK, UNKNOWN_CPU, V2, WORKLOAD, Operation, SpeRecording,
-                         line_of, random_operations)
+                         encoded, line_of, random_operations)
 
 EXPECTED = SHARED / "traces/spe/expected.tsv"
 ROWS = list(csv.DictReader(EXPECTED.open(), delimiter="\t")) if EXPECTED.exists() else [{"file": "none"}]
@@ -60,7 +60,7 @@ def test_a_cut_ring_gives_all_that_is_certain_and_invents_nothing(backtrail, tmp
     recording, whole = SpeRecording(), {}
     for cpu in range(120):
         operations = list(random_operations(cpu, 100, 0x1000))
-        data = b"".join(operation.encode() for operation in operations)
+        data = encoded(operations)
         ends = [sum(len(operation.encode()) for operation in operations[:count]) for count in range(101)]
         for end in ends[75], ends[100]:
             recording.run(data[end - 2048:end], end - 2048, OVERWRITE, cpu)
@@ -75,10 +75,6 @@ def test_a_cut_ring_gives_all_that_is_certain_and_invents_nothing(backtrail, tmp
                  for item in operations]
         assert found in (truth, truth[1:]), cpu
     assert backtrail.value(session, "SELECT count(*) FROM gaps") == 0
-
-
-def encoded(operations):
-    return b"".join(operation.encode() for operation in operations)
 
 
 @pytest.mark.parametrize("clock", ["sound", "absent", "damaged"])
@@ -117,7 +113,7 @@ def test_the_least_period_of_an_old_header_is_among_the_capabilities(backtrail, 
 
 def test_records_may_span_the_stored_chunks(backtrail, tmp_path):
     operations = list(random_operations(1, 20000, 0x1000))
-    (tmp_path / "long.SPE").write_bytes(b"".join(operation.encode() for operation in operations))
+    (tmp_path / "long.SPE").write_bytes(encoded(operations))
     rows = backtrail.sql(backtrail.import_(tmp_path / "long.SPE"),
                          "SELECT address + 0 AS pc, total_cycles FROM operations")
     assert [tuple(row.values()) for row in rows] == [(operation.pc, operation.cycles) for operation in operations]
@@ -129,7 +125,7 @@ def test_unknown_packets_are_skipped_and_damage_is_a_gap(backtrail, tmp_path):
     operations = [Operation(0x1000 + 4 * i, ticks=FIRST_TICK + i, extra=extra) for i, extra in enumerate(extras)]
     operations[7].ticks += 1 << 40
     recording = SpeRecording()
-    recording.run(b"".join(operation.encode() for operation in operations)[:-12], flags=COLLISION)
+    recording.run(encoded(operations)[:-12], flags=COLLISION)
     session = load(backtrail, tmp_path, recording)
     assert [row["at_ns"] for row in backtrail.sql(session, "SELECT at_ns FROM operations")] == [0, 1, 2, 3, 4, 6, 8]
     assert backtrail.sql(session, "SELECT from_ns, until_ns FROM gaps") == [

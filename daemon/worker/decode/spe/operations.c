@@ -224,8 +224,10 @@ static bool decode_run(struct spe_decoder *decoder, const struct spe_run *run, G
 	if (run->loss == RAW_LOSS_OVERWRITTEN && unit->operations &&
 	    !spe_run_overlap(raw, unit->last_run, run, &decoder->repeats, &follows_on, error))
 		return false;
-	if (!follows_on || run->loss == RAW_LOSS_TRUNCATED)
-		unit->gap = follows_on ? GAP_TRUNCATED : GAP_OVERWRITTEN;
+	if (!follows_on)
+		unit->gap = GAP_OVERWRITTEN;
+	else if (run->loss == RAW_LOSS_TRUNCATED)
+		unit->gap = GAP_TRUNCATED;
 	decoder->run = unit->last_run = run;
 	decoder->unit = unit;
 	decoder->held.fields = 0;
